@@ -1,0 +1,1 @@
+"""One module for each backend: what it admits, at what cost, its lowering and its serializer."""

@@ -1,0 +1,1 @@
+"""Target dialects to bytes."""

@@ -1,0 +1,1 @@
+"""`nn` to the dialect of each target, and to `host`."""

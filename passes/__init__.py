@@ -1,0 +1,1 @@
+"""Rewrites that know no particular target."""

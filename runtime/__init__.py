@@ -1,0 +1,1 @@
+"""The binding of the C runtime. It imports nothing of the compiler."""

@@ -1,0 +1,26 @@
+"""Writing files so that a failure leaves the old contents in place."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from intarsia.support.errors import Error
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A stream whose bytes replace `path` once the block has succeeded."""
+    target = Path(path).resolve()
+    partial = target.parent / f".intarsia-{secrets.token_hex(6)}.partial"
+    try:
+        try:
+            with partial.open("xb") as stream:
+                yield stream
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise Error(f"Cannot write {path}: {error.strerror}. Check the folder and its free space.") from error

@@ -1,0 +1,29 @@
+/* What generated native code and the runtime agree on. A change here is a change of format version. */
+#ifndef INTARSIA_KERNEL_ABI_H
+#define INTARSIA_KERNEL_ABI_H
+
+#include <stdint.h>
+
+typedef struct inta_frame inta_frame;
+
+/* Does the tasks [first, last) of one kernel. `scratch` is 64-byte aligned and this thread's own. */
+typedef void inta_kernel(inta_frame *frame, void *const *operands, int32_t first, int32_t last, void *scratch);
+
+/* One call of a region. Arguments are aligned to their element and no more; nothing past them is touched. */
+struct inta_frame {
+  void *const *arguments; /* the region's inputs, then its outputs */
+  uint8_t *arena;         /* the run's host memory, in which the region's own buffers are planned */
+  const uint8_t *weights; /* the artifact's weights, in place */
+  int64_t *dims;          /* each symbol's value; a kernel sets those that depend on data */
+
+  /* Gives each thread one contiguous range of the tasks, the first range and `scratch` to the caller,
+     and returns when all are done. Does nothing once `fault` is set. */
+  void (*launch)(inta_frame *frame, inta_kernel *kernel, void *const *operands, int32_t tasks, void *scratch);
+
+  int32_t fault; /* 0, or 1 + the index of the artifact's message that says why the run failed */
+};
+
+/* A native blob begins with one int32_t for each entry: its offset from the start of the blob. */
+typedef void inta_entry(inta_frame *frame);
+
+#endif

@@ -1,0 +1,1 @@
+"""The compile driver, the command lines and the reports."""
