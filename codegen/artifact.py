@@ -1,0 +1,183 @@
+"""Everything that an artifact holds, as plain data. `artifact_writer.write_artifact` turns it into bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from intarsia.codegen.weights import Weights
+from intarsia.support.format import Operator, Place
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A size known at run time: from the input dimension that is just its name, or else set by a kernel."""
+
+    name: str
+    low: int
+    high: int
+
+
+@dataclass(frozen=True)
+class Formula:
+    operator: Operator  # ADD, MULTIPLY, FLOOR_DIVIDE, MIN or MAX
+    left: Size
+    right: Size
+
+
+Size = int | str | Formula  # a str is a symbol's name
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An input, output or state, dense at its actual size. The scale and zero point only inform the application."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: Sequence[Size]
+    scale: float = 0.0
+    zero_point: int = 0
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """`size` bytes of host memory. A state may be updated in place: the runtime undoes a run that fails."""
+
+    place: Place
+    size: Size
+    offset: int = 0
+    index: int = 0  # which input, output or state
+
+
+@dataclass(frozen=True)
+class Blob:
+    """Code for one driver. Driver "cpu" takes native images (support/kernel_abi.h), `portable` kernels included."""
+
+    driver: str
+    data: bytes
+    architecture: str = ""  # native only: x86_64, aarch64, arm, riscv64 or wasm32
+    features: tuple[str, ...] = ()  # native only: avx2, fma, neon, dotprod... (runtime/core/cpu_features.c)
+
+
+@dataclass(frozen=True)
+class Entry:
+    blob: Blob
+    index: int = 0
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Predicted; zero where there is no prediction."""
+
+    latency_us: float = 0.0
+    energy_uj: float = 0.0
+
+
+@dataclass(frozen=True)
+class Region:
+    name: str
+    backend: str
+    entry: Entry
+    ops: Sequence[str] = ()  # the kinds of its ops, for the denylist
+    fallback: Entry | None = None  # native code with the same arguments, for a device's region
+    cost: Cost = Cost()
+
+
+@dataclass(frozen=True)
+class Call:
+    """Runs a native region on the calling thread and the pool."""
+
+    region: Region
+    inputs: Sequence[Buffer]
+    outputs: Sequence[Buffer]
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """A value's home in host memory, and its offset in the device's space when the device needs a copy."""
+
+    home: Buffer
+    device_offset: int
+
+
+@dataclass(frozen=True, eq=False)
+class Submit:
+    """Starts a device's region: its uploads, the call and its downloads succeed or fail as one.
+
+    All the homes are in use until the Wait, and no output may share memory with an input.
+    A device takes its regions one at a time, so each may use the whole of the device's space.
+    """
+
+    region: Region
+    uploads: Sequence[Transfer]
+    downloads: Sequence[Transfer]
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Ends a Submit. If the device failed, the fallback runs here, and only here uses its part of the arena."""
+
+    submit: Submit
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Moves `source.size` bytes; the two may overlap."""
+
+    source: Buffer
+    target: Buffer
+
+
+@dataclass(frozen=True, eq=False)
+class Label:
+    """Marks its position among the steps."""
+
+
+@dataclass(frozen=True)
+class Jump:
+    target: Label
+
+
+@dataclass(frozen=True)
+class JumpUnless:
+    condition: Buffer  # one bool
+    target: Label
+
+
+@dataclass(frozen=True)
+class Fail:
+    message: str
+
+
+Step = Call | Submit | Wait | Copy | Label | Jump | JumpUnless | Fail
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One whole way to run the model: for some shapes, some devices and one instruction set.
+
+    Each run takes the cheapest plan, or the first among equals, that fits the machine and the inputs' shapes.
+    The plans of an artifact agree on the names, order and element types of their inputs and outputs.
+    """
+
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    steps: Sequence[Step]
+    arena_bytes: int = 0
+    scratch_bytes: int = 0  # for each thread but the caller, whose scratch is planned in the arena
+    device_bytes: Mapping[str, int] = field(default_factory=dict)  # by driver: its transfers and intermediates
+    symbols: Sequence[Symbol] = ()  # in the order of `inta_frame.dims`
+    messages: Sequence[str] = ()  # `inta_frame.fault` is 1 + an index here
+    name: str = "default"
+    cost: Cost = Cost()
+
+
+@dataclass(frozen=True)
+class Artifact:
+    plans: Sequence[Plan]
+    weights: Weights
+    states: Sequence[Tensor] = ()  # of fixed shape; zero bytes at first and after a reset
+    report: Mapping[str, object] = field(default_factory=dict)  # JSON: what `inspect --json` prints

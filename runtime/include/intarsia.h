@@ -1,0 +1,153 @@
+/* The Intarsia runtime: loads an artifact and runs it. See docs/runtime.md.
+
+   A model is immutable, and any number of threads may share it. A session belongs to one thread at a time.
+   Options that are NULL or zero take their defaults. */
+#ifndef INTARSIA_H
+#define INTARSIA_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define INTA_API __attribute__((visibility("default")))
+#define INTA_MAX_RANK 16
+
+typedef enum {
+  INTA_OK,
+  INTA_BAD_FILE,      /* unreadable, not an artifact, truncated or corrupted */
+  INTA_UNSUPPORTED,   /* a newer format, or a backend or CPU feature that is not here */
+  INTA_BAD_ARGUMENT,  /* a wrong shape, type, buffer or option */
+  INTA_OUT_OF_MEMORY,
+  INTA_MODEL_FAILED,  /* the model refused its input: an index out of range, say */
+  INTA_DEVICE_FAILED,
+  INTA_DEVICE_LOST,
+  INTA_TIMED_OUT,
+  INTA_CANCELLED,
+} inta_status;
+
+typedef struct {
+  inta_status status;
+  char message[508]; /* a sentence with the cause and the remedy */
+} inta_error;
+
+typedef struct inta_model inta_model;
+typedef struct inta_session inta_session;
+typedef struct inta_stream inta_stream;
+typedef struct inta_driver inta_driver;
+struct inta_frame;
+
+/* Models */
+
+typedef struct {
+  /* Linked-in code to use for the native blobs, where memory cannot be made executable: entry i of any is entries[i]. */
+  void (*const *entries)(struct inta_frame *);
+  uint32_t entry_count;
+} inta_model_options;
+
+INTA_API inta_status inta_model_open(const char *path, const inta_model_options *, inta_model **, inta_error *);
+/* `data` is 64-byte aligned and used in place: keep it for as long as the model, or a late device, lives. */
+INTA_API inta_status inta_model_from_memory(const void *data, size_t size, const inta_model_options *, inta_model **,
+                                            inta_error *);
+INTA_API void inta_model_close(inta_model *); /* its sessions keep it alive */
+
+typedef enum {
+  INTA_BOOL, INTA_INT8, INTA_UINT8, INTA_INT16, INTA_UINT16, INTA_INT32, INTA_UINT32, INTA_INT64, INTA_UINT64,
+  INTA_FLOAT16, INTA_FLOAT32, INTA_FLOAT64,
+} inta_type;
+
+typedef enum { INTA_INPUT, INTA_OUTPUT } inta_role;
+
+typedef struct {
+  const char *name;
+  inta_type type;
+  uint32_t rank;
+  int64_t least[INTA_MAX_RANK], most[INTA_MAX_RANK]; /* each dimension's bounds, over all plans */
+  size_t most_bytes;
+  double scale; /* 0 unless quantized */
+  int32_t zero_point;
+} inta_tensor_info;
+
+INTA_API uint32_t inta_model_tensor_count(const inta_model *, inta_role);
+INTA_API void inta_model_tensor(const inta_model *, inta_role, uint32_t index, inta_tensor_info *);
+INTA_API const char *inta_type_name(inta_type);
+INTA_API size_t inta_type_size(inta_type);
+
+/* Sessions */
+
+typedef enum { INTA_LATENCY, INTA_ENERGY, INTA_ENERGY_DELAY } inta_objective;
+
+/* What happened to one region, or, when profiling, to one kernel launch within it. */
+typedef struct {
+  const char *region, *backend; /* the backend that was planned */
+  const char *cause;            /* why the region fell back to the CPU, or NULL */
+  int64_t start_ns, duration_ns; /* from the start of the run */
+  int32_t launch;               /* -1 for the region itself */
+  int32_t tasks;
+} inta_span;
+
+typedef struct {
+  uint32_t threads;
+  int no_fallback;     /* a device's failure fails the run */
+  int adaptive;        /* time the regions, and leave a plan whose device has slowed */
+  int profile;         /* record every region and launch */
+  int64_t deadline_us; /* for each region on a device */
+  int64_t retry_us;    /* before a failed device's first retry; 100 ms, doubling 8 times at most */
+  const char *denylist;               /* the text of a denylist file */
+  const char *const *settings;        /* for drivers: "remote.url=...", up to a NULL */
+  const inta_driver *const *drivers;  /* up to a NULL; they come before those built in, and are never freed */
+  void (*on_fallback)(void *user, const inta_span *); /* on the running thread, after the region was redone */
+  int (*cancelled)(void *user);       /* asked ten times a second while the model loops */
+  void *user;
+} inta_session_options;
+
+INTA_API inta_status inta_session_create(inta_model *, const inta_session_options *, inta_session **, inta_error *);
+INTA_API void inta_session_destroy(inta_session *);
+INTA_API void inta_session_reset(inta_session *); /* zeroes the model's state */
+/* Of the plans predicted within `latency_limit_us` (0: all), runs take the best by `objective`. */
+INTA_API void inta_session_set_objective(inta_session *, inta_objective objective, double latency_limit_us);
+
+/* The caller's memory, dense and row-major, aligned to its element. No output may overlap another tensor. */
+typedef struct {
+  void *data;
+  size_t capacity; /* in bytes */
+  inta_type type;
+  uint32_t rank;
+  int64_t shape[INTA_MAX_RANK];
+} inta_tensor;
+
+/* Reads each input's every field, and each output's data and capacity; sets the outputs' type and shape. */
+INTA_API inta_status inta_run(inta_session *, const inta_tensor *inputs, inta_tensor *outputs, inta_error *);
+/* Sets the outputs' type, largest shape and needed capacity for inputs of these shapes, and runs nothing. */
+INTA_API inta_status inta_infer_outputs(inta_session *, const inta_tensor *inputs, inta_tensor *outputs, inta_error *);
+
+typedef struct {
+  const char *plan; /* NULL before the first run */
+  int64_t duration_ns; /* 0 unless the session profiles or has devices */
+  uint64_t bytes_copied; /* to and from devices */
+  uint32_t fallbacks;
+  uint32_t span_count, spans_dropped;
+  const inta_span *spans; /* all regions if the session profiles or has devices; otherwise none */
+} inta_record;
+
+INTA_API const inta_record *inta_session_last_run(const inta_session *); /* valid until the next run */
+
+/* Streams: runs that overlap, in up to `depth` sessions (one, if the model has state). For one thread at a time. */
+
+typedef struct inta_event inta_event;
+
+INTA_API inta_status inta_stream_create(inta_model *, const inta_session_options *, uint32_t depth, inta_stream **,
+                                        inta_error *);
+/* Fails if `depth` events are yet to be waited for. The tensors and their arrays are in use until the wait. */
+INTA_API inta_status inta_stream_submit(inta_stream *, const inta_tensor *inputs, inta_tensor *outputs, inta_event **,
+                                        inta_error *);
+INTA_API int inta_event_done(inta_event *);
+INTA_API inta_status inta_event_wait(inta_event *, inta_error *); /* the run's result; frees the event */
+INTA_API void inta_stream_destroy(inta_stream *);                 /* finishes what was submitted */
+
+#ifdef __cplusplus
+}
+#endif
+#endif

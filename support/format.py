@@ -1,0 +1,95 @@
+"""The layout of an artifact file, as docs/format.md describes it and runtime/core/format.h mirrors it."""
+
+from enum import IntEnum
+from struct import Struct
+
+MAGIC = b"\x89INTA\r\n\x1a"
+VERSION = 1
+ALIGNMENT = 64
+NO_BLOB = 0xFFFFFFFF
+NATIVE_DRIVER = "cpu"
+
+MAX_RANK = 16
+MAX_FORMULA_DEPTH = 32
+
+# An element type is stored as the position of its NumPy name here.
+ELEMENT_TYPES = (
+    *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
+    *("float16", "float32", "float64"),
+)
+
+HEADER = Struct("<8sIIQ")  # magic, version, section count, file size
+EXTENT = Struct("<QQ")  # offset, size: one for each section, after the header
+CHECKSUM = Struct("<Q")  # the file's last bytes: XXH64 of all that precede them
+
+
+class Section(IntEnum):
+    STRINGS = 0
+    NAMES = 1
+    TERMS = 2
+    SIZES = 3
+    SYMBOLS = 4
+    TENSORS = 5
+    STATES = 6
+    BUFFERS = 7
+    STEPS = 8
+    REGIONS = 9
+    BLOBS = 10
+    SPACES = 11
+    PLANS = 12
+    CODE = 13
+    WEIGHTS = 14
+    REPORT = 15
+
+
+_TENSOR = Struct("<diII4x2I")
+
+# The sections that are tables. `2I` is a span of another table: its first row and its count.
+RECORDS = {
+    Section.NAMES: Struct("<I"),
+    Section.TERMS: Struct("<qI4x"),
+    Section.SIZES: Struct("<2I"),
+    Section.SYMBOLS: Struct("<qqI4x"),
+    Section.TENSORS: _TENSOR,
+    Section.STATES: _TENSOR,
+    Section.BUFFERS: Struct("<QQ2III"),
+    Section.STEPS: Struct("<III2I"),
+    Section.REGIONS: Struct("<ddIIIIII2I"),
+    Section.BLOBS: Struct("<QQII2I"),
+    Section.SPACES: Struct("<QI4x"),
+    Section.PLANS: Struct("<QQddI4x2I2I2I2I2I2I2I"),
+}
+
+
+class Operator(IntEnum):
+    CONSTANT = 0
+    SYMBOL = 1
+    ADD = 2
+    MULTIPLY = 3
+    FLOOR_DIVIDE = 4
+    MIN = 5
+    MAX = 6
+
+
+class Place(IntEnum):
+    """Where a buffer lies. All are host memory."""
+
+    ARENA = 0
+    WEIGHTS = 1
+    INPUT = 2
+    OUTPUT = 3
+    STATE = 4
+
+
+class StepKind(IntEnum):
+    CALL = 0
+    SUBMIT = 1
+    WAIT = 2
+    COPY = 3
+    JUMP = 4
+    JUMP_UNLESS = 5
+    FAIL = 6
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
