@@ -1,0 +1,113 @@
+"""The graph, and the control flow inside it. The regions of `if` and `loop` may read values from outside."""
+
+from __future__ import annotations
+
+from typing import Self
+
+from xdsl.ir import Block, OpTraits, Region
+from xdsl.parser import Parser
+from xdsl.traits import IsTerminator
+
+from intarsia.dialects.base import Function, Tensors, Value, Values, require, tensor
+from intarsia.dialects.nn.core import NnOp
+from intarsia.dialects.types import BOOL
+from intarsia.support.errors import RunError
+
+
+class Yield(NnOp):
+    """Ends a body, in every dialect."""
+
+    name = "nn.yield"
+    traits = OpTraits(lambda: (IsTerminator(),))
+    has_effect = True
+    values: Values
+
+    def infer(self) -> Tensors:
+        return ()
+
+
+def yielded(block: Block) -> Values:
+    require(isinstance(block.last_op, Yield), "a body ends with nn.yield")
+    assert block.last_op is not None
+    return tuple(block.last_op.operands)
+
+
+def _tensors(values: Values) -> Tensors:
+    return tuple(map(tensor, values))
+
+
+def _require_condition(value: Value) -> None:
+    require(tensor(value).dtype == BOOL and tensor(value).size == 1, "a condition is one boolean")
+
+
+class Graph(Function):
+    """A model. A module holds one, or one for each listed shape.
+
+    The last `states` arguments and results are carried from one run to the next, and start as zeros.
+    """
+
+    name = "nn.graph"
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    states: int = 0
+
+    def check(self) -> None:
+        arguments, results = _tensors(self.block.args), _tensors(yielded(self.block))
+        require(len(arguments) == len(set(self.inputs)) + self.states, "each input has a name of its own")
+        require(len(results) == len(self.outputs) + self.states, "each output has a name")
+        require(arguments[len(self.inputs) :] == results[len(self.outputs) :], "a state keeps its type")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        graph = super().parse(parser)
+        block = graph.block
+        if isinstance(graph.states, int) and isinstance(block.last_op, Yield):  # names may be left out of the text
+            inputs = block.args[: len(block.args) - graph.states]
+            graph.inputs = graph.inputs or tuple(value.name_hint or f"input{value.index}" for value in inputs)
+            graph.outputs = graph.outputs or tuple(f"output{i}" for i in range(len(yielded(block)) - graph.states))
+        return graph
+
+
+class If(NnOp):
+    name = "nn.if"
+    condition: Value
+    then: Region
+    otherwise: Region
+
+    def infer(self) -> Tensors:
+        _require_condition(self.condition)
+        first, second = (_tensors(yielded(region.block)) for region in self.regions)
+        require(
+            first == second, f"one branch gives {', '.join(map(str, first))}, the other {', '.join(map(str, second))}"
+        )
+        require(not self.then.block.args and not self.otherwise.block.args, "its branches take no arguments")
+        return first
+
+
+class Loop(NnOp):
+    """While `condition` holds, `body` takes the carried values and yields the next condition and values."""
+
+    name = "nn.loop"
+    condition: Value
+    carried: Values
+    body: Region
+
+    def infer(self) -> Tensors:
+        results, carried = yielded(self.body.block), _tensors(self.carried)
+        require(results, "its body yields a condition")
+        _require_condition(self.condition)
+        _require_condition(results[0])
+        require(_tensors(self.body.block.args) == carried == _tensors(results[1:]), "carried values keep their types")
+        return carried
+
+
+class Fail(NnOp):
+    """Ends the run with an error. It stands for a branch that is invalid at the compiled shapes."""
+
+    name = "nn.fail"
+    has_effect = True
+    message: str
+    result_tensors: Tensors = ()
+
+    def evaluate(self) -> None:
+        raise RunError(self.message)

@@ -1,0 +1,125 @@
+"""What all `nn` ops share, and the ops that read no tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from intarsia.dialects import syntax
+from intarsia.dialects.base import Op, Tag, Value, require, tensor
+from intarsia.dialects.dims import Dim, Shape
+from intarsia.dialects.syntax import Parameter, TensorType
+from intarsia.dialects.types import F16, F32, Array, Payload, Tensor
+
+GROUP = Tag[int]("group")
+"""Ops with the same group are best run as one kernel."""
+
+
+class NnOp(Op):
+    has_effect: ClassVar[bool] = False
+    """Whether it must run even if nothing reads its results."""
+
+    def evaluate(self, *arrays: Any, **_: Any) -> Any:
+        """The op's one meaning, on its operands' stored values. `evaluator` casts it to the result's type."""
+        raise NotImplementedError(self.name)
+
+    @property
+    def macs(self) -> Dim:
+        return 0
+
+
+class Constant(NnOp):
+    name = "nn.constant"
+    payload: Payload
+    result: Tensor
+
+    def check(self) -> None:
+        array = self.payload.array
+        require((array.shape, array.dtype) == (self.result.shape, self.result.dtype), f"it is not a {self.result}")
+
+    def evaluate(self) -> Array:
+        return self.payload.array
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {syntax.payload_text(self.payload, printer)} : {syntax.tensor_text(self.result)}")
+        self.print_tags(printer)
+        self.print_source(printer)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        payload, result = syntax.parse_payload(parser)
+        properties, attributes = {"payload": Parameter(payload)}, cls.parse_tags(parser)
+        op = cls.create(result_types=[TensorType(result)], properties=properties, attributes=attributes)
+        op.parse_source(parser)
+        return op
+
+
+class Dims(NnOp):
+    """Integers that follow from the symbols: what is left of a shape computation."""
+
+    name = "nn.dims"
+    values: Shape
+    result: Tensor
+
+    def check(self) -> None:
+        require(self.result.dtype.kind == "i" and self.result.size == len(self.values), f"it is not a {self.result}")
+
+    def evaluate(self) -> Array:
+        return np.array(self.values, object).reshape(self.result.static_shape)
+
+
+class Iota(NnOp):
+    """0, 1, 2, ..."""
+
+    name = "nn.iota"
+    result: Tensor
+
+    def check(self) -> None:
+        require(self.result.rank == 1 and self.result.dtype.kind in "iu", "its result is a vector of integers")
+
+    def evaluate(self) -> Array:
+        return np.arange(*self.result.static_shape)
+
+
+def constant_of(value: Value) -> Array | None:
+    return value.owner.payload.array if isinstance(value.owner, Constant) else None
+
+
+def known(value: Value) -> Array | None:
+    """Like `constant_of`, and for `nn.dims` an array of objects that are dimensions."""
+    return value.owner.evaluate() if isinstance(value.owner, Dims) else constant_of(value)
+
+
+def broadcast_shape(shapes: Iterable[Sequence[Dim]]) -> Shape:
+    """Shapes broadcast if they have one rank, and differ only where one has a 1."""
+    shapes = list(shapes)
+    sizes = [set(column) - {1} for column in zip(*shapes)]
+    if len(set(map(len, shapes))) != 1 or any(len(column) > 1 for column in sizes):
+        require(False, f"the shapes {' and '.join(map(shape_text, shapes))} do not broadcast")
+    return tuple(column.pop() if column else 1 for column in sizes)
+
+
+def shape_text(shape: Sequence[Dim]) -> str:
+    return f"[{', '.join(map(str, shape))}]"
+
+
+def require_axis(value: Value, axis: int) -> None:
+    require(0 <= axis < tensor(value).rank, f"{tensor(value)} has no axis {axis}")
+
+
+def require_per_tensor(value: Value) -> None:
+    quant = tensor(value).quant
+    require(quant is None or quant.axis is None, "its operand cannot have a scale for each channel")
+
+
+def replaced(items: Sequence[Dim], axis: int, item: Dim) -> Shape:
+    return (*items[:axis], item, *items[axis + 1 :])
+
+
+def widened(x: Array) -> Array:
+    """Half precision is a way to store: arithmetic on it is done in single precision."""
+    return x.astype(F32) if x.dtype == F16 else x

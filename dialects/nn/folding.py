@@ -1,0 +1,102 @@
+"""Works out an op at compile time, when its operands are constants or follow from the symbols."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from intarsia.dialects import dims
+from intarsia.dialects.base import tensor
+from intarsia.dialects.dims import Dim
+from intarsia.dialects.nn import elementwise as ew
+from intarsia.dialects.nn.core import Constant, Dims, NnOp, known
+from intarsia.dialects.nn.movement import Gather, Movement
+from intarsia.dialects.nn.reduction import Reduce
+from intarsia.dialects.types import F16, F32, Array, Payload, Tensor
+from intarsia.support.errors import RunError
+
+FREE_BYTES = 4096
+"""A result this small is folded even if its operands are smaller: a kernel to compute it would be no shorter."""
+
+
+def result_of(op: NnOp, arrays: Sequence[Array]) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(op.evaluate(*arrays)).astype(op.tensor.dtype, copy=False)
+
+
+def literal(array: Array, of: Tensor) -> Constant | Dims:
+    """The op that gives an array of numbers or of dimensions."""
+    if array.dtype == object and any(isinstance(item, dims.Expr) for item in array.flat):
+        return Dims(tuple(array.flat), of)
+    return Constant(Payload(array.astype(of.dtype, copy=False)), of)
+
+
+def fold(op: NnOp, max_bytes: int | None = None) -> Constant | Dims | None:
+    """The constant that `op` gives, unless it is larger than `max_bytes`, by default the size of its operands.
+
+    The exception is a half-precision weight, which is widened so that kernels can use it in place.
+    """
+    if isinstance(op, Constant | Dims) or op.regions or op.has_effect or not op.tensor.is_static:
+        return None
+    arrays = [array for operand in op.operands if (array := known(operand)) is not None]
+    if len(arrays) < len(op.operands):
+        return None
+    if max_bytes is None:
+        max_bytes = sum(tensor(operand).max_bytes for operand in op.operands)
+    widens_weight = isinstance(op, ew.Cast) and (arrays[0].dtype, op.tensor.dtype) == (F16, F32)
+    if op.tensor.max_bytes > max(max_bytes, FREE_BYTES) and not widens_weight:
+        return None
+    if any(_is_symbolic(getattr(op, name)) for name in op.properties):
+        return None
+    try:
+        result = _on_dims(op, arrays) if any(array.dtype == object for array in arrays) else result_of(op, arrays)
+    except RunError:  # it may lie in a branch that never runs
+        return None
+    return None if result is None else literal(result, op.tensor)
+
+
+def _is_symbolic(parameter: object) -> bool:
+    return any(isinstance(item, dims.Expr) for item in (parameter if isinstance(parameter, tuple) else (parameter,)))
+
+
+def _decide(holds: bool, fails: bool) -> bool | None:
+    return True if holds else False if fails else None
+
+
+def _if_natural(function: Callable[[Dim, Dim], Dim]) -> Callable[[Dim, Dim], Dim | None]:
+    """Dimensions round down and `nn` toward zero: they agree where nothing is negative."""
+    return lambda a, b: function(a, b) if dims.lower(a) >= 0 and dims.lower(b) > 0 else None
+
+
+_ON_DIMS: Mapping[type[NnOp], Callable[..., Any]] = {
+    ew.Add: lambda a, b: a + b,
+    ew.Sub: lambda a, b: a - b,
+    ew.Mul: lambda a, b: a * b,
+    ew.Neg: lambda a: -a,
+    ew.Abs: lambda a: dims.maximum(a, -a),
+    ew.Div: _if_natural(dims.FUNCTIONS["floordiv"]),
+    ew.Rem: _if_natural(dims.FUNCTIONS["mod"]),
+    ew.Min: dims.minimum,
+    ew.Max: dims.maximum,
+    ew.Equal: lambda a, b: _decide(a == b, dims.at_most(a + 1, b) or dims.at_most(b + 1, a)),
+    ew.Less: lambda a, b: _decide(dims.at_most(a + 1, b), dims.at_most(b, a)),
+    ew.LessEqual: lambda a, b: _decide(dims.at_most(a, b), dims.at_most(b + 1, a)),
+}
+
+
+def _on_dims(op: NnOp, arrays: list[Array]) -> Array | None:
+    match op:
+        case Gather() if arrays[1].dtype == object:
+            return None
+        case Movement() | ew.Select():
+            return np.asarray(op.evaluate(*arrays), object)
+        case ew.Cast() if op.tensor.dtype.kind == "i" and op.tensor.dtype.itemsize >= 4:
+            return arrays[0]
+        case Reduce(combine="sum" | "prod"):
+            return np.asarray(getattr(arrays[0], op.combine)(op.axes, keepdims=True), object)
+    if (function := _ON_DIMS.get(type(op))) is None:
+        return None
+    result = np.asarray(np.frompyfunc(function, len(arrays), 1)(*(array.astype(object) for array in arrays)), object)
+    return None if any(item is None for item in result.flat) else result

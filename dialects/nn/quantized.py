@@ -1,0 +1,98 @@
+"""The ops that move values between floats, stored integers and 32-bit accumulators."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import numpy as np
+
+from intarsia.dialects.base import require, tensor
+from intarsia.dialects.nn.core import require_axis, widened
+from intarsia.dialects.nn.elementwise import Conversion
+from intarsia.dialects.types import F32, F64, I64, Array, DType, Ints, Payload
+
+
+def saturate(x: Array, dtype: DType) -> Array:
+    return np.asarray(np.clip(x, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
+
+
+class Quantize(Conversion):
+    """`saturate(round(x / scale) + zero)`, with the division in float32. NaN becomes the zero point."""
+
+    name = "nn.quantize"
+    rounding: Literal["half_even", "half_away"] = "half_even"
+
+    def check(self) -> None:
+        require(tensor(self.x).dtype.kind == "f" and self.result.quant, "it makes a quantized value of a float")
+
+    def evaluate(self, x: Array) -> Array:
+        steps = np.nan_to_num((widened(x) / self.result.scales).astype(F64))
+        whole = np.rint(steps) if self.rounding == "half_even" else np.trunc(steps + np.copysign(0.5, steps))
+        return saturate(whole + self.result.zeros, self.result.dtype)
+
+
+class Dequantize(Conversion):
+    """`(x - zero) * scale`, in float32."""
+
+    name = "nn.dequantize"
+
+    def check(self) -> None:
+        require(tensor(self.x).quant and self.result.dtype.kind == "f", "it makes a float of a quantized value")
+
+    def evaluate(self, x: Array) -> Any:
+        return (x - tensor(self.x).zeros).astype(F32) * tensor(self.x).scales
+
+
+class Rescale(Conversion):
+    """`saturate((x - zero) * multiplier / 2**shift + the result's zero)`, in exact integer arithmetic.
+
+    There is one multiplier and shift in all, or one for each index of `axis`. A plain integer has zero point 0.
+    `single` rounding takes halves upward. `double` does so down to a shift of 31, and then takes the rest of
+    the shift with halves going away from zero, as LiteRT's convolutions do.
+    """
+
+    name = "nn.rescale"
+    multipliers: Ints
+    shifts: Ints
+    rounding: Literal["single", "double"]
+    axis: int | None = None
+
+    def check(self) -> None:
+        x = tensor(self.x)
+        require(all(t.dtype.kind in "iu" and t.dtype.itemsize <= 4 for t in (x, self.result)), "it takes integers")
+        if self.axis is not None:
+            require_axis(self.x, self.axis)
+        channels = 1 if self.axis is None else x.shape[self.axis]
+        require(len(self.multipliers) == len(self.shifts) == channels, f"it needs {channels} multipliers and shifts")
+        require(all(0 <= multiplier < 2**31 for multiplier in self.multipliers), "multipliers are in [0, 2**31)")
+        require(all(1 <= shift <= 62 for shift in self.shifts), "shifts are in [1, 62]")
+
+    def factors(self) -> tuple[Array, Array]:
+        """The multipliers and shifts, shaped to broadcast against the operand."""
+        shape = [-1 if axis == self.axis else 1 for axis in range(self.result.rank)]
+        return np.array(self.multipliers, I64).reshape(shape), np.array(self.shifts, I64).reshape(shape)
+
+    def evaluate(self, x: Array) -> Array:
+        multiplier, shift = self.factors()
+        first = np.minimum(shift, 31) if self.rounding == "double" else shift
+        once = ((x - tensor(self.x).zeros) * multiplier + (1 << first - 1)) >> first
+        rest = shift - first
+        twice = np.sign(once) * ((np.abs(once) + ((1 << rest) >> 1)) >> rest)
+        return saturate(twice + self.result.zeros, self.result.dtype)
+
+
+class Table(Conversion):
+    """Any function of an 8-bit value: `entries[x - least]`, where `least` is the lowest value of its type."""
+
+    name = "nn.table"
+    entries: Payload
+
+    def check(self) -> None:
+        x, entries = tensor(self.x), self.entries.array
+        require(x.dtype.kind in "iu" and x.dtype.itemsize == 1, "its operand is 8 bits wide")
+        require(
+            (entries.shape, entries.dtype) == ((256,), self.result.dtype), f"it has 256 {self.result.dtype} entries"
+        )
+
+    def evaluate(self, x: Array) -> Any:
+        return self.entries.array[x.astype(I64) - np.iinfo(x.dtype).min]
