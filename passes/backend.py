@@ -1,0 +1,95 @@
+"""What the compiler asks of a backend: which ops it takes, what they cost, and how they become a blob."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias
+
+from intarsia.dialects import nn
+from intarsia.dialects.base import Function, Op, Value, tensor
+from intarsia.passes.contract import QuantizationContract
+
+if TYPE_CHECKING:
+    from intarsia.codegen.artifact import Entry
+    from intarsia.codegen.linkage import Linkage
+
+HOST_SPACE = "host"
+PORTABLE = "portable"
+"""The backend that takes whatever the others leave."""
+
+Category: TypeAlias = Literal["unsupported", "type", "quantization", "dynamic shape", "denied", "not worth it"]
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why an op is not on a backend. Both texts are clauses: "its stride is 4, and the limit is 3"."""
+
+    category: Category
+    text: str
+    remedy: str = ""
+    """What would change it."""
+
+
+class Declined(Exception):
+    """Raised by `Backend.lower`, with the region still in `nn`. Its ops are then placed elsewhere."""
+
+    def __init__(self, reason: Reason) -> None:
+        super().__init__(reason.text)
+        self.reason = reason
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend:
+    """A subclass is a frozen dataclass whose fields are its options: `--backend-option npu.chip=u55-128`.
+
+    An option is a `str`, `int`, `float`, `bool` or `Literal`, and has a default. A field named `target` is not an
+    option: it receives the machine that the model is compiled for.
+    """
+
+    name: ClassVar[str]
+    space: ClassVar[str] = HOST_SPACE
+    """Its memory space. Any but the host's has the name of its driver, and its regions get transfers and a fallback."""
+    layout: ClassVar[nn.Layout] = "nhwc"
+    """How it keeps images. `lower` converts at a region's edges, and the cost model charges for that."""
+    contract: ClassVar[QuantizationContract] = QuantizationContract()
+
+    min_region_ops: int = 1
+    """A region with fewer ops is not worth a launch."""
+
+    def decline(self, op: nn.NnOp) -> Reason | None:
+        """Why it cannot run an op, or None if it can. Constants and control flow are never offered.
+
+        Ops that a 32-bit accumulator joins (a convolution and its rescale) are placed together or not at all.
+        """
+        raise NotImplementedError
+
+    def rewrite(self, op: nn.NnOp, builder: nn.Builder) -> Value | None:
+        """Builds the value of an op that it declines from ops that it takes, or gives None and builds nothing.
+
+        It is tried on a copy, and applied to the model only once the op is placed here.
+        """
+        return None
+
+    def estimate(self, ops: Sequence[Op]) -> Mapping[Op, float]:
+        """Microseconds for those of the admitted `ops` that it can time better than the system file does."""
+        return {}
+
+    def lower(self, region: Function) -> None:
+        """Rewrites the body of a `host.region` in place, from `nn` into its own dialect. May raise `Declined`."""
+        raise NotImplementedError
+
+    def describe(self, region: Function) -> Mapping[str, str | float]:
+        """What the report should add about a lowered region, such as a vendor tool's estimates."""
+        return {}
+
+    def serialize(self, regions: Sequence[Function], linkage: Linkage) -> Sequence[Entry]:
+        """An entry for each of one plan's lowered and planned regions, in their order. They may share a blob."""
+        raise NotImplementedError
+
+
+def needs_static_shapes(op: Op) -> Reason | None:
+    """The reason for a backend that cannot run shapes which vary."""
+    if all(tensor(value).is_static for value in (*op.operands, *op.results)):
+        return None
+    return Reason("dynamic shape", "its shape varies from run to run", "list the sizes, as in --dim batch=1,8")
