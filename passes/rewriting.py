@@ -1,0 +1,109 @@
+"""Applies tables of small rules, in time linear in the size of the graph.
+
+A rule is a function of an op and a builder that stands just before it. It gives the value that replaces the op's
+result, or `None` to leave the op alone. The annotation of its first parameter says which ops it is tried on:
+
+    def double_negation(op: nn.Neg, b: nn.Builder) -> Value | None:
+        return inner.x if (inner := producer(op.x, nn.Neg)) else None
+"""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any, TypeAlias, TypeVar
+
+from xdsl.ir import Operation
+
+from intarsia.dialects import dataflow, nn
+from intarsia.dialects.base import Op, Value, ops, tensor
+from intarsia.passes.base import blocks
+
+Rule: TypeAlias = Callable[[Any, nn.Builder], Value | None]
+OpT = TypeVar("OpT", bound=Op)
+
+
+def producer(value: Value, kind: type[OpT]) -> OpT | None:
+    """The op that gives `value`, if it is of that kind."""
+    return value.owner if isinstance(value.owner, kind) else None
+
+
+def sole_producer(value: Value, kind: type[OpT]) -> OpT | None:
+    """Like `producer`, if the op would be dead without the one use of `value`, which is in its own block."""
+    op, user = producer(value, kind), value.get_user_of_unique_use()
+    return op if op and user and user.parent is op.parent else None
+
+
+def replace(op: Op, *values: Value) -> None:
+    """Puts `values` in the place of an op's results, hands on its name, and erases what is then dead."""
+    for old, new in zip(op.results, values, strict=True):
+        assert tensor(old) == tensor(new), f"{op.name} gives {tensor(old)}, its replacement {tensor(new)}"
+        if isinstance(new.owner, Op) and not new.owner.source:
+            new.owner.source = op.source
+        old.replace_all_uses_with(new)
+    erase_dead(_erase(op))
+
+
+def erase_dead(candidates: Iterable[Operation]) -> None:
+    """Erases those ops that nothing needs, and then whatever only they needed."""
+    pending = list(candidates)
+    while pending:
+        op = pending.pop()
+        if op.parent is not None and is_dead(op):
+            pending += _erase(op)
+
+
+def is_dead(op: Operation) -> bool:
+    return isinstance(op, nn.NnOp) and not any(result.uses for result in op.results) and not dataflow.has_effect(op)
+
+
+def rewrite(root: Operation, rules: Sequence[Rule]) -> None:
+    """Applies the first rule that fits each op inside `root`, until none fits any."""
+
+    @cache
+    def rules_for(kind: type[Op]) -> list[Rule]:
+        return [rule for rule in rules if issubclass(kind, _subject(rule))]
+
+    for block in blocks(root):
+        changed = True
+        while changed:  # a sweep goes with the flow of data, so a second one seldom finds anything
+            changed, pending = False, ops(block)[::-1]
+            while pending:
+                op = pending.pop()
+                if op.parent is block and (made := _apply(op, rules_for(type(op)))) is not None:
+                    changed = True
+                    pending += made
+
+
+def _apply(op: Op, rules: Sequence[Rule]) -> list[Op] | None:
+    """The ops that replaced `op`, last first, if a rule fitted."""
+    if not rules:
+        return None
+    builder, previous = nn.Builder.before(op), op.prev_op
+    for rule in rules:
+        value = rule(op, builder)
+        made: list[Op] = []
+        cursor = op.prev_op
+        while cursor is not previous and isinstance(cursor, Op):
+            made.append(cursor)
+            cursor = cursor.prev_op
+        if value is not None:
+            replace(op, value)
+            erase_dead(made)
+            return made
+        erase_dead(made)
+    return None
+
+
+def _erase(op: Operation) -> list[Operation]:
+    """Gives the ops that it read from."""
+    assert op.parent is not None
+    sources = [value.owner for value in dataflow.reads(op) if isinstance(value.owner, Operation)]
+    op.parent.erase_op(op)
+    return sources
+
+
+@cache
+def _subject(rule: Rule) -> Any:
+    return next(iter(typing.get_type_hints(rule).values()))
