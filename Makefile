@@ -1,0 +1,43 @@
+# `make demo` and `make test` need only Python 3.11 or later and a C compiler: each sets up what it uses in .venv.
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
+PACKAGE := pyproject.toml $(wildcard setup.py) $(shell find runtime -name '*.[ch]')
+
+export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.venv-tosa/bin
+
+.PHONY: demo test lint format clean
+
+demo: .venv/demo.done
+	$(BIN)/python examples/digits/train.py build/digits
+	$(BIN)/python examples/digits/demo.py build/digits
+
+test: .venv/dev.done .venv-tosa/done
+	$(BIN)/pytest -n auto -rs $(PYTEST_ARGS)
+
+lint: .venv/dev.done
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+format: .venv/dev.done
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+clean:
+	rm -rf .venv .venv-tosa build dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# Installs the checkout with one extra, and builds the runtime again whenever its C changes.
+.venv/%.done: $(PACKAGE) | $(BIN)/python
+	$(BIN)/python $(INSTALL) --editable '.[$*]'
+	@touch $@
+
+# Arm's TOSA reference model pins versions of onnx and NumPy that conflict with ours. Where it has no build,
+# the tests that need it skip and say so.
+.venv-tosa/done:
+	$(PYTHON) -m venv .venv-tosa
+	-.venv-tosa/bin/python $(INSTALL) tosa-tools && touch $@
