@@ -1,1 +1,48 @@
-"""Model files to `nn`."""
+"""Model files to `nn`.
+
+Each format has a reader: a module with `read(path, sizes) -> nn.Graph`, which is imported when it is first needed.
+"""
+
+from __future__ import annotations
+
+import os
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from intarsia.dialects import nn, text
+from intarsia.importers import formats
+from intarsia.importers.sizes import DimOptions, ShapeOptions, Sizes, variants
+from intarsia.support import limits
+from intarsia.support.errors import ModelError, OptionError
+
+
+def load(model: Any, shapes: ShapeOptions | None = None, dims: DimOptions | None = None) -> ModuleOp:
+    """A module with one graph, or one for each combination of listed dimensions.
+
+    `model` is a path, an `onnx.ModelProto` or a `torch.export.ExportedProgram`. IR comes back as it was written.
+    """
+    if isinstance(model, str | os.PathLike):
+        model = Path(model)
+        kind = formats.of_file(model)
+    else:
+        kind = formats.of_object(model)
+    if kind == "mlir":
+        if shapes or dims:
+            raise OptionError(f"{model} is IR, whose types give its shapes. Leave out --shape and --dim.")
+        return text.load(model)
+    graphs = [_read(kind, model, sizes) for sizes in variants(shapes or {}, dims or {})]
+    for index, graph in enumerate(graphs[1:], 1):
+        graph.symbol = f"{graph.symbol}_{index}"
+    return ModuleOp(list(graphs))
+
+
+def _read(kind: str, model: Any, sizes: Sizes) -> nn.Graph:
+    graph: nn.Graph = import_module(f"intarsia.importers.{kind}").read(model, sizes)
+    if not graph.outputs:
+        raise ModelError("The model has no outputs, so there is nothing to compile. Export it again with its outputs.")
+    if (count := sum(1 for _ in graph.walk())) > limits.MAX_OPS:
+        raise ModelError(f"The model has {count} ops, and the limit is {limits.MAX_OPS}. Compile it in parts.")
+    return graph

@@ -1,0 +1,67 @@
+"""Which reader a model needs, with a sentence for each ordinary way in which a file is not a model."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from intarsia.support.errors import ModelError
+
+ONNX_TEXT = (".onnxtxt", ".onnxtext", ".textproto", ".txtpb", ".pbtxt", ".prototxt", ".json", ".onnxjson")
+READERS: Mapping[str, str] = {
+    **dict.fromkeys((".onnx", *ONNX_TEXT), "onnx"),
+    ".tflite": "tflite",
+    ".pt2": "torch",
+    ".mlir": "mlir",
+}
+
+_NOT_MODELS: Mapping[bytes, str] = {
+    rb"\Z": "is empty. Download or export it again",
+    rb"version https://git-lfs": "is a Git LFS pointer, not the model. Run `git lfs pull`, or download the file itself",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml|head)": "is a web page, not a model. Download the raw file instead",
+    rb"\x1f\x8b\x08": "is a gzip archive. Unpack it, and give the model inside",
+    rb"\x89HDF": "is a Keras HDF5 file. Convert it to .tflite or .onnx",
+    rb"GGUF": "is a GGUF file, which holds weights and no graph. Export the model to .onnx or .pt2",
+    rb'(?s).{4}\0{4}\{"': "is a safetensors file, which holds weights and no graph. Export the model to .onnx or .pt2",
+}
+_SIGNATURES: Mapping[bytes, tuple[str, str]] = {
+    rb"(?s).{4}TFL3": ("a TFLite model", ".tflite"),
+    rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]": ("a binary ONNX model", ".onnx"),
+}
+_EXPORT_FROM_TORCH = "Save the model with torch.export.save as a .pt2 file, or export it to .onnx"
+_ADVICE: Mapping[str, str] = {
+    **dict.fromkeys((".pt", ".pth", ".bin", ".ckpt", ".pte"), _EXPORT_FROM_TORCH),
+    **dict.fromkeys((".pb", ".keras"), "Convert a TensorFlow or Keras model to .tflite or .onnx"),
+    ".ort": "Give the .onnx file that it was converted from",
+    ".inta": "It is compiled already: use `intarsia run` or `intarsia inspect`",
+}
+
+
+def of_file(path: Path) -> str:
+    try:
+        with path.open("rb") as stream:
+            head = stream.read(256)
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}. Give the path of a model file.") from None
+    suffix = path.suffix.lower()
+    for pattern, complaint in _NOT_MODELS.items():
+        if re.match(pattern, head):
+            raise ModelError(f"{path} {complaint}.")
+    for pattern, (what, proper) in _SIGNATURES.items():
+        if re.match(pattern, head) and suffix != proper:
+            raise ModelError(f"{path} looks like {what}. Rename it to end in {proper}.")
+    if suffix not in READERS:
+        advice = _ADVICE.get(suffix, "Give a file that ends in .onnx, .onnxtxt, .tflite, .pt2 or .mlir")
+        raise ModelError(f"{path} is not in a format that Intarsia reads. {advice}.")
+    if head.startswith(b"PK\x03\x04") and suffix != ".pt2":
+        raise ModelError(f"{path} is a zip archive. Unpack it or, if torch.export.save wrote it, name it *.pt2.")
+    return READERS[suffix]
+
+
+def of_object(model: object) -> str:
+    """Goes by the name of the class, so that neither framework is imported to ask."""
+    kind = type(model).__name__
+    if reader := {"ModelProto": "onnx", "ExportedProgram": "torch"}.get(kind):
+        return reader
+    raise ModelError(f"A {kind} cannot be compiled. Give a path, an onnx.ModelProto or a torch.export.ExportedProgram.")

@@ -1,0 +1,67 @@
+"""How every reader says no: all missing operators at once, limits up front, and faults by their node."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from intarsia.support import limits
+from intarsia.support.errors import ModelError, ShapeError
+
+
+class Unsupported(ModelError):
+    """A valid use of an operator that has no rule. Its message is a clause, which `blaming` completes."""
+
+
+def refuse_missing(missing: Iterable[tuple[str, str]]) -> None:
+    """Takes the operator and the name of every node that has no rule."""
+    nodes: dict[str, list[str]] = defaultdict(list)
+    for operator, node in missing:
+        nodes[operator].append(node)
+    if nodes:
+        lines = [
+            f"  {operator} (node '{first}'{f' and {len(rest)} more' if rest else ''})"
+            for operator, (first, *rest) in sorted(nodes.items())
+        ]
+        heading = f"The model uses {len(lines)} operator{'s' * (len(lines) > 1)} that Intarsia lacks:"
+        remedy = "Export the model without them, or cut them off and compute them in the application."
+        raise ModelError("\n".join([heading, *lines, remedy]))
+
+
+def check_limits(ops: int, nesting: int = 0) -> None:
+    if ops > limits.MAX_OPS:
+        raise ModelError(f"The model has over {limits.MAX_OPS} ops, which is the limit. Compile it in parts.")
+    if nesting > limits.MAX_NESTING:
+        raise ModelError(
+            f"The model nests subgraphs or functions over {limits.MAX_NESTING} deep, which is the limit. "
+            "Check that none calls itself."
+        )
+
+
+class NodeError(ModelError):
+    """A fault that names its node already."""
+
+
+class InvalidNode(NodeError, ShapeError):
+    """A node whose operands do not fit. In a branch, that fails only the runs which take it."""
+
+
+_MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, MemoryError)
+"""What a rule raises when a node's attributes or operands are not those of its operator."""
+
+
+@contextmanager
+def blaming(node: str, operator: str, where: str = "") -> Iterator[None]:
+    """Makes a sentence that names the node of whatever goes wrong in a rule. `where` is its place in the source."""
+    subject = f"Node '{node}' ({operator}{f', {where}' if where else ''})"
+    try:
+        yield
+    except NodeError:
+        raise
+    except ShapeError as error:
+        raise InvalidNode(f"{subject} is invalid: {error}. Check the model and its input shapes.") from None
+    except Unsupported as error:
+        raise NodeError(f"{subject} is not supported: {error}. Export the model without that.") from None
+    except _MALFORMED as error:
+        raise NodeError(f"{subject} is malformed ({type(error).__name__}: {error}). Export the model again.") from error
