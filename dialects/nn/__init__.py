@@ -62,7 +62,7 @@ from intarsia.dialects.nn.movement import (
     Transpose,
     Truncate,
 )
-from intarsia.dialects.nn.quantized import Dequantize, Quantize, Rescale, Table
+from intarsia.dialects.nn.quantized import Dequantize, FixedSoftmax, Quantize, Rescale, Table
 from intarsia.dialects.nn.reduction import Accumulate, ArgReduce, LayerNorm, Reduce, Softmax, Suppress, TopK, extremes
 from intarsia.dialects.nn.spatial import Conv, Layout, Pool, Resize, Spatial, Window
 from intarsia.dialects.syntax import Parameter, TensorType
@@ -97,6 +97,7 @@ __all__ = [
     "Erf",
     "Exp",
     "Fail",
+    "FixedSoftmax",
     "Floor",
     "Gather",
     "Gelu",

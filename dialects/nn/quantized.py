@@ -6,10 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from intarsia.dialects.base import require, tensor
-from intarsia.dialects.nn.core import require_axis, widened
+from intarsia.dialects.base import Tensors, Value, require, tensor
+from intarsia.dialects.nn import fixed_point
+from intarsia.dialects.nn.core import NnOp, require_axis, widened
 from intarsia.dialects.nn.elementwise import Conversion
-from intarsia.dialects.types import F32, F64, I64, Array, DType, Ints, Payload
+from intarsia.dialects.types import F32, F64, I32, I64, Array, DType, Ints, Payload, Tensor
 
 
 def saturate(x: Array, dtype: DType) -> Array:
@@ -73,12 +74,8 @@ class Rescale(Conversion):
         return np.array(self.multipliers, I64).reshape(shape), np.array(self.shifts, I64).reshape(shape)
 
     def evaluate(self, x: Array) -> Array:
-        multiplier, shift = self.factors()
-        first = np.minimum(shift, 31) if self.rounding == "double" else shift
-        once = ((x - tensor(self.x).zeros) * multiplier + (1 << first - 1)) >> first
-        rest = shift - first
-        twice = np.sign(once) * ((np.abs(once) + ((1 << rest) >> 1)) >> rest)
-        return saturate(twice + self.result.zeros, self.result.dtype)
+        scaled = fixed_point.scale(x - tensor(self.x).zeros, *self.factors(), twice=self.rounding == "double")
+        return saturate(scaled + self.result.zeros, self.result.dtype)
 
 
 class Table(Conversion):
@@ -96,3 +93,31 @@ class Table(Conversion):
 
     def evaluate(self, x: Array) -> Any:
         return self.entries.array[x.astype(I64) - np.iinfo(x.dtype).min]
+
+
+class FixedSoftmax(NnOp):
+    """LiteRT's softmax of 8-bit values along the last axis. The result spans its type, from 0 to just under 1.
+
+    `powers[d]` is the exponential, in Q0.31, of a value `d` steps below the largest of its row.
+    """
+
+    name = "nn.fixed_softmax"
+    x: Value
+    result: Tensor
+    powers: Payload
+
+    def infer(self) -> Tensors:
+        x, powers = tensor(self.x), self.powers.array
+        require(x.rank and x.dtype.kind in "iu" and x.dtype.itemsize == 1, "its operand is a row of 8-bit values")
+        require(self.result.dtype.kind in "iu" and self.result.dtype.itemsize <= 2, "its result has 8 or 16 bits")
+        require((powers.shape, powers.dtype) == ((256,), I32), "it has 256 int32 powers")
+        require(powers[0] == fixed_point.ONE and powers.min() >= 0, "its powers fall from 1 to 0")
+        return (self.result.with_shape(x.shape),)
+
+    def evaluate(self, x: Array) -> Array:
+        limits = np.iinfo(self.result.dtype)
+        powers = self.powers.array[x.max(-1, keepdims=True, initial=np.iinfo(x.dtype).min) - x.astype(I64)].astype(I64)
+        total = fixed_point.shift_up(powers, 12).sum(-1, keepdims=True)
+        width = np.frexp(total)[1].astype(I64)
+        share = fixed_point.multiply(powers, fixed_point.reciprocal((total << 62 - width) >> 31))
+        return saturate(fixed_point.shift_up(share, width + 11 - limits.bits) + limits.min, self.result.dtype)

@@ -1,0 +1,182 @@
+"""Integer layers, written in `nn` so that they give the bits of LiteRT's reference kernels.
+
+Each takes quantized values and `to`, a tensor with the element type and scale of the result. Its shape is ignored.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+import numpy as np
+
+from intarsia.dialects import dims, nn
+from intarsia.dialects.base import Value, require, tensor
+from intarsia.dialects.nn import fixed_point
+from intarsia.dialects.nn.quantized import saturate
+from intarsia.dialects.types import F32, F64, I32, I64, U8, Array, Payload, Quant, Tensor
+
+SUMS = Tensor((), I32)
+"""As `to`: plain 32-bit integers."""
+
+
+def quant_of(of: Value | Tensor) -> Quant:
+    of = of if isinstance(of, Tensor) else tensor(of)
+    require(of.quant, f"{of} has no scale")
+    assert of.quant is not None
+    return of.quant
+
+
+def scale_of(of: Value | Tensor) -> float:
+    quant = quant_of(of)
+    require(quant.axis is None, "only weights can have a scale for each channel")
+    return quant.scale
+
+
+def stored_values(of: Tensor) -> Array:
+    """Every value of an 8-bit type, lowest first."""
+    require(of.dtype.kind in "iu" and of.dtype.itemsize == 1, f"it takes 8-bit integers, not {of.dtype}")
+    return np.arange(256, dtype=I64) + np.iinfo(of.dtype).min
+
+
+def _rescale(
+    b: nn.Builder,
+    x: Value,
+    to: Tensor,
+    multipliers: Any,
+    shifts: Any,
+    rounding: Literal["single", "double"] = "double",
+    axis: int = -1,
+) -> Value:
+    multipliers, shifts = np.ravel(multipliers).tolist(), np.ravel(shifts).tolist()
+    channels = b.axis(x, axis) if len(shifts) > 1 else None
+    return b.emit(nn.Rescale(x, to.with_shape(tensor(x).shape), multipliers, shifts, rounding, channels))
+
+
+def rescale(b: nn.Builder, x: Value, to: Tensor, ratios: Any, axis: int = -1) -> Value:
+    """`x` times a real number, or one for each index of `axis`."""
+    return _rescale(b, x, to, *fixed_point.factors(ratios), axis=axis)
+
+
+def centred(b: nn.Builder, x: Value) -> Value:
+    """`x` less its zero point, in 32 bits."""
+    return rescale(b, x, SUMS, 1.0)
+
+
+def requantize(b: nn.Builder, x: Value, to: Tensor) -> Value:
+    if (tensor(x).dtype, tensor(x).quant) == (to.dtype, to.quant):
+        return x
+    return rescale(b, x, to, scale_of(x) / scale_of(to))
+
+
+def clamp(b: nn.Builder, x: Value, low: float = -math.inf, high: float = math.inf) -> Value:
+    """Clamps to real bounds, unless saturation has done so already."""
+    of, limits = tensor(x), np.iinfo(tensor(x).dtype)
+    with np.errstate(all="ignore"):
+        steps = np.nan_to_num(np.array([low, high], F32) / F32.type(scale_of(x)))
+    least, most = saturate(fixed_point.round_away(steps) + of.zero, of.dtype).tolist()
+    return x if (least, most) == (limits.min, limits.max) else b.clamp(x, least, most)
+
+
+def bias(b: nn.Builder, values: Array, x: Value, weight: Value) -> Value:
+    """A real bias, in the units of the sums of `x` times `weight`."""
+    units = scale_of(x) * np.array(quant_of(weight).scales)
+    return b.constant(saturate(fixed_point.round_away(values / units), I32))
+
+
+def rescale_conv(b: nn.Builder, sums: Value, x: Value, weight: Value, to: Tensor, axis: int = -1) -> Value:
+    """Brings back the sums of a convolution of `x` with `weight`, whose channels are on `axis`."""
+    units = scale_of(x) * np.array(quant_of(weight).scales)
+    if tensor(weight).dtype == U8:  # the older kernels multiply the scales in single precision
+        units = units.astype(F32).astype(F64)
+    return rescale(b, sums, to, units / scale_of(to), axis)
+
+
+def rescale_dense(b: nn.Builder, sums: Value, x: Value, weight: Value, to: Tensor) -> Value:
+    """Brings back the sums of a fully connected layer, which LiteRT scales in double precision and rounds once."""
+    ratios = scale_of(x) * np.array(quant_of(weight).scales) / scale_of(to)
+    limits = np.iinfo(to.dtype)
+    reach = min(max(limits.max - to.zero, to.zero - limits.min), 2**15)
+    multipliers, shifts, exact = fixed_point.exact_factors(ratios, reach)
+    if not exact:
+        logging.getLogger("intarsia").debug("A few sums of '%s' round one step away from LiteRT's.", b.source)
+    return _rescale(b, sums, to, multipliers, shifts, "single")
+
+
+def add(b: nn.Builder, x: Value, y: Value, to: Tensor, combine: type[nn.Add | nn.Sub] = nn.Add) -> Value:
+    """Both operands are shifted left for precision, brought to one scale, combined, and brought back."""
+    left = 20 if tensor(x).dtype.itemsize == 1 else 15
+    common = 2 * max(scale_of(x), scale_of(y))
+    back = common / (2**left * scale_of(to))
+    operands = [(value, *fixed_point.factors(scale_of(value) / common)) for value in (x, y)]
+
+    def every_result(one_step: bool) -> Array:
+        wide = []
+        for value, multiplier, shift in operands:
+            steps = stored_values(tensor(value)) - tensor(value).zero
+            steps, shift = (steps, shift - left) if one_step else (steps << left, shift)
+            wide.append(fixed_point.scale(steps, multiplier, shift))
+        total = combine.function(wide[0][:, None], wide[1])
+        return saturate(fixed_point.scale(total, *fixed_point.factors(back)) + to.zero, to.dtype)
+
+    # One rescale for each operand rounds a little differently from two, which seldom shows in any of the results.
+    if left == 20 and np.array_equal(every_result(True), every_result(False)):
+        wide = [_rescale(b, value, SUMS, multiplier, shift - left) for value, multiplier, shift in operands]
+    else:
+        wide = [_rescale(b, rescale(b, value, SUMS, 2**left), SUMS, *factors) for value, *factors in operands]
+    return rescale(b, b.apply(combine, *wide), to, back)
+
+
+def sub(b: nn.Builder, x: Value, y: Value, to: Tensor) -> Value:
+    return add(b, x, y, to, nn.Sub)
+
+
+def mul(b: nn.Builder, x: Value, y: Value, to: Tensor) -> Value:
+    ratio = F32.type(scale_of(x)) * F32.type(scale_of(y)) / F32.type(scale_of(to))
+    return rescale(b, b.mul(centred(b, x), centred(b, y)), to, ratio)
+
+
+def total(b: nn.Builder, x: Value, axes: Iterable[int], to: Tensor) -> Value:
+    """The sum along axes, which stay with size 1."""
+    return rescale(b, b.reduce(centred(b, x), "sum", axes), to, scale_of(x) / scale_of(to))
+
+
+def mean(b: nn.Builder, x: Value, axes: Iterable[int], to: Tensor) -> Value:
+    """The mean along axes, which stay with size 1."""
+    axes = {b.axis(x, axis) for axis in axes}
+    count = dims.product(tensor(x).shape[axis] for axis in axes)
+    require(isinstance(count, int) and count > 0, "an integer mean needs axes of fixed size")
+    assert isinstance(count, int)
+    multiplier, shift = map(int, fixed_point.factors(scale_of(x) / scale_of(to)))
+    extra = min(count.bit_length() - 1, 32, 62 - shift)
+    return _rescale(b, b.reduce(centred(b, x), "sum", axes), to, (multiplier << extra) // count, shift + extra)
+
+
+def lookup(b: nn.Builder, x: Value, to: Tensor, steps: Callable[[Array], Any]) -> Value:
+    """A function of an 8-bit value, from its steps above its zero point to the result's."""
+    with np.errstate(all="ignore"):
+        entries = saturate(steps(stored_values(tensor(x)) - tensor(x).zero) + to.zero, to.dtype)
+    return b.emit(nn.Table(x, to.with_shape(tensor(x).shape), Payload(entries)))
+
+
+def table(b: nn.Builder, x: Value, to: Tensor, function: Callable[[Array], Any]) -> Value:
+    """A real function of an 8-bit value. It is given float32, and NaN stands for 0."""
+
+    def steps(given: Array) -> Array:
+        real = np.asarray(function(given.astype(F32) * F32.type(scale_of(x))), F32)
+        return fixed_point.round_away(np.nan_to_num(real * (1 / F32.type(scale_of(to)))))
+
+    return lookup(b, x, to, steps)
+
+
+def softmax(b: nn.Builder, x: Value, to: Tensor, beta: float = 1.0) -> Value:
+    """Along the last axis. The result spans its type: for int8, the scale is 1/256 and the zero point -128."""
+    ratio = min(beta * scale_of(x) * 2**26, 2.0**31 - 1)
+    require(ratio >= 1, "its operand's scale is too small")
+    multiplier, shift = fixed_point.factors(ratio / 8)
+    left, below_largest = 34 - int(shift), np.arange(256, dtype=I64)
+    near = below_largest <= 31 * 2**26 >> left
+    powers = fixed_point.exp_of_negative(fixed_point.multiply(-(below_largest * near) << left, multiplier))
+    return b.emit(nn.FixedSoftmax(x, to.with_shape(tensor(x).shape), Payload((powers * near).astype(I32))))
