@@ -1,0 +1,232 @@
+"""The host program: which region runs when, and where every buffer lies.
+
+Outlining leaves `host.region`s beside a graph that calls them. Lowering makes the graph a `host.program`.
+Planning orders its steps, spells out what a call to a device takes, and tags each op with its results' locations.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from xdsl.ir import BlockArgument, Operation, OpResult
+
+from intarsia.dialects import kernel, nn
+from intarsia.dialects.base import Function, Op, Tag, Tensors, Value, Values, dialect_of, require, tensor
+from intarsia.dialects.types import Array
+from intarsia.support.errors import ModelError
+from intarsia.support.format import ALIGNMENT, NATIVE_DRIVER
+
+
+class Region(Function):
+    """The ops that one backend took, to be one entry of a blob. It is called from one place.
+
+    Once planned, its kernels do all the work. Any other op in it is a constant or a view, and needs no code.
+    """
+
+    name = "host.region"
+    backend: str
+    driver: str = NATIVE_DRIVER
+    """What runs its blob. Every driver but the native one is a device, with a memory space of its own."""
+    fallback: str | None = None
+    """A native region with the same arguments and results, for when the device fails."""
+
+    @property
+    def is_native(self) -> bool:
+        return self.driver == NATIVE_DRIVER
+
+    @property
+    def signature(self) -> tuple[Tensors, Tensors]:
+        return _tensors(self.block.args), _tensors(nn.yielded(self.block))
+
+    def check(self) -> None:
+        nn.yielded(self.block)
+        require(self.fallback is None or not self.is_native, "only a device's region has a fallback")
+
+
+class Kernel(kernel.Kernel):
+    """A portable kernel: plain loops, for any `nn` op."""
+
+    name = "host.kernel"
+
+
+class Call(Op):
+    inputs: Values
+    callee: str
+    result_tensors: Tensors
+
+
+class CallDelegate(Call):
+    """Runs a region to its end."""
+
+    name = "host.call_delegate"
+
+
+class Submit(Call):
+    """Starts a device's region on uploaded values. Its results are for `host.download` alone."""
+
+    name = "host.submit"
+
+    def check(self) -> None:
+        require(all(isinstance(value.owner, Upload) for value in self.inputs), "its operands are uploaded")
+
+
+class Move(Op):
+    """The same value in other memory."""
+
+    x: Value
+
+    def infer(self) -> Tensors:
+        return (tensor(self.x),)
+
+
+class Copy(Move):
+    name = "host.copy"
+
+
+class Upload(Move):
+    """From the host to a device. A device that shares the host's memory reads the original, until the wait."""
+
+    name = "host.upload"
+
+
+class Download(Move):
+    """From a device to the host, when the region is done. Its result is for `host.wait` alone."""
+
+    name = "host.download"
+
+    def check(self) -> None:
+        require(isinstance(self.x.owner, Submit), "its operand comes from host.submit")
+
+
+class Wait(Op):
+    """Gives one submitted region's downloads, when they have arrived. If the device failed, the fallback runs here."""
+
+    name = "host.wait"
+    downloads: Values
+
+    @property
+    def submit(self) -> Submit:
+        download = self.downloads[0].owner
+        assert isinstance(download, Download) and isinstance(download.x.owner, Submit)
+        return download.x.owner
+
+    def infer(self) -> Tensors:
+        sources = [value.owner.x for value in self.downloads if isinstance(value.owner, Download)]
+        require(0 < len(sources) == len(self.downloads), "its operands come from host.download")
+        require(sources == list(self.submit.results), "it takes every result of one host.submit, in order")
+        return _tensors(self.downloads)
+
+
+class Program(nn.Graph):
+    """A graph that computes nothing itself: it calls regions, between `nn.if`, `nn.loop` and `nn.fail`."""
+
+    name = "host.program"
+    arena: int | None = None
+    """The bytes of host memory that a run needs, once planned."""
+    alignment: int = ALIGNMENT
+    spaces: tuple[tuple[str, int], ...] = ()
+    """The bytes that each device needs, by driver."""
+
+    def check(self) -> None:
+        super().check()
+        known = regions(self.parent_op()) if self.parent else {}
+        for op in self.body.walk():
+            require(isinstance(op, _STEPS), f"{op.name} belongs in a region")
+            if isinstance(op, Call) and self.parent:
+                _check_call(op, known)
+
+
+_STEPS = (Call, Move, Wait, nn.If, nn.Loop, nn.Fail, nn.Yield, nn.Constant, nn.Reshape)
+
+
+def _check_call(call: Call, known: Mapping[str, Region]) -> None:
+    symbol: str | None = call.callee
+    while symbol is not None:
+        require(symbol in known, f"there is no region @{symbol}")
+        region = known[symbol]
+        require(region.signature == (_tensors(call.inputs), call.result_tensors), f"a call does not fit @{symbol}")
+        require(symbol == call.callee or region.is_native, f"the fallback @{symbol} is not native")
+        symbol = region.fallback
+
+
+def _tensors(values: Sequence[Value]) -> Tensors:
+    return tuple(map(tensor, values))
+
+
+def regions(module: Operation | None) -> dict[str, Region]:
+    """A module's regions, by symbol."""
+    assert module is not None
+    return {op.symbol: op for op in module.regions[0].ops if isinstance(op, Region)}
+
+
+def called(graph: nn.Graph, known: Mapping[str, Region]) -> Iterator[Region]:
+    """The regions that a graph may run, in the order of its text, each followed by its fallback."""
+    for op in graph.walk():
+        if isinstance(op, Call):
+            yield (region := known[op.callee])
+            if region.fallback is not None:
+                yield known[region.fallback]
+
+
+# What the planner records.
+
+Place: TypeAlias = Literal["arena", "argument", "constant", "input", "output", "state"]
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where a value's first byte lies. It is aligned to its element, and a view need be no more than that.
+
+    In a region, the place is `constant`, `arena` (on a device, the device's space), or `argument`, of which
+    the inputs come first and the results follow. The program has `input`, `output` and `state` for the last.
+    """
+
+    place: Place
+    offset: int = 0
+    index: int = 0
+    constant: Array | None = None
+
+    @property
+    def mark(self) -> tuple[Any, ...]:
+        return (self.place, self.offset) if self.place == "arena" else (self.place, self.index, self.offset)
+
+    @staticmethod
+    def of(mark: tuple[Any, ...]) -> Location:
+        match mark:
+            case ("arena", int(offset)):
+                return Location("arena", offset)
+            case ("argument" | "input" | "output" | "state" as place, int(index), int(offset)):
+                return Location(place, offset, index)
+        raise ModelError(f"{mark} is no location. Plan the module again.")
+
+
+AT = Tag[tuple[tuple[Any, ...], ...]]("at")
+"""The location of each result. On a program: of each input and state."""
+SCRATCH_AT = Tag[int]("scratch_at")
+"""The offset in the arena of a kernel's scratch, for the calling thread."""
+
+
+def location_of(value: Value) -> Location:
+    """Where any value of a planned region or program lives."""
+    while isinstance(value.owner, nn.Reshape):
+        value = value.owner.x
+    if isinstance(value.owner, nn.Constant):
+        return Location("constant", constant=value.owner.payload.array)
+    assert isinstance(value, OpResult | BlockArgument)
+    op = value.op if isinstance(value, OpResult) else value.block.parent_op()
+    assert op is not None
+    if isinstance(op, Region):
+        return Location("argument", index=value.index)
+    if len(marks := AT.get(op) or ()) <= value.index:
+        raise ModelError(f"{op.name} has no place in memory. Plan the module first.")
+    return Location.of(marks[value.index])
+
+
+def scratch_of(op: kernel.Kernel) -> Location | None:
+    offset = SCRATCH_AT.get(op)
+    return None if offset is None else Location("arena", offset)
+
+
+DIALECT = dialect_of("host", globals().values())
