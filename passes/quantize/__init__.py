@@ -1,0 +1,1 @@
+"""Making integer models, and converting them to what a backend computes with."""
