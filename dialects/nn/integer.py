@@ -55,9 +55,11 @@ def _rescale(
     return b.emit(nn.Rescale(x, to.with_shape(tensor(x).shape), multipliers, shifts, rounding, channels))
 
 
-def rescale(b: nn.Builder, x: Value, to: Tensor, ratios: Any, axis: int = -1) -> Value:
+def rescale(
+    b: nn.Builder, x: Value, to: Tensor, ratios: Any, axis: int = -1, rounding: Literal["single", "double"] = "double"
+) -> Value:
     """`x` times a real number, or one for each index of `axis`."""
-    return _rescale(b, x, to, *fixed_point.factors(ratios), axis=axis)
+    return _rescale(b, x, to, *fixed_point.factors(ratios), rounding=rounding, axis=axis)
 
 
 def centred(b: nn.Builder, x: Value) -> Value:
