@@ -19,3 +19,11 @@ class OptionError(Error):
 
 class RunError(Error):
     """A run failed: a wrong input, an index out of range, a device without a fallback."""
+
+
+class LoadError(Error):
+    """An artifact is damaged, or needs something that this machine or runtime lacks."""
+
+
+class DeviceLostError(Error):
+    """Raised by a driver whose device is absent or dead."""

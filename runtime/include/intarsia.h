@@ -1,7 +1,7 @@
 /* The Intarsia runtime: loads an artifact and runs it. See docs/runtime.md.
 
    A model is immutable, and any number of threads may share it. A session belongs to one thread at a time.
-   Options that are NULL or zero take their defaults. */
+   Options that are NULL or zero take their defaults. An `inta_error *` is never NULL. */
 #ifndef INTARSIA_H
 #define INTARSIA_H
 
@@ -48,7 +48,7 @@ typedef struct {
 } inta_model_options;
 
 INTA_API inta_status inta_model_open(const char *path, const inta_model_options *, inta_model **, inta_error *);
-/* `data` is 64-byte aligned and used in place: keep it for as long as the model, or a late device, lives. */
+/* `data` is 64-byte aligned and used in place: keep it for as long as the model lives. */
 INTA_API inta_status inta_model_from_memory(const void *data, size_t size, const inta_model_options *, inta_model **,
                                             inta_error *);
 INTA_API void inta_model_close(inta_model *); /* its sessions keep it alive */
@@ -72,6 +72,10 @@ typedef struct {
 
 INTA_API uint32_t inta_model_tensor_count(const inta_model *, inta_role);
 INTA_API void inta_model_tensor(const inta_model *, inta_role, uint32_t index, inta_tensor_info *);
+INTA_API int inta_model_has_state(const inta_model *);
+/* The name of each driver that the model uses, then NULL. */
+INTA_API const char *inta_model_driver(const inta_model *, uint32_t index);
+INTA_API const char *inta_builtin_driver(uint32_t index); /* the same, of this build */
 INTA_API const char *inta_type_name(inta_type);
 INTA_API size_t inta_type_size(inta_type);
 
@@ -92,19 +96,22 @@ typedef struct {
   uint32_t threads;
   int no_fallback;     /* a device's failure fails the run */
   int adaptive;        /* time the regions, and leave a plan whose device has slowed */
-  int profile;         /* record every region and launch */
+  int profile;         /* record each kernel launch too */
   int64_t deadline_us; /* for each region on a device */
   int64_t retry_us;    /* before a failed device's first retry; 100 ms, doubling 8 times at most */
+  const char *plan;                   /* use only the plans of this name */
   const char *denylist;               /* the text of a denylist file */
   const char *const *settings;        /* for drivers: "remote.url=...", up to a NULL */
-  const inta_driver *const *drivers;  /* up to a NULL; they come before those built in, and are never freed */
+  const inta_driver *const *drivers;  /* up to a NULL; they come before those built in */
   void (*on_fallback)(void *user, const inta_span *); /* on the running thread, after the region was redone */
   int (*cancelled)(void *user);       /* asked ten times a second while the model loops */
   void *user;
 } inta_session_options;
 
+/* Refuses a model that this machine's CPU or this build's drivers cannot run. The options' strings are copied. */
 INTA_API inta_status inta_session_create(inta_model *, const inta_session_options *, inta_session **, inta_error *);
-INTA_API void inta_session_destroy(inta_session *);
+/* Returns how many devices are still stuck in a call: each keeps its driver and the model in use until it returns. */
+INTA_API uint32_t inta_session_destroy(inta_session *);
 INTA_API void inta_session_reset(inta_session *); /* zeroes the model's state */
 /* Of the plans predicted within `latency_limit_us` (0: all), runs take the best by `objective`. */
 INTA_API void inta_session_set_objective(inta_session *, inta_objective objective, double latency_limit_us);
@@ -125,14 +132,20 @@ INTA_API inta_status inta_infer_outputs(inta_session *, const inta_tensor *input
 
 typedef struct {
   const char *plan; /* NULL before the first run */
-  int64_t duration_ns; /* 0 unless the session profiles or has devices */
+  int64_t duration_ns;
   uint64_t bytes_copied; /* to and from devices */
   uint32_t fallbacks;
-  uint32_t span_count, spans_dropped;
-  const inta_span *spans; /* all regions if the session profiles or has devices; otherwise none */
+  uint32_t span_count, spans_dropped; /* a long loop outruns the record */
+  const inta_span *spans;             /* in the order that they ended */
 } inta_record;
 
 INTA_API const inta_record *inta_session_last_run(const inta_session *); /* valid until the next run */
+
+/* Denylists: lines of BACKEND [OP [DRIVER-VERSION]], in which `*` stands for any text. */
+
+INTA_API inta_status inta_denylist_check(const char *denylist, inta_error *);
+/* The number of the first line that denies the op, or 0. An unknown (NULL) version matches only `*`. */
+INTA_API uint32_t inta_denylist_match(const char *denylist, const char *backend, const char *op, const char *version);
 
 /* Streams: runs that overlap, in up to `depth` sessions (one, if the model has state). For one thread at a time. */
 
@@ -145,7 +158,7 @@ INTA_API inta_status inta_stream_submit(inta_stream *, const inta_tensor *inputs
                                         inta_error *);
 INTA_API int inta_event_done(inta_event *);
 INTA_API inta_status inta_event_wait(inta_event *, inta_error *); /* the run's result; frees the event */
-INTA_API void inta_stream_destroy(inta_stream *);                 /* finishes what was submitted */
+INTA_API uint32_t inta_stream_destroy(inta_stream *); /* finishes what was submitted; returns as for a session */
 
 #ifdef __cplusplus
 }

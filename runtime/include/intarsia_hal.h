@@ -6,6 +6,10 @@
 #ifndef INTARSIA_HAL_H
 #define INTARSIA_HAL_H
 
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
 #include "intarsia.h"
 
 #ifdef __cplusplus
@@ -85,12 +89,24 @@ struct inta_driver {
   inta_status (*wait)(void *device, void *event, inta_error *error);
 };
 
-/* The value of `key` ("remote.url") among NULL-terminated "key=value" strings, or NULL. */
-INTA_API const char *inta_setting(const char *const *settings, const char *key);
+/* These two are inline so that a driver in a library of its own links against nothing. */
 
-/* Sets the error and returns `status`. The format knows %s, %d, %u, %lld, %zu and %%. */
-INTA_API inta_status inta_fail(inta_error *error, inta_status status, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+/* The value of `key` ("remote.url") among NULL-terminated "key=value" strings, or NULL. */
+static inline const char *inta_setting(const char *const *settings, const char *key) {
+  size_t length = strlen(key);
+  for (; *settings; settings++)
+    if (!strncmp(*settings, key, length) && (*settings)[length] == '=') return *settings + length + 1;
+  return NULL;
+}
+
+__attribute__((format(printf, 3, 4))) static inline inta_status inta_fail(inta_error *error, inta_status status,
+                                                                          const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(error->message, sizeof error->message, format, arguments);
+  va_end(arguments);
+  return error->status = status;
+}
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,108 @@
+/* The artifact's records, used in place. Mirrors support/format.py; docs/format.md describes them. */
+#ifndef INTARSIA_FORMAT_H
+#define INTARSIA_FORMAT_H
+
+#include <stdint.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "artifacts are little-endian");
+
+#define FMT_MAGIC "\x89INTA\r\n\x1a"
+#define FMT_VERSION 1u
+#define FMT_ALIGNMENT 64u
+#define FMT_NO_BLOB 0xffffffffu
+#define FMT_NATIVE_DRIVER "cpu"
+#define FMT_MAX_FORMULA_DEPTH 32
+
+enum {
+  FMT_STRINGS, FMT_NAMES, FMT_TERMS, FMT_SIZES, FMT_SYMBOLS, FMT_TENSORS, FMT_STATES, FMT_BUFFERS, FMT_STEPS,
+  FMT_REGIONS, FMT_BLOBS, FMT_SPACES, FMT_PLANS, FMT_CODE, FMT_WEIGHTS, FMT_REPORT, FMT_SECTION_COUNT,
+};
+enum { FMT_CONSTANT, FMT_SYMBOL, FMT_ADD, FMT_MULTIPLY, FMT_FLOOR_DIVIDE, FMT_MIN, FMT_MAX };
+enum { FMT_IN_ARENA, FMT_IN_WEIGHTS, FMT_IN_INPUT, FMT_IN_OUTPUT, FMT_IN_STATE };
+enum { FMT_CALL, FMT_SUBMIT, FMT_WAIT, FMT_COPY, FMT_JUMP, FMT_JUMP_UNLESS, FMT_FAIL };
+
+typedef uint32_t fmt_string; /* an offset into FMT_STRINGS */
+
+typedef struct {
+  uint32_t first, count;
+} fmt_span;
+
+typedef fmt_span fmt_size; /* of terms, in postfix order */
+
+typedef struct {
+  char magic[8];
+  uint32_t version, section_count;
+  uint64_t file_size;
+  struct {
+    uint64_t offset, size;
+  } sections[FMT_SECTION_COUNT];
+} fmt_header;
+
+typedef struct {
+  int64_t value;
+  uint32_t operation, unused;
+} fmt_term;
+
+typedef struct {
+  int64_t low, high;
+  fmt_string name;
+  uint32_t unused;
+} fmt_symbol;
+
+typedef struct {
+  double scale;
+  int32_t zero_point;
+  fmt_string name;
+  uint32_t type, unused;
+  fmt_span shape; /* of sizes */
+} fmt_tensor;
+
+typedef struct {
+  uint64_t offset, device_offset;
+  fmt_size size;
+  uint32_t place, index;
+} fmt_buffer;
+
+typedef struct {
+  uint32_t kind;
+  uint32_t target; /* a region, a step of the same plan, or a string */
+  uint32_t input_count;
+  fmt_span buffers;
+} fmt_step;
+
+typedef struct {
+  uint32_t blob, index;
+} fmt_entry;
+
+typedef struct {
+  double latency_us, energy_uj;
+} fmt_cost;
+
+typedef struct {
+  fmt_cost cost;
+  fmt_string name, backend;
+  fmt_entry entry, fallback;
+  fmt_span ops; /* of names */
+} fmt_region;
+
+typedef struct {
+  uint64_t offset, size; /* in FMT_CODE */
+  fmt_string driver, architecture;
+  fmt_span features; /* of names */
+} fmt_blob;
+
+typedef struct {
+  uint64_t size;
+  fmt_string driver;
+  uint32_t unused;
+} fmt_space;
+
+typedef struct {
+  uint64_t arena_bytes, scratch_bytes;
+  fmt_cost cost;
+  fmt_string name;
+  uint32_t unused;
+  fmt_span symbols, inputs, outputs, messages, regions, steps, spaces;
+} fmt_plan;
+
+#endif

@@ -1,0 +1,131 @@
+#include "model.h"
+
+#include <stdlib.h>
+
+inta_status out_of_memory(inta_error *error) {
+  return inta_fail(error, INTA_OUT_OF_MEMORY,
+                   "There is not enough memory for the model. Free some, or compile it for smaller shapes.");
+}
+
+inta_blob model_blob(const inta_model *model, uint32_t index) {
+  const fmt_blob *blob = &model->blobs[index];
+  return (inta_blob){model->code + blob->offset, blob->size, model->weights, model->count[FMT_WEIGHTS]};
+}
+
+static bool cpu_takes(const inta_model *model, const fmt_blob *blob, inta_error *why_not) {
+  const char *architecture = model_string(model, blob->architecture);
+  if (strcmp(architecture, cpu_architecture))
+    return !inta_fail(why_not, INTA_UNSUPPORTED,
+                      "The artifact's code is for %s, and this machine is %s. Compile it with a matching --target.",
+                      architecture, cpu_architecture);
+  EACH(i, blob->features) {
+    const char *feature = model_string(model, model->names[i]);
+    if (!cpu_has(feature))
+      return !inta_fail(why_not, INTA_UNSUPPORTED,
+                        "The artifact needs the CPU feature %s, which this machine lacks. "
+                        "Compile it on this machine, or with an older --cpu.",
+                        feature);
+  }
+  return true;
+}
+
+static bool can_enter(const inta_model *model, fmt_entry entry, inta_error *why_not) {
+  if (entry.blob == FMT_NO_BLOB || !is_native(model, entry.blob)) return true;
+  if (model->options.entries ? entry.index < model->options.entry_count : !!model->programs[entry.blob]) return true;
+  return cpu_takes(model, &model->blobs[entry.blob], why_not) &&
+         !inta_fail(why_not, INTA_UNSUPPORTED,
+                    "The artifact's code cannot be made executable here. Link it in, and pass all its entries.");
+}
+
+bool model_can_run(const inta_model *model, const fmt_plan *plan, inta_error *why_not) {
+  EACH(i, plan->regions) {
+    const fmt_region *region = &model->regions[i];
+    if (!can_enter(model, region->entry, why_not) || !can_enter(model, region->fallback, why_not)) return false;
+  }
+  return true;
+}
+
+/* Code that cannot run here is left out: another plan may do without it. */
+static inta_status load_native_code(inta_model *model, inta_error *error) {
+  model->programs = calloc(model->count[FMT_BLOBS] + 1, sizeof *model->programs);
+  if (!model->programs) return out_of_memory(error);
+  for (uint32_t i = 0; i < model->count[FMT_BLOBS] && !model->options.entries; i++) {
+    inta_blob blob = model_blob(model, i);
+    inta_error ignored;
+    if (is_native(model, i) && cpu_takes(model, &model->blobs[i], &ignored))
+      inta_cpu_driver.load(NULL, &blob, &model->programs[i], &ignored);
+  }
+  return INTA_OK;
+}
+
+static inta_status create(const void *data, size_t size, const char *path, const inta_model_options *options,
+                          inta_model **out, inta_error *error) {
+  inta_model *model = calloc(1, sizeof *model);
+  if (!model) return os_unmap(data, path ? size : 0), out_of_memory(error);
+  model->references = 1;
+  if (path) model->mapping = data, model->mapping_size = size;
+  if (options) model->options = *options;
+  if (validate_file(model, data, size, path ? path : "The data", error) || load_native_code(model, error))
+    return inta_model_close(model), error->status;
+  return *out = model, INTA_OK;
+}
+
+inta_status inta_model_open(const char *path, const inta_model_options *options, inta_model **out, inta_error *error) {
+  const void *data;
+  size_t size;
+  const char *failure = os_map_file(path, &data, &size);
+  if (failure) return inta_fail(error, INTA_BAD_FILE, "Cannot open %s: %s. Check the path.", path, failure);
+  return create(data, size, path, options, out, error);
+}
+
+inta_status inta_model_from_memory(const void *data, size_t size, const inta_model_options *options, inta_model **out,
+                                   inta_error *error) {
+  if (size && (uintptr_t)data % FMT_ALIGNMENT)
+    return inta_fail(error, INTA_BAD_ARGUMENT, "The artifact's data is not aligned. Align it to 64 bytes.");
+  return create(data, size, NULL, options, out, error);
+}
+
+void inta_model_close(inta_model *model) {
+  if (!model || --model->references) return;
+  for (uint32_t i = 0; model->programs && i < model->count[FMT_BLOBS]; i++)
+    if (model->programs[i]) inta_cpu_driver.unload(NULL, model->programs[i]);
+  os_unmap(model->mapping, model->mapping_size);
+  free(model->programs);
+  free(model->sites);
+  free(model);
+}
+
+static fmt_span tensors_of(const fmt_plan *plan, inta_role role) {
+  return role == INTA_INPUT ? plan->inputs : plan->outputs;
+}
+
+uint32_t inta_model_tensor_count(const inta_model *model, inta_role role) { return tensors_of(model->plans, role).count; }
+
+void inta_model_tensor(const inta_model *model, inta_role role, uint32_t index, inta_tensor_info *info) {
+  for (const fmt_plan *plan = model->plans; plan < model->plans + model->count[FMT_PLANS]; plan++) {
+    const fmt_tensor *tensor = &model->tensors[tensors_of(plan, role).first + index];
+    const scope in = {model, plan, NULL, NULL};
+    if (plan == model->plans)
+      *info = (inta_tensor_info){.name = model_string(model, tensor->name), .type = tensor->type,
+                                 .rank = tensor->shape.count, .scale = tensor->scale, .zero_point = tensor->zero_point};
+    int64_t most[INTA_MAX_RANK];
+    uint64_t bytes = larger(info->most_bytes, largest_shape(&in, tensor, most));
+    info->most_bytes = bytes > SIZE_MAX ? SIZE_MAX : bytes;
+    for (uint32_t axis = 0; axis < tensor->shape.count; axis++) {
+      int64_t least = size_range(&in, model->sizes[tensor->shape.first + axis]).low;
+      if (plan == model->plans || least < info->least[axis]) info->least[axis] = least;
+      info->most[axis] = larger(info->most[axis], most[axis]);
+    }
+  }
+}
+
+const char *inta_model_driver(const inta_model *model, uint32_t index) {
+  for (const fmt_blob *blob = model->blobs; blob < model->blobs + model->count[FMT_BLOBS]; blob++) {
+    const fmt_blob *first = model->blobs;
+    while (first->driver != blob->driver) first++;
+    if (first == blob && !index--) return model_string(model, blob->driver);
+  }
+  return NULL;
+}
+
+int inta_model_has_state(const inta_model *model) { return model->count[FMT_STATES] > 0; }

@@ -1,0 +1,90 @@
+/* A validated artifact: every index and span in it is in range. */
+#ifndef INTARSIA_MODEL_H
+#define INTARSIA_MODEL_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "../include/intarsia_hal.h"
+#include "format.h"
+#include "platform.h"
+
+#define EACH(i, span) for (uint32_t i = (span).first; i < (span).first + (span).count; i++)
+
+/* The one step that calls or submits a region. */
+typedef struct {
+  const fmt_plan *plan;
+  const fmt_step *step;
+} region_site;
+
+struct inta_model {
+  atomic_uint references;
+  const void *mapping;
+  size_t mapping_size;
+  inta_model_options options;
+
+  size_t count[FMT_SECTION_COUNT]; /* of rows, or of bytes */
+  const char *strings;
+  const fmt_string *names;
+  const fmt_term *terms;
+  const fmt_size *sizes;
+  const fmt_symbol *symbols;
+  const fmt_tensor *tensors, *states;
+  const fmt_buffer *buffers;
+  const fmt_step *steps;
+  const fmt_region *regions;
+  const fmt_blob *blobs;
+  const fmt_space *spaces;
+  const fmt_plan *plans;
+  const uint8_t *code, *weights;
+
+  region_site *sites; /* by region */
+  void **programs;    /* by blob: the native code that this machine can run */
+};
+
+typedef struct {
+  int64_t low, high;
+} interval;
+
+static inline uint64_t aligned(uint64_t size) { return (size + FMT_ALIGNMENT - 1) & -(uint64_t)FMT_ALIGNMENT; }
+static inline uint64_t larger(uint64_t a, uint64_t b) { return a > b ? a : b; }
+static inline bool within(uint64_t offset, uint64_t size, uint64_t limit) {
+  return offset <= limit && size <= limit - offset;
+}
+static inline const char *model_string(const inta_model *model, fmt_string at) { return model->strings + at; }
+static inline bool is_native(const inta_model *model, uint32_t blob) {
+  return !strcmp(model_string(model, model->blobs[blob].driver), FMT_NATIVE_DRIVER);
+}
+
+/* model.c */
+inta_status out_of_memory(inta_error *);
+inta_blob model_blob(const inta_model *, uint32_t blob);
+bool model_can_run(const inta_model *, const fmt_plan *, inta_error *why_not);
+
+/* validate.c */
+inta_status validate_file(inta_model *, const uint8_t *data, size_t size, const char *name, inta_error *);
+
+/* checksum.c */
+uint64_t xxh64(const uint8_t *data, size_t size);
+
+/* sizes.c: a symbol lies between `low` and `high`, or, where those are NULL, between the plan's bounds. */
+typedef struct {
+  const inta_model *model;
+  const fmt_plan *plan;
+  const int64_t *low, *high;
+} scope;
+
+#define TOO_LARGE ((int64_t)1 << 56)
+
+interval size_range(const scope *, fmt_size); /* within [0, TOO_LARGE]; all of that if the formula is malformed */
+int64_t largest_shape(const scope *, const fmt_tensor *, int64_t *shape); /* its bytes, at most TOO_LARGE */
+
+/* cpu_features.c */
+extern const char cpu_architecture[];
+bool cpu_has(const char *feature);
+
+/* drivers.c */
+extern const inta_driver inta_cpu_driver;
+const inta_driver *find_driver(const inta_driver *const *registered, const char *name);
+
+#endif

@@ -1,0 +1,135 @@
+/* One region's way to its device and back, and to the CPU when that fails. */
+#include "session.h"
+
+static bool may_fall_back(const inta_session *s, uint32_t index) {
+  return !s->options.no_fallback && s->model->regions[index].fallback.blob != FMT_NO_BLOB;
+}
+
+static inta_status refuse(const inta_session *s, uint32_t index, const inta_error *cause, inta_error *error) {
+  const fmt_region *region = &s->model->regions[index];
+  size_t length = strlen(cause->message);
+  length -= length && cause->message[length - 1] == '.';
+  return inta_fail(error, cause->status, "Backend '%s' cannot run region '%s': %.*s. %s",
+                   model_string(s->model, region->backend), model_string(s->model, region->name),
+                   length < 320 ? (int)length : 320, cause->message,
+                   region->fallback.blob == FMT_NO_BLOB ? "Mend that, or compile the model with a CPU fallback."
+                                                        : "Mend that, or allow fallback to the CPU.");
+}
+
+/* Why the region is not to be tried now, or NULL. */
+static const inta_error *obstacle(const inta_session *s, const offload *region) {
+  if (region->denied) return &region->backoff.cause;
+  if (!region->device->open) return &region->device->backoff.cause;
+  return s->start_ns < region->backoff.until_ns ? &region->backoff.cause : NULL;
+}
+
+/* Why the region has never been able to run, or NULL. */
+static const inta_error *lasting_obstacle(const offload *region) {
+  if (region->denied || region->unloadable) return &region->backoff.cause;
+  return region->device->ever_open ? NULL : &region->device->backoff.cause;
+}
+
+health plan_health(inta_session *s, const fmt_plan *plan, inta_error *why_broken) {
+  health found = HEALTHY;
+  if (!s->device_count) return found;
+  EACH(i, plan->regions) {
+    const offload *region = s->offloads[i];
+    const inta_error *cause = !region ? NULL : s->options.adaptive ? obstacle(s, region) : lasting_obstacle(region);
+    if (cause && !may_fall_back(s, i)) return refuse(s, i, cause, why_broken), BROKEN;
+    if (cause) found = DEGRADED;
+  }
+  return found;
+}
+
+/* Moves the inputs, or the outputs, between live memory and the job's staging. */
+static inta_status stage(inta_session *s, job *j, bool inputs, inta_error *error) {
+  const fmt_step *step = s->model->sites[j->region].step;
+  for (uint32_t i = inputs ? 0 : step->input_count; i < (inputs ? step->input_count : step->buffers.count); i++) {
+    extent home, staged = j->tensors[i];
+    if (claim(s, &s->model->buffers[step->buffers.first + i], staged.size, &home, error)) return error->status;
+    if (home.size) memcpy(inputs ? staged.data : home.data, inputs ? home.data : staged.data, home.size);
+    s->record.bytes_copied += home.size;
+  }
+  return INTA_OK;
+}
+
+static inta_status prepare(inta_session *s, job *j, inta_error *error) {
+  const fmt_span buffers = s->model->sites[j->region].step->buffers;
+  uint64_t staged = 0;
+  EACH(i, buffers) {
+    extent *tensor = &j->tensors[i - buffers.first];
+    if (locate(s, &s->model->buffers[i], tensor, error)) return error->status;
+    if (!j->staging) continue;
+    if (!within(staged, tensor->size, j->staging_size)) return corrupted(error, "a size is past its bound");
+    tensor->data = j->staging + staged;
+    staged += aligned(tensor->size);
+  }
+  memcpy(j->dims, s->frame.dims, s->plan->symbols.count * sizeof *j->dims);
+  return j->staging ? stage(s, j, true, error) : INTA_OK;
+}
+
+inta_status offload_submit(inta_session *s, uint32_t index, inta_error *error) {
+  offload *region = s->offloads[index];
+  device *d = region->device;
+  /* With nothing to fall back on, there is nothing to gain from backing off. */
+  bool must = !may_fall_back(s, index);
+  if (must && !d->open) device_await(s, d);
+  region->cause = must && d->open && !region->denied ? NULL : obstacle(s, region);
+  region->submitted_ns = os_now_ns();
+  if (!region->cause) {
+    job *j = lane_job(d->lane, index);
+    if (prepare(s, j, error)) return error->status;
+    lane_submit(region->lane = d->lane, j);
+  }
+  region->submitted = true;
+  return INTA_OK;
+}
+
+/* The finished job; or NULL, with the region's cause set. */
+static job *collect(inta_session *s, uint32_t index) {
+  offload *region = s->offloads[index];
+  lane *taken = region->lane;
+  region->submitted = false;
+  if (!taken) return NULL;
+
+  job *j = lane_job(taken, index);
+  const int64_t deadline_us = s->options.deadline_us;
+  if (s->pool) pool_set_busy(s->pool, false);
+  bool done = lane_wait(taken, j, deadline_us ? region->submitted_ns + deadline_us * 1000 : OS_FOREVER);
+  if (s->pool) pool_set_busy(s->pool, true);
+  if (!done) {
+    inta_error late;
+    inta_fail(&late, INTA_TIMED_OUT, "it passed its deadline of %lld us", (long long)deadline_us);
+    return device_fail(s, region->device, &late), NULL;
+  }
+  s->record.bytes_copied += j->bytes_copied;
+  if (j->result.status == INTA_DEVICE_LOST) return device_fail(s, region->device, &j->result), NULL;
+  region->lane = NULL;
+  if (j->result.status) return back_off(s, &region->backoff, &j->result), region->cause = &region->backoff.cause, NULL;
+  region->backoff.failures = region->device->backoff.failures = 0;
+  region->backoff.until_ns = 0, region->unloadable = false;
+  return j;
+}
+
+inta_status offload_wait(inta_session *s, uint32_t index, inta_error *error) {
+  const offload *region = s->offloads[index];
+  job *j = collect(s, index);
+  if (j) {
+    record_region(s, index, j->start_ns, j->end_ns, NULL);
+    return j->staging ? stage(s, j, false, error) : INTA_OK;
+  }
+  if (!may_fall_back(s, index)) return refuse(s, index, region->cause, error);
+  int64_t start_ns = os_now_ns();
+  inta_status status = call_native(s, index, s->model->regions[index].fallback, error);
+  inta_span span = record_region(s, index, start_ns, os_now_ns(), region->cause->message);
+  s->record.fallbacks++;
+  if (s->options.on_fallback) s->options.on_fallback(s->options.user, &span);
+  return status;
+}
+
+/* A run that stops early must not leave a device at work on the caller's memory. */
+void offload_drain(inta_session *s) {
+  if (!s->device_count) return;
+  EACH(i, s->plan->regions)
+    if (s->offloads[i] && s->offloads[i]->submitted) collect(s, i);
+}

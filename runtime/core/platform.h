@@ -1,0 +1,34 @@
+/* All that the core asks of an operating system: platform_posix.c, or platform_bare.c with -DINTA_BARE. */
+#ifndef INTARSIA_PLATFORM_H
+#define INTARSIA_PLATFORM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define OS_FOREVER INT64_MAX
+
+const char *os_map_file(const char *path, const void **data, size_t *size); /* why it failed, or NULL */
+void *os_map_code(const void *code, size_t size);                           /* an executable copy, or NULL */
+void os_unmap(const void *data, size_t size);
+
+void *os_allocate(uint64_t size); /* zeroed and 64-byte aligned, or NULL */
+void os_free(void *data);
+
+int64_t os_now_ns(void);
+uint64_t os_cpu_capabilities(int word); /* AT_HWCAP and AT_HWCAP2 */
+uint32_t os_fork_count(void);           /* differs in a forked child, where no other thread survives */
+
+/* A thread, with one lock and one condition for those who talk to it. */
+typedef struct os_thread os_thread;
+
+/* Sets `*thread` before it runs. Returns 0 where there are no threads; the functions below then accept NULL. */
+int os_thread_start(os_thread **thread, void (*main)(void *), void *argument);
+void os_thread_join(os_thread *);
+void os_thread_detach(os_thread *); /* by the thread itself, as its last act */
+void os_lock(os_thread *);
+void os_unlock(os_thread *);
+int os_wait(os_thread *, int64_t until_ns); /* 0 once the time has passed */
+void os_notify(os_thread *);
+void os_yield(void);
+
+#endif

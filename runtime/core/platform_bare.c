@@ -1,0 +1,45 @@
+/* For WebAssembly and firmware: a C library's heap, and no files, threads or executable memory. */
+#ifdef INTA_BARE
+#include <stdlib.h>
+
+#include "platform.h"
+
+const char *os_map_file(const char *path, const void **data, size_t *size) {
+  (void)path, (void)data, (void)size;
+  return "this build has no files (use inta_model_from_memory)";
+}
+
+void *os_map_code(const void *code, size_t size) { return (void)code, (void)size, NULL; }
+void os_unmap(const void *data, size_t size) { (void)data, (void)size; }
+
+void *os_allocate(uint64_t size) {
+  void *start = size > SIZE_MAX / 2 ? NULL : calloc(1, size + 64);
+  if (!start) return NULL;
+  void **data = (void **)(((uintptr_t)start + 64) & -(uintptr_t)64);
+  data[-1] = start;
+  return data;
+}
+
+void os_free(void *data) {
+  if (data) free(((void **)data)[-1]);
+}
+
+/* Define your own to get timings, and retries of failed devices. */
+__attribute__((weak)) int64_t os_now_ns(void) { return 0; }
+uint64_t os_cpu_capabilities(int word) { return (void)word, 0; }
+uint32_t os_fork_count(void) { return 0; }
+
+int os_thread_start(os_thread **thread, void (*main)(void *), void *argument) {
+  (void)main, (void)argument;
+  *thread = NULL;
+  return 0;
+}
+
+void os_thread_join(os_thread *thread) { (void)thread; }
+void os_thread_detach(os_thread *thread) { (void)thread; }
+void os_lock(os_thread *thread) { (void)thread; }
+void os_unlock(os_thread *thread) { (void)thread; }
+int os_wait(os_thread *thread, int64_t until_ns) { return (void)thread, (void)until_ns, 0; }
+void os_notify(os_thread *thread) { (void)thread; }
+void os_yield(void) {}
+#endif

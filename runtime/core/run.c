@@ -1,0 +1,226 @@
+/* Steps through a plan. */
+#include "session.h"
+
+enum { CANCEL_POLL_NS = 100000000 };
+
+inta_status corrupted(inta_error *error, const char *fault) {
+  return inta_fail(error, INTA_BAD_FILE, "The artifact is corrupted: %s. Compile the model again.", fault);
+}
+
+static scope known_sizes(const inta_session *s) { return (scope){s->model, s->plan, s->frame.dims, s->frame.dims}; }
+
+/* All the memory from a buffer's start to the end of its place. */
+static inta_status room_at(inta_session *s, const fmt_buffer *buffer, extent *room, inta_error *error) {
+  const uint32_t i = buffer->index;
+  switch (buffer->place) {
+    case FMT_IN_ARENA: *room = (extent){s->frame.arena, s->plan->arena_bytes}; break;
+    case FMT_IN_WEIGHTS: *room = (extent){(void *)s->model->weights, s->model->count[FMT_WEIGHTS]}; break;
+    case FMT_IN_INPUT: *room = (extent){s->inputs[i].data, s->inputs[i].capacity}; break;
+    case FMT_IN_OUTPUT: *room = (extent){s->outputs[i].data, s->outputs[i].capacity}; break;
+    default: *room = (extent){s->next_state + s->state_slots[i].offset, s->state_slots[i].size};
+  }
+  if (buffer->offset > room->size) return corrupted(error, "a buffer is out of place");
+  if (buffer->offset) *room = (extent){(char *)room->data + buffer->offset, room->size - buffer->offset};
+  return INTA_OK;
+}
+
+inta_status claim(inta_session *s, const fmt_buffer *buffer, uint64_t size, extent *at, inta_error *error) {
+  if (room_at(s, buffer, at, error)) return error->status;
+  if (size > at->size) return corrupted(error, "a buffer is too large for its place");
+  return at->size = size, INTA_OK;
+}
+
+inta_status locate(inta_session *s, const fmt_buffer *buffer, extent *at, inta_error *error) {
+  const scope in = known_sizes(s);
+  return claim(s, buffer, size_range(&in, buffer->size).high, at, error);
+}
+
+static inta_span record(inta_session *s, const fmt_region *region, int64_t start_ns, int64_t end_ns, inta_span span) {
+  span.region = model_string(s->model, region->name), span.backend = model_string(s->model, region->backend);
+  span.start_ns = start_ns - s->start_ns, span.duration_ns = end_ns - start_ns;
+  if (s->record.span_count < s->span_capacity) s->spans[s->record.span_count++] = span;
+  else s->record.spans_dropped++;
+  return span;
+}
+
+inta_span record_region(inta_session *s, uint32_t index, int64_t start_ns, int64_t end_ns, const char *cause) {
+  const fmt_region *region = &s->model->regions[index];
+  if (s->options.adaptive && !cause) {
+    speed *timed = speed_of(s, index);
+    timed->measured_us += (end_ns - start_ns) * 1e-3, timed->predicted_us += region->cost.latency_us;
+  }
+  return record(s, region, start_ns, end_ns, (inta_span){.cause = cause, .launch = -1});
+}
+
+#ifdef __clang__
+__attribute__((no_sanitize("function")))
+#endif
+static void launch(inta_frame *frame, inta_kernel *kernel, void *const *operands, int32_t tasks, void *scratch) {
+  pool *threads = ((inta_session *)frame)->pool;
+  if (frame->fault || tasks <= 0) return;
+  if (threads && tasks > 1) pool_launch(threads, frame, kernel, operands, tasks, scratch);
+  else kernel(frame, operands, 0, tasks, scratch);
+}
+
+static void timed_launch(inta_frame *frame, inta_kernel *kernel, void *const *operands, int32_t tasks, void *scratch) {
+  inta_session *s = (inta_session *)frame;
+  int64_t start_ns = os_now_ns();
+  launch(frame, kernel, operands, tasks, scratch);
+  record(s, s->region, start_ns, os_now_ns(), (inta_span){.launch = s->launches++, .tasks = tasks});
+}
+
+inta_status call_native(inta_session *s, uint32_t region, fmt_entry entry, inta_error *error) {
+  const inta_model *model = s->model;
+  const fmt_span buffers = model->sites[region].step->buffers;
+  extent room;
+  EACH(i, buffers) {
+    if (room_at(s, &model->buffers[i], &room, error)) return error->status;
+    s->arguments[i - buffers.first] = room.data;
+  }
+  s->region = &model->regions[region], s->launches = 0;
+  const inta_call call = {.program = model->programs[entry.blob], .entry = entry.index, .frame = &s->frame};
+  inta_cpu_driver.submit((void *)model->options.entries, &call, NULL, error);
+
+  if (!s->frame.fault) return INTA_OK;
+  uint32_t message = (uint32_t)s->frame.fault - 1;
+  if (message >= s->plan->messages.count) return corrupted(error, "a kernel failed without a message");
+  return inta_fail(error, INTA_MODEL_FAILED, "%s", model_string(model, model->names[s->plan->messages.first + message]));
+}
+
+static inta_status call(inta_session *s, uint32_t region, inta_error *error) {
+  int64_t start_ns = os_now_ns();
+  inta_status status = call_native(s, region, s->model->regions[region].entry, error);
+  record_region(s, region, start_ns, os_now_ns(), NULL);
+  return status;
+}
+
+static inta_status copy(inta_session *s, const fmt_buffer *buffers, inta_error *error) {
+  extent source, target;
+  if (locate(s, &buffers[0], &source, error) || claim(s, &buffers[1], source.size, &target, error)) return error->status;
+  if (source.size) memmove(target.data, source.data, source.size);
+  return INTA_OK;
+}
+
+static bool cancelled(inta_session *s, int64_t *asked_ns) {
+  if (!s->options.cancelled) return false;
+  int64_t now = os_now_ns();
+  if (now - *asked_ns < CANCEL_POLL_NS) return false;
+  *asked_ns = now;
+  return s->options.cancelled(s->options.user);
+}
+
+static inta_status execute(inta_session *s, inta_error *error) {
+  const inta_model *model = s->model;
+  int64_t asked_ns = s->start_ns;
+  inta_status status = INTA_OK;
+  for (uint32_t next = 0; next < s->plan->steps.count && !status;) {
+    const fmt_step *step = &model->steps[s->plan->steps.first + next++];
+    const fmt_buffer *buffers = &model->buffers[step->buffers.first];
+    extent condition;
+    switch (step->kind) {
+      case FMT_CALL: status = call(s, step->target, error); break;
+      case FMT_COPY: status = copy(s, buffers, error); break;
+      case FMT_SUBMIT:
+      case FMT_WAIT: {
+        const offload *region = s->device_count ? s->offloads[step->target] : NULL;
+        if (!region || region->submitted != (step->kind == FMT_WAIT))
+          return corrupted(error, "its submits and waits do not pair up");
+        status = (step->kind == FMT_WAIT ? offload_wait : offload_submit)(s, step->target, error);
+        break;
+      }
+      case FMT_JUMP_UNLESS:
+        if ((status = claim(s, buffers, 1, &condition, error)) || *(uint8_t *)condition.data) break;
+        __attribute__((fallthrough));
+      case FMT_JUMP:
+        if (step->target < next && cancelled(s, &asked_ns))
+          return inta_fail(error, INTA_CANCELLED, "The run was cancelled.");
+        next = step->target;
+        break;
+      default: return inta_fail(error, INTA_MODEL_FAILED, "%s", model_string(model, step->target));
+    }
+  }
+  return status;
+}
+
+static inta_status check_memory(const inta_session *s, const fmt_tensor *tensor, const inta_tensor *given,
+                                uint64_t needed, inta_error *error) {
+  const char *name = model_string(s->model, tensor->name);
+  if (given->capacity < needed || (needed && !given->data))
+    return inta_fail(error, INTA_BAD_ARGUMENT, "The buffer for '%s' has %llu bytes. Give it at least %llu.", name,
+                     given->data ? (unsigned long long)given->capacity : 0, (unsigned long long)needed);
+  if ((uintptr_t)given->data & (inta_type_size(tensor->type) - 1))
+    return inta_fail(error, INTA_BAD_ARGUMENT, "The buffer for '%s' is misaligned. Align it to its element.", name);
+  return INTA_OK;
+}
+
+static inta_status check_inputs(const inta_session *s, const scope *in, inta_error *error) {
+  for (uint32_t i = 0; i < s->plan->inputs.count; i++) {
+    const fmt_tensor *tensor = &s->model->tensors[s->plan->inputs.first + i];
+    int64_t shape[INTA_MAX_RANK];
+    if (s->inputs[i].type != tensor->type)
+      return inta_fail(error, INTA_BAD_ARGUMENT, "Input '%s' is %s, but the artifact takes %s. Convert it first.",
+                       model_string(s->model, tensor->name), inta_type_name(s->inputs[i].type),
+                       inta_type_name(tensor->type));
+    if (check_memory(s, tensor, &s->inputs[i], largest_shape(in, tensor, shape), error)) return error->status;
+  }
+  return INTA_OK;
+}
+
+static uint64_t describe_output(const scope *in, uint32_t index, inta_tensor *output) {
+  const fmt_tensor *tensor = &in->model->tensors[in->plan->outputs.first + index];
+  output->type = tensor->type, output->rank = tensor->shape.count;
+  return largest_shape(in, tensor, output->shape);
+}
+
+static inta_status shape_outputs(const inta_session *s, const scope *in, inta_tensor *outputs, inta_error *error) {
+  for (uint32_t i = 0; i < s->plan->outputs.count; i++)
+    if (check_memory(s, &s->model->tensors[s->plan->outputs.first + i], &outputs[i],
+                     describe_output(in, i, &outputs[i]), error))
+      return error->status;
+  return INTA_OK;
+}
+
+inta_status inta_infer_outputs(inta_session *s, const inta_tensor *inputs, inta_tensor *outputs, inta_error *error) {
+  if (choose_plan(s, inputs, error)) return error->status;
+  const scope bounds = {s->model, s->plan, s->frame.dims, s->dim_limits};
+  for (uint32_t i = 0; i < s->plan->outputs.count; i++) {
+    uint64_t bytes = describe_output(&bounds, i, &outputs[i]);
+    if (bytes >= TOO_LARGE || (outputs[i].capacity = bytes) != bytes) return out_of_memory(error);
+  }
+  return INTA_OK;
+}
+
+/* The threads stayed behind in the parent, perhaps holding locks: leave all that they had, and start again. */
+static void recover_from_fork(inta_session *s) {
+  s->forks = os_fork_count();
+  if (s->pool) s->pool = pool_create(s->options.threads - 1, s->scratch_bytes);
+  devices_forget(s);
+  for (uint32_t i = 0; i < s->device_count; i++) device_await(s, &s->devices[i]);
+}
+
+inta_status inta_run(inta_session *s, const inta_tensor *inputs, inta_tensor *outputs, inta_error *error) {
+  if (s->forks != os_fork_count()) recover_from_fork(s);
+  s->start_ns = os_now_ns();
+  s->record = (inta_record){.spans = s->spans};
+  s->inputs = inputs, s->outputs = outputs;
+  devices_poll(s);
+  if (choose_plan(s, inputs, error)) return error->status;
+  const scope bounds = {s->model, s->plan, s->frame.dims, s->dim_limits}, known = known_sizes(s);
+  if (check_inputs(s, &bounds, error) || shape_outputs(s, &bounds, outputs, error)) return error->status;
+
+  s->record.plan = model_string(s->model, s->plan->name);
+  s->frame.fault = 0, s->frame.launch = s->options.profile ? timed_launch : launch;
+  memcpy(s->next_state, s->state, s->state_bytes);
+  if (s->pool) pool_set_busy(s->pool, true);
+  inta_status status = execute(s, error);
+  offload_drain(s);
+  if (s->pool) pool_set_busy(s->pool, false);
+  if (!status && s->plan->symbols.count) status = shape_outputs(s, &known, outputs, error);
+  if (!status) {
+    uint8_t *old = s->state;
+    s->state = s->next_state, s->next_state = old;
+  }
+  if (s->options.adaptive) adapt_after_run(s);
+  s->record.duration_ns = os_now_ns() - s->start_ns;
+  return status;
+}

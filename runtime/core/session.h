@@ -1,0 +1,124 @@
+/* A session: the memory, threads and devices of one run at a time. */
+#ifndef INTARSIA_SESSION_H
+#define INTARSIA_SESSION_H
+
+#include "lane.h"
+#include "pool.h"
+#include "text.h"
+
+enum { MAX_STUCK_LANES = 4, SPEED_SAMPLES = 5 };
+
+typedef struct {
+  uint32_t failures; /* in a row */
+  int64_t until_ns;
+  inta_error cause;
+} backoff;
+
+/* How much slower than predicted a processor has lately been. */
+typedef struct {
+  float samples[SPEED_SAMPLES], slowdown;
+  uint64_t sampled_at;             /* in runs */
+  double measured_us, predicted_us; /* of this run */
+} speed;
+
+typedef struct {
+  const char *name;
+  lane_setup setup; /* `driver.name` is NULL if the device is never to be opened */
+  lane *lane;       /* NULL while it is down */
+  bool open, ever_open;
+  lane *retired[MAX_STUCK_LANES];
+  backoff backoff;
+  speed speed;
+} device;
+
+/* A region on a device. */
+typedef struct {
+  device *device;
+  bool denied, unloadable, submitted;
+  lane *lane;              /* that has it now, or NULL... */
+  const inta_error *cause; /* ...for this reason */
+  int64_t submitted_ns;
+  backoff backoff;
+} offload;
+
+typedef struct {
+  uint64_t runs, next_trial;
+  uint32_t trial_interval, last_tried;
+  const fmt_plan *best, *settled; /* for this run, trials aside; and for the last */
+} adaptation;
+
+struct inta_session {
+  inta_frame frame; /* first, so that a launch finds its session */
+  inta_model *model;
+  inta_session_options options;
+  inta_objective objective;
+  double latency_limit_us;
+  bool *runnable; /* by plan */
+
+  pool *pool;
+  uint64_t scratch_bytes;
+  uint32_t forks;
+
+  /* A run works on a copy of the state, which becomes the state if the run succeeds. */
+  uint8_t *state, *next_state;
+  struct state_slot {
+    size_t offset, size;
+  } *state_slots;
+  uint64_t state_bytes;
+
+  device *devices;
+  uint32_t device_count;
+  offload **offloads; /* by region; NULL for native ones */
+  speed cpu_speed;
+  adaptation adaptation;
+
+  /* The run in progress. */
+  const fmt_plan *plan;
+  const fmt_region *region;
+  const inta_tensor *inputs, *outputs;
+  int64_t *dim_limits; /* with `frame.dims`, each symbol's range */
+  void **arguments;
+  int32_t launches;
+  int64_t start_ns;
+  inta_record record;
+  inta_span *spans;
+  uint32_t span_capacity;
+};
+
+typedef enum { HEALTHY, DEGRADED, BROKEN } health; /* some regions would fall back; some could not */
+
+/* choose.c: sets `plan` and the symbols' ranges. */
+inta_status choose_plan(inta_session *, const inta_tensor *inputs, inta_error *);
+
+/* shapes.c */
+uint32_t bind_shapes(inta_session *, const fmt_plan *, const inta_tensor *inputs); /* how many inputs fit */
+inta_status refuse_shapes(inta_session *, const inta_tensor *inputs, inta_error *);
+
+/* adapt.c */
+speed *speed_of(inta_session *, uint32_t region);
+fmt_cost expected_cost(inta_session *, const fmt_plan *);
+void adapt_after_run(inta_session *);
+
+/* run.c */
+inta_status corrupted(inta_error *, const char *fault);
+inta_status claim(inta_session *, const fmt_buffer *, uint64_t size, extent *, inta_error *);
+inta_status locate(inta_session *, const fmt_buffer *, extent *, inta_error *); /* claims its own size */
+inta_status call_native(inta_session *, uint32_t region, fmt_entry, inta_error *);
+inta_span record_region(inta_session *, uint32_t region, int64_t start_ns, int64_t end_ns, const char *cause);
+
+/* devices.c */
+inta_status devices_create(inta_session *, inta_error *);
+uint32_t devices_destroy(inta_session *);
+void devices_poll(inta_session *);
+void devices_forget(inta_session *); /* after a fork */
+void device_await(inta_session *, device *);
+void device_fail(inta_session *, device *, const inta_error *cause);
+void back_off(const inta_session *, backoff *, const inta_error *cause);
+
+/* offload.c */
+health plan_health(inta_session *, const fmt_plan *, inta_error *why_broken);
+inta_status offload_submit(inta_session *, uint32_t region, inta_error *);
+inta_status offload_wait(inta_session *, uint32_t region, inta_error *);
+void offload_drain(inta_session *);
+
+#endif

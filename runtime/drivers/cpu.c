@@ -1,0 +1,53 @@
+/* Native blobs. This one driver is loaded once for each model, and is called on the running thread. */
+#include <stdlib.h>
+
+#include "../../support/kernel_abi.h"
+#include "../core/model.h"
+
+typedef struct {
+  const char *code;
+  size_t size;
+} image;
+
+static inta_status probe(void *context, const char *const *settings, void **device, inta_device_info *info,
+                         inta_error *error) {
+  (void)context, (void)settings, (void)error;
+  *device = NULL;
+  snprintf(info->name, sizeof info->name, "%s", cpu_architecture);
+  snprintf(info->version, sizeof info->version, "%u", FMT_VERSION);
+  return INTA_OK;
+}
+
+static inta_status load(void *device, const inta_blob *blob, void **program, inta_error *error) {
+  (void)device;
+  image *loaded = malloc(sizeof *loaded);
+  if (!loaded) return out_of_memory(error);
+  *loaded = (image){os_map_code(blob->data, blob->size), blob->size};
+  if (!loaded->code) return free(loaded), inta_fail(error, INTA_DEVICE_FAILED, "memory cannot be made executable");
+  return *program = loaded, INTA_OK;
+}
+
+static void unload(void *device, void *program) {
+  (void)device;
+  image *loaded = program;
+  os_unmap(loaded->code, loaded->size);
+  free(loaded);
+}
+
+/* `device` is the table of linked-in entries, where there is one. Generated code carries no type signatures. */
+#ifdef __clang__
+__attribute__((no_sanitize("function")))
+#endif
+static inta_status submit(void *device, const inta_call *call, void **event, inta_error *error) {
+  (void)event, (void)error;
+  const image *loaded = call->program;
+  inta_entry *entry = device ? ((inta_entry *const *)device)[call->entry]
+                             : (inta_entry *)(uintptr_t)(loaded->code + ((const int32_t *)loaded->code)[call->entry]);
+  entry(call->frame);
+  return INTA_OK;
+}
+
+const inta_driver inta_cpu_driver = {
+    .hal_version = INTA_HAL_VERSION, .name = FMT_NATIVE_DRIVER,
+    .probe = probe, .load = load, .unload = unload, .submit = submit,
+};

@@ -1,0 +1,129 @@
+"""Drivers written in Python. They work on host memory, on the device's own thread."""
+
+import ctypes
+import importlib
+import os
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import numpy.typing as npt
+
+from intarsia.runtime import drivers as bundled
+from intarsia.runtime.extension import native
+from intarsia.support.errors import LoadError
+
+Bytes = npt.NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class Call:
+    """One run of a region. The arrays are views of the runtime's memory: keep none once the call returns."""
+
+    entry: int
+    inputs: tuple[Bytes, ...]
+    outputs: tuple[Bytes, ...]
+    space: Bytes  # the device's own, where the region's intermediates are planned
+    dims: tuple[int, ...]  # each symbol's value
+    timeout: float | None  # in seconds: past it nobody waits, so give up if you can
+
+
+Program = Callable[[Call], object]
+
+
+class Device(ABC):
+    """Any exception fails one blob or call; a `DeviceLostError` closes the device, to be probed again later."""
+
+    name: str = ""
+    version: str = ""  # of the driver, as a denylist names it
+
+    @abstractmethod
+    def load(self, blob: Bytes, weights: Bytes) -> Program:
+        """Both arrays stay valid until the device is closed."""
+
+    def close(self) -> None:  # noqa: B027
+        """Frees what the device holds."""
+
+
+class Driver(ABC):
+    name: str
+
+    @abstractmethod
+    def probe(self, options: Mapping[str, str]) -> Device:
+        """Opens a device for one session, or raises. `options` are the session's `driver_options`."""
+
+
+class LibraryDriver:
+    """A C driver in a shared library that exports `inta_NAME_driver`."""
+
+    def __init__(self, name: str, library: str | os.PathLike[str]) -> None:
+        self.name = name
+        try:
+            self.address = ctypes.addressof(ctypes.c_char.in_dll(ctypes.CDLL(library), f"inta_{name}_driver"))
+        except (OSError, ValueError) as error:
+            raise LoadError(f"Cannot load the '{name}' driver: {error}. Check the library and its exports.") from error
+
+
+def native_drivers(
+    needed: Iterable[str], given: Iterable[Driver | LibraryDriver], options: Mapping[str, str]
+) -> "tuple[native.Driver, ...]":
+    """The given drivers, and an installed one for each other that is needed and not built in."""
+    drivers = {driver.name: driver for driver in given}
+    for name in needed:
+        if name not in drivers and name not in native.builtin_drivers() and (found := _installed(name)):
+            drivers[name] = found
+    return tuple(
+        driver.address if isinstance(driver, LibraryDriver) else (name, partial(_probe, driver, options))
+        for name, driver in drivers.items()
+    )
+
+
+def _installed(name: str) -> Driver | LibraryDriver | None:
+    from importlib.metadata import entry_points
+
+    driver: Driver | LibraryDriver | None = None
+    if any(module.name == name for module in pkgutil.iter_modules(bundled.__path__)):
+        driver = importlib.import_module(f"{bundled.__name__}.{name}").DRIVER
+    elif plugins := entry_points(group="intarsia.drivers", name=name):
+        try:
+            driver = plugins[name].load()
+        except Exception as error:  # whatever is wrong with another package, its regions can still fall back
+            driver = _Unimportable(name, error)
+    return driver
+
+
+@dataclass
+class _Unimportable(Driver):
+    name: str
+    error: Exception
+
+    def probe(self, options: Mapping[str, str]) -> Device:
+        raise LoadError(f"its driver cannot be imported ({self.error!r})")
+
+
+@dataclass(frozen=True)
+class _Opened:
+    """A device as python/driver.c calls it."""
+
+    load: Callable[[Bytes, Bytes], Program]
+    close: Callable[[], None]
+
+    @staticmethod
+    def submit(
+        program: Program,
+        entry: int,
+        inputs: tuple[Bytes, ...],
+        outputs: tuple[Bytes, ...],
+        space: Bytes,
+        dims: tuple[int, ...],
+        timeout_us: int,
+    ) -> None:
+        program(Call(entry, inputs, outputs, space, dims, timeout_us / 1e6 or None))
+
+
+def _probe(driver: Driver, options: Mapping[str, str]) -> tuple[_Opened, str, str]:
+    device = driver.probe(options)
+    return _Opened(device.load, device.close), device.name, device.version

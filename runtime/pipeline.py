@@ -1,0 +1,62 @@
+"""Runs that overlap: a bounded queue in front of a few sessions, each on its own thread."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
+from typing import Any
+
+from intarsia.runtime.record import RunRecord
+from intarsia.runtime.tensors import Arrays
+
+Runner = Callable[[Arrays], tuple[Arrays, RunRecord | None]]
+
+
+class RunFuture(Future[Arrays]):
+    """The outputs of a submitted run. It can be awaited."""
+
+    record: RunRecord | None = None  # once it has succeeded
+
+    def __await__(self) -> Generator[Any, None, Arrays]:
+        return asyncio.wrap_future(self).__await__()
+
+
+class Pipeline:
+    def __init__(self, runners: Sequence[Runner], capacity: int) -> None:
+        self._idle: SimpleQueue[Runner] = SimpleQueue()
+        for runner in runners:
+            self._idle.put(runner)
+        self._threads = ThreadPoolExecutor(len(runners), "intarsia")
+        self._room = threading.Semaphore(capacity)
+        self._pending: set[Future[None]] = set()
+
+    def submit(self, inputs: Arrays) -> RunFuture:
+        """Blocks while the queue is full."""
+        future = RunFuture()
+        self._room.acquire()
+        task = self._threads.submit(self._run, future, inputs)
+        self._pending.add(task)
+        task.add_done_callback(self._pending.discard)
+        return future
+
+    def drain(self) -> None:
+        for task in self._pending.copy():
+            task.result()
+
+    def close(self) -> None:
+        self._threads.shutdown()
+
+    def _run(self, future: RunFuture, inputs: Arrays) -> None:
+        runner = self._idle.get()
+        try:
+            if not future.set_running_or_notify_cancel():
+                return
+            outputs, future.record = runner(inputs)
+        except BaseException as error:
+            future.set_exception(error)
+            return
+        finally:
+            self._idle.put(runner)
+            self._room.release()
+        future.set_result(outputs)

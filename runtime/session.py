@@ -1,0 +1,221 @@
+"""Loading an artifact and running it."""
+
+import math
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Self
+
+from intarsia.runtime.contents import Source, open_model
+from intarsia.runtime.denylist import Denylist
+from intarsia.runtime.extension import native
+from intarsia.runtime.hal import Driver, LibraryDriver, native_drivers
+from intarsia.runtime.record import FallbackReporter, RegionRun, RunRecord, read_record
+from intarsia.runtime.tensors import Arrays, bound_outputs, dense_inputs, describe
+from intarsia.support.errors import OptionError
+
+if TYPE_CHECKING:
+    from intarsia.runtime.pipeline import Pipeline, RunFuture
+
+OBJECTIVES = ("latency", "energy", "energy-delay")  # as inta_objective
+_MOST_THREADS = 256
+_LONGEST_SECONDS = 30 * 86400
+
+
+def load(
+    source: Source,
+    threads: int = 1,
+    fallback: bool = True,
+    *,
+    deadline: float | None = None,
+    retry_after: float = 0.1,
+    on_fallback: Callable[[RegionRun], object] | None = None,
+    denylist: str | os.PathLike[str] | None = None,
+    objective: str = "latency",
+    adaptive: bool = False,
+    plan: str | None = None,
+    depth: int = 2,
+    profile: bool = False,
+    drivers: Sequence[Driver | LibraryDriver] = (),
+    driver_options: Mapping[str, str] | None = None,
+) -> "Session":
+    """Opens an artifact, given by its path or as its bytes. Times are in seconds; docs/runtime.md has each option."""
+    for name, count in (("threads", threads), ("depth", depth)):
+        if count not in range(1, _MOST_THREADS + 1):
+            raise OptionError(f"{name} is {count!r}. Give a whole number from 1 to {_MOST_THREADS}.")
+    options = dict(driver_options or {})
+    model = open_model(source)
+    open_session = partial(
+        native.Session,
+        model,
+        int(threads),
+        not fallback,
+        adaptive,
+        profile,
+        0 if deadline is None else _microseconds("deadline", deadline),
+        _microseconds("retry_after", retry_after),
+        plan,
+        b"" if denylist is None else Denylist.read(denylist).text,
+        tuple(os.fsencode(f"{key}={value}") for key, value in options.items()),
+        native_drivers(native.model_drivers(model), drivers, options),
+        FallbackReporter(on_fallback),
+    )
+    session = Session(model, open_session, int(depth))
+    session.objective = objective
+    return session
+
+
+def _microseconds(name: str, seconds: float) -> int:
+    if not isinstance(seconds, int | float) or not 0 < seconds <= _LONGEST_SECONDS:
+        raise OptionError(f"{name} is {seconds!r}. Give a number of seconds above 0, and under 30 days.")
+    return math.ceil(seconds * 1e6)
+
+
+def _run(session: native.Session, inputs: Arrays, outputs: Arrays | None) -> Arrays:
+    results = session.run(inputs, outputs)
+    assert results is not None, "the inputs were made dense"
+    return results
+
+
+def _run_and_record(session: native.Session, inputs: Arrays) -> tuple[Arrays, RunRecord | None]:
+    return _run(session, inputs, None), read_record(session.last_run())
+
+
+class Session:
+    """A loaded artifact. Threads that share one take turns; give each a `clone` to run at once."""
+
+    def __init__(self, model: "native.Model", open_session: Callable[[], native.Session], depth: int) -> None:
+        self.inputs = describe(model, outputs=False)
+        self.outputs = describe(model, outputs=True)
+        self._model, self._open, self._depth = model, open_session, depth
+        self._objective, self._latency_limit_us = OBJECTIVES[0], 0.0
+        self._natives: list[native.Session] = []
+        self._native = self._add_native()
+        self._pipeline: Pipeline | None = None
+        self._lock = threading.Lock()
+        self._ordered: Pipeline | None = None  # the pipeline, if it shares this session's state
+
+    def run(self, inputs: Mapping[str, object], out: Mapping[str, object] | None = None) -> Arrays:
+        """The outputs by name: new arrays, or, for those in `out`, the caller's own memory."""
+        if self._ordered:
+            self._ordered.drain()
+        if out is None and (results := self._native.run(inputs, None)) is not None:
+            return results
+        dense = dense_inputs(self.inputs, inputs)
+        return _run(self._native, dense, bound_outputs(self.outputs, out or {}, dense))
+
+    def bind(self, inputs: Mapping[str, object], outputs: Mapping[str, object]) -> "Binding":
+        """Checks the caller's buffers once, for runs that use them in place."""
+        dense = dense_inputs(self.inputs, inputs, copy=False)
+        return Binding(self, dense, bound_outputs(self.outputs, outputs, dense))
+
+    def submit(self, inputs: Mapping[str, object]) -> "RunFuture":
+        """Queues a run on a copy of the inputs. Blocks while twice `depth` runs are unfinished."""
+        future = self._started_pipeline().submit(dense_inputs(self.inputs, inputs, copy=True))
+        future.add_done_callback(lambda _: self)  # keeps the session open until then
+        return future
+
+    def stream(self, inputs: Iterable[Mapping[str, object]]) -> Iterator[Arrays]:
+        """The outputs for each of the inputs, in order, with `depth` runs overlapping."""
+        pending: deque[RunFuture] = deque()
+        for item in inputs:
+            pending.append(self.submit(item))
+            while pending and (len(pending) > self._depth or pending[0].done()):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+    def clone(self) -> "Session":
+        """Another session with the same options and weights, and with fresh state and devices of its own."""
+        other = Session(self._model, self._open, self._depth)
+        other.objective, other.latency_limit = self.objective, self.latency_limit
+        return other
+
+    def reset(self) -> None:
+        """Zeroes the model's state."""
+        if self._ordered:
+            self._ordered.drain()
+        self._native.reset()
+
+    @property
+    def last_run(self) -> RunRecord | None:
+        return read_record(self._native.last_run())
+
+    @property
+    def objective(self) -> str:
+        """What the next runs' choice among the artifact's plans minimizes."""
+        return self._objective
+
+    @objective.setter
+    def objective(self, objective: str) -> None:
+        if objective not in OBJECTIVES:
+            raise OptionError(f"There is no objective {objective!r}. Choose from {', '.join(OBJECTIVES)}.")
+        self._objective = objective
+        self._set_objectives()
+
+    @property
+    def latency_limit(self) -> float | None:
+        """In seconds: a plan predicted to take longer is chosen only if all are."""
+        return self._latency_limit_us / 1e6 or None
+
+    @latency_limit.setter
+    def latency_limit(self, seconds: float | None) -> None:
+        self._latency_limit_us = 0 if seconds is None else _microseconds("latency_limit", seconds)
+        self._set_objectives()
+
+    def close(self) -> None:
+        """Finishes the submitted runs, and frees the threads and devices now rather than on collection."""
+        if self._pipeline:
+            self._pipeline.close()
+        self._pipeline = self._ordered = None
+        for session in self._natives:
+            session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _add_native(self) -> native.Session:
+        session = self._open()
+        # A driver in Python must be closed before the interpreter is.
+        weakref.finalize(self, session.close)
+        self._natives.append(session)
+        self._set_objectives()
+        return session
+
+    def _set_objectives(self) -> None:
+        for session in self._natives:
+            session.set_objective(OBJECTIVES.index(self._objective), self._latency_limit_us)
+
+    def _started_pipeline(self) -> "Pipeline":
+        from intarsia.runtime.pipeline import Pipeline
+
+        with self._lock:
+            if not self._pipeline:
+                self._set_objectives()  # refuses a closed session
+                stateful = native.model_has_state(self._model)
+                sessions = [self._native] if stateful else [self._add_native() for _ in range(self._depth)]
+                self._pipeline = Pipeline([partial(_run_and_record, s) for s in sessions], 2 * self._depth)
+                self._ordered = self._pipeline if stateful else None
+            return self._pipeline
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A session with the caller's buffers: fill `inputs`, `run`, and read `outputs`."""
+
+    session: Session
+    inputs: Arrays
+    outputs: Arrays
+
+    def run(self) -> Arrays:
+        """The outputs at their true sizes, in the bound memory."""
+        if self.session._ordered:
+            self.session._ordered.drain()
+        return _run(self.session._native, self.inputs, self.outputs)
