@@ -1,0 +1,138 @@
+"""Every way to index a tensor, in terms of one gather and one scatter."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from intarsia.dialects import dims, nn
+from intarsia.dialects.base import Value, require, tensor
+from intarsia.dialects.dims import Dim
+from intarsia.dialects.nn import Builder
+from intarsia.dialects.types import BOOL, I64
+from intarsia.importers.common.arithmetic import affine, fold_over
+from intarsia.importers.rules import Emitter, shape_of
+
+Combine: TypeAlias = Literal["replace", "add", "mul", "max", "min"]
+
+
+def along(b: Builder, vector: Value, axis: int, rank: int) -> Value:
+    """A vector, or one number, shaped to broadcast along one axis."""
+    return b.reshape(vector, [tensor(vector).size if i == axis % rank else 1 for i in range(rank)])
+
+
+def positions(b: Builder, shape: Sequence[Dim], axis: int) -> Value:
+    """Each element's index on `axis`, shaped to broadcast against `shape`."""
+    return along(b, b.iota(shape[axis]), axis, len(shape))
+
+
+def flatten(b: Builder, x: Value) -> Value:
+    return b.reshape(x, [tensor(x).size])
+
+
+def merge(b: Builder, x: Value, start: int, stop: int) -> Value:
+    """Makes one axis of those from `start` up to `stop`."""
+    shape = shape_of(x)
+    return b.reshape(x, (*shape[:start], dims.product(shape[start:stop]), *shape[stop:]))
+
+
+def pick(b: Builder, x: Value, axis: int, index: Dim) -> Value:
+    """`x` at one index of an axis, which it loses."""
+    axis = b.axis(x, axis)
+    return b.squeeze(b.slice(x, axis, index + shape_of(x)[axis] * dims.at_most(index, -1), 1), axis)
+
+
+def checked(b: Builder, indices: Value, size: Dim) -> Value:
+    return b.emit(nn.WrapIndex(indices, size))
+
+
+def ravel(b: Builder, coordinates: Sequence[Value], sizes: Sequence[Dim]) -> Value:
+    """Row-major offsets, from coordinates that are in range and broadcast together."""
+    terms = [affine(b, index, dims.product(sizes[axis + 1 :])) for axis, index in enumerate(coordinates)]
+    return fold_over(b, nn.Add, *terms)
+
+
+def unravel(b: Builder, offsets: Value, sizes: Sequence[Dim]) -> list[Value]:
+    return [b.apply(nn.Rem, b.div(offsets, dims.product(sizes[axis + 1 :])), size) for axis, size in enumerate(sizes)]
+
+
+def take(b: Builder, x: Value, coordinates: Sequence[Value]) -> Value:
+    """`x[coordinates]`, on the leading axes."""
+    return b.gather(merge(b, x, 0, len(coordinates)), ravel(b, coordinates, shape_of(x)[: len(coordinates)]))
+
+
+def put(b: Builder, x: Value, coordinates: Sequence[Value], updates: Value, combine: Combine = "replace") -> Value:
+    """`x`, with `updates` combined into `x[coordinates]`."""
+    rows, offsets = merge(b, x, 0, len(coordinates)), ravel(b, coordinates, shape_of(x)[: len(coordinates)])
+    updates = merge(b, b.broadcast(updates, shape_of(offsets) + shape_of(rows)[1:]), 0, tensor(offsets).rank)
+    return b.reshape(b.emit(nn.Scatter(rows, flatten(b, offsets), updates, combine)), shape_of(x))
+
+
+def _element_coordinates(b: Builder, x: Value, indices: Value, axis: int) -> list[Value]:
+    axis, shape = b.axis(x, axis), shape_of(indices)
+    require(len(shape) == tensor(x).rank, f"its indices should have the rank of {tensor(x)}")
+    larger = [i for i, (own, size) in enumerate(zip(shape, shape_of(x))) if dims.at_most(size + 1, own)]
+    require(set(larger) <= {axis}, f"its indices {tensor(indices)} are larger than {tensor(x)}")
+    return [checked(b, indices, size) if i == axis else positions(b, shape, i) for i, size in enumerate(shape_of(x))]
+
+
+def gather_elements(b: Builder, x: Value, indices: Value, axis: int = 0) -> Value:
+    """NumPy's `take_along_axis`."""
+    return take(b, x, _element_coordinates(b, x, indices, axis))
+
+
+def scatter_elements(b: Builder, x: Value, indices: Value, updates: Value, axis: int, combine: Combine) -> Value:
+    return put(b, x, _element_coordinates(b, x, indices, axis), updates, combine)
+
+
+def _tuple_coordinates(b: Builder, x: Value, indices: Value, batch_dims: int = 0) -> list[Value]:
+    *outer, depth = shape_of(indices)
+    sizes = shape_of(x)[batch_dims:]
+    require(isinstance(depth, int) and 0 < depth <= len(sizes), f"{tensor(indices)} does not index {tensor(x)}")
+    batch = [positions(b, outer, axis) for axis in range(batch_dims)]
+    return batch + [checked(b, pick(b, indices, -1, i), sizes[i]) for i in range(dims.upper(depth))]
+
+
+def gather_nd(b: Builder, x: Value, indices: Value, batch_dims: int = 0) -> Value:
+    return take(b, x, _tuple_coordinates(b, x, indices, batch_dims))
+
+
+def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value, combine: Combine = "replace") -> Value:
+    return put(b, x, _tuple_coordinates(b, x, indices), updates, combine)
+
+
+def one_hot(b: Builder, indices: Value, depth: Dim, axis: int = -1) -> Value:
+    """Booleans, none of them true for an index outside `depth`."""
+    spread = b.unsqueeze(b.cast(indices, I64), axis)
+    return b.equal(spread, along(b, b.iota(depth), axis, tensor(spread).rank))
+
+
+def triangle(b: Builder, x: Value, diagonal: nn.Operand, upper: bool) -> Value:
+    b.axis(x, -2)
+    above = b.sub(positions(b, shape_of(x), -1), positions(b, shape_of(x), -2))
+    return b.select(b.apply(nn.LessEqual, *((diagonal, above) if upper else (above, diagonal))), x, 0)
+
+
+def top_k(b: Builder, x: Value, k: Dim, axis: int = -1, largest: bool = True) -> tuple[Value, Value]:
+    """The values and their indices."""
+    indices = b.move_axis(b.emit(nn.TopK(b.move_axis(x, axis, -1), k, largest)), -1, axis)
+    return gather_elements(b, x, indices, axis), indices
+
+
+def true_offsets(b: Emitter, mask: Value) -> Value:
+    """The row-major offsets of the elements that are not zero, in a vector as long as there are such elements."""
+    if (fixed := nn.constant_of(mask)) is not None:
+        return b.constant(np.flatnonzero(fixed), I64)
+    flags = flatten(b, b.cast(mask, BOOL))
+    ones, size = b.cast(flags, I64), tensor(flags).size
+    slots = b.select(flags, b.emit(nn.Accumulate(ones, "sum", 0)), 0)  # slot 0 takes the rest
+    packed = b.emit(nn.Scatter(b.full([size + 1], 0, I64), slots, b.iota(size)))
+    return b.truncate(b.slice(packed, 0, 1, size), b.reduce(ones, "sum", [0]))
+
+
+def nonzero(b: Emitter, x: Value) -> Value:
+    """[rank, count]"""
+    offsets = b.unsqueeze(true_offsets(b, x), 0)
+    return b.concat(unravel(b, offsets, shape_of(x)), 0) if shape_of(x) else b.slice(offsets, 0, 0, 0)

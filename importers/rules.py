@@ -1,0 +1,158 @@
+"""An operator's rule is a function of a builder, whose signature says what the operator takes.
+
+    def pad(b: Emitter, x: Value, pads: Shape, *, mode: Literal["constant", "edge"] = "constant") -> Value
+
+`call` binds a node's operands and attributes to those parameters, and converts each to its annotation. So a rule
+gets `pads` as numbers whether the model has them in an attribute or computes them from shapes, and an attribute
+that the rule does not name is refused instead of being ignored.
+"""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import types
+import typing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, wraps
+from typing import Any, Literal, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from intarsia.dialects import dims, nn
+from intarsia.dialects.base import Value, Values, require, tensor
+from intarsia.dialects.dims import Dim, Shape
+from intarsia.dialects.types import F16, F32, Ints
+from intarsia.importers.refusals import Unsupported
+
+Rule: TypeAlias = Callable[..., Any]
+Floats: TypeAlias = tuple[float, ...]
+R = TypeVar("R", bound=Rule)
+
+
+@dataclass
+class Emitter(nn.Builder):
+    """A builder that can also make sizes which depend on data. Those of one graph share `serials`."""
+
+    serials: Iterator[int] = field(default_factory=itertools.count)
+
+    def truncate(self, x: Value, count: Value, axis: int = 0) -> Value:
+        axis = self.axis(x, axis)
+        if (fixed := nn.known(count)) is not None:
+            return self.slice(x, axis, 0, dims.minimum(dims.maximum(fixed.item(), 0), shape_of(x)[axis]))
+        if (most := dims.upper(shape_of(x)[axis])) == 0:
+            return x
+        return self.emit(nn.Truncate(x, count, axis, dims.symbol(f"count{next(self.serials)}", 0, most)))
+
+
+def shape_of(x: Value) -> Shape:
+    return tensor(x).shape
+
+
+def ranked(x: Value, rank: int) -> Shape:
+    require(tensor(x).rank == rank, f"{tensor(x)} should have rank {rank}")
+    return shape_of(x)
+
+
+class Rules(dict[str, Rule]):
+    """A table of rules by operator. `@RULES("Name", ...)` enters a function."""
+
+    def __call__(self, *operators: str) -> Callable[[R], R]:
+        def enter(rule: R) -> R:
+            self.update(dict.fromkeys(operators, rule))
+            return rule
+
+        return enter
+
+
+def in_single_precision(rule: R) -> R:
+    """For a decomposition into several steps, which would round after each if it kept to half precision."""
+
+    def converted(b: nn.Builder, item: Any, source: Any, target: Any) -> Any:
+        if isinstance(item, tuple | list):
+            return tuple(converted(b, part, source, target) for part in item)
+        return b.cast(item, target) if isinstance(item, Value) and tensor(item).dtype == source else item
+
+    @wraps(rule)
+    def widened(b: nn.Builder, x: Value, *operands: Any, **attributes: Any) -> Any:
+        if tensor(x).dtype != F16:
+            return rule(b, x, *operands, **attributes)
+        return converted(b, rule(b, *converted(b, (x, *operands), F16, F32), **attributes), F32, F16)
+
+    return cast(R, widened)
+
+
+def call(rule: Rule, b: nn.Builder, operands: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
+    """An operand or attribute that is None is absent, and its parameter takes its default."""
+    signature, hints = _declaration(rule)
+    given = list(operands)
+    while given and given[-1] is None:
+        given.pop()
+    if unknown := [name for name in attributes if name not in signature.parameters]:
+        raise Unsupported(f"it has the attribute `{unknown[0]}`")
+    bound = signature.bind_partial(b, *given, **attributes)
+    bound.apply_defaults()
+    for name, parameter in list(signature.parameters.items())[1:]:
+        value, hint = bound.arguments.get(name), hints.get(name, Any)
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            value = tuple(_convert(item, hint, name) for item in bound.arguments[name])
+        elif value is None and parameter.default is not parameter.empty:
+            value = parameter.default
+        else:
+            value = _convert(value, hint, name)
+        bound.arguments[name] = value
+    return rule(*bound.args, **bound.kwargs)
+
+
+@cache
+def _declaration(rule: Rule) -> tuple[inspect.Signature, Mapping[str, Any]]:
+    return inspect.signature(rule), typing.get_type_hints(rule)
+
+
+def _convert(value: Any, hint: Any, name: str) -> Any:
+    choices = typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else (hint,)
+    if hint is Any or (value is None and type(None) in choices) or (isinstance(value, Value) and Value in choices):
+        return value
+    require(value is not None, f"`{name}` is missing")
+    wanted = [choice for choice in choices if choice is not type(None)]
+    if wanted == [Value] or Values in wanted:
+        fits = Values in wanted and isinstance(value, tuple) and all(isinstance(item, Value) for item in value)
+        require(fits, f"`{name}` should be a {'sequence of tensors' if Values in wanted else 'tensor'}")
+        return value
+    if Value in wanted:
+        return value
+    if typing.get_origin(wanted[0]) is Literal:
+        if value not in typing.get_args(wanted[0]):
+            raise Unsupported(f"its `{name}` is {value!r}")
+        return value
+    if wanted[0] in _LISTS:
+        return tuple(_LISTS[wanted[0]](item, name) for item in _numbers(value, name))
+    if wanted[0] in _NUMBERS:
+        items = _numbers(value, name)
+        require(len(items) == 1, f"`{name}` should be one number")
+        return (_dim if dims.Expr in wanted else _NUMBERS[wanted[0]])(items[0], name)
+    return value
+
+
+def _numbers(value: Any, name: str) -> list[Any]:
+    if isinstance(value, Value) and (value := nn.known(value)) is None:
+        raise Unsupported(f"its `{name}` is computed from data, and must be a constant or follow from shapes")
+    return list(np.array(value, object).ravel())
+
+
+def _dim(number: Any, name: str) -> Dim:
+    return number if isinstance(number, dims.Expr) else int(number)
+
+
+def _fixed(kind: type) -> Callable[[Any, str], Any]:
+    def convert(number: Any, name: str) -> Any:
+        if isinstance(number, dims.Expr):
+            raise Unsupported(f"its `{name}` varies with {number}, which --dim must then fix or list")
+        return kind(number)
+
+    return convert
+
+
+_NUMBERS: Mapping[Any, Callable[[Any, str], Any]] = {kind: _fixed(kind) for kind in (int, float, bool)}
+_LISTS: Mapping[Any, Callable[[Any, str], Any]] = {Ints: _fixed(int), Floats: _fixed(float), Shape: _dim}
