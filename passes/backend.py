@@ -1,18 +1,15 @@
-"""What the compiler asks of a backend: which ops it takes, what they cost, and how they become a blob."""
+"""What the compiler asks of a backend: which ops it takes, what they cost, and how it lowers them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 from intarsia.dialects import nn
 from intarsia.dialects.base import Function, Op, Value, tensor
+from intarsia.dialects.types import Tensor
 from intarsia.passes.contract import QuantizationContract
-
-if TYPE_CHECKING:
-    from intarsia.codegen.artifact import Entry
-    from intarsia.codegen.linkage import Linkage
 
 HOST_SPACE = "host"
 PORTABLE = "portable"
@@ -44,7 +41,7 @@ class Backend:
     """A subclass is a frozen dataclass whose fields are its options: `--backend-option npu.chip=u55-128`.
 
     An option is a `str`, `int`, `float`, `bool` or `Literal`, and has a default. A field named `target` is not an
-    option: it receives the machine that the model is compiled for.
+    option: it receives the machine that the model is compiled for. It is also a `backends.Serializer`.
     """
 
     name: ClassVar[str]
@@ -56,6 +53,10 @@ class Backend:
 
     min_region_ops: int = 1
     """A region with fewer ops is not worth a launch."""
+
+    @property
+    def is_device(self) -> bool:
+        return self.space != HOST_SPACE
 
     def decline(self, op: nn.NnOp) -> Reason | None:
         """Why it cannot run an op, or None if it can. Constants and control flow are never offered.
@@ -75,6 +76,10 @@ class Backend:
         """Microseconds for those of the admitted `ops` that it can time better than the system file does."""
         return {}
 
+    def conversions(self, crossing: Tensor) -> tuple[str, ...]:
+        """What it must do to a tensor that enters or leaves a region, such as "layout". Each is a pass over it."""
+        return ("layout",) if self.layout != "nhwc" and crossing.rank == 4 else ()
+
     def lower(self, region: Function) -> None:
         """Rewrites the body of a `host.region` in place, from `nn` into its own dialect. May raise `Declined`."""
         raise NotImplementedError
@@ -82,10 +87,6 @@ class Backend:
     def describe(self, region: Function) -> Mapping[str, str | float]:
         """What the report should add about a lowered region, such as a vendor tool's estimates."""
         return {}
-
-    def serialize(self, regions: Sequence[Function], linkage: Linkage) -> Sequence[Entry]:
-        """An entry for each of one plan's lowered and planned regions, in their order. They may share a blob."""
-        raise NotImplementedError
 
 
 def needs_static_shapes(op: Op) -> Reason | None:
