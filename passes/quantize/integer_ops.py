@@ -1,0 +1,85 @@
+"""Float ops between a dequantize and a quantize, as the integer ops that they stand for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import Operation
+
+from intarsia.dialects import nn
+from intarsia.dialects.base import Value, tensor
+from intarsia.dialects.types import F32, Tensor
+from intarsia.passes.base import Pass
+from intarsia.passes.quantize import stored
+from intarsia.passes.quantize.integer_layers import integer_layer, requantized
+from intarsia.passes.quantize.tables import is_activation, tabulate
+from intarsia.passes.rewriting import rewrite, sole_producer
+from intarsia.support.errors import ShapeError
+
+MAX_DEPTH = 16
+"""How many ops that only move or choose values may lie between a layer and its quantize."""
+
+
+@dataclass(frozen=True)
+class IntegerOps(Pass):
+    """Rewrites dequantize, float op, quantize into 8-bit integer ops, each within one step of the float op's result.
+
+    What has no integer form stays in float, between its dequantize and its quantize.
+    """
+
+    name = "integer-ops"
+
+    def run(self, root: Operation) -> None:
+        rewrite(root, [_dequantize_later, _compute_on_integers])
+
+
+def _dequantize_later(
+    op: nn.Movement | nn.Clamp | nn.Pool | nn.Resize | nn.Reduce | nn.Max | nn.Min, b: nn.Builder
+) -> Value | None:
+    """An op that only chooses among dequantized values can choose among the stored ones."""
+    sources = stored.chosen_from(op)
+    operands = [x for source in sources if (x := stored.stored_of(source))]
+    types = {(tensor(x).dtype, tensor(x).quant) for x in operands}
+    if len(operands) < len(sources) or len(types) != 1 or isinstance(op, nn.Broadcast):
+        return None
+    of = tensor(operands[0])
+    if not (is_activation(of) or isinstance(op, nn.Reshape | nn.Transpose)):
+        return None
+    if any(stored.dequantized(stored.quantized(n, of), of).item() != n for n in stored.numbers_in(op).values()):
+        return None
+    try:
+        return b.emit(nn.Dequantize(stored.choose_stored(op, operands, b), op.tensor))
+    except ShapeError:  # a reshape that merges the axis of the scales
+        return None
+
+
+def _compute_on_integers(op: nn.Quantize, b: nn.Builder) -> Value | None:
+    # LiteRT's quantize rounds away from zero, and the float ops before it must keep their bits.
+    if op.rounding != "half_even" or not is_activation(op.tensor) or tensor(op.x).dtype != F32:
+        return None
+    try:
+        return _quantized(op.x, op.tensor, b, MAX_DEPTH)
+    except ShapeError:  # scales too far apart for fixed point, or weights with scales on another axis
+        return None
+
+
+def _quantized(value: Value, to: Tensor, b: nn.Builder, depth: int) -> Value | None:
+    """`value` in the element type of `to`, built with no float op."""
+    if (numbers := stored.real_constant(value)) is not None:
+        return b.constant(stored.quantized(numbers, to.with_shape(numbers.shape)), quant=to.quant)
+    if x := stored.stored_of(value):
+        return requantized(x, to, b) if is_activation(tensor(x)) else None
+    if not isinstance(op := value.owner, nn.NnOp):
+        return None
+    b.source = op.source or b.source
+    is_plain_clamp = isinstance(op, nn.Clamp) and stored.stored_of(op.x)
+    if not is_plain_clamp and (table := tabulate(value, to, b)):
+        return table
+    if not sole_producer(value, nn.NnOp) or depth == 0:  # its float form would stay too
+        return None
+    if not (sources := stored.chosen_from(op)):
+        return integer_layer(op, to, b)
+    # Quantizing keeps order, so it can come before any choice.
+    operands = [x for source in sources if (x := _quantized(source, to, b, depth - 1))]
+    b.source = op.source or b.source
+    return stored.choose_stored(op, operands, b) if len(operands) == len(sources) else None

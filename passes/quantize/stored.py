@@ -1,0 +1,81 @@
+"""What can be done to stored integers just as well as to the numbers that they stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from intarsia.dialects import nn
+from intarsia.dialects.base import Op, Value, Values, tensor
+from intarsia.dialects.nn.quantized import saturate
+from intarsia.dialects.types import F32, F64, Array, Tensor
+from intarsia.passes.rewriting import producer
+
+
+def quantized(real: Any, to: Tensor) -> Array:
+    """What `nn.quantize` makes of an array."""
+    with np.errstate(all="ignore"):
+        steps = np.nan_to_num(np.rint(np.asarray(real, F32) / to.scales).astype(F64))
+    return saturate(steps + to.zeros, to.dtype)
+
+
+def dequantized(stored: Array, of: Tensor) -> Array:
+    return np.asarray((stored - of.zeros).astype(F32) * of.scales)
+
+
+def stored_of(value: Value) -> Value | None:
+    """The quantized value that a float32 was dequantized from."""
+    op = producer(value, nn.Dequantize)
+    return op.x if op and op.tensor.dtype == F32 and (tensor(op.x).scales >= 0).all() else None
+
+
+def real_constant(value: Value) -> Array | None:
+    """The numbers in a constant, or in a dequantized one."""
+    if (stored := stored_of(value)) is None or (array := nn.constant_of(stored)) is None:
+        return nn.constant_of(value)
+    return np.asarray((array - tensor(stored).zeros) * tensor(stored).scales.astype(F64))
+
+
+def chosen_from(op: Op) -> Values:
+    """The operands among whose elements an op only chooses, by place or by order. None, if it computes."""
+    match op:
+        case nn.Concat() | nn.Max() | nn.Min():
+            return tuple(op.operands)
+        case nn.Movement() | nn.Clamp() | nn.Pool(combine="max") | nn.Resize(mode="nearest"):
+            return (op.operands[0],)
+        case nn.Reduce(combine="max" | "min"):
+            return (op.x,)
+    return ()
+
+
+def numbers_in(op: Op) -> dict[str, float]:
+    """The parameters of such an op that can appear in its result."""
+    match op:
+        case nn.Clamp():
+            return {name: bound for name, bound in (("low", op.low), ("high", op.high)) if np.isfinite(bound)}
+        case nn.Pad(mode="constant"):
+            return {"fill": op.fill}
+    return {}
+
+
+def choose_stored(op: Op, operands: Sequence[Value], b: nn.Builder) -> Value:
+    """Builds an op that only chooses, on quantized values in the place of `chosen_from(op)`."""
+    first, of = operands[0], tensor(operands[0])
+    numbers = {name: quantized(number, of).item() for name, number in numbers_in(op).items()}
+    match op:
+        case nn.Reshape():
+            return b.reshape(first, op.tensor.shape)
+        case nn.Broadcast():
+            return b.broadcast(first, op.tensor.shape)
+        case nn.Concat():
+            return b.concat(operands, op.axis)
+        case nn.Max() | nn.Min():
+            return b.apply(type(op), *operands)
+        case nn.Clamp():
+            limits = np.iinfo(of.dtype)
+            low, high = numbers.get("low", limits.min), numbers.get("high", limits.max)
+            return first if (low, high) == (limits.min, limits.max) else b.clamp(first, low, high)
+    assert isinstance(op, nn.NnOp)
+    return b.emit(op.updated(x=first, **numbers))

@@ -1,0 +1,45 @@
+"""Elementwise work on one 8-bit value and scalars, which has only 256 outcomes."""
+
+from __future__ import annotations
+
+from intarsia.dialects import nn
+from intarsia.dialects.base import Value, tensor
+from intarsia.dialects.nn import integer
+from intarsia.dialects.types import Array, Payload, Tensor
+from intarsia.passes.quantize.stored import dequantized, quantized, real_constant, stored_of
+
+MAX_OPS = 64
+Pointwise = nn.Arithmetic | nn.Select
+
+
+def tabulate(value: Value, to: Tensor, b: nn.Builder) -> Value | None:
+    """`value`, quantized, as one table. Its entries are the float ops' own results, so no bit changes."""
+    sources: set[Value] = set()
+    outcomes: dict[Value, Array | None] = {}
+
+    def every_outcome(of: Value) -> Array | None:
+        if of not in outcomes:
+            outcomes[of] = None
+            outcomes[of] = work_out(of) if len(outcomes) <= MAX_OPS else None
+        return outcomes[of]
+
+    def work_out(of: Value) -> Array | None:
+        if tensor(of).size == 1 and (number := real_constant(of)) is not None:
+            return number.astype(tensor(of).dtype).ravel()
+        if (x := stored_of(of)) is not None and is_activation(tensor(x)):
+            sources.add(x)
+            return dequantized(integer.stored_values(tensor(x)), tensor(x).with_shape([256]))
+        if not isinstance(of.owner, Pointwise):
+            return None
+        arrays = [array for operand in of.owner.operands if (array := every_outcome(operand)) is not None]
+        return nn.result_of(of.owner, arrays) if len(arrays) == len(of.owner.operands) else None
+
+    if (results := every_outcome(value)) is None or len(sources) != 1:
+        return None
+    entries = quantized(results, to.with_shape([256]))
+    return b.emit(nn.Table(sources.pop(), to.with_shape(tensor(value).shape), Payload(entries)))
+
+
+def is_activation(of: Tensor) -> bool:
+    """Whether integer layers can take it: 8 bits, with one positive scale."""
+    return of.dtype.itemsize == 1 and of.quant is not None and of.quant.axis is None and of.quant.scale > 0

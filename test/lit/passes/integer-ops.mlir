@@ -1,0 +1,83 @@
+// RUN: intarsia-opt %s -p integer-ops | filecheck %s
+
+// CHECK-LABEL: @layer_with_bias_and_clip
+// CHECK: %[[W:.*]] = nn.constant [1, 3, 2, 4] : tensor<2x2xi8, axis 1, scale [0.25, 0.5], zero 0>
+// CHECK-NEXT: %[[B:.*]] = nn.constant [8, -8] : tensor<2xi32>
+// CHECK-NEXT: nn.matmul(%x, %[[W]], %[[B]]) : tensor<1x2xi32> loc("fc")
+// CHECK-NEXT: nn.rescale{{.*}} shifts = [31, 30], rounding = "single", axis = 1}
+// CHECK-NEXT: nn.clamp{{.*}} {low = -100, high = -76} {{.*}} loc("relu6")
+// CHECK-NEXT: nn.yield
+nn.graph @layer_with_bias_and_clip(%x: tensor<1x2xi8, scale 0.5, zero 3>) {
+  %w = nn.constant [1, 2, 3, 4] : tensor<2x2xi8, axis 0, scale [0.25, 0.5], zero 0>
+  %bias = nn.constant [1.0, -2.0] : tensor<1x2xf32>
+  %xf = nn.dequantize(%x) : tensor<1x2xf32>
+  %wf = nn.dequantize(%w) : tensor<2x2xf32>
+  %wt = nn.transpose(%wf) {perm = [1, 0]} : tensor<2x2xf32>
+  %p = nn.matmul(%xf, %wt) : tensor<1x2xf32> loc("fc")
+  %s = nn.add(%p, %bias) : tensor<1x2xf32>
+  %c = nn.clamp(%s) {low = 0.0, high = 6.0} : tensor<1x2xf32> loc("relu6")
+  %y = nn.quantize(%c) : tensor<1x2xi8, scale 0.25, zero -100>
+  nn.yield(%y)
+}
+
+// CHECK-LABEL: @a_chain_is_one_table
+// CHECK-NEXT: nn.table(%x)
+// CHECK-NEXT: nn.yield
+nn.graph @a_chain_is_one_table(%x: tensor<4xi8, scale 0.1, zero 0>) {
+  %xf = nn.dequantize(%x) : tensor<4xf32>
+  %gate = nn.sigmoid(%xf) : tensor<4xf32>
+  %swish = nn.mul(%xf, %gate) : tensor<4xf32>
+  %y = nn.quantize(%swish) : tensor<4xi8, scale 0.05, zero -120>
+  nn.yield(%y)
+}
+
+// CHECK-LABEL: @movement_stays_narrow
+// CHECK-NEXT: nn.pad(%x) {before = [1], after = [1], fill = 7}
+// CHECK-NEXT: nn.reshape
+// CHECK-NEXT: nn.dequantize
+nn.graph @movement_stays_narrow(%x: tensor<4xi8, scale 0.1, zero 7>) {
+  %xf = nn.dequantize(%x) : tensor<4xf32>
+  %p = nn.pad(%xf) {before = [1], after = [1]} : tensor<6xf32>
+  %y = nn.reshape(%p) : tensor<2x3xf32>
+  nn.yield(%y)
+}
+
+// CHECK-LABEL: @a_fill_between_two_steps_needs_float
+// CHECK-NEXT: nn.dequantize(%x)
+nn.graph @a_fill_between_two_steps_needs_float(%x: tensor<4xi8, scale 1.0, zero 0>) {
+  %xf = nn.dequantize(%x) : tensor<4xf32>
+  %y = nn.pad(%xf) {before = [1], after = [1], fill = 0.5} : tensor<6xf32>
+  nn.yield(%y)
+}
+
+// CHECK-LABEL: @a_bias_too_large_for_the_sums_needs_float
+// CHECK: nn.matmul{{.*}} : tensor<1x1xf32>
+nn.graph @a_bias_too_large_for_the_sums_needs_float(%x: tensor<1x1xi8, scale 0.5, zero 0>) {
+  %w = nn.constant [1] : tensor<1x1xi8, scale 1.0e-12, zero 0>
+  %bias = nn.constant [1.0] : tensor<1xf32>
+  %xf = nn.dequantize(%x) : tensor<1x1xf32>
+  %wf = nn.dequantize(%w) : tensor<1x1xf32>
+  %p = nn.matmul(%xf, %wf, %bias) : tensor<1x1xf32>
+  %y = nn.quantize(%p) : tensor<1x1xi8, scale 0.25, zero 0>
+  nn.yield(%y)
+}
+
+// CHECK-LABEL: @a_float_result_that_is_read_stays
+// CHECK: nn.add{{.*}} : tensor<4xf32>
+// CHECK-NEXT: nn.quantize
+nn.graph @a_float_result_that_is_read_stays(%x: tensor<4xi8, scale 0.5, zero 0>, %z: tensor<4xi8, scale 0.3, zero 0>) {
+  %xf = nn.dequantize(%x) : tensor<4xf32>
+  %zf = nn.dequantize(%z) : tensor<4xf32>
+  %s = nn.add(%xf, %zf) : tensor<4xf32>
+  %y = nn.quantize(%s) : tensor<4xi8, scale 0.5, zero 0>
+  nn.yield(%y, %s)
+}
+
+// CHECK-LABEL: @litert_keeps_its_float_ops
+// CHECK-NEXT: nn.dequantize
+// CHECK-NEXT: nn.quantize
+nn.graph @litert_keeps_its_float_ops(%x: tensor<4xi8, scale 0.5, zero 0>) {
+  %xf = nn.dequantize(%x) : tensor<4xf32>
+  %y = nn.quantize(%xf) {rounding = "half_away"} : tensor<4xi8, scale 1.0, zero 0>
+  nn.yield(%y)
+}
