@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 
 from xdsl.ir import BlockArgument, Operation, OpResult
 
-from intarsia.dialects import kernel, nn
+from intarsia.dialects import dataflow, kernel, nn
 from intarsia.dialects.base import Function, Op, Tag, Tensors, Value, Values, dialect_of, require, tensor
 from intarsia.dialects.types import Array
 from intarsia.support.errors import ModelError
@@ -68,8 +68,18 @@ class Submit(Call):
 
     name = "host.submit"
 
+    @property
+    def sources(self) -> Values:
+        """Its operands, as the host has them."""
+        return tuple(value.owner.x for value in self.inputs if isinstance(value.owner, Upload))
+
+    @property
+    def homes(self) -> Values:
+        """Its results, as the host will have them."""
+        return tuple(user.value for result in self.results for user in dataflow.users(result))
+
     def check(self) -> None:
-        require(all(isinstance(value.owner, Upload) for value in self.inputs), "its operands are uploaded")
+        require(len(self.sources) == len(self.inputs), "its operands are uploaded")
 
 
 class Move(Op):
@@ -116,6 +126,7 @@ class Wait(Op):
         sources = [value.owner.x for value in self.downloads if isinstance(value.owner, Download)]
         require(0 < len(sources) == len(self.downloads), "its operands come from host.download")
         require(sources == list(self.submit.results), "it takes every result of one host.submit, in order")
+        require(self.submit.homes == self.downloads, "each result of a host.submit is downloaded once")
         return _tensors(self.downloads)
 
 
@@ -170,9 +181,16 @@ def called(graph: nn.Graph, known: Mapping[str, Region]) -> Iterator[Region]:
                 yield known[region.fallback]
 
 
+def viewed(value: Value) -> Value:
+    """The value that this one is a reshape of, or else itself."""
+    while isinstance(value.owner, nn.Reshape):
+        value = value.owner.x
+    return value
+
+
 # What the planner records.
 
-Place: TypeAlias = Literal["arena", "argument", "constant", "input", "output", "state"]
+Place: TypeAlias = Literal["arena", "argument", "constant", "device", "input", "output", "state"]
 
 
 @dataclass(frozen=True)
@@ -180,7 +198,8 @@ class Location:
     """Where a value's first byte lies. It is aligned to its element, and a view need be no more than that.
 
     In a region, the place is `constant`, `arena` (on a device, the device's space), or `argument`, of which
-    the inputs come first and the results follow. The program has `input`, `output` and `state` for the last.
+    the inputs come first and the results follow. The program has `input`, `output` and `state` for the last,
+    and `device` for the operands and results of a `host.submit`.
     """
 
     place: Place
@@ -190,13 +209,13 @@ class Location:
 
     @property
     def mark(self) -> tuple[Any, ...]:
-        return (self.place, self.offset) if self.place == "arena" else (self.place, self.index, self.offset)
+        return (self.place, self.offset) if self.place in ("arena", "device") else (self.place, self.index, self.offset)
 
     @staticmethod
     def of(mark: tuple[Any, ...]) -> Location:
         match mark:
-            case ("arena", int(offset)):
-                return Location("arena", offset)
+            case ("arena" | "device" as place, int(offset)):
+                return Location(place, offset)
             case ("argument" | "input" | "output" | "state" as place, int(index), int(offset)):
                 return Location(place, offset, index)
         raise ModelError(f"{mark} is no location. Plan the module again.")
@@ -210,8 +229,7 @@ SCRATCH_AT = Tag[int]("scratch_at")
 
 def location_of(value: Value) -> Location:
     """Where any value of a planned region or program lives."""
-    while isinstance(value.owner, nn.Reshape):
-        value = value.owner.x
+    value = viewed(value)
     if isinstance(value.owner, nn.Constant):
         return Location("constant", constant=value.owner.payload.array)
     assert isinstance(value, OpResult | BlockArgument)

@@ -1,0 +1,152 @@
+"""Translates a planned host program into the steps of an artifact's plan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+
+from xdsl.ir import Block
+
+from intarsia.codegen import artifact as a
+from intarsia.codegen.weights import Weights
+from intarsia.dialects import dataflow, dims, host, nn
+from intarsia.dialects.base import Op, Value, ops, tensor
+from intarsia.dialects.kernel import Kernel
+from intarsia.dialects.types import Tensor
+from intarsia.support.errors import ModelError
+from intarsia.support.format import Operator, Place, aligned
+
+_PLACES = {"arena": Place.ARENA, "input": Place.INPUT, "output": Place.OUTPUT, "state": Place.STATE}
+_OPERATORS = {"floordiv": Operator.FLOOR_DIVIDE, "min": Operator.MIN, "max": Operator.MAX}
+
+
+def translate(
+    program: host.Program,
+    entries: Mapping[str, a.Entry],
+    weights: Weights,
+    messages: Sequence[str] = (),
+    ops: Mapping[str, Sequence[str]] | None = None,
+    costs: Mapping[str, a.Cost] | None = None,
+) -> a.Plan:
+    """`entries`, `ops` and `costs` go by the symbols of the program's regions."""
+    if program.arena is None:
+        raise ModelError(f"@{program.symbol} has no memory plan. Run the plan phase first.")
+    regions = host.regions(program.parent_op())
+    called = list(host.called(program, regions))
+    described = {
+        region.symbol: a.Region(
+            region.symbol,
+            region.backend,
+            entries[region.symbol],
+            (ops or {}).get(region.symbol, ()),
+            None if region.fallback is None else entries[region.fallback],
+            (costs or {}).get(region.symbol, a.Cost()),
+        )
+        for region in called
+    }
+    kernels = (op for region in called if region.is_native for op in region.block.ops if isinstance(op, Kernel))
+    return a.Plan(
+        inputs=list(map(_tensor, program.inputs, program.block.args)),
+        outputs=list(map(_tensor, program.outputs, nn.yielded(program.block))),
+        steps=list(_Translator(described, weights).steps(program.block)),
+        arena_bytes=program.arena,
+        scratch_bytes=aligned(max((kernel.scratch for kernel in kernels), default=0)),
+        device_bytes=dict(program.spaces),
+        symbols=[a.Symbol(symbol.name, symbol.low, symbol.high) for symbol in symbols_of(program)],
+        messages=messages,
+        name=program.symbol,
+    )
+
+
+def states_of(program: nn.Graph) -> list[a.Tensor]:
+    return [_tensor(f"state{i}", value) for i, value in enumerate(program.block.args[len(program.inputs) :])]
+
+
+def symbols_of(program: nn.Graph) -> list[dims.Symbol]:
+    """The sizes that vary in a program and its regions, in the order of `inta_frame.dims`."""
+    found = {symbol for value in program.block.args for dim in tensor(value).shape for symbol in dims.symbols(dim)}
+    for function in (program, *host.called(program, host.regions(program.parent_op()))):
+        found |= dataflow.symbols(function)
+    return sorted(found, key=repr)
+
+
+@dataclass
+class _Translator:
+    regions: Mapping[str, a.Region]
+    weights: Weights
+    submits: dict[host.Submit, a.Submit] = field(default_factory=dict)
+
+    def steps(self, block: Block) -> Iterator[a.Step]:
+        for op in ops(block):
+            yield from self._steps_of(op)
+
+    def _steps_of(self, op: Op) -> Iterator[a.Step]:
+        match op:
+            case host.CallDelegate():
+                yield a.Call(self.regions[op.callee], self._buffers(op.inputs), self._buffers(op.results))
+            case host.Submit():
+                self.submits[op] = self._submit(op)
+                yield self.submits[op]
+            case host.Wait():
+                yield a.Wait(self.submits[op.submit])
+            case host.Copy():
+                yield a.Copy(self._buffer(op.x), self._buffer(op.value))
+            case nn.Fail():
+                yield a.Fail(op.message)
+            case nn.If():
+                otherwise, end = a.Label(), a.Label()
+                yield a.JumpUnless(self._buffer(op.condition), otherwise)
+                yield from (*self.steps(op.then.block), a.Jump(end), otherwise, *self.steps(op.otherwise.block), end)
+            case nn.Loop():
+                head, end = a.Label(), a.Label()
+                yield from (head, a.JumpUnless(self._buffer(op.condition), end))
+                yield from (*self.steps(op.body.block), a.Jump(head), end)
+
+    def _submit(self, op: host.Submit) -> a.Submit:
+        def transfer(home: Value, on_device: Value) -> a.Transfer:
+            return a.Transfer(self._buffer(home), host.location_of(on_device).offset)
+
+        uploads, downloads = list(map(transfer, op.sources, op.inputs)), list(map(transfer, op.homes, op.results))
+        return a.Submit(self.regions[op.callee], uploads, downloads)
+
+    def _buffers(self, values: Iterable[Value]) -> list[a.Buffer]:
+        return list(map(self._buffer, values))
+
+    def _buffer(self, value: Value) -> a.Buffer:
+        location, size = host.location_of(value), _bytes(tensor(value))
+        if location.constant is not None:
+            return a.Buffer(Place.WEIGHTS, size, self.weights.add(location.constant))
+        return a.Buffer(_PLACES[location.place], size, location.offset, location.index)
+
+
+def _tensor(name: str, value: Value) -> a.Tensor:
+    of = tensor(value)
+    scale, zero = (of.quant.scale, of.quant.zero) if of.quant and of.quant.axis is None else (0.0, 0)
+    return a.Tensor(name, of.dtype, list(map(_size, of.shape)), scale, zero)
+
+
+def _bytes(of: Tensor) -> a.Size:
+    return _size(of.size * of.dtype.itemsize)
+
+
+def _size(dim: dims.Dim) -> a.Size:
+    def term(monomial: dims.Monomial, coefficient: int) -> a.Size:
+        factors = [*map(_atom, monomial), *[coefficient] * (coefficient != 1 or not monomial)]
+        return _chain(Operator.MULTIPLY, factors)
+
+    return _chain(Operator.ADD, [term(*addend) for addend in dims.terms(dim)])
+
+
+def _atom(atom: dims.Atom) -> a.Size:
+    if isinstance(atom, dims.Symbol):
+        return atom.name
+    left, right = _size(atom.left), _size(atom.right)
+    if atom.function == "mod":
+        whole = _chain(Operator.MULTIPLY, [a.Formula(Operator.FLOOR_DIVIDE, left, right), right, -1])
+        return a.Formula(Operator.ADD, left, whole)
+    return a.Formula(_OPERATORS[atom.function], left, right)
+
+
+def _chain(operator: Operator, sizes: Sequence[a.Size]) -> a.Size:
+    return reduce(lambda left, right: a.Formula(operator, left, right), sizes)

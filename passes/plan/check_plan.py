@@ -1,0 +1,339 @@
+"""Proves that a plan overwrites nothing that is still to be read, and finds the least arena for its order.
+
+It shares no reasoning with the planner: it reads the places back from the IR, and follows the set of live values
+backwards along every path, through both sides of each branch, round each loop, and past the devices in flight.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.ir import Block, Operation
+
+from intarsia.dialects import dataflow, dims, host, nn
+from intarsia.dialects.base import Op, Value, ops, tensor
+from intarsia.dialects.kernel import Kernel
+from intarsia.dialects.types import I64
+from intarsia.passes.base import Pass
+from intarsia.passes.plan.base import Regions
+from intarsia.support.errors import ModelError
+
+
+class PlanError(ModelError):
+    """A memory plan is unsound: the IR was edited after planning, or the planner has a bug."""
+
+
+@dataclass(frozen=True)
+class CheckPlan(Pass):
+    """Fails unless every planned program is sound."""
+
+    name = "check-plan"
+
+    def run(self, root: Operation) -> None:
+        for program in [root] if isinstance(root, host.Program) else root.regions[0].ops:
+            if isinstance(program, host.Program):
+                check_plan(program)
+
+
+class Span(NamedTuple):
+    """The bytes of a value, at the largest sizes."""
+
+    place: str
+    number: int
+    low: int
+    high: int
+
+
+class Use(NamedTuple):
+    """A step, and the aligned bytes of the arena that are in use during it."""
+
+    op: Op
+    bytes: int
+
+
+def check_plan(program: host.Program) -> int:
+    """The lower bound of the arena: the peak of aligned live buffers and scratch. Raises `PlanError`."""
+    return max((use.bytes for use in arena_use(program)), default=0)
+
+
+def arena_use(program: host.Program) -> list[Use]:
+    """Checks a plan. Gives its steps in the order of the text, each with the bytes that it keeps in use."""
+    if program.arena is None:
+        raise PlanError(f"@{program.symbol} has no memory plan. Run the plan phase first.")
+    regions, inputs, outputs = host.regions(program.parent_op()), len(program.inputs), len(program.outputs)
+    arguments, results = program.block.args, nn.yielded(program.block)
+    checker = _Checker(regions, program.alignment, {("arena", 0): program.arena})
+    homes = [("input", arguments[:inputs]), ("output", results[:outputs]), ("state", arguments[inputs:])]
+    for place, values in homes:
+        for number, value in enumerate(values):
+            if place == "state" or host.location_of(value).place != "arena":
+                checker.room[place, number] = tensor(value).max_bytes
+                _require(
+                    host.location_of(value) == host.Location(place, 0, number), program, f"{place} {number} strays"
+                )
+    checker.locate(program.block)
+    checker.require_together(program, arguments[inputs:], results[outputs:])
+    checker.follow(program, results, arguments)
+
+    for submit in (op for op in program.walk() if isinstance(op, host.Submit)):
+        _check_device(submit, regions, dict(program.spaces).get(regions[submit.callee].driver, 0))
+    return checker.uses[::-1]
+
+
+def _check_device(submit: host.Submit, regions: Regions, room: int) -> None:
+    """Twice: with the arguments copied into the device's space, and with each lent from the host."""
+    region, edges = regions[submit.callee], (*submit.inputs, *submit.results)
+    sizes = [tensor(value).max_bytes for value in edges]
+    copied = [Span("arena", 0, at := host.location_of(v).offset, at + size) for v, size in zip(edges, sizes)]
+    lent = [Span("input" if i < len(submit.inputs) else "output", i, 0, size) for i, size in enumerate(sizes)]
+    for spans in (copied, lent):
+        checker = _Checker(regions, 1, {("arena", 0): room} | {span[:2]: span.high for span in lent})
+        checker.locate_region(region, spans)
+        checker.follow(region, nn.yielded(region.block), region.block.args)
+
+
+def _require(condition: object, op: Op, complaint: str) -> None:
+    if not condition:
+        name = f" '{op.source}'" if op.source else ""
+        raise PlanError(f"The memory plan is unsound at {op.name}{name}: {complaint}. Plan the module again.")
+
+
+class _Live:
+    """A set of values, which knows how many of them cover each byte."""
+
+    def __init__(self, spans: dict[Value, Span], others: Iterable[Span], alignment: int) -> None:
+        self.spans, self.alignment = spans, alignment
+        self.values: set[Value] = set()
+        every = [*spans.values(), *others]
+        cuts = sorted({(*s[:2], cut) for span in every for s in (span, self._aligned(span)) for cut in s[2:]})
+        self._cell = {cut: cell for cell, cut in enumerate(cuts)}
+        self._widths = np.array([(b[2] - a[2]) * (a[0] == b[0] == "arena") for a, b in pairwise(cuts)], I64)
+        self._exact, self._rounded = np.zeros((2, len(cuts)), I64)
+        self.arena_bytes = 0
+
+    def _aligned(self, span: Span) -> Span:
+        low, high = span.low - span.low % self.alignment, span.high + -span.high % self.alignment
+        return span._replace(low=low, high=high) if span.low < span.high else span
+
+    def _cells(self, span: Span) -> slice:
+        return slice(self._cell[*span[:2], span.low], self._cell[*span[:2], span.high])
+
+    def cover(self, span: Span, count: int) -> None:
+        self._exact[self._cells(span)] += count
+        cells = self._cells(self._aligned(span))
+        self.arena_bytes -= int(self._widths[cells] @ (self._rounded[cells] > 0))
+        self._rounded[cells] += count
+        self.arena_bytes += int(self._widths[cells] @ (self._rounded[cells] > 0))
+
+    def meets(self, span: Span) -> bool:
+        return bool(self._exact[self._cells(span)].any())
+
+    def add(self, values: Iterable[Value]) -> None:
+        for value in set(values) - self.values:
+            self.values.add(value)
+            self.cover(self.spans[value], 1)
+
+    def remove(self, values: Iterable[Value]) -> None:
+        for value in self.values.intersection(values):
+            self.values.remove(value)
+            self.cover(self.spans[value], -1)
+
+
+@dataclass
+class _Checker:
+    regions: Regions
+    alignment: int
+    room: dict[tuple[str, int], int]
+    spans: dict[Value, Span] = field(default_factory=dict)
+    scratch: dict[Op, list[Span]] = field(default_factory=dict)
+    uses: list[Use] = field(default_factory=list)
+    live: _Live = field(init=False)
+
+    # Forwards: where everything is, and that each view is where its contents are.
+
+    def locate(self, block: Block, arguments: Sequence[Span] = ()) -> None:
+        owner = block.parent_op()
+        assert isinstance(owner, Op)
+        for value in block.args:
+            self._locate(owner, value, arguments)
+        for op in ops(block):
+            for value in op.results if not isinstance(op, host.Upload | host.Submit) else ():
+                self._locate(op, value, arguments)
+            self._locate_inside(op)
+
+    def locate_region(self, region: host.Region, arguments: Sequence[Span]) -> None:
+        self.locate(region.block, arguments)
+        results = [self.spans[value] for value in nn.yielded(region.block)]
+        _require(results == list(arguments[len(region.block.args) :]), region, "a result is not where it is expected")
+
+    def _locate(self, op: Op, value: Value, arguments: Sequence[Span]) -> None:
+        at, of = host.location_of(value), tensor(value)
+        place, number, low = at.place, at.index, at.offset
+        if at.place == "argument":
+            _require(at.index < len(arguments), op, f"there is no argument {at.index}")
+            place, number, low = *arguments[at.index][:2], arguments[at.index].low + at.offset  # type: ignore[assignment]
+        self.spans[value] = span = Span(place, number, low, low + of.max_bytes)
+        _require(low % of.dtype.itemsize == 0, op, f"a {of} is not aligned")
+        self._require_room(op, span)
+
+    def _require_room(self, op: Op, span: Span) -> None:
+        fits = (
+            span.place == "constant" or span.low == span.high or 0 <= span.low < span.high <= self.room.get(span[:2], 0)
+        )
+        _require(fits, op, f"bytes {span.low} to {span.high} are outside the {span.place}")
+
+    def _locate_inside(self, op: Op) -> None:
+        match op:
+            case Kernel() if op.scratch:
+                at = host.SCRATCH_AT.get(op)
+                _require(at is not None and at % self.alignment == 0, op, "its scratch has no aligned place")
+                self.scratch[op] = [Span("arena", 0, at or 0, (at or 0) + op.scratch)]
+                self._require_room(op, *self.scratch[op])
+            case host.CallDelegate():
+                _require(self.regions[op.callee].is_native, op, "a device is called without transfers")
+                self.locate_region(self.regions[op.callee], [self.spans[v] for v in (*op.inputs, *op.results)])
+            case host.Wait():
+                _require(op.submit.parent is op.parent, op, "its submit is in another block")
+                self.require_together(op, op.downloads, op.results)
+                if fallback := self._fallback(op):
+                    self.locate_region(fallback, [self.spans[v] for v in (*op.submit.sources, *op.results)])
+            case nn.If() | nn.Loop():
+                for region in op.regions:
+                    self.locate(region.block)
+                    self.require_together(
+                        op, nn.yielded(region.block), op.results if isinstance(op, nn.If) else op.operands
+                    )
+                if isinstance(op, nn.Loop):
+                    self.require_together(op, op.carried, op.results)
+            case nn.Slice() | nn.Concat():
+                _require(_is_view(op, [self.spans[v] for v in op.operands], self.spans[op.value]), op, "it is no view")
+            case nn.NnOp():
+                _require(isinstance(op, nn.Constant | nn.Reshape | nn.Fail | nn.Yield), op, "it is in no kernel")
+
+    def require_together(self, op: Op, these: Sequence[Value], those: Sequence[Value]) -> None:
+        together = all(
+            self.spans[a] == self.spans[b] and self.spans[a].place != "constant" for a, b in zip(these, those)
+        )
+        _require(together, op, "values that meet are in different places")
+
+    def _fallback(self, wait: host.Wait) -> host.Region | None:
+        return self.regions.get(self.regions[wait.submit.callee].fallback or "")
+
+    # Backwards: that nothing is written over a live value.
+
+    def follow(self, function: nn.Graph | host.Region, results: Sequence[Value], arguments: Sequence[Value]) -> None:
+        self.live = _Live(self.spans, (span for spans in self.scratch.values() for span in spans), self.alignment)
+        self.live.add(results)
+        self._record(function)
+        self._back(function.block)
+        self.live.remove(list(self.live.values))
+        for value in arguments:
+            _require(not self.live.meets(self.spans[value]), function, "two arguments overlap")
+            self.live.add([value])
+        self._record(function)
+
+    def _back(self, block: Block) -> None:
+        for op in reversed(ops(block)[:-1]):
+            match op:
+                case Kernel() | host.Copy():
+                    self._back_write(op, op.operands, op.results)
+                case host.CallDelegate():
+                    self._back_region(op, self.regions[op.callee], op.inputs)
+                case host.Wait():
+                    self.live.remove(op.results)
+                    self.live.add(op.submit.sources)
+                    if fallback := self._fallback(op):
+                        self._back_region(op, fallback, op.submit.sources)
+                    # The device may read and write at any time until now: nothing else may overlap its results.
+                    self._back_write(op, op.submit.sources, op.downloads)
+                    self.live.add(op.downloads)
+                case host.Submit():
+                    self._back_write(op, op.sources, op.homes)
+                case host.Upload() | host.Download():
+                    pass
+                case nn.If():
+                    self._back_if(op)
+                case nn.Loop():
+                    self._back_loop(op)
+                case _:
+                    is_read = any(result in self.live.values for result in op.results)
+                    self.live.remove(op.results)
+                    self.live.add(op.operands if is_read else ())
+
+    def _back_write(self, op: Op, reads: Sequence[Value], writes: Sequence[Value]) -> None:
+        live = self.live
+        live.remove(writes)
+        spans = [self.spans[value] for value in writes] + self.scratch.get(op, [])
+        replaced = []
+        if isinstance(op, Kernel) and op.in_place is not None and writes:
+            candidate = reads[op.in_place]
+            if self.spans[candidate][:3] == spans[0][:3] and list(reads).count(candidate) == 1:
+                replaced = [candidate]
+        live.add(value for value in reads if value not in replaced)
+        for index, span in enumerate(spans):
+            if index == 1:
+                live.add(replaced)
+            _require(span.place not in ("input", "constant"), op, f"it writes to an {span.place}")
+            _require(
+                not live.meets(span),
+                op,
+                f"it overwrites live bytes, within {span.low} to {span.high} of the {span.place}",
+            )
+            live.cover(span, 1)
+        live.add(replaced)
+        self._record(op)
+        for span in spans:
+            live.cover(span, -1)
+
+    def _back_region(self, op: Op, region: host.Region, inputs: Sequence[Value]) -> None:
+        self.live.remove(op.results)
+        self.live.add(nn.yielded(region.block))
+        self._back(region.block)
+        read = [value for value, inner in zip(inputs, region.block.args) if inner in self.live.values]
+        self.live.remove(region.block.args)
+        self.live.add(read)
+
+    def _back_if(self, op: nn.If) -> None:
+        self.live.remove(op.results)
+        captured = [value for value in dataflow.reads(op) if value not in self.live.values]
+        for region in reversed(op.regions):
+            self.live.remove(captured)
+            self.live.add(nn.yielded(region.block))
+            self._back(region.block)
+        self.live.add(captured)
+        self._record(op)
+
+    def _back_loop(self, op: nn.Loop) -> None:
+        body = op.body.block
+        self.live.remove(op.results)
+        outer = [v for inner in body.ops for v in dataflow.reads(inner) if not op.is_ancestor(v.owner)]
+        self.live.add([*outer, *nn.yielded(body)])
+        self._back(body)
+        self.live.remove(body.args)
+        self.live.add(op.operands)
+        self._record(op)
+
+    def _record(self, op: Op) -> None:
+        self.uses.append(Use(op, self.live.arena_bytes))
+
+
+def _is_view(op: nn.Slice | nn.Concat, operands: Sequence[Span], result: Span) -> bool:
+    """Whether each element of the result lies where the element that it stands for does."""
+    if any(span[:2] != result[:2] or span.place == "constant" for span in operands):
+        return False
+    size = op.tensor.dtype.itemsize
+    if isinstance(op, nn.Concat):
+        lengths = [tensor(part).size * size for part in op.parts]
+        starts = [result.low, *(span.low + length for span, length in zip(operands, lengths[:-1]))]
+        return dims.product(op.tensor.shape[: op.axis]) == 1 and starts == [span.low for span in operands]
+    source, view = list(_strides(tensor(op.x).shape, size)), _strides(op.sizes, size)
+    same = all(count == 1 or a * step == b for a, b, step, count in zip(source, view, op.steps, op.sizes))
+    return same and result.low == operands[0].low + sum(start * stride for start, stride in zip(op.starts, source))
+
+
+def _strides(shape: dims.Shape, itemsize: int) -> Iterator[dims.Dim]:
+    return (dims.product(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))

@@ -1,0 +1,173 @@
+"""Decides which buffers share their bytes: copies with their sources, views, and results written in place.
+
+One rule decides them all. Two buffers may overlap unless one is written while the other is in use.
+"""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from intarsia.dialects import dims, host, nn
+from intarsia.dialects.base import Op, Value, tensor
+from intarsia.dialects.kernel import Kernel, computed
+from intarsia.passes.plan.timeline import Buffer, Timeline
+
+
+@dataclass(eq=False)
+class Storage:
+    """Buffers at fixed distances from each other, which are placed as one."""
+
+    buffers: list[Buffer]
+    """In the order of their ends."""
+    low: int
+    high: int
+    itemsize: int
+    anchor: Buffer | None
+    """The one that has a home. All the others lie within it."""
+
+
+@dataclass
+class Sharing:
+    timeline: Timeline
+    storage: dict[Buffer, Storage] = field(default_factory=dict)
+    offset: dict[Buffer, int] = field(default_factory=dict)
+    views: list[Kernel] = field(default_factory=list)
+    """The kernels that are left with nothing to do."""
+
+    def __post_init__(self) -> None:
+        timeline = self.timeline
+        for buffer in timeline.buffers:
+            of = buffer.tensor
+            self.storage[buffer] = Storage([buffer], 0, of.max_bytes, of.dtype.itemsize, buffer.home and buffer)
+            self.offset[buffer] = 0
+        for one, other in timeline.ties:
+            self._merge(self.storage[one], self.storage[other], self.offset[one] - self.offset[other])
+        for copy in timeline.copies:
+            self._make_view(timeline.of[copy.value], [(timeline.of[copy.x], 0)])
+        for kernel in timeline.kernels:
+            parts = [(timeline.of[value], offset) for value, offset in view_of(kernel)]
+            if parts and self._make_view(timeline.of[kernel.value], parts):
+                self.views.append(kernel)
+        for buffer in timeline.buffers:
+            if buffer.is_written and buffer.overwrites and buffer not in timeline.downloads:
+                self._join(buffer, [(buffer.overwrites, 0)])
+
+    def storages(self) -> list[Storage]:
+        return list(dict.fromkeys(self.storage.values()))
+
+    def _make_view(self, view: Buffer, parts: Sequence[tuple[Buffer, int]]) -> bool:
+        if view in self.timeline.downloads:
+            return False
+        view.is_written = False
+        view.is_written = not self._join(view, parts)
+        return not view.is_written
+
+    def _join(self, buffer: Buffer, parts: Sequence[tuple[Buffer, int]]) -> bool:
+        """Puts each part at its distance from `buffer`, if all of them can go there."""
+        base = self.storage[buffer]
+        shifts = {base: 0}
+        for part, distance in parts:
+            shift = self.offset[buffer] + distance - self.offset[part]
+            if shifts.setdefault(self.storage[part], shift) != shift:
+                return False
+        if not self._fit(shifts) or any(self._clash(*pair) for pair in _overlapping(shifts)):
+            return False
+        origin = self.offset[buffer]
+        for storage, shift in list(shifts.items())[1:]:
+            self._merge(self.storage[buffer], storage, shift + self.offset[buffer] - origin)
+        return True
+
+    def _fit(self, shifts: dict[Storage, int]) -> bool:
+        """Whether every element stays aligned, and within the one home that there may be."""
+        widest = max(shifts, key=lambda storage: storage.itemsize)
+        if any((shift - shifts[widest]) % widest.itemsize for shift in shifts.values()):
+            return False
+        homes = [(storage, storage.anchor) for storage in shifts if storage.anchor]
+        if not homes:
+            return True
+        (housed, anchor), *others = homes
+        if others or anchor.home == host.Location("constant") or widest.itemsize > housed.itemsize:
+            return False
+        for storage, shift in shifts.items():
+            for buffer in storage.buffers if storage is not housed else ():
+                first = self.offset[buffer] + shift - shifts[housed] - self.offset[anchor]
+                if first < 0 or not dims.at_most(first + _bytes(buffer), _bytes(anchor)):
+                    return False
+        return True
+
+    def _clash(self, one: Storage, other: Storage, shift: int) -> bool:
+        if len(one.buffers) < len(other.buffers):
+            return self._clash(other, one, -shift)
+        for b in other.buffers:
+            for a in one.buffers[bisect.bisect_left(one.buffers, b.start, key=_end) :]:
+                distance = self.offset[b] + shift - self.offset[a]
+                overlap = -b.tensor.max_bytes < distance < a.tensor.max_bytes
+                if overlap and (_clobbers(a, b, distance) or _clobbers(b, a, distance)):
+                    return True
+        return False
+
+    def _merge(self, one: Storage, other: Storage, shift: int) -> None:
+        """`shift` is where the origin of `other` lies, from the origin of `one`."""
+        if len(one.buffers) < len(other.buffers):
+            one, other, shift = other, one, -shift
+        if one is not other:
+            for buffer in other.buffers:
+                self.storage[buffer] = one
+                self.offset[buffer] += shift
+                bisect.insort(one.buffers, buffer, key=_end)
+            one.low, one.high = min(one.low, other.low + shift), max(one.high, other.high + shift)
+            one.itemsize, one.anchor = max(one.itemsize, other.itemsize), one.anchor or other.anchor
+
+
+def _end(buffer: Buffer) -> int:
+    return buffer.end
+
+
+def _bytes(buffer: Buffer) -> dims.Dim:
+    return buffer.tensor.size * buffer.tensor.dtype.itemsize
+
+
+def _clobbers(written: Buffer, other: Buffer, distance: int) -> bool:
+    if not (written.is_written and other.start <= written.start <= other.end):
+        return False
+    return not (written.overwrites is other and other.end == written.start and distance == 0)
+
+
+def _overlapping(shifts: dict[Storage, int]) -> Iterator[tuple[Storage, Storage, int]]:
+    """The pairs whose extents overlap, each with the distance between its origins."""
+    reaching: list[Storage] = []
+    for storage in sorted(shifts, key=lambda storage: storage.low + shifts[storage]):
+        reaching = [other for other in reaching if other.high + shifts[other] > storage.low + shifts[storage]]
+        yield from ((other, storage, shifts[storage] - shifts[other]) for other in reaching)
+        reaching.append(storage)
+
+
+def view_of(kernel: Kernel) -> list[tuple[Value, int]]:
+    """If a kernel only moves whole runs of bytes: where each operand would lie, from its result, to save it that."""
+    work = [op for op in computed(kernel) if not isinstance(op, nn.Reshape)]
+    if len(kernel.results) != 1 or len(work) > 1:
+        return []
+    result = host.viewed(kernel.outputs[0])
+    if work and result.owner is not work[0]:
+        return []
+    outer: dict[Value, Value] = dict(zip(kernel.block.args, kernel.inputs))
+    parts = [(host.viewed(value), offset) for value, offset in (distances(work[0]) if work else [(result, 0)])]
+    return [(outer[value], offset) for value, offset in parts] if all(value in outer for value, _ in parts) else []
+
+
+def distances(op: Op) -> Iterable[tuple[Value, int]]:
+    """Of a contiguous concatenation or slice: how many bytes after its result each operand begins."""
+    offsets: list[dims.Dim] = []
+    if isinstance(op, nn.Concat) and dims.product(op.tensor.shape[: op.axis]) == 1:
+        offsets = [0, *accumulate(tensor(part).size for part in op.parts[:-1])]
+    elif isinstance(op, nn.Slice):
+        shape = tensor(op.x).shape
+        outer = next((axis for axis, size in enumerate(op.sizes) if size != 1), len(shape))
+        dense = all(step == 1 or size == 1 for size, step in zip(op.sizes, op.steps))
+        if dense and op.sizes[outer + 1 :] == shape[outer + 1 :]:
+            offsets = [-sum(start * dims.product(shape[axis + 1 :]) for axis, start in enumerate(op.starts))]
+    fixed = [offset * op.tensor.dtype.itemsize for offset in offsets if isinstance(offset, int)]
+    return zip(op.operands, fixed) if len(fixed) == len(op.operands) else []

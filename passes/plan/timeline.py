@@ -1,0 +1,201 @@
+"""Lays a program and its native regions out as one run of steps, and finds when each buffer is in use."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from xdsl.ir import Block
+
+from intarsia.dialects import host, nn
+from intarsia.dialects.base import Op, Value, ops, tensor
+from intarsia.dialects.kernel import Kernel
+from intarsia.dialects.types import U8, Tensor
+from intarsia.passes.plan.base import Regions
+from intarsia.support.errors import ModelError
+
+FOREVER = 2**31 - 1
+
+
+@dataclass(eq=False)
+class Buffer:
+    """The bytes of a value and its reshapes, in use from step `start` to step `end`, both included."""
+
+    tensor: Tensor
+    start: int
+    end: int
+    is_written: bool = True
+    """Whether something is stored at `start`. A view finds its bytes there."""
+    overwrites: Buffer | None = None
+    """The buffer that its kernel may replace as it goes."""
+    home: host.Location | None = None
+    """Where it has to be, if that is not for the planner to choose."""
+
+
+@dataclass
+class Timeline:
+    """One memory space. A loop's body appears once, and the two sides of a branch one after the other."""
+
+    regions: Regions
+    now: int = 0
+    buffers: list[Buffer] = field(default_factory=list)
+    of: dict[Value, Buffer] = field(default_factory=dict)
+    scratch: dict[Kernel, Buffer] = field(default_factory=dict)
+    ties: list[tuple[Buffer, Buffer]] = field(default_factory=list)
+    """Pairs that have to be in one place."""
+    copies: list[host.Copy] = field(default_factory=list)
+    kernels: list[Kernel] = field(default_factory=list)
+    downloads: set[Buffer] = field(default_factory=set)
+    _loops: list[tuple[int, list[Buffer]]] = field(default_factory=list)
+    """For each loop around the present step: when it began, and the older buffers that it reads."""
+
+    def add_program(self, program: host.Program, io_in_arena: bool) -> None:
+        inputs, outputs = len(program.inputs), len(program.outputs)
+        arguments = [self._define(value, is_written=False) for value in program.block.args]
+        self._add_block(program.block)
+        results = [self._use(value, FOREVER) for value in nn.yielded(program.block)]
+        for index, (old, new) in enumerate(zip(arguments[inputs:], results[outputs:])):
+            old.home = host.Location("state", index=index)
+            self.ties.append((old, new))
+        if not io_in_arena:
+            for index, buffer in enumerate(arguments[:inputs]):
+                buffer.home, buffer.end = host.Location("input", index=index), FOREVER
+            for index, buffer in enumerate(results[:outputs]):
+                buffer.home = host.Location("output", index=index)
+
+    def add_device_region(self, region: host.Region) -> list[Buffer]:
+        """Gives its arguments and results. They may be the host's own memory, so each is a place apart."""
+        edges = [self._define(value, is_written=False) for value in region.block.args]
+        self._add_block(region.block)
+        edges += [self._use(value, FOREVER) for value in _computed_results(region)]
+        for index, buffer in enumerate(edges):
+            buffer.home = host.Location("argument", index=index)
+        return edges
+
+    def _add_block(self, block: Block) -> None:
+        for op in ops(block)[:-1]:
+            if isinstance(op, nn.Reshape):
+                self.of[op.value] = self.of[op.x]
+            elif isinstance(op, nn.Constant):
+                self._define(op.value, is_written=False).home = host.Location("constant")
+            else:
+                self.now += 1
+                self._add_step(op)
+
+    def _add_step(self, op: Op) -> None:
+        match op:
+            case Kernel():
+                self._add_kernel(op)
+            case host.CallDelegate() if self.regions[op.callee].is_native:
+                self._add_call(op)
+            case host.Copy():
+                self._use(op.x)
+                self._define(op.value)
+                self.copies.append(op)
+            case host.Submit():
+                self.downloads |= {self._define(home) for home in op.homes}
+            case host.Upload() | host.Download():
+                pass  # they are part of the submit, and the wait keeps their sources
+            case host.Wait():
+                self._add_wait(op)
+            case nn.If():
+                self._add_if(op)
+            case nn.Loop():
+                self._add_loop(op)
+            case nn.Fail():
+                for result in op.results:
+                    self._define(result)
+            case host.CallDelegate():
+                raise ModelError(f"The call of @{op.callee} has no transfers. Run overlap-devices first.")
+            case _:
+                raise ModelError(f"{op.name} is in no kernel. Lower every region before planning.")
+
+    def _add_kernel(self, kernel: Kernel) -> None:
+        inputs = [self._use(value) for value in kernel.inputs]
+        results = [self._use(value) if value in self.of else self._define(value) for value in kernel.results]
+        if kernel.in_place is not None and results and inputs.count(inputs[kernel.in_place]) == 1:
+            results[0].overwrites = inputs[kernel.in_place]
+        if kernel.scratch:
+            self.scratch[kernel] = self._new(Tensor((kernel.scratch,), U8))
+        self.kernels.append(kernel)
+
+    def _add_call(self, call: host.CallDelegate) -> None:
+        region = self.regions[call.callee]
+        self._enter(region, call.inputs)
+        self._add_block(region.block)
+        for result, inner in zip(call.results, nn.yielded(region.block)):
+            if isinstance(host.viewed(inner).owner, nn.Constant):
+                raise _not_computed(region)
+            self.of[result] = self.of[inner]
+
+    def _add_wait(self, wait: host.Wait) -> None:
+        sources = wait.submit.sources
+        if (symbol := self.regions[wait.submit.callee].fallback) is not None:
+            fallback = self.regions[symbol]
+            self._enter(fallback, sources)
+            for inner, download in zip(_computed_results(fallback), wait.downloads):
+                self.of[inner] = self.of[download]
+            self._add_block(fallback.block)
+            self.now += 1
+        for value in sources:
+            self._use(value)
+        for result, download in zip(wait.results, wait.downloads):
+            self.of[result] = self._use(download)
+
+    def _enter(self, region: host.Region, inputs: Sequence[Value]) -> None:
+        if any(value in self.of for value in region.block.args):
+            raise ModelError(f"@{region.symbol} is called from two places. Give each call a region of its own.")
+        self.of |= {argument: self.of[value] for argument, value in zip(region.block.args, inputs)}
+
+    def _add_if(self, op: nn.If) -> None:
+        self._use(op.condition)
+        sides = []
+        for region in op.regions:
+            self._add_block(region.block)
+            sides.append([self._use(value) for value in nn.yielded(region.block)])
+            self.now += 1
+        for result, *given in zip(op.results, *sides):
+            joined = self._define(result, is_written=False)
+            self.ties += [(joined, buffer) for buffer in given]
+
+    def _add_loop(self, loop: nn.Loop) -> None:
+        first = [self._use(value) for value in loop.operands]
+        self.now += 1
+        self._loops.append((self.now, []))
+        self.ties += zip(first[1:], [self._define(value, is_written=False) for value in loop.body.block.args])
+        self._add_block(loop.body.block)
+        self.now += 1
+        self.ties += zip(first, [self._use(value) for value in nn.yielded(loop.body.block)])
+        for buffer in self._loops.pop()[1]:
+            self._extend(buffer, self.now)
+        self.now += 1
+        self.ties += zip(first[1:], [self._define(value, is_written=False) for value in loop.results])
+
+    def _new(self, of: Tensor, is_written: bool = True) -> Buffer:
+        self.buffers.append(buffer := Buffer(of, self.now, self.now, is_written))
+        return buffer
+
+    def _define(self, value: Value, is_written: bool = True) -> Buffer:
+        self.of[value] = self._new(tensor(value), is_written)
+        return self.of[value]
+
+    def _use(self, value: Value, until: int = 0) -> Buffer:
+        self._extend(self.of[value], max(self.now, until))
+        return self.of[value]
+
+    def _extend(self, buffer: Buffer, end: int) -> None:
+        buffer.end = max(buffer.end, end)
+        if self._loops and buffer.start < self._loops[-1][0]:
+            self._loops[-1][1].append(buffer)
+
+
+def _computed_results(region: host.Region) -> list[Value]:
+    """The kernel results that a region yields, when each has to be written to a place of its own."""
+    results = [host.viewed(value) for value in nn.yielded(region.block)]
+    if len(set(results)) < len(results) or not all(isinstance(value.owner, Kernel) for value in results):
+        raise _not_computed(region)
+    return results
+
+
+def _not_computed(region: host.Region) -> ModelError:
+    return ModelError(f"@{region.symbol} yields a value that it does not compute. Run convert-nn-to-host again.")
