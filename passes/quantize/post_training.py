@@ -1,0 +1,135 @@
+"""Post-training quantization: calibrate, put quantize and dequantize around each layer, and run `integer-ops`."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation
+
+from intarsia.dialects import nn
+from intarsia.dialects.base import Op, Value, ops, tensor
+from intarsia.dialects.types import F32, U8, Quant, Tensor
+from intarsia.passes.quantize import measure
+from intarsia.passes.quantize.integer_ops import IntegerOps
+from intarsia.passes.quantize.plan import Plan, boundary, is_layer, make_plan
+from intarsia.passes.quantize.ranges import Histogram
+from intarsia.passes.quantize.report import LARGE_ERROR, Layer, Output, Report
+from intarsia.passes.quantize.samples import Calibration, Sample
+from intarsia.passes.quantize.settings import Settings
+from intarsia.passes.quantize.stored import quantized
+from intarsia.passes.rewriting import erase_dead
+from intarsia.support.errors import OptionError
+from intarsia.support.suggest import suggestion
+
+
+def quantize(module: ModuleOp, calibration: Calibration, settings: Settings) -> list[Report]:
+    """Quantizes each optimized float graph in place, on those samples that fit it."""
+    graphs = [op for op in module.ops if isinstance(op, nn.Graph)]
+    calibration = calibration.repeatable() if len(graphs) > 1 else calibration
+    return [_quantize(graph, calibration.samples(_inputs(graph), len(graphs) > 1), settings) for graph in graphs]
+
+
+def _inputs(graph: nn.Graph) -> dict[str, Tensor]:
+    return dict(zip(graph.inputs, map(tensor, graph.block.args)))
+
+
+def _quantize(graph: nn.Graph, samples: Iterable[Sample], settings: Settings) -> Report:
+    if not any(isinstance(op, Op) and is_layer(op) for op in graph.walk()):
+        raise OptionError("The model has no float32 convolution or matrix product to quantize. Leave out --quantize.")
+    kept = _kept_by_name(graph, settings.keep_float)
+    seen = measure.observe(graph, samples)
+    if not seen.count:
+        inputs = ", ".join(f"{name} {of}" for name, of in _inputs(graph).items())
+        raise OptionError(f"The calibration data holds no sample for {inputs}. Give some of the model's real inputs.")
+    if settings.io != "float":
+        _check_boundary(graph, seen.histograms)
+
+    plan = make_plan(graph, seen.histograms, settings, kept)
+    errors, exact = measure.layer_errors(graph, plan, seen.kept)
+    if worst := sorted(errors, key=errors.__getitem__, reverse=True)[: settings.keep_worst]:
+        plan = make_plan(graph, seen.histograms, settings, kept | dict.fromkeys(worst, "it is among the worst"))
+    if not any(map(is_layer, plan.ops)):
+        op, why = next((op, why) for op, why in plan.obstacles.items() if is_layer(op))
+        raise OptionError(f"No layer can be quantized. For '{_name(op)}', {why}. Check the options and the data.")
+
+    listed = [op for op in graph.walk() if isinstance(op, Op) and (op in errors or op in plan.obstacles)]
+    _insert_conversions(graph, plan, settings)
+    IntegerOps().run(graph)
+    layers = tuple(Layer(_name(op), op.kind, errors.get(op), _float_because(op, plan)) for op in listed)
+    rough = list(measure.answers(graph, seen.kept, "Comparing outputs"))
+    outputs = tuple(map(Output.compare, graph.outputs, zip(*exact), zip(*rough)))
+    for output in (output for output in outputs if output.error > LARGE_ERROR):
+        logging.getLogger("intarsia").warning(
+            "In int8, '%s' is %.0f%% from the float model's. Check the calibration data, or try --keep-worst.",
+            *(output.name, 100 * output.error),
+        )
+    return Report(seen.count, len(seen.kept), layers, outputs)
+
+
+def _name(op: Op) -> str:
+    return op.source or op.kind
+
+
+def _float_because(op: Op, plan: Plan) -> str | None:
+    """`integer-ops` has erased every op that it replaced."""
+    return plan.obstacles.get(op, "it has no integer form here") if op.parent is not None else None
+
+
+def _kept_by_name(graph: nn.Graph, patterns: Iterable[str]) -> dict[Op, str]:
+    every = [op for op in graph.walk() if isinstance(op, nn.NnOp) and not isinstance(op, nn.Constant | nn.Yield)]
+    kept: dict[Op, str] = {}
+    for pattern in patterns:
+        if not (found := [op for op in every if pattern in (op.source, op.kind) or fnmatchcase(op.source, pattern)]):
+            raise OptionError(f"--keep-float {pattern} matches no op. {suggestion(pattern, [*map(_name, every)])}")
+        kept |= dict.fromkeys(found, "--keep-float names it")
+    return kept
+
+
+def _check_boundary(graph: nn.Graph, seen: Mapping[Value, Histogram]) -> None:
+    named = [*zip(graph.inputs, graph.block.args), *zip(graph.outputs, nn.yielded(graph.block))]
+    for name, value in named:
+        if tensor(value).dtype == F32 and (why := seen[value].obstacle):
+            raise OptionError(f"'{name}' cannot be an integer: {why}. Check the data, or leave out --quantize-io.")
+
+
+def _insert_conversions(graph: nn.Graph, plan: Plan, settings: Settings) -> None:
+    inputs, outputs = boundary(graph) if settings.io != "float" else ([], [])
+    members, end = set(plan.ops), ops(graph.block)[-1]
+    for op in plan.ops:
+        b = nn.Builder.before(op)
+        for index, value in enumerate(op.operands):
+            if (array := nn.constant_of(value)) is not None and (to := plan.operand_type(op, value)):
+                op.operands[index] = b.emit(
+                    nn.Dequantize(b.constant(quantized(array, to), quant=to.quant), tensor(value))
+                )
+                erase_dead([value.owner] if isinstance(value.owner, Operation) else [])
+    for index, value in enumerate(end.operands[: len(graph.outputs)]):
+        if value in outputs:
+            end.operands[index] = nn.Builder.before(end).insert(nn.Quantize(value, _outside(plan, value, settings)))[0]
+    for value, to in plan.types.items():
+        # Where a float op made the value, the other float ops go on reading it unrounded.
+        uses = [use for use in value.uses if value.owner in members or use.operation in members]
+        b = _builder_after(value)
+        rounded = b.insert(nn.Dequantize(b.insert(nn.Quantize(value, to))[0], tensor(value)))[0]
+        for use in uses:
+            use.operation.operands[use.index] = rounded
+        erase_dead([rounded.owner] if isinstance(rounded.owner, Operation) else [])
+    for value in inputs:
+        integer = graph.block.insert_arg(nn.TensorType(_outside(plan, value, settings)), graph.block.args.index(value))
+        value.replace_all_uses_with(_builder_after(value).emit(nn.Dequantize(integer, tensor(value))))
+        graph.block.erase_arg(graph.block.args[integer.index + 1])
+
+
+def _outside(plan: Plan, value: Value, settings: Settings) -> Tensor:
+    of = plan.types[value]
+    return of if settings.io == "int8" else of.with_dtype(U8, Quant.of(of.scales, of.zero + 128))
+
+
+def _builder_after(value: Value) -> nn.Builder:
+    if isinstance(owner := value.owner, Block):
+        return nn.Builder(owner, owner.first_op)
+    assert isinstance(owner, Op) and owner.parent is not None
+    return nn.Builder(owner.parent, owner.next_op, owner.source)

@@ -1,0 +1,94 @@
+"""The values that a tensor took during calibration, and the range to quantize it to."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from intarsia.dialects.types import F32, F64, I64, Array, Quant
+from intarsia.passes.quantize.settings import Settings
+
+Range: TypeAlias = tuple[float, float]
+
+BINS = 8192
+STEPS = 255
+SMALLEST, LARGEST = 2.0**-60, 2.0**60
+"""Outside these, a scale or a product of two would leave float32."""
+
+
+@dataclass
+class Histogram:
+    """Bins from `-reach` to `reach`, a power of two. Doubling it merges pairs of bins, so one pass is enough."""
+
+    low: float = 0.0
+    high: float = 0.0
+    is_finite: bool = True
+    reach: float = 0.0
+    zeros: int = 0
+    """Counted apart, since 0 is stored exactly at any scale."""
+    counts: Array = field(default_factory=lambda: np.zeros(BINS, I64))
+
+    def add(self, array: Array) -> None:
+        low, high = float(array.min(initial=0)), float(array.max(initial=0))
+        self.is_finite &= low > -LARGEST and high < LARGEST
+        if not self.is_finite:
+            return
+        self.low, self.high = min(self.low, low), max(self.high, high)
+        reach = 2.0 ** math.frexp(max(-self.low, self.high, SMALLEST))[1]
+        while 0 < self.reach < reach:
+            self.counts, self.reach = np.pad(self.counts.reshape(-1, 2).sum(1), BINS // 4), 2 * self.reach
+        self.reach = reach
+        bins = np.floor(array.ravel("K") * F32.type(BINS / 2 / reach)).astype(np.intp) + BINS // 2
+        self.counts += np.bincount(bins, minlength=BINS)
+        zeros = array.size - int(np.count_nonzero(array))
+        self.counts[BINS // 2] -= zeros
+        self.zeros += zeros
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why it has no range, as a clause about an op."""
+        if not self.is_finite:
+            return "it met NaN, infinity or a huge mask in calibration"
+        return "it met nothing but zeros in calibration" if self.high - self.low < SMALLEST else None
+
+    def range(self, settings: Settings) -> Range:
+        if settings.ranges == "min-max":
+            return self.low, self.high
+        low, high = self._percentile(settings.percentile) if settings.ranges == "percentile" else self._least_error()
+        return (low, high) if high - low >= SMALLEST else (self.low, self.high)
+
+    def _percentile(self, percentile: float) -> Range:
+        """Each end leaves out up to `100 - percentile` percent of the values."""
+        left_out = (self.counts.sum() + self.zeros) * (1 - percentile / 100)
+        below, above = (np.searchsorted(c.cumsum(), left_out, "right") for c in (self.counts, self.counts[::-1]))
+        width = 2 * self.reach / BINS
+        low, high = below * width - self.reach, self.reach - above * width
+        return float(np.clip(low, self.low, 0)), float(np.clip(high, 0, self.high))
+
+    def _least_error(self) -> Range:
+        """The least sum of squares: what each end clips, plus a twelfth of a squared step for each value within."""
+        centres = ((np.arange(BINS) + 0.5) * 2 / BINS - 1) * self.reach
+        fractions = np.geomspace(1, 1 / 64, 120)
+        lows, highs = self.low * fractions, self.high * fractions
+        counts = self.counts.astype(F64)
+        under, over = (np.maximum(gap, 0) ** 2 @ counts for gap in (lows[:, None] - centres, centres - highs[:, None]))
+        errors = under[:, None] + over + counts.sum() * ((highs - lows[:, None]) / STEPS) ** 2 / 12
+        low, high = np.unravel_index(errors.argmin(), errors.shape)
+        return float(lows[low]), float(highs[high])
+
+
+def activation_quant(low: float, high: float) -> Quant:
+    """int8 over a range that holds 0, which falls on a step."""
+    scale = (high - low) / STEPS
+    return Quant.of(scale, round(-128 - low / scale))
+
+
+def weight_quant(weights: Array, axis: int, bias: Array | None, x_scale: float) -> Quant:
+    """Symmetric, for each channel. A dead channel's scale is as large as its bias needs to fit the 32-bit sums."""
+    scales = np.abs(weights).max(tuple(other for other in range(weights.ndim) if other != axis), initial=0) / 127
+    if bias is not None:
+        scales = np.maximum(scales, np.abs(bias) / x_scale / 2**24)
+    return Quant.of(np.where(scales > SMALLEST, scales, max(scales.max(), SMALLEST)), 0, axis)
