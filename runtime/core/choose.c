@@ -59,7 +59,8 @@ inta_status choose_plan(inta_session *s, const inta_tensor *inputs, inta_error *
   }
   if (!best.plan) return refuse_shapes(s, inputs, error);
   s->adaptation.best = best.plan;
-  s->plan = s->options.adaptive && s->adaptation.runs >= s->adaptation.next_trial ? trial(s, best, inputs) : best.plan;
+  bool due = best.plan == s->adaptation.settled && s->adaptation.runs >= s->adaptation.next_trial;
+  s->plan = due ? trial(s, best, inputs) : best.plan;
   bind_shapes(s, s->plan, inputs);
   return INTA_OK;
 }

@@ -1,0 +1,75 @@
+"""The C runtime under the sanitizers: seeded faults in every HAL call, and a fuzzed loader."""
+
+import os
+import platform
+import re
+import subprocess
+
+import pytest
+from kit.artifacts import INT32, LONGEST, SIZE, TESTS, X, Y, call, offloaded, plan, serialized, slot, submit
+
+from intarsia.codegen import artifact as a
+from intarsia.runtime import sources
+from intarsia.support.format import Place
+
+FUZZ_ROUNDS = int(os.environ.get("INTARSIA_FUZZ_ROUNDS", 20_000))
+STATE = a.Buffer(Place.STATE, SIZE)
+STATES = [a.Tensor("sum", INT32, [LONGEST])]
+SANITIZERS = {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=8", "TSAN_OPTIONS": "halt_on_error=1"}
+
+
+def build(folder, main, *flags):
+    program = folder / "program"
+    files = [*sources.c_sources(), *([TESTS / main] if main else [])]
+    command = ["cc", *sources.FLAGS, "-Werror", "-I", sources.INCLUDE, *flags, *files, "-o", program, "-lpthread"]
+    subprocess.run(command, check=True)
+    return program
+
+
+def run(program, *arguments):
+    done = subprocess.run([program, *map(str, arguments)], env=os.environ | SANITIZERS, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-6000:]
+    print(done.stdout)
+    return [int(number) for number in re.findall(r"\d+", done.stdout)]
+
+
+def plans(ending):
+    """Three regions at once on two devices, a failure that may strike while they run, and a third device."""
+    first = [submit(driver, X, slot(i), f"r{i}", cost=10) for i, driver in enumerate(["apart", "mapped", "apart"])]
+    total = [call("add", [slot(0), slot(1)], [slot(0)]), call("add", [slot(0), slot(2)], [slot(0)])]
+    check = call("refuse_negative", [X], [])
+    spread = [*first, check, *map(a.Wait, reversed(first)), *total, *offloaded("shared", slot(0), slot(3), cost=10)]
+    alone = [*(call("scale", [X], [slot(i)]) for i in range(3)), *total, call("scale", [slot(0)], [slot(3)])]
+    return plan(spread + ending, cost=a.Cost(40, 9)), plan([*alone, *ending, check], name="cpu", cost=a.Cost(900, 1))
+
+
+@pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
+def test_ten_thousand_runs_with_faults(tmp_path, sanitizer):
+    stateful, stateless = tmp_path / "stateful.inta", tmp_path / "stateless.inta"
+    stateful.write_bytes(serialized(*plans([call("add", [slot(3), STATE], [STATE]), a.Copy(STATE, Y)]), states=STATES))
+    stateless.write_bytes(serialized(plans([a.Copy(slot(3), Y)])[0]))
+    flags = ["-O1", "-g", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"]
+    program = build(tmp_path, "chaos.c", *flags, "-Wl,--wrap=malloc,--wrap=calloc,--wrap=posix_memalign")
+    # The thread sanitizer of older compilers cannot map its shadow under the address randomization of newer kernels.
+    fixed = ["setarch", platform.machine(), "-R"]
+    launcher = fixed if subprocess.run([*fixed, "true"], capture_output=True).returncode == 0 else []
+    right, refused, fallbacks, _ = run(*launcher, program, stateful, stateless, 10_000)
+    assert right + refused >= 10_000 and right > 8_000 and fallbacks > 1_000
+
+
+@pytest.mark.parametrize(("platform_flag", "rounds"), [("-DINTA_BARE", FUZZ_ROUNDS), ("-pthread", FUZZ_ROUNDS // 20)])
+def test_fuzzed_tables(tmp_path, platform_flag, rounds):
+    top, end = a.Label(), a.Label()
+    loop = [top, call("is_small", [X], [slot(0)]), a.JumpUnless(slot(0), end), a.Fail("No."), a.Jump(top), end]
+    ending = [*loop, a.Copy(a.Buffer(Place.WEIGHTS, 4), STATE), a.Copy(STATE, Y)]
+    (tmp_path / "seed.inta").write_bytes(serialized(*plans(ending), states=STATES))
+    flags = ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", platform_flag]
+    [accepted] = run(build(tmp_path, "fuzz.c", *flags), tmp_path / "seed.inta", rounds, 1)
+    assert rounds / 20 < accepted < rounds * 0.9
+
+
+def test_the_core_with_the_cpu_driver_is_under_40_kb(tmp_path):
+    library = build(tmp_path, None, "-shared", "-fPIC")
+    sections = dict(re.findall(r"^(\.\S+) +(\d+)", subprocess.check_output(["size", "-A", library], text=True), re.M))
+    print(sections)
+    assert int(sections[".text"]) + int(sections[".rodata"]) < 40_000
