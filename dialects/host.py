@@ -137,6 +137,8 @@ class Program(nn.Graph):
     arena: int | None = None
     """The bytes of host memory that a run needs, once planned."""
     alignment: int = ALIGNMENT
+    io_in_arena: bool = False
+    """Whether its inputs and outputs are the planner's to place, and not the caller's."""
     spaces: tuple[tuple[str, int], ...] = ()
     """The bytes that each device needs, by driver."""
 

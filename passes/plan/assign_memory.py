@@ -51,7 +51,8 @@ class AssignMemory(ProgramPass):
             if region.is_native:
                 layout.mark_region(region)
         erase_idle_copies(program)
-        program.arena, program.alignment, program.spaces = layout.size, self.alignment, tuple(sorted(spaces.items()))
+        program.arena, program.spaces = layout.size, tuple(sorted(spaces.items()))
+        program.alignment, program.io_in_arena = self.alignment, self.io_in_arena
 
 
 def _plan_device(submit: host.Submit, regions: Regions) -> int:

@@ -70,7 +70,7 @@ def arena_use(program: host.Program) -> list[Use]:
     homes = [("input", arguments[:inputs]), ("output", results[:outputs]), ("state", arguments[inputs:])]
     for place, values in homes:
         for number, value in enumerate(values):
-            if place == "state" or host.location_of(value).place != "arena":
+            if place == "state" or not program.io_in_arena:
                 checker.room[place, number] = tensor(value).max_bytes
                 _require(
                     host.location_of(value) == host.Location(place, 0, number), program, f"{place} {number} strays"
@@ -244,10 +244,10 @@ class _Checker:
                 case host.CallDelegate():
                     self._back_region(op, self.regions[op.callee], op.inputs)
                 case host.Wait():
-                    self.live.remove(op.results)
                     self.live.add(op.submit.sources)
                     if fallback := self._fallback(op):
                         self._back_region(op, fallback, op.submit.sources)
+                    self.live.remove(op.results)
                     # The device may read and write at any time until now: nothing else may overlap its results.
                     self._back_write(op, op.submit.sources, op.downloads)
                     self.live.add(op.downloads)
@@ -290,8 +290,9 @@ class _Checker:
             live.cover(span, -1)
 
     def _back_region(self, op: Op, region: host.Region, inputs: Sequence[Value]) -> None:
+        wanted = [inner for value, inner in zip(op.results, nn.yielded(region.block)) if value in self.live.values]
         self.live.remove(op.results)
-        self.live.add(nn.yielded(region.block))
+        self.live.add(wanted)
         self._back(region.block)
         read = [value for value, inner in zip(inputs, region.block.args) if inner in self.live.values]
         self.live.remove(region.block.args)

@@ -133,7 +133,8 @@ def _bytes(buffer: Buffer) -> dims.Dim:
 def _clobbers(written: Buffer, other: Buffer, distance: int) -> bool:
     if not (written.is_written and other.start <= written.start <= other.end):
         return False
-    return not (written.overwrites is other and other.end == written.start and distance == 0)
+    is_replaced = written.overwrites is other and other.end == written.start
+    return distance != 0 or not (is_replaced or written.original is (other.original or other))
 
 
 def _overlapping(shifts: dict[Storage, int]) -> Iterator[tuple[Storage, Storage, int]]:

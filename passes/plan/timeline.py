@@ -28,6 +28,8 @@ class Buffer:
     """Whether something is stored at `start`. A view finds its bytes there."""
     overwrites: Buffer | None = None
     """The buffer that its kernel may replace as it goes."""
+    original: Buffer | None = None
+    """The buffer that it is a copy of, at any remove."""
     home: host.Location | None = None
     """Where it has to be, if that is not for the planner to choose."""
 
@@ -51,7 +53,7 @@ class Timeline:
 
     def add_program(self, program: host.Program, io_in_arena: bool) -> None:
         inputs, outputs = len(program.inputs), len(program.outputs)
-        arguments = [self._define(value, is_written=False) for value in program.block.args]
+        arguments = [self._define(value) for value in program.block.args]
         self._add_block(program.block)
         results = [self._use(value, FOREVER) for value in nn.yielded(program.block)]
         for index, (old, new) in enumerate(zip(arguments[inputs:], results[outputs:])):
@@ -89,8 +91,8 @@ class Timeline:
             case host.CallDelegate() if self.regions[op.callee].is_native:
                 self._add_call(op)
             case host.Copy():
-                self._use(op.x)
-                self._define(op.value)
+                source = self._use(op.x)
+                self._define(op.value).original = source.original or source
                 self.copies.append(op)
             case host.Submit():
                 self.downloads |= {self._define(home) for home in op.homes}
@@ -145,7 +147,7 @@ class Timeline:
     def _enter(self, region: host.Region, inputs: Sequence[Value]) -> None:
         if any(value in self.of for value in region.block.args):
             raise ModelError(f"@{region.symbol} is called from two places. Give each call a region of its own.")
-        self.of |= {argument: self.of[value] for argument, value in zip(region.block.args, inputs)}
+        self.of |= {argument: self._use(value) for argument, value in zip(region.block.args, inputs)}
 
     def _add_if(self, op: nn.If) -> None:
         self._use(op.condition)

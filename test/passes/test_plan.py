@@ -1,0 +1,73 @@
+"""The planner and its checker, on random programs that run in real bytes."""
+
+import random
+
+import numpy as np
+import pytest
+from kit.programs import Machine, RandomProgram
+
+from intarsia.dialects import host, text
+from intarsia.dialects.base import tensor
+from intarsia.dialects.host_evaluator import HostEvaluator
+from intarsia.lowering.host import ConvertNnToHost
+from intarsia.passes.plan import plan_passes
+from intarsia.passes.plan.check_plan import PlanError, check_plan
+
+
+def planned(seed):
+    """A planned program, the inputs of two runs, and the outputs that the unplanned one gives."""
+    module, rng = RandomProgram(seed).module, np.random.default_rng(seed)
+    graph = module.body.block.last_op
+    count = len(graph.inputs)
+    runs = [[rng.integers(-9, 9, tensor(v).shape, np.int32) for v in graph.block.args[:count]] for _ in range(2)]
+    states, expected = [np.zeros(tensor(v).shape, np.int32) for v in graph.block.args[count:]], []
+    for inputs in runs:
+        results = HostEvaluator(regions=host.regions(module)).run(graph.block, inputs + states)
+        expected.append([result.tolist() for result in results[: len(graph.outputs)]])
+        states = results[len(graph.outputs) :]
+    for step in [ConvertNnToHost(), *plan_passes(alignment=(64, 8)[seed % 2], io_in_arena=seed % 3 == 0)]:
+        step.run(module)
+    return module.body.block.last_op, runs, expected
+
+
+def is_right(program, runs, expected):
+    machines = [Machine(program, devices_fail) for devices_fail in (False, True)]
+    return all([[y.tolist() for y in machine.run(inputs)] for inputs in runs] == expected for machine in machines)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_planned_program_gives_the_same_answers(seed):
+    program, runs, expected = planned(seed)
+    program.parent_op().verify()
+    assert is_right(program, runs, expected)
+    assert check_plan(program) <= program.arena
+
+
+def test_a_plan_survives_being_printed():
+    for seed in range(4):
+        program, runs, expected = planned(seed)
+        payloads = {}
+        module = text.from_text(text.to_text(program.parent_op(), payloads), payloads=payloads)
+        assert check_plan(module.body.block.last_op) == check_plan(program)
+        assert is_right(module.body.block.last_op, runs, expected)
+
+
+def test_the_checker_accepts_no_planted_overlap_that_changes_an_answer():
+    refused = accepted = 0
+    for seed in range(100, 130):
+        program, runs, expected = planned(seed)
+        rng = random.Random(seed)
+        marked = [op for op in program.parent_op().walk() if (host.AT.get(op) or [[""]])[0][0] == "arena"]
+        for op in rng.sample(marked, min(len(marked), 6)):
+            right = host.AT.get(op)
+            host.AT.set(op, (host.AT.get(rng.choice(marked))[0], *right[1:]))
+            try:
+                check_plan(program)
+            except PlanError:
+                refused += 1
+            else:
+                accepted += 1
+                assert is_right(program, runs, expected), seed
+            host.AT.set(op, right)
+    assert refused > 50
+    assert accepted > 5
