@@ -262,6 +262,12 @@ class KernelSource(Source):
         self.line(f"frame->fault = {self.tables.fault(message)};")
         self.line("return;")
 
+    def set_size(self, symbol: dims.Symbol, text: str) -> None:
+        """Gives a symbol its value, for the rest of this kernel and of the run."""
+        number = self.tables.symbol(symbol)
+        self._sizes[number] = self.define("inta_index", f"(inta_index){text}", "i")
+        self.line(f"frame->dims[{number}] = {self._sizes[number]};")
+
     def size_text(self, number: int) -> str:
         return self._sizes.setdefault(number, f"size{number}")
 
@@ -282,7 +288,7 @@ class KernelSource(Source):
         sizes = "".join(
             f"  const inta_index {size} = {super(KernelSource, self).size_text(number)};\n"
             for number, size in self._sizes.items()
-            if size in used
+            if size in used and size == f"size{number}"
         )
         return (
             f"static inline void {name}_body({', '.join(parameters)}) {{\n"

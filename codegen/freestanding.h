@@ -1,0 +1,30 @@
+/* The functions that a C compiler may call of its own accord. A blob has no library, so it carries them. */
+#ifndef INTARSIA_FREESTANDING_H
+#define INTARSIA_FREESTANDING_H
+
+#include <stddef.h>
+
+#define INTA_AS_WRITTEN _Pragma("clang loop vectorize(disable) unroll(disable)")
+
+enum { INTA_CHUNK = 32 };
+
+void *memcpy(void *restrict target, const void *restrict source, size_t size) {
+  char *to = target;
+  const char *from = source;
+  INTA_AS_WRITTEN for (; size >= INTA_CHUNK; size -= INTA_CHUNK, to += INTA_CHUNK, from += INTA_CHUNK) {
+    __builtin_memcpy_inline(to, from, INTA_CHUNK);
+  }
+  INTA_AS_WRITTEN while (size--) *to++ = *from++;
+  return target;
+}
+
+void *memset(void *target, int byte, size_t size) {
+  char *to = target;
+  INTA_AS_WRITTEN for (; size >= INTA_CHUNK; size -= INTA_CHUNK, to += INTA_CHUNK) {
+    __builtin_memset_inline(to, byte, INTA_CHUNK);
+  }
+  INTA_AS_WRITTEN while (size--) *to++ = (char)byte;
+  return target;
+}
+
+#endif

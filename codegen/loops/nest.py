@@ -1,0 +1,112 @@
+"""The loops around an anchor: which of them are tasks, and how many results are accumulated side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
+
+from intarsia.codegen.loops.elements import Elements
+from intarsia.codegen.loops.scalars import computed, held
+from intarsia.codegen.source import KernelSource, Source, c_type
+from intarsia.dialects import dims
+from intarsia.dialects.dims import Dim, Shape
+from intarsia.dialects.nn.core import replaced
+from intarsia.dialects.types import F64, DType
+
+Produced: TypeAlias = Iterator[tuple[Shape, str]]
+"""An anchor's elements, each as its index and its expression, given from inside the loops that make it."""
+Producer: TypeAlias = Callable[[Any, "Nest"], Produced]
+
+_TASK_WORK = 16384
+"""The steps in a task: enough to pay for handing it to a thread."""
+SHORT_SUM = 256
+
+
+@dataclass(frozen=True)
+class Strip:
+    """Up to `width` neighbours along one axis, from `first`, whose sums advance together."""
+
+    source: Source
+    first: Shape
+    axis: int | None
+    width: int
+    count: Dim
+
+    def accumulators(self, dtype: DType, initial: str) -> str:
+        self.source.line(f"{held(dtype)} {(name := self.source.fresh())}[{self.width}];")
+        with self.source.loop(0, self.width) as lane:
+            self.source.line(f"{name}[{self.source.index(lane)}] = {initial};")
+        return name
+
+    @contextmanager
+    def lanes(self, accumulators: str) -> Iterator[tuple[Shape, str]]:
+        """Loops over the strip, and gives each element's index and its accumulator."""
+        with self.source.loop(0, self.count) as lane:
+            index = self.first if self.axis is None else replaced(self.first, self.axis, self.first[self.axis] + lane)
+            yield index, f"{accumulators}[{self.source.index(lane)}]"
+
+
+@dataclass
+class Nest:
+    """For a processor with threads. A subclass lays the same loops over another kind."""
+
+    max_strip: ClassVar[int] = 16
+    widest: ClassVar[DType] = F64
+
+    elements: Elements
+    is_parallel: bool
+
+    @property
+    def source(self) -> KernelSource:
+        return self.elements.source
+
+    @contextmanager
+    def over(self, shape: Shape, work: Dim = 1) -> Iterator[Shape]:
+        """The outermost loops, whose iterations are independent and take about `work` steps each."""
+        source, inner = self.source, max(dims.upper(work), 1)
+        for axis in reversed(range(len(shape) if self.is_parallel else 0)):
+            if inner * dims.upper(shape[axis]) >= _TASK_WORK:
+                chunk = -(-_TASK_WORK // inner)
+                with source.task_loop((*shape[:axis], dims.ceil_div(shape[axis], chunk))) as (*outer, task):
+                    count = 1 if chunk == 1 else dims.minimum(chunk, shape[axis] - task * chunk)
+                    with source.loops((source.let(count), *shape[axis + 1 :])) as (step, *rest):
+                        yield (*outer, task * chunk + step, *rest)
+                return
+            inner *= dims.upper(shape[axis])
+        with source.loops(shape) as index:
+            yield index
+
+    @contextmanager
+    def strips(self, shape: Shape, axis: int | None, work: Dim, unit: Dim | None = None) -> Iterator[Strip]:
+        """Like `over`, in strips along `axis`. If it can, a strip stays within a run of `unit` elements."""
+        width = 1 if axis is None else self.strip_width(unit or shape[axis])
+        with self.over(self.in_strips(shape, axis, width), work * width) as index:
+            yield self.strip(shape, index, axis, width)
+
+    def strip_width(self, size: Dim) -> int:
+        """One that divides the size, unless that would be too narrow for vectors."""
+        widest = max(min(self.max_strip, dims.upper(size)), 1)
+        return next((width for width in (widest, 12, 8) if width <= widest and size % width == 0), widest)
+
+    @staticmethod
+    def in_strips(shape: Shape, axis: int | None, width: int) -> Shape:
+        return shape if axis is None else replaced(shape, axis, dims.ceil_div(shape[axis], width))
+
+    def strip(self, shape: Shape, index: Shape, axis: int | None, width: int) -> Strip:
+        if axis is None or width == 1:
+            return Strip(self.source, index, None, 1, 1)
+        start = index[axis] * width
+        count = width if shape[axis] % width == 0 else self.source.let(dims.minimum(width, shape[axis] - start))
+        return Strip(self.source, replaced(index, axis, start), axis, width, count)
+
+    def sum_type(self, dtype: DType, terms: Dim, short: int = SHORT_SUM) -> DType:
+        """Long sums of floats are kept wider, so that their error does not grow with their length."""
+        return self.wide(dtype) if dims.upper(terms) > short else computed(dtype)
+
+    def wide(self, dtype: DType) -> DType:
+        return self.widest if dtype.kind == "f" else dtype
+
+    def scratch(self, dtype: DType, offset: int = 0) -> str:
+        return self.source.define(f"{c_type(dtype)} *", f"({c_type(dtype)} *)((uint8_t *)scratch + {offset})", "s")

@@ -1,0 +1,120 @@
+"""The nests of the ops that choose elements by their values, and go back to what they have written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from intarsia.codegen.loops.indexing import ravel
+from intarsia.codegen.loops.nest import Nest
+from intarsia.codegen.loops.scalars import call
+from intarsia.codegen.source import Source
+from intarsia.dialects import dims, nn
+from intarsia.dialects.base import Op, tensor
+from intarsia.dialects.dims import Shape
+from intarsia.dialects.types import BOOL, I32
+
+_ON_BOOLEANS: Mapping[str, str] = {"add": "or", "mul": "and"}
+
+
+def _scatter(op: nn.Scatter, nest: Nest, result: str) -> None:
+    source, elements, x = nest.source, nest.elements, op.tensor
+    is_argument = op.x in source.kernel.block.args
+    with (
+        source.block(f"if ({source.pointer(op.x)} != {result})" if is_argument else ""),
+        source.loops(x.shape) as index,
+    ):
+        elements.store(result, ravel(index, x.shape), x.dtype, elements.at(op.x, index))
+    with source.loop(0, tensor(op.indices).shape[0]) as update:
+        row = elements.position(op, op.indices, (update,), x.shape[0])
+        with source.loops(x.shape[1:]) as rest:
+            offset, text = ravel((row, *rest), x.shape), elements.at(op.updates, (update, *rest))
+            if op.combine != "replace":
+                function = _ON_BOOLEANS.get(op.combine, op.combine) if x.dtype == BOOL else op.combine
+                text = call(function, x.dtype, elements.load(result, offset, x.dtype), text)
+            elements.store(result, offset, x.dtype, text)
+
+
+@dataclass(frozen=True)
+class _Heap:
+    """Indices in the result's own memory, with the worst of them at the root."""
+
+    source: Source
+    items: str
+    is_better: Callable[[str, str], str]
+
+    def sink(self, item: str, start: str, size: str) -> None:
+        """Puts `item` where it belongs, at `start` or below."""
+        source, items = self.source, self.items
+        hole, child = source.variable("inta_index", start), source.fresh()
+        with source.block(f"for (inta_index {child}; ({child} = 2 * {hole} + 1) < {size}; {hole} = {child})"):
+            with source.block(f"if ({child} + 1 < {size})"):
+                source.line(f"{child} += {self.is_better(f'{items}[{child}]', f'{items}[{child} + 1]')};")
+            source.line(f"if ({self.is_better(f'{items}[{child}]', item)}) break;")
+            source.line(f"{items}[{hole}] = {items}[{child}];")
+        source.line(f"{items}[{hole}] = {item};")
+
+
+def _top_k(op: nn.TopK, nest: Nest, result: str) -> None:
+    source, x = nest.source, tensor(op.x)
+    length, k = x.shape[-1], dims.minimum(op.k, x.shape[-1])
+    with nest.over(x.shape[:-1], 8 * length) as row:
+
+        def is_better(first: str, second: str) -> str:
+            i, j = (source.let(f"(inta_index){text}", 0, max(dims.upper(length) - 1, 1)) for text in (first, second))
+            a, b = (nest.elements.at(op.x, (*row, place)) for place in ((j, i) if op.largest else (i, j)))
+            wins, loses = call("sorts_before", x.dtype, a, b), call("sorts_before", x.dtype, b, a)
+            return f"({wins} || (!{loses} && {source.index(i)} < {source.index(j)}))"
+
+        items = source.define("int64_t *", f"{result} + {source.index(ravel((*row, 0), op.tensor.shape))}")
+        heap, size = _Heap(source, items, is_better), source.define("inta_index", source.index(k))
+        with source.loop(0, k) as done:
+            item = source.define("inta_index", source.index(k - 1 - done))
+            heap.sink(item, item, size)
+        with source.loop(k, length) as candidate, source.block(f"if ({size} > 0)"):
+            item = source.define("inta_index", source.index(candidate))
+            with source.block(f"if ({is_better(item, f'{items}[0]')})"):
+                heap.sink(item, "0", size)
+        with source.loop(1, k) as done:
+            last = source.define("inta_index", source.index(k - done))
+            item = source.define("int64_t", f"{items}[{last}]")
+            source.line(f"{items}[{last}] = {items}[0];")
+            heap.sink(item, "0", last)
+
+
+def _suppress(op: nn.Suppress, nest: Nest, result: str) -> None:
+    source, elements, boxes = nest.source, nest.elements, tensor(op.boxes).shape[1]
+    overlap, least = (elements.at(limit, (0,) * tensor(limit).rank) for limit in (op.iou_threshold, op.score_threshold))
+    candidates = nest.scratch(I32)
+
+    def box(row: Shape, number: str) -> tuple[str, str]:
+        """Its score and its corners."""
+        place = source.let(number, 0, max(dims.upper(boxes) - 1, 1))
+        corners = ", ".join(elements.at(op.boxes, (row[0], place, corner)) for corner in range(4))
+        return elements.at(op.scores, (*row, place)), f"inta_box_of({corners})"
+
+    with nest.over(op.tensor.shape[:2], 8 * boxes) as row:
+        left, i = source.variable("inta_index", "0"), source.fresh("i")
+        with source.block(f"for (inta_index {i} = 0; {i} < {source.index(boxes)}; {i}++)"):
+            source.line(f"if ({box(row, i)[0]} > {least}) {candidates}[{left}++] = (int32_t){i};")
+        with source.loop(0, op.limit) as slot:
+            best, best_score = source.variable("inta_index", "-1"), source.variable("float", "-INTA_INF")
+            with source.block(f"for (inta_index {i} = 0; {i} < {left}; {i}++)"):
+                score = box(row, f"{candidates}[{i}]")[0]
+                source.line(f"if ({score} > {best_score}) {best_score} = {score}, {best} = {candidates}[{i}];")
+            source.line(f"{result}[{source.index(ravel((*row, slot), op.tensor.shape))}] = {best};")
+            with source.block(f"if ({best} >= 0)"):
+                chosen, kept = source.define("inta_box", box(row, best)[1]), source.variable("inta_index", "0")
+                with source.block(f"for (inta_index {i} = 0; {i} < {left}; {i}++)"):
+                    is_covered = f"inta_overlap({chosen}, {box(row, f'{candidates}[{i}]')[1]}) > {overlap}"
+                    with source.block(f"if ({candidates}[{i}] != {best} && !({is_covered}))"):
+                        source.line(f"{candidates}[{kept}++] = {candidates}[{i}];")
+                source.line(f"{left} = {kept};")
+
+
+WRITERS: Mapping[type[Op], Callable[[Any, Nest, str], None]] = {
+    nn.Scatter: _scatter,
+    nn.TopK: _top_k,
+    nn.Suppress: _suppress,
+}

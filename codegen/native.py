@@ -1,0 +1,122 @@
+"""Turns planned regions into C, and that into one native blob with an entry for each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from intarsia.codegen import toolchain
+from intarsia.codegen.artifact import Blob, Entry
+from intarsia.codegen.source import KernelSource, Operand, Source, Tables
+from intarsia.dialects import host
+from intarsia.dialects.base import Function
+from intarsia.dialects.kernel import Kernel
+from intarsia.dialects.target import Target
+from intarsia.support.format import NATIVE_DRIVER
+
+Generator: TypeAlias = Callable[[Any, KernelSource], None]
+"""Writes the statements of a kernel."""
+Generators: TypeAlias = Mapping[type[Kernel], Generator]
+
+# How code is split does not depend on the machine, because the blob depends on the split.
+_KERNELS_IN_A_UNIT = 10
+_MAX_UNITS = 16
+_LAUNCHES_IN_A_FUNCTION = 64  # a C compiler's time grows faster than the length of a function
+
+
+def native_entries(regions: Sequence[Function], generators: Generators, target: Target, tables: Tables) -> list[Entry]:
+    if not regions:
+        return []
+    program = Program(generators, tables)
+    names = [program.add_region(region) for region in regions]
+    first, *others = program.units()
+    image = toolchain.build_image([f'#include "freestanding.h"\n{first}', *others], names, target)
+    blob = Blob(NATIVE_DRIVER, image, target.architecture, target.features)
+    return [Entry(blob, index) for index in range(len(names))]
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    text: str
+    headers: Sequence[str]
+
+
+@dataclass
+class Program:
+    """The C of some regions: an `inta_entry` for each, and every distinct kernel once."""
+
+    generators: Generators
+    tables: Tables
+    prefix: str = "inta_"
+    kernels: dict[str, Definition] = field(default_factory=dict)
+    """By their text, less the name."""
+    entries: list[Definition] = field(default_factory=list)
+
+    def add_region(self, region: Function) -> str:
+        """Gives the name of its entry."""
+        name = f"{self.prefix}entry_{len(self.entries)}"
+        kernels = [op for op in region.block.ops if isinstance(op, Kernel)]
+        starts = range(0, len(kernels), _LAUNCHES_IN_A_FUNCTION)
+        parts = [self._launches(kernels[start : start + _LAUNCHES_IN_A_FUNCTION]) for start in starts]
+        text, body = "", "".join(parts)
+        if len(parts) > 1:
+            for number, part in enumerate(parts):
+                text += f"__attribute__((noinline)) static void {name}_{number}(inta_frame *frame) {{\n{part}}}\n\n"
+            body = "".join(f"  {name}_{number}(frame);\n" for number in range(len(parts)))
+        text += f"void {name}(inta_frame *frame) {{\n{body or '  (void)frame;'}}}\n"
+        self.entries.append(Definition(name, text, ["prelude.h"]))
+        return name
+
+    def units(self) -> list[str]:
+        """Translation units that take about as long to compile as each other."""
+        kernels = list(self.kernels.values())
+        count = min(len(kernels) // _KERNELS_IN_A_UNIT + 1, _MAX_UNITS)
+        declarations = "".join(f"inta_kernel {kernel.name};\n" for kernel in kernels)
+        entries = [Definition("", declarations, ["prelude.h"]), *self.entries]
+        return [_unit([*kernels[number::count], *(() if number else entries)]) for number in range(count)]
+
+    def _launches(self, kernels: Iterable[Kernel]) -> str:
+        entry = Source(self.tables)
+        for kernel in kernels:
+            source = KernelSource(kernel, self.tables)
+            self.generators[type(kernel)](kernel, source)
+            if source.tasks == 0:
+                continue
+            name, scratch = self._define(source), host.scratch_of(kernel) if kernel.scratch else None
+            with entry.block():
+                entry.line(f"void *const operands[] = {{{', '.join(map(self._operand, source.operands)) or 'NULL'}}};")
+                tasks = (
+                    str(source.tasks) if isinstance(source.tasks, int) else f"(int32_t)({entry.index(source.tasks)})"
+                )
+                entry.line(f"frame->launch(frame, {name}, operands, {tasks}, {self._address(scratch)});")
+        return entry.statements() or "  (void)frame;\n"
+
+    def _define(self, source: KernelSource) -> str:
+        if (text := source.text("\0")) not in self.kernels:
+            name = f"{self.prefix}kernel_{len(self.kernels)}"
+            self.kernels[text] = Definition(name, text.replace("\0", name), source.headers)
+        return self.kernels[text].name
+
+    def _operand(self, operand: Operand) -> str:
+        if isinstance(operand.target, int):
+            return _in_weights(operand.target)
+        return self._address(host.location_of(operand.target))
+
+    def _address(self, location: host.Location | None) -> str:
+        if location is None:
+            return "NULL"
+        if location.constant is not None:
+            return _in_weights(self.tables.weights.add(location.constant) + location.offset)
+        base = "frame->arena" if location.place == "arena" else f"(uint8_t *)frame->arguments[{location.index}]"
+        return f"{base} + {location.offset}" if location.offset else base
+
+
+def _in_weights(offset: int) -> str:
+    return f"(void *)(frame->weights + {offset})"
+
+
+def _unit(definitions: Sequence[Definition]) -> str:
+    headers = dict.fromkeys(header for definition in definitions for header in definition.headers)
+    return "".join(f'#include "{header}"\n' for header in headers) + "".join(f"\n{each.text}" for each in definitions)

@@ -1,0 +1,71 @@
+"""Compiles C into a flat image: position-independent code that imports nothing and is entered through a table."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from intarsia import support
+from intarsia.codegen.cache import cached
+from intarsia.dialects.target import Target
+from intarsia.support import llvm
+from intarsia.support.errors import Error
+
+INCLUDE_FOLDERS = (Path(__file__).parent, Path(support.__file__).parent)
+
+FLAGS = (
+    *("-std=c11", "-O2", "-Wall", "-Wextra", "-Werror", "-Wno-unused-function"),
+    *("-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing"),
+    *("-ffreestanding", "-fno-stack-protector", "-fno-unwind-tables", "-fno-asynchronous-unwind-tables"),
+    *("-fomit-frame-pointer", "-ffunction-sections", "-fdata-sections"),
+)
+
+_LINKER_SCRIPT = """
+SECTIONS {{
+  .image 0 : {{ {table} *(.text .text.*) *(.rodata .rodata.* .srodata .srodata.*) }}
+  .writable : {{ *(.data .data.* .sdata .sdata.* .bss .bss.* .sbss .sbss.* .got .got.* COMMON) }}
+  .relocations : {{ *(.rela.* .rel.*) }}
+  /DISCARD/ : {{ *(.dynamic .dynsym .dynstr .hash .gnu.hash .interp .eh_frame .ARM.exidx* .note.* .comment) }}
+}}
+ASSERT(SIZEOF(.writable) == 0, "a native blob has no writable data, and no table of addresses")
+ASSERT(SIZEOF(.relocations) == 0, "a native blob has no relocations")
+"""
+
+
+def build_image(units: Sequence[str], entries: Sequence[str], target: Target) -> bytes:
+    """Links translation units. The image begins with the offsets of the functions named by `entries`."""
+    flags = [*target.flags, *FLAGS, "-fpie", "-fvisibility=hidden"]
+    script = _LINKER_SCRIPT.format(table=" ".join(f"LONG({entry})" for entry in entries))
+
+    def build() -> bytes:
+        try:
+            with TemporaryDirectory(prefix="intarsia-") as name:
+                objects = compile_units(units, flags, folder := Path(name))
+                (folder / "image.ld").write_text(script)
+                options = ("-pie", "--no-dynamic-linker", "--gc-sections", "--entry=0", "--threads=1")
+                llvm.lld(*options, "-T", "image.ld", "--oformat=binary", "-o", "image", *objects, folder=folder)
+                return (folder / "image").read_bytes()
+        except OSError as error:
+            raise Error(f"Cannot compile the kernels: {error.strerror}. Point TMPDIR at a folder with room.") from error
+
+    return cached([llvm.version(), *flags, script, *headers(), *units], build)
+
+
+def compile_units(units: Sequence[str], flags: Sequence[str], folder: Path) -> list[str]:
+    """Compiles on every core, and gives the objects' names in `folder`."""
+
+    def compile_unit(number: int) -> str:
+        (folder / f"unit{number}.c").write_text(units[number])
+        includes = (f"-I{include}" for include in INCLUDE_FOLDERS)
+        llvm.clang(*flags, *includes, "-c", f"unit{number}.c", "-o", f"unit{number}.o", folder=folder)
+        return f"unit{number}.o"
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with ThreadPoolExecutor(cores) as pool:
+        return list(pool.map(compile_unit, range(len(units))))
+
+
+def headers() -> list[str]:
+    """The text of every header that generated code can include."""
+    return [path.read_text() for folder in INCLUDE_FOLDERS for path in sorted(folder.rglob("*.h"))]

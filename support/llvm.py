@@ -1,0 +1,40 @@
+"""clang and lld, as the ziglang package ships them. They are called directly: `zig cc` adds a cache and a libc."""
+
+import subprocess
+from pathlib import Path
+
+import ziglang  # type: ignore[import-untyped]
+
+from intarsia.support.errors import Error
+
+_HOME = Path(ziglang.__file__).parent
+
+
+class ToolFailed(Error):
+    """The C compiler or the linker refused its input."""
+
+
+def clang(*arguments: str | Path, folder: Path | None = None) -> str:
+    """What clang prints. Only the headers that need no library are within its reach."""
+    return _run("clang", "-nostdinc", "-isystem", _HOME / "lib" / "include", *arguments, folder=folder)
+
+
+def lld(*arguments: str | Path, folder: Path | None = None) -> str:
+    return _run("ld.lld", *arguments, folder=folder)
+
+
+def version() -> str:
+    """Changes whenever the tools do."""
+    program = (_HOME / "zig").stat()
+    return f"{program.st_size}-{program.st_mtime_ns}"
+
+
+def _run(tool: str, *arguments: str | Path, folder: Path | None) -> str:
+    command = [_HOME / "zig", tool, *arguments]
+    try:
+        done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    except OSError as error:
+        raise Error(f"Cannot start the C compiler, {command[0]}: {error.strerror}. Reinstall ziglang.") from error
+    if done.returncode:
+        raise ToolFailed(f"{tool} failed with status {done.returncode}:\n{done.stderr[:4000]}")
+    return done.stdout
