@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -60,9 +61,9 @@ def shift_away(x: Any, shift: Any) -> Array:
     return np.asarray(np.sign(x) * shift_up(np.abs(x), shift))
 
 
-def multiply(x: Any, y: Any) -> Array:
-    """`x` times the Q0.31 number `y`."""
-    return shift_up(np.asarray(x, I64) * y, 31)
+def multiply(x: Any, y: Any, bits: int = 31) -> Array:
+    """`x` times a `y` that has so many fraction bits."""
+    return shift_up(np.asarray(x, I64) * y, bits)
 
 
 def scale(x: Any, multiplier: Any, shift: Any, twice: bool = True) -> Array:
@@ -71,26 +72,37 @@ def scale(x: Any, multiplier: Any, shift: Any, twice: bool = True) -> Array:
     return shift_away(shift_up(np.asarray(x, I64) * multiplier, first), shift - first)
 
 
-def _q31(real: float) -> int:
-    return round(real * 2**31)
+def _constant(real: float, bits: int) -> int:
+    return int(shift_away(round(real * 2**31), 31 - bits))
 
 
-def exp_of_negative(x: Array) -> Array:
-    """Q5.26 to Q0.31: a Taylor series around -1/8 for the last quarter, then one factor for each higher bit."""
-    quarter = (x & (2**24 - 1)) - 2**24
-    t = (quarter << 5) + 2**28
-    square = multiply(t, t)
-    higher = multiply(shift_away(multiply(square, square), 2) + multiply(square, t), _q31(1 / 3))
-    centre = _q31(math.exp(-1 / 8))
-    result = centre + multiply(centre, t + shift_away(higher + square, 1))
-    for power in range(-2, 5):
-        result = np.where((quarter - x) >> (26 + power) & 1, multiply(result, _q31(math.exp(-(2.0**power)))), result)
-    return np.where(x == 0, ONE, result)
+def exp_of_negative(x: Array, whole: int = 5, bits: int = 31) -> Array:
+    """A Taylor series around -1/8 for the last quarter of `x`, then one factor for each higher bit.
+
+    Numbers have a sign and `bits` more. `whole` of them are whole bits in `x`, and none in the result.
+    """
+    times, fraction = partial(multiply, bits=bits), bits - whole
+    quarter = (x & (2 ** (fraction - 2) - 1)) - 2 ** (fraction - 2)
+    t = (quarter << whole) + 2 ** (bits - 3)
+    square = times(t, t)
+    higher = times(shift_away(times(square, square), 2) + times(square, t), _constant(1 / 3, bits))
+    centre = _constant(math.exp(-1 / 8), bits)
+    result = np.minimum(centre + times(centre, t + shift_away(higher + square, 1)), 2**bits - 1)
+    for power in range(-2, min(whole, 5)):
+        factor = _constant(math.exp(-(2.0**power)), bits)
+        result = np.where((quarter - x) >> (fraction + power) & 1, times(result, factor), result)
+    return np.where(x == 0, 2**bits - 1, np.where(x < -(32 << fraction), 0, result))
+
+
+def inverse(x: Array, bits: int = 31) -> Array:
+    """`1 / x` with two whole bits, for an `x` in [1/2, 1) with none, by three steps of Newton's method."""
+    times = partial(multiply, bits=bits)
+    estimate = _constant(12 / 17, bits) + times(x, _constant(-8 / 17, bits))
+    for _ in range(3):
+        estimate = estimate + 4 * times(estimate, 2 ** (bits - 2) - times(x, estimate))
+    return np.asarray(estimate)
 
 
 def reciprocal(half: Array) -> Array:
-    """`1 / (2 * half)` for a Q0.31 number in [1/2, 1), by three steps of Newton's method in Q2.29."""
-    estimate = _q31(12 / 17) + multiply(half, _q31(-8 / 17))
-    for _ in range(3):
-        estimate = estimate + 4 * multiply(estimate, 2**29 - multiply(half, estimate))
-    return np.asarray(np.minimum(2 * estimate, ONE))
+    """`1 / (2 * half)`, both in Q0.31."""
+    return np.asarray(np.minimum(2 * inverse(half), ONE))

@@ -16,7 +16,7 @@ from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, require, tensor
 from intarsia.dialects.nn import fixed_point
 from intarsia.dialects.nn.quantized import saturate
-from intarsia.dialects.types import F32, F64, I32, I64, U8, Array, Payload, Quant, Tensor
+from intarsia.dialects.types import F32, I32, I64, Array, Payload, Quant, Tensor
 
 SUMS = Tensor((), I32)
 """As `to`: plain 32-bit integers."""
@@ -56,10 +56,10 @@ def _rescale(
 
 
 def rescale(
-    b: nn.Builder, x: Value, to: Tensor, ratios: Any, axis: int = -1, rounding: Literal["single", "double"] = "double"
+    b: nn.Builder, x: Value, to: Tensor, ratio: Any, axis: int = -1, rounding: Literal["single", "double"] = "double"
 ) -> Value:
     """`x` times a real number, or one for each index of `axis`."""
-    return _rescale(b, x, to, *fixed_point.factors(ratios), rounding=rounding, axis=axis)
+    return _rescale(b, x, to, *fixed_point.factors(ratio), rounding=rounding, axis=axis)
 
 
 def centred(b: nn.Builder, x: Value) -> Value:
@@ -82,26 +82,30 @@ def clamp(b: nn.Builder, x: Value, low: float = -math.inf, high: float = math.in
     return x if (least, most) == (limits.min, limits.max) else b.clamp(x, least, most)
 
 
+def _units(x: Value, weight: Value) -> Array:
+    return scale_of(x) * np.array(quant_of(weight).scales)
+
+
+def ratios(x: Value, weight: Value, to: Tensor) -> Array:
+    """What brings the sums of `x` times `weight` to the result's scale, for each channel."""
+    return _units(x, weight) / scale_of(to)
+
+
 def bias(b: nn.Builder, values: Array, x: Value, weight: Value) -> Value:
     """A real bias, in the units of the sums of `x` times `weight`."""
-    units = scale_of(x) * np.array(quant_of(weight).scales)
-    return b.constant(saturate(fixed_point.round_away(values / units), I32))
+    return b.constant(saturate(fixed_point.round_away(values / _units(x, weight)), I32))
 
 
 def rescale_conv(b: nn.Builder, sums: Value, x: Value, weight: Value, to: Tensor, axis: int = -1) -> Value:
     """Brings back the sums of a convolution of `x` with `weight`, whose channels are on `axis`."""
-    units = scale_of(x) * np.array(quant_of(weight).scales)
-    if tensor(weight).dtype == U8:  # the older kernels multiply the scales in single precision
-        units = units.astype(F32).astype(F64)
-    return rescale(b, sums, to, units / scale_of(to), axis)
+    return rescale(b, sums, to, ratios(x, weight, to), axis)
 
 
 def rescale_dense(b: nn.Builder, sums: Value, x: Value, weight: Value, to: Tensor) -> Value:
     """Brings back the sums of a fully connected layer, which LiteRT scales in double precision and rounds once."""
-    ratios = scale_of(x) * np.array(quant_of(weight).scales) / scale_of(to)
     limits = np.iinfo(to.dtype)
     reach = min(max(limits.max - to.zero, to.zero - limits.min), 2**15)
-    multipliers, shifts, exact = fixed_point.exact_factors(ratios, reach)
+    multipliers, shifts, exact = fixed_point.exact_factors(ratios(x, weight, to), reach)
     if not exact:
         logging.getLogger("intarsia").debug("A few sums of '%s' round one step away from LiteRT's.", b.source)
     return _rescale(b, sums, to, multipliers, shifts, "single")

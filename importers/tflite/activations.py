@@ -1,0 +1,179 @@
+"""Functions of one tensor. On 8-bit values, each is a table of what LiteRT's own arithmetic gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+import tflite
+
+from intarsia.dialects import nn
+from intarsia.dialects.base import Value, new_block, require, tensor
+from intarsia.dialects.nn import fixed_point, integer
+from intarsia.dialects.nn.elementwise import erf
+from intarsia.dialects.nn.quantized import saturate
+from intarsia.dialects.types import F32, I16, I64, Array
+from intarsia.importers.common import activations, arithmetic
+from intarsia.importers.tflite import fixed, int16
+from intarsia.importers.tflite.node import BOUNDS, Node, Rule, Rules, is_quantized, refuse_quantized
+
+Real: TypeAlias = Callable[[nn.Builder, Value], Value]
+
+
+def _op(kind: type[nn.Unary]) -> Real:
+    return lambda b, x: b.apply(kind, x)
+
+
+def _either(real: Real, quantized: Callable[[Node], Value] | None = None) -> Rule:
+    def rule(n: Node) -> Value:
+        if quantized and is_quantized(n[0]):
+            return quantized(n)
+        refuse_quantized(n[0])
+        return real(n.b, n[0])
+
+    return rule
+
+
+def _table(function: Callable[[Array], Any], interpolated: bool = False) -> Callable[[Node], Value]:
+    """`interpolated` says that LiteRT's 16-bit kernel samples the same function."""
+
+    def rule(n: Node) -> Value:
+        if n.to.dtype != I16:
+            return integer.table(n.b, n[0], n.to, function)
+        if not interpolated:
+            refuse_quantized(n[0])
+        return int16.table(n.b, n[0], n.to, function)
+
+    return rule
+
+
+def _ratio(n: Node, gain: float = 1.0) -> float:
+    """LiteRT's activations divide their scales in single precision."""
+    return float(F32.type(integer.scale_of(n[0])) * F32.type(gain) / F32.type(integer.scale_of(n.to)))
+
+
+def _scaled(steps: Array, ratio: float) -> Array:
+    multiplier, shift = fixed_point.factors(abs(ratio))
+    return fixed_point.scale(steps, multiplier if ratio > 0 else -multiplier, shift)
+
+
+def _relu(n: Node) -> Value:
+    x, bounds = n[0], BOUNDS[n.operator.kind]
+    if not is_quantized(x):
+        return n.b.clamp(x, *bounds)
+    return integer.clamp(n.b, x if tensor(x).quant == n.to.quant else integer.rescale(n.b, x, n.to, _ratio(n)), *bounds)
+
+
+def _leaky_relu(n: Node) -> Value:
+    slope = n.options(tflite.LeakyReluOptions).Alpha()
+    if not is_quantized(n[0]):
+        return activations.leaky_relu(n.b, n[0], slope)
+    above, below = _ratio(n), _ratio(n, slope)
+    return _lookup(n, lambda steps: np.where(steps >= 0, _scaled(steps, above), _scaled(steps, below)))
+
+
+def _lookup(n: Node, steps: Callable[[Array], Any]) -> Value:
+    return (int16.lookup if n.to.dtype == I16 else integer.lookup)(n.b, n[0], n.to, steps)
+
+
+def _prelu(n: Node) -> Value:
+    b, x, slope = n.b, n[0], n[1]
+    if not is_quantized(x):
+        return activations.leaky_relu(b, x, slope)
+    steps = integer.centred(b, x)
+    below = integer.rescale(b, b.mul(steps, integer.centred(b, slope)), n.to, _ratio(n, integer.scale_of(slope)))
+    return b.select(b.less(steps, 0), below, integer.rescale(b, x, n.to, _ratio(n)))
+
+
+def _hard_swish(n: Node) -> Value:
+    """In 16-bit fixed point: the value at the result's scale, times a gate that rises from -3 to 3."""
+    fine = F32.type(integer.scale_of(n[0])) / 128
+
+    def factors(scale: float) -> tuple[int, int]:
+        multiplier, shift = map(int, fixed_point.factors(fine / F32.type(scale)))
+        return min((multiplier + 2**15) >> 16, 2**15 - 1), 31 - shift
+
+    (gain, exponent), (slope, gate_exponent) = factors(integer.scale_of(n.to)), factors(3 / 32768)
+    require(exponent <= 0, "its result's scale is too small")
+
+    def steps(given: Array) -> Array:
+        gate = saturate(given << 7 + min(max(gate_exponent - 1, 0), 32), I16).astype(given.dtype)
+        gate = fixed_point.shift_up(gate * slope, 15)
+        gate = (
+            np.clip(2 * gate, -(2**15), 2**15 - 1)
+            if gate_exponent > 0
+            else fixed_point.shift_away(gate, -gate_exponent)
+        )
+        product = ((gate + 2**15) >> 1) * fixed_point.shift_up((given << 7) * gain, 15)
+        return fixed_point.shift_away(np.sign(product) * (np.abs(product) >> 15), -exponent)
+
+    return integer.lookup(n.b, n[0], n.to, steps)
+
+
+def _gelu(n: Node) -> Value:
+    is_tanh = n.options(tflite.GeluOptions).Approximate()
+    if not is_quantized(n[0]):
+        return n.b.emit(nn.Gelu(n[0], "tanh" if is_tanh else "erf"))
+
+    def gelu(x: Array) -> Any:
+        gate = np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x * x * x)) if is_tanh else erf(x * 0.5**0.5)
+        return 0.5 * x * (1 + gate)
+
+    return _table(gelu, interpolated=True)(n)
+
+
+def _rsqrt(n: Node) -> Value:
+    highest = np.iinfo(n.to.dtype).max
+    if n.to.dtype == I16:
+        return int16.table(n.b, n[0], n.to, lambda x: np.where(x > 0, 1 / np.sqrt(x), highest * n.to.scales.item()))
+    root = np.sqrt(F32.type(integer.scale_of(n[0]))) * F32.type(integer.scale_of(n.to))
+    gain, gain_shift = fixed_point.factors(1 / float(root))
+
+    def steps(given: Array) -> Array:
+        aside = nn.Builder(new_block())
+        folded = fixed.inverse_root(aside, aside.constant(np.maximum(given, 1), I64))
+        multipliers, shifts = (np.asarray(nn.constant_of(value)) for value in folded)
+        roots = fixed_point.scale(1, multipliers, shifts + 11)
+        return np.where(given > 0, fixed_point.scale(roots, gain, gain_shift + 20), 2 * highest + 1)
+
+    return integer.lookup(n.b, n[0], n.to, steps)
+
+
+def _log(n: Node) -> Value:
+    least = (np.iinfo(n.to.dtype).min - n.to.zero) * integer.scale_of(n.to)
+    return _table(lambda x: np.where(x > 0, np.log(x), least), interpolated=True)(n)
+
+
+def _softmax(n: Node) -> Value:
+    beta = n.options(tflite.SoftmaxOptions).Beta()
+    if is_quantized(n[0]):
+        return (int16.softmax if tensor(n[0]).dtype == I16 else integer.softmax)(n.b, n[0], n.to, beta)
+    return n.b.emit(nn.Softmax(n[0] if beta == 1 else n.b.mul(n[0], beta), n.b.axis(n[0], -1)))
+
+
+RULES: Rules = {
+    **dict.fromkeys(BOUNDS.keys() - {"NONE"}, _relu),
+    "LEAKY_RELU": _leaky_relu,
+    "PRELU": _prelu,
+    "GELU": _gelu,
+    "SOFTMAX": _softmax,
+    "LOG_SOFTMAX": _either(activations.log_softmax),
+    "HARD_SWISH": _either(activations.hard_swish, _hard_swish),
+    "ELU": _either(activations.elu, _table(lambda x: np.where(x < 0, np.expm1(x), x))),
+    "LOGISTIC": _either(_op(nn.Sigmoid), _table(lambda x: 1 / (1 + np.exp(-x)))),
+    "TANH": _either(_op(nn.Tanh), _table(np.tanh)),
+    "EXP": _either(_op(nn.Exp), _table(np.exp, interpolated=True)),
+    "LOG": _either(_op(nn.Log), _log),
+    "ABS": _either(_op(nn.Abs), lambda n: _lookup(n, lambda steps: _scaled(np.abs(steps), _ratio(n)))),
+    "RSQRT": _either(arithmetic.rsqrt, _rsqrt),
+    "SQRT": _either(_op(nn.Sqrt)),
+    "SQUARE": _either(arithmetic.square),
+    "NEG": _either(_op(nn.Neg)),
+    "SIN": _either(_op(nn.Sin)),
+    "COS": _either(_op(nn.Cos)),
+    "FLOOR": _either(_op(nn.Floor)),
+    "CEIL": _either(arithmetic.ceil),
+    "ROUND": _either(_op(nn.Round)),
+    "SIGN": _either(arithmetic.sign),
+}

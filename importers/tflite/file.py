@@ -1,0 +1,240 @@
+"""Reads a .tflite file into plain records. Constants stay in the mapped file until a rule asks for them."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import struct
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import flatbuffers
+import numpy as np
+import tflite
+
+from intarsia.dialects.base import require
+from intarsia.dialects.types import BOOL, DTYPE_NAMES, F32, I8, I32, I64, U8, Array, DType, Ints, Quant, Tensor
+from intarsia.importers.refusals import Unsupported, check_limits
+from intarsia.support.errors import ModelError
+
+
+def names_of(enum: type) -> Mapping[int, str]:
+    return {number: name for name, number in vars(enum).items() if not name.startswith("_")}
+
+
+_OPERATORS, _TYPES = names_of(tflite.BuiltinOperator), names_of(tflite.TensorType)
+_DTYPES: Mapping[str, DType] = {dtype.name.upper(): dtype for dtype in DTYPE_NAMES} | {"INT4": I8, "COMPLEX64": F32}
+_INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What the file says of a tensor."""
+
+    name: str
+    kind: str
+    shape: Ints
+    signature: Ints
+    """The shape, with -1 for each free size."""
+    is_variable: bool
+    data: Array
+    table: Any
+
+    @cached_property
+    def element(self) -> Tensor:
+        """A scalar of its type, unless it has a scale for each channel and so needs its shape."""
+        if self.kind not in _DTYPES:
+            raise Unsupported(f"tensor '{self.name}' holds {self.kind.lower()}")
+        dtype, quant = _DTYPES[self.kind], self.quant
+        if dtype.kind not in "iu" or dtype.itemsize > 2:  # a bias is in the units of its sum, whatever it says
+            quant = None
+        return Tensor(self.shape if quant and quant.axis is not None else (), dtype, quant)
+
+    @cached_property
+    def quant(self) -> Quant | None:
+        if (table := self.table.Quantization()) is None:
+            return None
+        if table.DetailsType():
+            raise Unsupported(f"tensor '{self.name}' is quantized in blocks, or in a custom way")
+        scales, zeros = _vector(table.ScaleAsNumpy(), F32), _vector(table.ZeroPointAsNumpy(), I64)
+        if not scales.any() and not self.data.size * scales.size:
+            return None
+        require(np.isfinite(scales).all() and scales.min() >= 0, f"tensor '{self.name}' has a scale of {scales.min()}")
+        require(np.abs(zeros.astype(float)).max(initial=0) < 2**16, f"the zero point of '{self.name}' is out of range")
+        return Quant.of(scales, zeros if zeros.size else 0, table.QuantizedDimension() if len(self.shape) > 1 else 0)
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.is_variable and (self.data.size > 0 or 0 in self.shape or self.table.Sparsity() is not None)
+
+    def array(self) -> Array:
+        if self.kind == "COMPLEX64":
+            raise Unsupported(f"tensor '{self.name}' is a complex constant")
+        of = self.element.with_shape(self.shape)
+        if self.kind == "INT4":
+            nibbles = np.stack([self.data << 4, self.data], 1).view(I8) >> 4
+            values = nibbles.ravel()[: math.prod(self.shape)]
+        else:
+            values = self.data != 0 if of.dtype == BOOL else self.data.view(of.dtype)
+        if (sparsity := self.table.Sparsity()) is not None:
+            return _dense(values, self.shape, sparsity)
+        require(values.size == of.size, f"tensor '{self.name}' is {of}, but holds {values.size} values")
+        return np.require(values.reshape(self.shape), requirements="A")
+
+
+@dataclass(frozen=True)
+class Operator:
+    kind: str
+    name: str
+    """That of its first result."""
+    inputs: Ints
+    outputs: Ints
+    table: Any
+
+    def options(self, schema: type) -> Any:
+        options = schema()
+        table = self.table.BuiltinOptions() or self.table.BuiltinOptions2()
+        options.Init(*((table.Bytes, table.Pos) if table else _empty_table()))
+        return options
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    tensors: tuple[Declared, ...]
+    operators: tuple[Operator, ...]
+    inputs: Ints
+    outputs: Ints
+
+
+@dataclass(frozen=True)
+class Model:
+    subgraphs: tuple[Subgraph, ...]
+    signatures: Mapping[str, int]
+    """The subgraph of each entry point."""
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Any table may point outside the file, and is read only when it is needed."""
+    try:
+        yield
+    except (struct.error, LookupError, ValueError, TypeError, AttributeError, ArithmeticError) as error:
+        raise ModelError(f"{path} is damaged or cut short ({error}). Download or export it again.") from error
+
+
+def parse(path: Path) -> Model:
+    with path.open("rb") as stream:
+        contents = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+    if contents[4:8] != b"TFL3":
+        raise ModelError(f"{path} is not a TFLite model: it lacks the mark TFL3. Check that it is the right file.")
+    root = tflite.Model.GetRootAs(contents)
+    kinds = [_kind(code) for code in _tables(root, "OperatorCodes")]
+    buffers = [_buffer(contents, buffer) for buffer in _tables(root, "Buffers")]
+    subgraphs = tuple(_subgraph(subgraph, kinds, buffers) for subgraph in _tables(root, "Subgraphs"))
+    if not subgraphs:
+        raise ValueError("it has no graph")
+    return Model(subgraphs, {text(s.SignatureKey()): s.SubgraphIndex() for s in _tables(root, "SignatureDefs")})
+
+
+def text(raw: bytes | None) -> str:
+    return (raw or b"").decode(errors="replace")
+
+
+def ints(vector: Array | int) -> Ints:
+    return tuple(_vector(vector, I32).tolist())
+
+
+def _vector(vector: Array | int, dtype: DType) -> Array:
+    """The generated accessors give 0 for a vector that is absent."""
+    return vector if isinstance(vector, np.ndarray) else np.zeros(0, dtype)
+
+
+def _tables(parent: Any, field: str) -> list[Any]:
+    count = getattr(parent, f"{field}Length")()
+    if 4 * count > len(parent._tab.Bytes):
+        raise ValueError(f"it claims {count} {field.lower()}")
+    check_limits(count if field == "Operators" else 0)
+    return [getattr(parent, field)(index) for index in range(count)]
+
+
+def _empty_table() -> tuple[bytes, int]:
+    builder = flatbuffers.Builder(0)
+    builder.StartObject(0)
+    builder.Finish(builder.EndObject())
+    contents = bytes(builder.Output())
+    return contents, int.from_bytes(contents[:4], "little")
+
+
+def _kind(code: Any) -> str:
+    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+    kind = _OPERATORS.get(number, f"builtin operator {number}")
+    return text(code.CustomCode()) if kind == "CUSTOM" else kind
+
+
+def _buffer(contents: mmap.mmap, buffer: Any) -> Array:
+    if buffer.Offset() > 1:  # a model over 2 GB keeps its weights after the flatbuffer
+        return np.frombuffer(contents, U8, buffer.Size(), buffer.Offset())
+    return _vector(buffer.DataAsNumpy(), U8)
+
+
+def _subgraph(table: Any, kinds: list[str], buffers: list[Array]) -> Subgraph:
+    tensors = tuple(_declared(index, tensor, buffers) for index, tensor in enumerate(_tables(table, "Tensors")))
+
+    def indices(vector: Array | int, least: int = 0) -> Ints:
+        if not all(least <= index < len(tensors) for index in ints(vector)):
+            raise ValueError("it names a tensor that it lacks")
+        return ints(vector)
+
+    def operator(index: int, entry: Any) -> Operator:
+        kind, outputs = kinds[entry.OpcodeIndex()], indices(entry.OutputsAsNumpy())
+        name = tensors[outputs[0]].name if outputs else f"{kind}_{index}"
+        return Operator(kind, name, indices(entry.InputsAsNumpy(), -1), outputs, entry)
+
+    operators = tuple(operator(*entry) for entry in enumerate(_tables(table, "Operators")))
+    return Subgraph(tensors, operators, indices(table.InputsAsNumpy()), indices(table.OutputsAsNumpy()))
+
+
+def _declared(index: int, table: Any, buffers: list[Array]) -> Declared:
+    shape, signature = ints(table.ShapeAsNumpy()), ints(table.ShapeSignatureAsNumpy())
+    return Declared(
+        text(table.Name()) or f"tensor{index}",
+        _TYPES.get(table.Type(), f"values of type {table.Type()}"),
+        shape,
+        signature if len(signature) == len(shape) else shape,
+        table.IsVariable(),
+        buffers[table.Buffer()] if table.Buffer() else np.zeros(0, U8),
+        table,
+    )
+
+
+def _dense(values: Array, shape: Ints, sparsity: Any) -> Array:
+    """Each level of a sparse tensor is dense or compressed; the levels after its axes are inside blocks."""
+    order, blocked = ints(sparsity.TraversalOrderAsNumpy()), ints(sparsity.BlockMapAsNumpy())
+    levels = _tables(sparsity, "DimMetadata")
+    places: list[Array] = []
+    count = 1
+    for level in levels:
+        if level.Format() == tflite.DimensionType.DENSE:
+            require(0 < count * level.DenseSize() <= math.prod(shape), "its sparse layout is larger than its shape")
+            parents, place = np.divmod(np.arange(count * level.DenseSize()), level.DenseSize())
+        else:
+            place = _indices(level.ArrayIndicesType(), level.ArrayIndices())
+            ends = _indices(level.ArraySegmentsType(), level.ArraySegments())[1:]
+            parents = np.searchsorted(ends, np.arange(len(place)), side="right")
+        places, count = [*(earlier[parents] for earlier in places), place], len(place)
+    index = [places[order.index(axis)] for axis in range(len(shape))]
+    for block, axis in enumerate(blocked, len(shape)):
+        index[axis] = index[axis] * levels[order.index(block)].DenseSize() + places[order.index(block)]
+    dense = np.zeros(shape, values.dtype)
+    dense[tuple(index)] = values
+    return dense
+
+
+def _indices(kind: int, table: Any) -> Array:
+    vector = _INDEX_VECTORS[kind]()
+    vector.Init(table.Bytes, table.Pos)
+    return _vector(vector.ValuesAsNumpy(), I64).astype(I64)

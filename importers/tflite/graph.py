@@ -1,0 +1,166 @@
+"""Translates the subgraphs of a model, operator by operator."""
+
+from __future__ import annotations
+
+import logging
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from xdsl.ir import Region
+
+from intarsia.dialects import nn
+from intarsia.dialects.base import Value, new_block, require, tensor
+from intarsia.importers.refusals import Unsupported, blaming, check_limits, refuse_missing
+from intarsia.importers.rules import Emitter
+from intarsia.importers.sizes import Input, Sizes
+from intarsia.importers.tflite import (
+    activations,
+    arithmetic,
+    control,
+    detection,
+    file,
+    indexing,
+    layers,
+    movement,
+    recurrent,
+    reductions,
+    signal,
+    variables,
+)
+from intarsia.importers.tflite.file import Declared, Model, Operator, Subgraph
+from intarsia.importers.tflite.node import Complex, Handle, Item, Node, Rules, State
+
+_TOPICS = (activations, arithmetic, control, detection, indexing, layers, movement, recurrent, reductions, signal)
+RULES: Rules = {kind: rule for topic in (*_TOPICS, variables) for kind, rule in topic.RULES.items()}
+
+
+def read(path: Path, sizes: Sizes) -> nn.Graph:
+    with file.reading(path):
+        model = file.parse(path)
+        operators = [operator for subgraph in model.subgraphs for operator in subgraph.operators]
+        refuse_missing((operator.kind, operator.name) for operator in operators if operator.kind not in RULES)
+        if others := [key for key, subgraph in model.signatures.items() if subgraph != 0]:
+            logging.getLogger("intarsia").warning("Only the first signature is compiled, not %s.", ", ".join(others))
+        return _graph(model, sizes)
+
+
+def _graph(model: Model, sizes: Sizes) -> nn.Graph:
+    main = model.subgraphs[0]
+    inputs, outputs = ([main.tensors[index] for index in indices] for indices in (main.inputs, main.outputs))
+    shapes = sizes.resolve([_input(declared) for declared in inputs])
+    block = new_block()
+    for declared, shape in zip(inputs, shapes):
+        with blaming(declared.name, "an input"):
+            _refuse_complex(declared)
+            block.insert_arg(nn.TensorType(declared.element.with_shape(shape)), len(block.args))
+    b, arguments = Emitter(block), tuple(block.args)
+    scope = _Scope(model, main, b, {}, _Budget())
+    with blaming("variables", "their first values"):
+        kept = variables.Kept.of(model, scope)
+    results = scope.run(arguments)
+    for declared in outputs:
+        with blaming(declared.name, "an output"):
+            _refuse_complex(declared)
+    b.source = ""
+    states = kept.close(b, scope.state)
+    b.insert(nn.Yield((*control.values(results), *states)))
+    names = [tuple(declared.name for declared in tensors) for tensors in (inputs, outputs)]
+    return nn.Graph("main", Region(block), *names, len(states))
+
+
+def _refuse_complex(declared: Declared) -> None:
+    if declared.kind == "COMPLEX64":
+        raise Unsupported("it is complex")
+
+
+def _input(declared: Declared) -> Input:
+    """A converter stores 1 for a size that it does not know, so only larger stored sizes mean anything."""
+    signature = declared.signature
+    shape: list[int | str | None] = [None if size < 0 else size for size in signature]
+    if len(shape) > 1 and shape[0] is None:
+        shape[0] = "batch"
+    is_example = all(size > 1 for size, free in zip(declared.shape, shape) if free is None)
+    return Input(declared.name, tuple(shape), declared.shape if is_example else None)
+
+
+@dataclass
+class _Budget:
+    operators: int = 0
+
+
+@dataclass
+class _Scope:
+    model: Model
+    subgraph: Subgraph
+    b: Emitter
+    state: State
+    budget: _Budget
+    depth: int = 0
+    items: dict[int, Item] = field(default_factory=dict)
+
+    def item(self, index: int) -> Item:
+        if index not in self.items:
+            declared = self.subgraph.tensors[index]
+            if declared.is_variable:
+                return variables.handle_of(self.model, self.subgraph, index)
+            require(declared.is_constant, f"nothing computes tensor '{declared.name}' before it is read")
+            self.items[index] = self.b.constant(declared.array(), quant=declared.element.quant)
+        return self.items[index]
+
+    def call(self, subgraph: int, arguments: Sequence[Item], b: Emitter, state: State) -> list[Item]:
+        require(0 <= subgraph < len(self.model.subgraphs), f"there is no subgraph {subgraph}")
+        inner = _Scope(self.model, self.model.subgraphs[subgraph], replace(b), state, self.budget, self.depth + 1)
+        return inner.run(arguments)
+
+    def run(self, arguments: Sequence[Item]) -> list[Item]:
+        self.budget.operators += len(self.subgraph.operators)
+        check_limits(self.budget.operators, self.depth)
+        require(len(arguments) == len(self.subgraph.inputs), f"its subgraph takes {len(self.subgraph.inputs)} inputs")
+        for index, argument in zip(self.subgraph.inputs, arguments):
+            self._define(index, argument)
+        for operator in self.subgraph.operators:
+            self.b.source = operator.name
+            with blaming(operator.name, operator.kind):
+                try:
+                    self._translate(operator)
+                except struct.error as error:
+                    raise ValueError(error) from error
+        results = []
+        for index in self.subgraph.outputs:
+            with blaming(self.subgraph.tensors[index].name, "an output"):
+                item = self.item(index)
+                results.append(
+                    self.state[item] if self.subgraph.tensors[index].is_variable and isinstance(item, Handle) else item
+                )
+        return results
+
+    def _translate(self, operator: Operator) -> None:
+        node = Node(operator, self, tuple(None if index < 0 else self.item(index) for index in operator.inputs))
+        if operator.kind in movement.RULES and any(isinstance(item, Complex) for item in node.items):
+            real, imaginary = (control.values(_results(_part(node, part))) for part in ("real", "imaginary"))
+            results: Sequence[Item] = list(map(Complex, real, imaginary))
+        else:
+            results = _results(node)
+        require(len(results) == len(operator.outputs), f"it has {len(results)} results, not {len(operator.outputs)}")
+        for index, result in zip(operator.outputs, results):
+            self._define(index, result)
+
+    def _define(self, index: int, item: Item) -> None:
+        """A kernel that only moves stored values leaves their scale to the tensor that receives them."""
+        if isinstance(item, Value):
+            declared = self.subgraph.tensors[index]
+            of = declared.element
+            require(tensor(item).dtype == of.dtype, f"'{declared.name}' is {of.dtype}, not {tensor(item).dtype}")
+            item = self.b.cast(item, of.dtype, of.quant)
+        self.items[index] = item
+
+
+def _results(node: Node) -> Sequence[Item]:
+    results = RULES[node.operator.kind](node)
+    return results if isinstance(results, Sequence) else [results]
+
+
+def _part(node: Node, part: str) -> Node:
+    return replace(node, items=tuple(getattr(item, part) if isinstance(item, Complex) else item for item in node.items))

@@ -1,0 +1,88 @@
+"""16-bit activations. LiteRT sums them in 64 bits, and interpolates its functions from short tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from intarsia.dialects.base import Value, tensor
+from intarsia.dialects.nn import Builder, fixed_point, integer
+from intarsia.dialects.nn.quantized import saturate
+from intarsia.dialects.types import F32, F64, I16, I32, I64, Array, DType, Tensor
+from intarsia.importers.tflite import fixed
+
+LEAST, MOST = -(2**15), 2**15 - 1
+EVERY_VALUE = np.arange(2**16).astype(I16).astype(I64)
+"""In the order in which `nn.gather` finds them, as it counts a negative index from the end."""
+
+
+def product(b: Builder, x: Value, weight: Value, bias: Value | None, sums: Callable[..., Value]) -> Value:
+    """The sums are as wide as the bias."""
+    wide = I64 if bias is None else tensor(bias).dtype
+    return sums(b.cast(integer.centred(b, x), wide), b.cast(weight, wide), bias)
+
+
+def rescale(b: Builder, sums: Value, to: Tensor, ratios: Any) -> Value:
+    """64-bit sums have a multiplier of only 16 bits."""
+    if tensor(sums).dtype == I32:
+        return integer.rescale(b, sums, to, ratios)
+    multipliers, shifts = fixed_point.factors(ratios)
+    short = np.minimum(fixed_point.shift_up(multipliers, 16), MOST)
+    return fixed.stored(b, fixed.shift_up(b, b.mul(sums, b.constant(short, I64)), b.constant(shifts - 16, I64)), to)
+
+
+def rescale_conv(b: Builder, sums: Value, x: Value, weight: Value, to: Tensor) -> Value:
+    return rescale(b, sums, to, integer.ratios(x, weight, to))
+
+
+def rescale_dense(b: Builder, sums: Value, x: Value, weight: Value, to: Tensor) -> Value:
+    real = b.mul(b.cast(sums, F64), b.constant(integer.ratios(x, weight, to)))
+    return fixed.stored(b, b.cast(b.add(real, b.select(b.less(real, 0), b.constant(-0.5), 0.5)), I64), to)
+
+
+def gathered(b: Builder, x: Value, entries: Array, to: Tensor) -> Value:
+    """`entries` has the result for `EVERY_VALUE`."""
+    return b.gather(b.constant(saturate(entries, to.dtype), quant=to.quant), b.cast(x, I32))
+
+
+def lookup(b: Builder, x: Value, to: Tensor, steps: Callable[[Array], Any]) -> Value:
+    """Like `integer.lookup`."""
+    return gathered(b, x, steps(EVERY_VALUE - tensor(x).zero) + to.zero, to)
+
+
+def _interpolated(function: Callable[[Array], Any], scale: float, zero: int, result_scale: float, real: DType) -> Array:
+    """From 513 samples, each moved by half of the error that a straight line makes halfway to the next."""
+    low, high = (real.type(scale) * (end - zero) for end in (LEAST, MOST))
+    gain = 2**16 / (real.type(result_scale) * MOST - real.type(result_scale) * LEAST)
+    step = (high - low) / 512
+    places = np.append(low + np.arange(512, dtype=real) * step, high)
+    with np.errstate(all="ignore"):
+        exact, middle = (np.nan_to_num(np.asarray(function(x), real) * gain) for x in (places, places + step / 2))
+        samples = fixed_point.round_away(exact).astype(real)
+        error = fixed_point.round_away((exact[1:] + samples[:-1]) / 2) - fixed_point.round_away(middle[:-1])
+        samples = saturate(np.nan_to_num(samples - np.append(fixed_point.round_away(error / 2), 0)), I16).astype(I64)
+    index = 256 + (EVERY_VALUE >> 7)
+    slopes = np.diff(samples).astype(I16)
+    return np.asarray(samples[index] + fixed_point.shift_up(slopes[index] * (EVERY_VALUE & 127), 7)).astype(I16)
+
+
+def table(b: Builder, x: Value, to: Tensor, function: Callable[[Array], Any]) -> Value:
+    """Like `integer.table`."""
+    return gathered(b, x, _interpolated(function, integer.scale_of(x), tensor(x).zero, integer.scale_of(to), F32), to)
+
+
+def softmax(b: Builder, x: Value, to: Tensor, beta: float) -> Value:
+    """Exponentials span the last 10 below the largest, and the sum's reciprocal comes from a table too."""
+    short, span = Tensor((), I16), 2**16 - 1
+    wide = b.cast(x, I32)
+    ratio = float(F32.type(integer.scale_of(x)) * F32.type(beta)) / (10 / span)
+    below = integer.rescale(b, b.sub(wide, b.reduce(wide, "max", [-1])), integer.SUMS, ratio)
+    places = b.add(b.clamp(below, -span), MOST)
+    powers = b.cast(gathered(b, places, _interpolated(np.exp, 10 / span, MOST, 2 / span, F64), short), I64)
+    total = b.reduce(powers, "sum", [-1])
+    width = fixed.bit_length(b, total)
+    fraction = b.clamp(b.sub(fixed.shift_up(b, b.mul(total, 2**17), width), 3 * 2**15), LEAST, MOST)
+    inverse = gathered(b, fraction, _interpolated(lambda x: 1 / (1 + x), 1 / span, LEAST, 2 / span, F64), short)
+    return fixed.stored(b, fixed.shift_up(b, b.mul(powers, b.cast(inverse, I64)), b.sub(width, 1)), to)

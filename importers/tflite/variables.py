@@ -1,0 +1,94 @@
+"""What a model keeps from run to run: its variable tensors and its resource variables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import tflite
+
+from intarsia.dialects import nn
+from intarsia.dialects.base import Value, Values, tensor
+from intarsia.dialects.types import BOOL, Tensor
+from intarsia.importers.tflite.file import Model, Operator, Subgraph, text
+from intarsia.importers.tflite.node import Handle, Node, Rules, Scope, State
+
+
+def handle_of(model: Model, subgraph: Subgraph, index: int) -> Handle:
+    number = next(number for number, other in enumerate(model.subgraphs) if other is subgraph)
+    return Handle(f"tensor {index} of subgraph {number}")
+
+
+def _resource(operator: Operator) -> Handle:
+    options = operator.options(tflite.VarHandleOptions)
+    return Handle(f"{text(options.Container())}/{text(options.SharedName())}")
+
+
+def _variables(model: Model) -> Iterator[tuple[Handle, Tensor, int]]:
+    """Each variable with its type and the stored value that fills it at first, some more than once."""
+    for subgraph in model.subgraphs:
+        for index, declared in enumerate(subgraph.tensors):
+            if declared.is_variable:
+                of = declared.element.with_shape(declared.shape)
+                yield handle_of(model, subgraph, index), of, of.zero
+        handles = {op.outputs[0]: _resource(op) for op in subgraph.operators if op.kind == "VAR_HANDLE"}
+        for op in subgraph.operators:
+            if op.kind in ("READ_VARIABLE", "ASSIGN_VARIABLE") and op.inputs[0] in handles:
+                declared = subgraph.tensors[op.outputs[0] if op.outputs else op.inputs[1]]
+                yield handles[op.inputs[0]], declared.element.with_shape(declared.shape), 0
+
+
+@dataclass
+class Kept:
+    """The graph's states. They start as zeros, so one more says whether the variables have their values yet."""
+
+    handles: list[Handle] = field(default_factory=list)
+    has_flag: bool = False
+
+    @staticmethod
+    def of(model: Model, scope: Scope) -> Kept:
+        """Adds the states to the graph's arguments, and fills `scope.state`."""
+        b, first = scope.b, {}
+        for handle, of, fill in _variables(model):
+            if handle not in first:
+                first[handle] = b.broadcast(b.constant(fill, of.dtype, of.quant), of.shape)
+        for operator in scope.subgraph.operators:
+            if operator.kind == "CALL_ONCE":
+                scope.call(operator.options(tflite.CallOnceOptions).InitSubgraphIndex(), [], b, first)
+        is_zero = {handle: _is_zero(value) for handle, value in first.items()}
+        kept = Kept(list(first), not all(is_zero.values()))
+        stored = {handle: _argument(b, tensor(value)) for handle, value in first.items()}
+        scope.state |= stored
+        if kept.has_flag:
+            has_run = _argument(b, Tensor((), BOOL))
+            scope.state |= {h: b.select(has_run, stored[h], first[h]) for h in first if not is_zero[h]}
+        return kept
+
+    def close(self, b: nn.Builder, state: State) -> Values:
+        """The states for the next run."""
+        return (*(state[handle] for handle in self.handles), *([b.constant(True)] if self.has_flag else []))
+
+
+def _argument(b: nn.Builder, of: Tensor) -> Value:
+    return b.block.insert_arg(nn.TensorType(of), len(b.block.args))
+
+
+def _is_zero(value: Value) -> bool:
+    if isinstance(value.owner, nn.Broadcast):
+        return _is_zero(value.owner.x)
+    array = nn.constant_of(value)
+    return array is not None and not np.any(array)
+
+
+def _assign(n: Node) -> list[Value]:
+    n.assign(0, n[1])
+    return []
+
+
+RULES: Rules = {
+    "VAR_HANDLE": lambda n: _resource(n.operator),
+    "READ_VARIABLE": lambda n: n[0],
+    "ASSIGN_VARIABLE": _assign,
+    "CALL_ONCE": lambda n: [],  # `Kept` has translated it
+}
