@@ -6,7 +6,7 @@ backwards along every path, through both sides of each branch, round each loop, 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,17 +14,13 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import Block, Operation
 
-from intarsia.dialects import dataflow, dims, host, nn
+from intarsia.dialects import dataflow, host, nn
 from intarsia.dialects.base import Op, Value, ops, tensor
 from intarsia.dialects.kernel import Kernel
 from intarsia.dialects.types import I64
 from intarsia.passes.base import Pass
 from intarsia.passes.plan.base import Regions
-from intarsia.support.errors import ModelError
-
-
-class PlanError(ModelError):
-    """A memory plan is unsound: the IR was edited after planning, or the planner has a bug."""
+from intarsia.passes.plan.spans import PlanError, Span, Spans, expect
 
 
 @dataclass(frozen=True)
@@ -37,15 +33,6 @@ class CheckPlan(Pass):
         for program in [root] if isinstance(root, host.Program) else root.regions[0].ops:
             if isinstance(program, host.Program):
                 check_plan(program)
-
-
-class Span(NamedTuple):
-    """The bytes of a value, at the largest sizes."""
-
-    place: str
-    number: int
-    low: int
-    high: int
 
 
 class Use(NamedTuple):
@@ -72,9 +59,7 @@ def arena_use(program: host.Program) -> list[Use]:
         for number, value in enumerate(values):
             if place == "state" or not program.io_in_arena:
                 checker.room[place, number] = tensor(value).max_bytes
-                _require(
-                    host.location_of(value) == host.Location(place, 0, number), program, f"{place} {number} strays"
-                )
+                expect(host.location_of(value) == host.Location(place, 0, number), program, f"{place} {number} strays")
     checker.locate(program.block)
     checker.require_together(program, arguments[inputs:], results[outputs:])
     checker.follow(program, results, arguments)
@@ -94,12 +79,6 @@ def _check_device(submit: host.Submit, regions: Regions, room: int) -> None:
         checker = _Checker(regions, 1, {("arena", 0): room} | {span[:2]: span.high for span in lent})
         checker.locate_region(region, spans)
         checker.follow(region, nn.yielded(region.block), region.block.args)
-
-
-def _require(condition: object, op: Op, complaint: str) -> None:
-    if not condition:
-        name = f" '{op.source}'" if op.source else ""
-        raise PlanError(f"The memory plan is unsound at {op.name}{name}: {complaint}. Plan the module again.")
 
 
 class _Live:
@@ -144,86 +123,11 @@ class _Live:
 
 
 @dataclass
-class _Checker:
-    regions: Regions
-    alignment: int
-    room: dict[tuple[str, int], int]
-    spans: dict[Value, Span] = field(default_factory=dict)
-    scratch: dict[Op, list[Span]] = field(default_factory=dict)
+class _Checker(Spans):
+    """Follows the live values backwards, to show that nothing is written over one."""
+
     uses: list[Use] = field(default_factory=list)
     live: _Live = field(init=False)
-
-    # Forwards: where everything is, and that each view is where its contents are.
-
-    def locate(self, block: Block, arguments: Sequence[Span] = ()) -> None:
-        owner = block.parent_op()
-        assert isinstance(owner, Op)
-        for value in block.args:
-            self._locate(owner, value, arguments)
-        for op in ops(block):
-            for value in op.results if not isinstance(op, host.Upload | host.Submit) else ():
-                self._locate(op, value, arguments)
-            self._locate_inside(op)
-
-    def locate_region(self, region: host.Region, arguments: Sequence[Span]) -> None:
-        self.locate(region.block, arguments)
-        results = [self.spans[value] for value in nn.yielded(region.block)]
-        _require(results == list(arguments[len(region.block.args) :]), region, "a result is not where it is expected")
-
-    def _locate(self, op: Op, value: Value, arguments: Sequence[Span]) -> None:
-        at, of = host.location_of(value), tensor(value)
-        place, number, low = at.place, at.index, at.offset
-        if at.place == "argument":
-            _require(at.index < len(arguments), op, f"there is no argument {at.index}")
-            place, number, low = *arguments[at.index][:2], arguments[at.index].low + at.offset  # type: ignore[assignment]
-        self.spans[value] = span = Span(place, number, low, low + of.max_bytes)
-        _require(low % of.dtype.itemsize == 0, op, f"a {of} is not aligned")
-        self._require_room(op, span)
-
-    def _require_room(self, op: Op, span: Span) -> None:
-        fits = (
-            span.place == "constant" or span.low == span.high or 0 <= span.low < span.high <= self.room.get(span[:2], 0)
-        )
-        _require(fits, op, f"bytes {span.low} to {span.high} are outside the {span.place}")
-
-    def _locate_inside(self, op: Op) -> None:
-        match op:
-            case Kernel() if op.scratch:
-                at = host.SCRATCH_AT.get(op)
-                _require(at is not None and at % self.alignment == 0, op, "its scratch has no aligned place")
-                self.scratch[op] = [Span("arena", 0, at or 0, (at or 0) + op.scratch)]
-                self._require_room(op, *self.scratch[op])
-            case host.CallDelegate():
-                _require(self.regions[op.callee].is_native, op, "a device is called without transfers")
-                self.locate_region(self.regions[op.callee], [self.spans[v] for v in (*op.inputs, *op.results)])
-            case host.Wait():
-                _require(op.submit.parent is op.parent, op, "its submit is in another block")
-                self.require_together(op, op.downloads, op.results)
-                if fallback := self._fallback(op):
-                    self.locate_region(fallback, [self.spans[v] for v in (*op.submit.sources, *op.results)])
-            case nn.If() | nn.Loop():
-                for region in op.regions:
-                    self.locate(region.block)
-                    self.require_together(
-                        op, nn.yielded(region.block), op.results if isinstance(op, nn.If) else op.operands
-                    )
-                if isinstance(op, nn.Loop):
-                    self.require_together(op, op.carried, op.results)
-            case nn.Slice() | nn.Concat():
-                _require(_is_view(op, [self.spans[v] for v in op.operands], self.spans[op.value]), op, "it is no view")
-            case nn.NnOp():
-                _require(isinstance(op, nn.Constant | nn.Reshape | nn.Fail | nn.Yield), op, "it is in no kernel")
-
-    def require_together(self, op: Op, these: Sequence[Value], those: Sequence[Value]) -> None:
-        together = all(
-            self.spans[a] == self.spans[b] and self.spans[a].place != "constant" for a, b in zip(these, those)
-        )
-        _require(together, op, "values that meet are in different places")
-
-    def _fallback(self, wait: host.Wait) -> host.Region | None:
-        return self.regions.get(self.regions[wait.submit.callee].fallback or "")
-
-    # Backwards: that nothing is written over a live value.
 
     def follow(self, function: nn.Graph | host.Region, results: Sequence[Value], arguments: Sequence[Value]) -> None:
         self.live = _Live(self.spans, (span for spans in self.scratch.values() for span in spans), self.alignment)
@@ -232,7 +136,7 @@ class _Checker:
         self._back(function.block)
         self.live.remove(list(self.live.values))
         for value in arguments:
-            _require(not self.live.meets(self.spans[value]), function, "two arguments overlap")
+            expect(not self.live.meets(self.spans[value]), function, "two arguments overlap")
             self.live.add([value])
         self._record(function)
 
@@ -245,7 +149,7 @@ class _Checker:
                     self._back_region(op, self.regions[op.callee], op.inputs)
                 case host.Wait():
                     self.live.add(op.submit.sources)
-                    if fallback := self._fallback(op):
+                    if fallback := self.fallback(op):
                         self._back_region(op, fallback, op.submit.sources)
                     self.live.remove(op.results)
                     # The device may read and write at any time until now: nothing else may overlap its results.
@@ -277,8 +181,8 @@ class _Checker:
         for index, span in enumerate(spans):
             if index == 1:
                 live.add(replaced)
-            _require(span.place not in ("input", "constant"), op, f"it writes to an {span.place}")
-            _require(
+            expect(span.place not in ("input", "constant"), op, f"it writes to an {span.place}")
+            expect(
                 not live.meets(span),
                 op,
                 f"it overwrites live bytes, within {span.low} to {span.high} of the {span.place}",
@@ -320,21 +224,3 @@ class _Checker:
 
     def _record(self, op: Op) -> None:
         self.uses.append(Use(op, self.live.arena_bytes))
-
-
-def _is_view(op: nn.Slice | nn.Concat, operands: Sequence[Span], result: Span) -> bool:
-    """Whether each element of the result lies where the element that it stands for does."""
-    if any(span[:2] != result[:2] or span.place == "constant" for span in operands):
-        return False
-    size = op.tensor.dtype.itemsize
-    if isinstance(op, nn.Concat):
-        lengths = [tensor(part).size * size for part in op.parts]
-        starts = [result.low, *(span.low + length for span, length in zip(operands, lengths[:-1]))]
-        return dims.product(op.tensor.shape[: op.axis]) == 1 and starts == [span.low for span in operands]
-    source, view = list(_strides(tensor(op.x).shape, size)), _strides(op.sizes, size)
-    same = all(count == 1 or a * step == b for a, b, step, count in zip(source, view, op.steps, op.sizes))
-    return same and result.low == operands[0].low + sum(start * stride for start, stride in zip(op.starts, source))
-
-
-def _strides(shape: dims.Shape, itemsize: int) -> Iterator[dims.Dim]:
-    return (dims.product(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))

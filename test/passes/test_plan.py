@@ -11,7 +11,8 @@ from intarsia.dialects.base import tensor
 from intarsia.dialects.host_evaluator import HostEvaluator
 from intarsia.lowering.host import ConvertNnToHost
 from intarsia.passes.plan import plan_passes
-from intarsia.passes.plan.check_plan import PlanError, check_plan
+from intarsia.passes.plan.check_plan import check_plan
+from intarsia.passes.plan.spans import PlanError
 
 
 def planned(seed):
