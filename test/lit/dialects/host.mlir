@@ -43,3 +43,4 @@ host.program @main(%x: tensor<16xf32>) with {inputs = ["x"], outputs = ["output0
   %y = host.call_delegate(%a) {callee = "tail"} : tensor<16xf32> attributes {at = [["output", 0, 0]]}
   %3 = host.copy(%x) : tensor<16xf32> attributes {at = [["output", 1, 0]]}
   nn.yield(%y, %3)
+}
