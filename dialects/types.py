@@ -112,6 +112,12 @@ class Tensor:
     def with_shape(self, shape: Iterable[Dim]) -> Tensor:
         return replace(self, shape=tuple(shape))
 
+    def transposed(self, perm: Ints) -> Tensor:
+        quant = self.quant
+        if quant and quant.axis is not None:
+            quant = replace(quant, axis=perm.index(quant.axis))
+        return Tensor(tuple(self.shape[axis] for axis in perm), self.dtype, quant)
+
     def with_dtype(self, dtype: DType, quant: Quant | None = None) -> Tensor:
         return Tensor(self.shape, dtype, quant)
 

@@ -35,6 +35,19 @@ def sole_producer(value: Value, kind: type[OpT]) -> OpT | None:
     return op if op and user and user.parent is op.parent else None
 
 
+def has_channel_parameters(op: Op) -> bool:
+    """Whether it has a scale or a multiplier for each index of some axis, which ties it to its shape."""
+    quants = (tensor(value).quant for value in (*op.operands, *op.results))
+    return any(q and q.axis is not None for q in quants) or (isinstance(op, nn.Rescale) and op.axis is not None)
+
+
+def with_operands(op: OpT, operands: Sequence[Value], **changes: Any) -> OpT:
+    """A new op like `op`, which has a fixed number of operands, on operands that may have other shapes."""
+    if isinstance(op, nn.Conversion) and "result" not in changes:
+        changes["result"] = op.result.with_shape(tensor(operands[0]).shape)
+    return op.updated(**dict(zip(op.fields, operands)), **changes)
+
+
 def replace(op: Op, *values: Value) -> None:
     """Puts `values` in the place of an op's results, hands on its name, and erases what is then dead."""
     for old, new in zip(op.results, values, strict=True):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -49,10 +48,7 @@ class Transpose(Movement):
     def infer(self) -> Tensors:
         x = tensor(self.x)
         require(sorted(self.perm) == list(range(x.rank)), f"{list(self.perm)} is no permutation of the axes of {x}")
-        quant = (
-            x.quant if x.quant is None or x.quant.axis is None else replace(x.quant, axis=self.perm.index(x.quant.axis))
-        )
-        return (Tensor(tuple(x.shape[axis] for axis in self.perm), x.dtype, quant),)
+        return (x.transposed(self.perm),)
 
     def evaluate(self, x: Array) -> Array:
         return x.transpose(self.perm)

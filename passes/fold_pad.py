@@ -1,0 +1,64 @@
+"""Folds explicit padding into the window of the op that reads it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from operator import add
+from typing import Any
+
+from xdsl.ir import Operation
+
+from intarsia.dialects import nn
+from intarsia.dialects.base import Value
+from intarsia.passes.base import Pass
+from intarsia.passes.rewriting import producer, rewrite
+
+
+@dataclass(frozen=True)
+class FoldPad(Pass):
+    """Makes a pad part of the convolution or pool after it, where that op's own padding means the same."""
+
+    name = "fold-pad"
+
+    def run(self, root: Operation) -> None:
+        rewrite(root, (into_conv, into_average, into_maximum))
+
+
+def into_conv(op: nn.Conv, b: nn.Builder) -> Value | None:
+    pad = _spatial_pad(op)
+    return b.emit(op.updated(**_merged(op, pad))) if pad and pad.fill == pad.tensor.zero else None
+
+
+def into_average(op: nn.Pool, b: nn.Builder) -> Value | None:
+    """Explicit zeros count in the average, so the pool's own padding must count too."""
+    if op.combine != "average" or (pad := _spatial_pad(op)) is None or op.tensor.dtype.kind != "f":
+        return None
+    if pad.fill != 0 or (any(op.before + op.after) and not op.count_padding):
+        return None
+    return b.emit(op.updated(**_merged(op, pad), count_padding=True))
+
+
+def into_maximum(op: nn.Pool, b: nn.Builder) -> Value | None:
+    """The fill must never win: no element is below it, as after a ReLU, and every window holds an element."""
+    if op.combine != "max" or (pad := _spatial_pad(op)) is None:
+        return None
+    clamp = producer(pad.x, nn.Clamp)
+    least = min(clamp.bounds) if clamp else nn.extremes(op.tensor.dtype)[0]
+    merged = _merged(op, pad)
+    reaches_in = all(max(sides) < size for size, *sides in zip(op.kernel, merged["before"], merged["after"]))
+    return b.emit(op.updated(**merged)) if pad.fill <= least and reaches_in and set(op.dilations) == {1} else None
+
+
+def _spatial_pad(op: nn.Conv | nn.Pool) -> nn.Pad | None:
+    pad = producer(op.x, nn.Pad)
+    if pad is None or pad.mode != "constant" or not all(isinstance(n, int) for n in pad.before + pad.after):
+        return None
+    return pad if all(op.split(amounts)[::2] == (0, 0) for amounts in (pad.before, pad.after)) else None
+
+
+def _merged(op: nn.Conv | nn.Pool, pad: nn.Pad) -> dict[str, Any]:
+    return {
+        "x": pad.x,
+        "before": tuple(map(add, op.before, op.split(pad.before)[1])),
+        "after": tuple(map(add, op.after, op.split(pad.after)[1])),
+    }
