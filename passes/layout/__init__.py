@@ -18,7 +18,7 @@ from intarsia.dialects.base import Op, Value, ops, tensor
 from intarsia.dialects.dims import Shape
 from intarsia.dialects.types import Ints, Tensor
 from intarsia.passes.base import Pass, blocks
-from intarsia.passes.layout.reorder import allows, followers, image_order, reordered
+from intarsia.passes.layout.reorder import allows, followers, image_order, is_slowed, reordered
 from intarsia.passes.layout.view import Runs, View, in_storage_order, inverse, permuted
 from intarsia.passes.rewriting import erase_dead
 
@@ -112,10 +112,10 @@ class _Sweep:
         wishes, shape = self.wishes[op.value], op.tensor.shape
         options = dict.fromkeys([*(self.view(value).order for value in operands), *wishes, _as_is(op.value)])
 
-        def elements_moved(order: Ints) -> int:
+        def elements_moved(order: Ints) -> float:
             now = sum(dims.upper(tensor(value).size) for value in operands if self.must_move(value, order))
             later = {_long_axes(wish, shape) for wish in wishes} - {_long_axes(order, shape)}
-            return now + len(later) * dims.upper(op.tensor.size)
+            return now + (len(later) + 1.5 * is_slowed(op, order)) * dims.upper(op.tensor.size)
 
         allowed = [order for order in options if allows(op, order)]
         return min(allowed, key=elements_moved) if len(allowed) > 1 else allowed[0]

@@ -36,10 +36,12 @@ def image_order(op: nn.Spatial, layout: nn.Layout) -> Ints:
 
 
 def allows(op: nn.NnOp, order: Ints) -> bool:
-    """An op that works along the last axis keeps it last: it must, or is much the faster for it."""
-    last = len(order) - 1
-    along_last = isinstance(op, (nn.MatMul, *_ALONG_THE_LAST)) or (isinstance(op, nn.Softmax) and op.axis == last)
-    return not along_last or order[-1] == last
+    return not isinstance(op, (nn.MatMul, *_ALONG_THE_LAST)) or order[-1] == len(order) - 1
+
+
+def is_slowed(op: nn.NnOp, order: Ints) -> bool:
+    """A softmax whose axis is no longer last loses about the time of a transpose."""
+    return isinstance(op, nn.Softmax) and op.axis == len(order) - 1 != order[-1]
 
 
 def reordered(op: nn.NnOp, order: Ints, operands: Sequence[Value], layout: nn.Layout) -> nn.NnOp:

@@ -1,0 +1,28 @@
+// RUN: intarsia-opt %s -p merge-matmuls | filecheck %s
+
+// CHECK-LABEL: @projections
+// CHECK-NEXT: nn.constant [1.0, 3.0, 4.0, 2.0, 5.0, 6.0] : tensor<2x3xf32>
+// CHECK-NEXT: nn.constant [7.0, -0.0, -0.0]
+// CHECK-NEXT: nn.matmul
+// CHECK-NEXT: nn.slice{{.*}} {starts = [0, 0], sizes = [4, 1]{{.*}} loc("query")
+// CHECK-NEXT: nn.slice{{.*}} {starts = [0, 1], sizes = [4, 2]{{.*}} loc("key")
+nn.graph @projections(%x: tensor<4x2xf32>) {
+  %a = nn.constant [1.0, 2.0] : tensor<2x1xf32>
+  %bias = nn.constant 7.0 : tensor<1xf32>
+  %q = nn.matmul(%x, %a, %bias) : tensor<4x1xf32> loc("query")
+  %b = nn.constant [3.0, 4.0, 5.0, 6.0] : tensor<2x2xf32>
+  %k = nn.matmul(%x, %b) : tensor<4x2xf32> loc("key")
+  nn.yield(%q, %k)
+}
+
+// CHECK-LABEL: @not_with_an_activation_nor_a_variable_weight
+// CHECK-COUNT-3: nn.matmul
+nn.graph @not_with_an_activation_nor_a_variable_weight(%x: tensor<2x2xf32>) {
+  %a = nn.constant 1.0 : tensor<2x2xf32>
+  %b = nn.constant 2.0 : tensor<2x2xf32>
+  %p = nn.matmul(%x, %a) : tensor<2x2xf32>
+  %q = nn.matmul(%x, %b) : tensor<2x2xf32>
+  %r = nn.matmul(%x, %x) : tensor<2x2xf32>
+  %g = nn.gelu(%q) : tensor<2x2xf32>
+  nn.yield(%p, %g, %r)
+}
