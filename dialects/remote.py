@@ -1,0 +1,40 @@
+"""Work that a server does."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+
+from intarsia.dialects import nn, text
+from intarsia.dialects.base import dialect_of, require, tensor
+from intarsia.dialects.kernel import Kernel
+
+MODEL_NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
+"""What can stand in a URL as it is."""
+
+
+class Request(Kernel):
+    """One round trip. Its body is the server's half, which is compiled as a model of its own."""
+
+    name = "remote.request"
+    model: str = "split"
+    """The name that the server offers it under."""
+
+    def check(self) -> None:
+        require(MODEL_NAME.fullmatch(self.model), "its model's name is letters, digits, `_`, `.` and `-`")
+        require(all(tensor(value).is_static for value in (*self.inputs, *self.outputs)), "its shapes are fixed")
+
+    def half(self) -> nn.Graph:
+        """A copy of the body. Its inputs are x0, x1, ... and its outputs y0, y1, ..."""
+        inputs, outputs = (
+            tuple(f"{c}{i}" for i in range(len(v))) for c, v in (("x", self.inputs), ("y", self.outputs))
+        )
+        return nn.Graph("main", self.body.clone(), inputs, outputs)
+
+    @property
+    def version(self) -> str:
+        """A digest of the half's ops and weights, so a device is never answered by the half of another model."""
+        return hashlib.sha256(text.to_text(self.half()).encode()).hexdigest()[:32]
+
+
+DIALECT = dialect_of("remote", globals().values())

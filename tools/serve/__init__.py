@@ -1,0 +1,1 @@
+"""`intarsia serve`: artifacts behind the Open Inference Protocol."""
