@@ -1,0 +1,102 @@
+"""Quantizes an ImageNet classifier, and compares it with ONNX Runtime's float run and its `quantize_static`.
+
+    python bench/quantization.py resnet18.onnx PHOTOS [--ranges min-max]
+
+Both quantizers are calibrated on the same random crops of the photos, and judged on other crops. One thread each.
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+from onnxruntime.quantization import CalibrationDataReader, quantize_static
+from PIL import Image
+
+import intarsia
+
+Crop = NDArray[np.float32]
+Classifier = Callable[[Crop], NDArray[np.float32]]
+MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+
+
+def crops(folder: Path, count: int, size: int, seed: int) -> Iterator[Crop]:
+    photos = [Image.open(p).convert("RGB") for p in sorted(folder.iterdir()) if p.suffix.lower() in (".jpg", ".png")]
+    rng = np.random.default_rng(seed)
+    for index in range(count):
+        photo = photos[index % len(photos)]
+        side = int(min(photo.size) * rng.uniform(0.3, 1))
+        left, top = (int(rng.integers(extent - side + 1)) for extent in photo.size)
+        pixels = np.asarray(photo.resize((size, size), Image.Resampling.BILINEAR, (left, top, left + side, top + side)))
+        yield np.ascontiguousarray(((pixels / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)[None], np.float32)
+
+
+class Reader(CalibrationDataReader):
+    def __init__(self, name: str, samples: list[Crop]) -> None:
+        self.feeds = ({name: sample} for sample in samples)
+
+    def get_next(self) -> dict[str, Crop] | None:
+        return next(self.feeds, None)
+
+
+def open_peer(model: Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model, options)
+
+
+def milliseconds(classifiers: dict[str, Classifier], crop: Crop) -> dict[str, float]:
+    """Medians of runs that take turns, so that a busy moment falls on all alike."""
+    times: dict[str, list[float]] = {label: [] for label in classifiers}
+    for _ in range(30):
+        for label, classify in classifiers.items():
+            classify(crop)
+            start = time.perf_counter()
+            classify(crop)
+            times[label].append(1e3 * (time.perf_counter() - start))
+    return {label: statistics.median(taken) for label, taken in times.items()}
+
+
+def main(arguments: argparse.Namespace, work: Path) -> None:
+    exact = open_peer(arguments.model)
+    name, size = exact.get_inputs()[0].name, exact.get_inputs()[0].shape[-1]
+    calibration = list(crops(arguments.photos, arguments.calibration, size, seed=0))
+    intarsia.compile(arguments.model).save(work / "float.inta")
+    intarsia.compile(arguments.model, quantize="int8", calibration=calibration, ranges=arguments.ranges).save(
+        work / "int8.inta"
+    )
+    quantize_static(arguments.model, work / "int8.onnx", Reader(name, calibration), per_channel=True)
+    ours, theirs = intarsia.load(work / "int8.inta", threads=1), open_peer(work / "int8.onnx")
+    classifiers: dict[str, Classifier] = {
+        "ONNX Runtime float": lambda crop: exact.run(None, {name: crop})[0],
+        "ONNX Runtime int8": lambda crop: theirs.run(None, {name: crop})[0],
+        "Intarsia int8": lambda crop: next(iter(ours.run({name: crop}).values())),
+    }
+
+    large, small = ((work / file).stat().st_size for file in ("float.inta", "int8.inta"))
+    print(f"The artifact has {large:,} bytes in float and {small:,} in int8: {large / small:.2f} times smaller.")
+    judged = list(crops(arguments.photos, arguments.judged, size, seed=1))
+    tops = {label: np.array([classify(crop).argmax() for crop in judged]) for label, classify in classifiers.items()}
+    times = milliseconds(classifiers, judged[0])
+    for label in classifiers:
+        agreement, speed = (
+            np.mean(tops[label] == tops["ONNX Runtime float"]),
+            times["ONNX Runtime float"] / times[label],
+        )
+        print(f"{label:20} top class agrees {agreement:6.1%}  {times[label]:7.2f} ms  {speed:.2f} times as fast")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--ranges", default="least-error")
+    parser.add_argument("--calibration", type=int, default=50, help="how many crops to calibrate on")
+    parser.add_argument("--judged", type=int, default=200, help="how many other crops to judge on")
+    with tempfile.TemporaryDirectory() as folder:
+        main(parser.parse_args(), Path(folder))

@@ -1,0 +1,19 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from kit.needs import needs_module
+
+ROOT = Path(__file__).parents[2]
+
+
+@needs_module("sklearn", "scikit-learn")
+def test_the_demo_passes_its_own_checks(tmp_path):
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "src")}
+    for script in ("train.py", "demo.py"):
+        command = [sys.executable, ROOT / "examples/digits" / script, tmp_path]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("ok: ") == 3
+    assert (tmp_path / "digits_int8.inta").stat().st_size < (tmp_path / "digits.inta").stat().st_size
