@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+import xxhash
+
 from intarsia.codegen import toolchain
 from intarsia.codegen.artifact import Blob, Entry
 from intarsia.codegen.source import KernelSource, Operand, Source, Tables
@@ -30,10 +32,22 @@ def native_entries(regions: Sequence[Function], generators: Generators, target: 
         return []
     program = Program(generators, tables)
     names = [program.add_region(region) for region in regions]
-    first, *others = program.units()
-    image = toolchain.build_image([f'#include "freestanding.h"\n{first}', *others], names, target)
+    if target.architecture == "wasm32":
+        image = _linkable(program, names, target)
+    else:
+        first, *others = program.units()
+        image = toolchain.build_image([f'#include "freestanding.h"\n{first}', *others], names, target)
     blob = Blob(NATIVE_DRIVER, image, target.architecture, target.features)
     return [Entry(blob, index) for index in range(len(names))]
+
+
+def _linkable(program: Program, names: Sequence[str], target: Target) -> bytes:
+    """WebAssembly cannot load code: after a table of zeros come a prefix and an object, for `intarsia runtime --link`."""
+    text = program.whole()
+    prefix = f"inta_{xxhash.xxh64_hexdigest((text + repr(target)).encode())}_"
+    renamed = [*(kernel.name for kernel in program.kernels.values()), *names]
+    renames = "".join(f"#define {name} {prefix}{name.removeprefix(program.prefix)}\n" for name in renamed)
+    return bytes(4 * len(names)) + prefix.encode() + toolchain.build_object(renames + text, target)
 
 
 @dataclass(frozen=True)
@@ -76,6 +90,10 @@ class Program:
         declarations = "".join(f"inta_kernel {kernel.name};\n" for kernel in kernels)
         entries = [Definition("", declarations, ["prelude.h"]), *self.entries]
         return [_unit([*kernels[number::count], *(() if number else entries)]) for number in range(count)]
+
+    def whole(self) -> str:
+        """All of it as one translation unit."""
+        return _unit([*self.kernels.values(), *self.entries])
 
     def _launches(self, kernels: Iterable[Kernel]) -> str:
         entry = Source(self.tables)

@@ -26,7 +26,7 @@ SECTIONS {{
   .image 0 : {{ {table} *(.text .text.*) *(.rodata .rodata.* .srodata .srodata.*) }}
   .writable : {{ *(.data .data.* .sdata .sdata.* .bss .bss.* .sbss .sbss.* .got .got.* COMMON) }}
   .relocations : {{ *(.rela.* .rel.*) }}
-  /DISCARD/ : {{ *(.dynamic .dynsym .dynstr .hash .gnu.hash .interp .eh_frame .ARM.exidx* .note.* .comment) }}
+  /DISCARD/ : {{ *(.dynamic .dynsym .dynstr .hash .gnu.hash .interp .eh_frame .ARM.ex* .note.* .comment) }}
 }}
 ASSERT(SIZEOF(.writable) == 0, "a native blob has no writable data, and no table of addresses")
 ASSERT(SIZEOF(.relocations) == 0, "a native blob has no relocations")
@@ -42,6 +42,9 @@ def build_image(units: Sequence[str], entries: Sequence[str], target: Target) ->
         try:
             with TemporaryDirectory(prefix="intarsia-") as name:
                 objects = compile_units(units, flags, folder := Path(name))
+                if target.needs_helpers:
+                    (folder / "helpers.o").write_bytes(helpers(target))
+                    objects.append("helpers.o")
                 (folder / "image.ld").write_text(script)
                 options = ("-pie", "--no-dynamic-linker", "--gc-sections", "--entry=0", "--threads=1")
                 llvm.lld(*options, "-T", "image.ld", "--oformat=binary", "-o", "image", *objects, folder=folder)
@@ -50,6 +53,29 @@ def build_image(units: Sequence[str], entries: Sequence[str], target: Target) ->
             raise Error(f"Cannot compile the kernels: {error.strerror}. Point TMPDIR at a folder with room.") from error
 
     return cached([llvm.version(), *flags, script, *headers(), *units], build)
+
+
+def build_object(unit: str, target: Target) -> bytes:
+    """One relocatable object, for a target that cannot load code and has to link it in."""
+
+    def build() -> bytes:
+        with TemporaryDirectory(prefix="intarsia-") as name:
+            (built,) = compile_units([unit], [*target.flags, *FLAGS], Path(name))
+            return (Path(name) / built).read_bytes()
+
+    return cached([llvm.version(), *target.flags, *FLAGS, *headers(), unit], build)
+
+
+def helpers(target: Target) -> bytes:
+    """compiler-rt, for a 32-bit Arm. The linker keeps only what the kernels call."""
+    triple = f"{target.architecture}-freestanding-{'eabihf' if target.triple.endswith('hf') else 'eabi'}"
+    cpu = target.cpu.replace("-", "_") if target.is_microcontroller else "generic+v7a+vfp3d16-neon-d32"
+
+    def build() -> bytes:
+        with TemporaryDirectory(prefix="intarsia-") as name:
+            return llvm.helpers(triple, cpu, Path(name))
+
+    return cached([llvm.version(), "compiler-rt", triple, cpu], build)
 
 
 def compile_units(units: Sequence[str], flags: Sequence[str], folder: Path) -> list[str]:

@@ -9,6 +9,7 @@ from functools import cache
 
 from intarsia.support import llvm
 from intarsia.support.errors import OptionError
+from intarsia.support.format import ALIGNMENT
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,16 @@ class Architecture:
     cpu_flag: str
     baseline: tuple[str, ...]
     features: tuple[Feature, ...]
+    systems: tuple[str, ...]
+    """What may follow the architecture in a triple."""
     flags: tuple[str, ...] = ()
+    usual: tuple[str, ...] = ()
+    """Features that are assumed when no processor is named, though some lack them."""
+    needs_helpers: bool = False
+    """Whether the C compiler calls functions for some arithmetic, such as 64-bit division."""
 
+
+_LINUX = ("linux-gnu", "linux-musl")
 
 ARCHITECTURES: Mapping[str, Architecture] = {
     "x86_64": Architecture(
@@ -48,13 +57,58 @@ ARCHITECTURES: Mapping[str, Architecture] = {
             Feature("avx512vl", "__AVX512VL__"),
             Feature("avx512vnni", "__AVX512VNNI__"),
         ),
+        systems=(*_LINUX, "linux-android"),
     ),
     "aarch64": Architecture(
         cpu="generic",
         cpu_flag="-mcpu",
         baseline=("neon",),
         features=(Feature("neon", "__ARM_NEON", 16, 32), Feature("dotprod", "__ARM_FEATURE_DOTPROD")),
+        systems=(*_LINUX, "linux-android"),
         flags=("-ffixed-x18",),  # Android keeps this register for itself
+    ),
+    "arm": Architecture(
+        cpu="generic",
+        cpu_flag="-mcpu",
+        baseline=("vfp3",),
+        features=(
+            Feature("vfp3", "__ARM_VFPV3__"),
+            Feature("vfp4", "__ARM_VFPV4__"),
+            Feature("neon", "__ARM_NEON", 16, 16),
+        ),
+        systems=("linux-gnueabihf", "linux-musleabihf"),
+        flags=("-march=armv7-a",),
+        usual=("neon",),
+        needs_helpers=True,
+    ),
+    "riscv64": Architecture(
+        cpu="generic-rv64",
+        cpu_flag="-mcpu",
+        baseline=("m", "f", "d", "c"),
+        features=(
+            Feature("m", "__riscv_m"),
+            Feature("f", "__riscv_f"),
+            Feature("d", "__riscv_d"),
+            Feature("c", "__riscv_c"),
+        ),
+        systems=_LINUX,
+        flags=("-march=rv64gc", "-mabi=lp64d", "-mno-relax"),
+    ),
+    "wasm32": Architecture(
+        cpu="generic",
+        cpu_flag="-mcpu",
+        baseline=(),
+        features=(Feature("simd128", "__wasm_simd128__", 16, 16),),
+        systems=("wasi", "freestanding"),
+        usual=("simd128",),
+    ),
+    "thumb": Architecture(
+        cpu="cortex-m4",
+        cpu_flag="-mcpu",
+        baseline=(),
+        features=(Feature("dsp", "__ARM_FEATURE_DSP"), Feature("mve", "__ARM_FEATURE_MVE", 16, 8)),
+        systems=("freestanding-eabihf", "freestanding-eabi"),
+        needs_helpers=True,
     ),
 }
 
@@ -69,26 +123,43 @@ class Target:
 
     @staticmethod
     def host() -> Target:
-        machine = platform.machine().lower()
-        return Target.of(f"{_MACHINES.get(machine, machine)}-linux-gnu", "native")
+        return Target.of(platform.machine(), "native")
 
     @staticmethod
     @cache
     def of(triple: str, cpu: str | None = None) -> Target:
         """With those features of `cpu`, such as "haswell" or "cortex-a76", that kernels use."""
-        if (family := ARCHITECTURES.get(triple.partition("-")[0])) is None:
-            raise OptionError(f"Cannot compile for {triple}. The architectures are {', '.join(ARCHITECTURES)}.")
-        if cpu is None:
-            return Target(triple, family.cpu, family.baseline)
-        try:
-            macros = llvm.clang("-target", triple, f"{family.cpu_flag}={cpu}", "-dM", "-E", "-x", "c", "-").split()
-        except llvm.ToolFailed:
-            raise OptionError(f"'{cpu}' is not a processor of {triple}. Use the name that clang has for it.") from None
-        return Target(triple, family.cpu, tuple(each.name for each in family.features if each.macro in macros))
+        triple = _canonical(triple)
+        family = ARCHITECTURES[triple.partition("-")[0]]
+        generic = Target(triple, family.cpu, family.baseline + family.usual)
+        if cpu is None and not generic.is_microcontroller:
+            return generic
+        cpu = (cpu or family.cpu).lower().replace("_", "-")  # zig writes cortex_m4, and clang cortex-m4
+        macros = _macros(generic, f"{family.cpu_flag}={cpu}")
+        features = tuple(each.name for each in family.features if each.macro in macros)
+        is_m_profile = macros.get("__ARM_ARCH_PROFILE") == "'M'"
+        if not macros or not set(family.baseline) <= set(features) or is_m_profile != generic.is_microcontroller:
+            raise OptionError(f"'{cpu}' is not a processor of {triple}. Use the name that clang has for it.")
+        if triple.endswith("eabihf") and "__ARM_FP" not in macros:
+            raise OptionError(f"{cpu} has no floating-point unit. Use the target {triple.removesuffix('hf')}.")
+        return Target(triple, cpu if generic.is_microcontroller else family.cpu, features)
 
     def baseline(self) -> Target:
-        """What runs on every processor of the architecture."""
-        return replace(self, features=self._family.baseline)
+        """What runs on every processor of the architecture. Firmware is built for its one processor."""
+        return self if self.is_microcontroller else replace(self, features=self._family.baseline)
+
+    @property
+    def is_microcontroller(self) -> bool:
+        return self.architecture == "thumb"
+
+    @property
+    def alignment(self) -> int:
+        """Of its buffers: a cache line, where there is a cache and memory to spare."""
+        return 8 if self.is_microcontroller else ALIGNMENT
+
+    @property
+    def needs_helpers(self) -> bool:
+        return self._family.needs_helpers
 
     @property
     def architecture(self) -> str:
@@ -107,7 +178,14 @@ class Target:
     def flags(self) -> list[str]:
         """For clang."""
         enabled = [word for name in self.features for word in ("-Xclang", "-target-feature", "-Xclang", f"+{name}")]
-        return ["-target", self.triple, f"{self._family.cpu_flag}={self.cpu}", *self._family.flags, *enabled]
+        if self.architecture == "arm":
+            version = "vfpv4" if "vfp4" in self.features else "vfpv3"
+            enabled = [f"-mfpu=neon-{version}" if "neon" in self.features else f"-mfpu={version}-d16"]
+        return ["-target", self.llvm_triple, f"{self._family.cpu_flag}={self.cpu}", *self._family.flags, *enabled]
+
+    @property
+    def llvm_triple(self) -> str:
+        return self.triple.replace("wasm32-wasi", "wasm32-wasip1").replace("freestanding", "unknown-none")
 
     @property
     def _family(self) -> Architecture:
@@ -118,4 +196,24 @@ class Target:
         return [feature for feature in self._family.features if feature.name in self.features]
 
 
-_MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
+TRIPLES = tuple(f"{name}-{system}" for name, family in ARCHITECTURES.items() for system in family.systems)
+_MACHINES = {"amd64": "x86_64", "arm64": "aarch64", "armv7": "arm", "armv7a": "arm", "armv7l": "arm"}
+
+
+def _canonical(triple: str) -> str:
+    """An architecture alone stands for its first system, and the vendor of an LLVM triple is dropped."""
+    name, *rest = triple.strip().lower().replace("x86-64", "x86_64").split("-")
+    name, system = _MACHINES.get(name, name), "-".join(part for part in rest if part not in ("unknown", "pc"))
+    canonical = f"{name}-{system or (ARCHITECTURES[name].systems[0] if name in ARCHITECTURES else '')}"
+    if canonical not in TRIPLES:
+        raise OptionError(f"Cannot compile for '{triple}'. The targets are {', '.join(TRIPLES)}.")
+    return canonical
+
+
+def _macros(target: Target, cpu_option: str) -> dict[str, str]:
+    """What clang defines for a processor, or nothing if it knows no such."""
+    try:
+        lines = llvm.clang("-target", target.llvm_triple, cpu_option, "-dM", "-E", "-x", "c", "-").splitlines()
+    except llvm.ToolFailed:
+        return {}
+    return {name: text for name, _, text in (line.removeprefix("#define ").partition(" ") for line in lines)}

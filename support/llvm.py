@@ -23,13 +23,27 @@ def lld(*arguments: str | Path, folder: Path | None = None) -> str:
     return _run("ld.lld", *arguments, folder=folder)
 
 
+def zig(*arguments: str | Path, folder: Path | None = None) -> str:
+    """Any other of its tools: `cc`, which brings a libc, or `ar`."""
+    return _run(*arguments, folder=folder)
+
+
+def helpers(triple: str, cpu: str, folder: Path) -> bytes:
+    """An object with the functions that the compiler may call for arithmetic, each in a section of its own."""
+    options = ("-OReleaseFast", "-fPIC", "-ffunction-sections", "-fdata-sections", "-fno-builtin", "-fstrip")
+    caches = ("--cache-dir", "cache", "--global-cache-dir", "cache")
+    source = _HOME / "lib" / "compiler_rt.zig"
+    zig("build-obj", source, "-target", triple, "-mcpu", cpu, *options, *caches, "-femit-bin=rt.o", folder=folder)
+    return (folder / "rt.o").read_bytes()
+
+
 def version() -> str:
     """Changes whenever the tools do."""
     program = (_HOME / "zig").stat()
     return f"{program.st_size}-{program.st_mtime_ns}"
 
 
-def _run(tool: str, *arguments: str | Path, folder: Path | None) -> str:
+def _run(tool: str | Path, *arguments: str | Path, folder: Path | None) -> str:
     command = [_HOME / "zig", tool, *arguments]
     try:
         done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
