@@ -8,25 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from intarsia.runtime.extension import native
+from intarsia.runtime.model import Source, open_model
 from intarsia.runtime.tensors import describe
 from intarsia.support import format
 from intarsia.support.format import Section
-
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview
-
-
-def open_model(source: Source) -> "native.Model":
-    """Validates an artifact, given by its path or as its bytes."""
-    if isinstance(source, str | os.PathLike):
-        return native.open_model(os.fsencode(source))
-    data = np.frombuffer(source, np.uint8)
-    room = np.empty(data.size + format.ALIGNMENT, np.uint8)
-    aligned = room[-room.ctypes.data % format.ALIGNMENT :][: data.size]
-    aligned[:] = data
-    return native.open_model(aligned)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import entry_points
 
 import numpy as np
 import numpy.typing as npt
@@ -62,18 +63,20 @@ class LibraryDriver:
     def __init__(self, name: str, library: str | os.PathLike[str]) -> None:
         self.name = name
         try:
-            self.address = ctypes.addressof(ctypes.c_char.in_dll(ctypes.CDLL(library), f"inta_{name}_driver"))
+            self.address = ctypes.addressof(
+                ctypes.c_char.in_dll(ctypes.CDLL(os.fspath(library)), f"inta_{name}_driver")
+            )
         except (OSError, ValueError) as error:
             raise LoadError(f"Cannot load the '{name}' driver: {error}. Check the library and its exports.") from error
 
 
 def native_drivers(
-    needed: Iterable[str], given: Iterable[Driver | LibraryDriver], options: Mapping[str, str]
+    missing: Iterable[str], given: Iterable[Driver | LibraryDriver], options: Mapping[str, str]
 ) -> "tuple[native.Driver, ...]":
-    """The given drivers, and an installed one for each other that is needed and not built in."""
+    """The given drivers, and an installed one for each other that this build lacks."""
     drivers = {driver.name: driver for driver in given}
-    for name in needed:
-        if name not in drivers and name not in native.builtin_drivers() and (found := _installed(name)):
+    for name in missing:
+        if name not in drivers and (found := _installed(name)):
             drivers[name] = found
     return tuple(
         driver.address if isinstance(driver, LibraryDriver) else (name, partial(_probe, driver, options))
@@ -82,8 +85,6 @@ def native_drivers(
 
 
 def _installed(name: str) -> Driver | LibraryDriver | None:
-    from importlib.metadata import entry_points
-
     driver: Driver | LibraryDriver | None = None
     if any(module.name == name for module in pkgutil.iter_modules(bundled.__path__)):
         driver = importlib.import_module(f"{bundled.__name__}.{name}").DRIVER

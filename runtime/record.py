@@ -39,6 +39,14 @@ class RunRecord:
         return tuple(region for region in self.regions if region.cause is not None)
 
 
+@dataclass(frozen=True)
+class DeviceState:
+    driver: str
+    name: str  # a simulator says so here
+    version: str  # of the driver, as a denylist names it
+    problem: str | None  # why it is not in use
+
+
 def read_record(raw: "native.Record") -> RunRecord | None:
     plan, duration_ns, bytes_copied, _, dropped, spans = raw
     regions: list[RegionRun] = []

@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
-from intarsia.runtime.contents import Source, open_model
 from intarsia.runtime.denylist import Denylist
 from intarsia.runtime.extension import native
-from intarsia.runtime.hal import Driver, LibraryDriver, native_drivers
-from intarsia.runtime.record import FallbackReporter, RegionRun, RunRecord, read_record
+from intarsia.runtime.model import Source, open_model
+from intarsia.runtime.record import DeviceState, FallbackReporter, RegionRun, RunRecord, read_record
 from intarsia.runtime.tensors import Arrays, bound_outputs, dense_inputs, describe
 from intarsia.support.errors import OptionError
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # imported where they are used: a first run on the CPU needs neither
+    from intarsia.runtime.hal import Driver, LibraryDriver
     from intarsia.runtime.pipeline import Pipeline, RunFuture
 
 OBJECTIVES = ("latency", "energy", "energy-delay")  # as inta_objective
@@ -40,7 +40,7 @@ def load(
     plan: str | None = None,
     depth: int = 2,
     profile: bool = False,
-    drivers: Sequence[Driver | LibraryDriver] = (),
+    drivers: "Sequence[Driver | LibraryDriver]" = (),
     driver_options: Mapping[str, str] | None = None,
 ) -> "Session":
     """Opens an artifact, given by its path or as its bytes. Times are in seconds; docs/runtime.md has each option."""
@@ -61,12 +61,23 @@ def load(
         plan,
         b"" if denylist is None else Denylist.read(denylist).text,
         tuple(os.fsencode(f"{key}={value}") for key, value in options.items()),
-        native_drivers(native.model_drivers(model), drivers, options),
+        _drivers(model, drivers, options),
         FallbackReporter(on_fallback),
     )
     session = Session(model, open_session, int(depth))
     session.objective = objective
     return session
+
+
+def _drivers(
+    model: "native.Model", given: "Sequence[Driver | LibraryDriver]", options: Mapping[str, str]
+) -> "tuple[native.Driver, ...]":
+    missing = [name for name in native.model_drivers(model) if name not in native.builtin_drivers()]
+    if not given and not missing:
+        return ()
+    from intarsia.runtime.hal import native_drivers
+
+    return native_drivers(missing, given, options)
 
 
 def _microseconds(name: str, seconds: float) -> int:
@@ -106,12 +117,13 @@ class Session:
         if out is None and (results := self._native.run(inputs, None)) is not None:
             return results
         dense = dense_inputs(self.inputs, inputs)
-        return _run(self._native, dense, bound_outputs(self.outputs, out or {}, dense))
+        return _run(self._native, dense, None if out is None else bound_outputs(self.outputs, out, dense))
 
     def bind(self, inputs: Mapping[str, object], outputs: Mapping[str, object]) -> "Binding":
         """Checks the caller's buffers once, for runs that use them in place."""
         dense = dense_inputs(self.inputs, inputs, copy=False)
-        return Binding(self, dense, bound_outputs(self.outputs, outputs, dense))
+        bound = bound_outputs(self.outputs, outputs, dense)
+        return Binding(dense, bound, partial(self._run_bound, dense, bound))
 
     def submit(self, inputs: Mapping[str, object]) -> "RunFuture":
         """Queues a run on a copy of the inputs. Blocks while twice `depth` runs are unfinished."""
@@ -144,6 +156,10 @@ class Session:
     @property
     def last_run(self) -> RunRecord | None:
         return read_record(self._native.last_run())
+
+    @property
+    def devices(self) -> tuple[DeviceState, ...]:
+        return tuple(DeviceState(*row) for row in self._native.devices())
 
     @property
     def objective(self) -> str:
@@ -181,6 +197,11 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _run_bound(self, inputs: Arrays, outputs: Arrays) -> Arrays:
+        if self._ordered:
+            self._ordered.drain()
+        return _run(self._native, inputs, outputs)
+
     def _add_native(self) -> native.Session:
         session = self._open()
         # A driver in Python must be closed before the interpreter is.
@@ -210,12 +231,6 @@ class Session:
 class Binding:
     """A session with the caller's buffers: fill `inputs`, `run`, and read `outputs`."""
 
-    session: Session
     inputs: Arrays
     outputs: Arrays
-
-    def run(self) -> Arrays:
-        """The outputs at their true sizes, in the bound memory."""
-        if self.session._ordered:
-            self.session._ordered.drain()
-        return _run(self.session._native, self.inputs, self.outputs)
+    run: Callable[[], Arrays]  # gives the outputs at their true sizes, in the bound memory

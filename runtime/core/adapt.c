@@ -15,8 +15,10 @@ fmt_cost expected_cost(inta_session *s, const fmt_plan *plan) {
     const speed *known = speed_of(s, i);
     const double slowdown = known->sampled_at ? known->slowdown : 1;
     const fmt_cost *cost = &s->model->regions[i].cost;
-    parts.latency_us += cost->latency_us, slowed.latency_us += cost->latency_us * slowdown;
-    parts.energy_uj += cost->energy_uj, slowed.energy_uj += cost->energy_uj * slowdown;
+    parts.latency_us += cost->latency_us;
+    slowed.latency_us += cost->latency_us * slowdown;
+    parts.energy_uj += cost->energy_uj;
+    slowed.energy_uj += cost->energy_uj * slowdown;
   }
   if (parts.latency_us > 0) whole.latency_us *= slowed.latency_us / parts.latency_us;
   if (parts.energy_uj > 0) whole.energy_uj *= slowed.energy_uj / parts.energy_uj;
@@ -26,7 +28,10 @@ fmt_cost expected_cost(inta_session *s, const fmt_plan *plan) {
 static float median(const float *samples) {
   for (int i = 0; i < SPEED_SAMPLES; i++) {
     int below = 0, above = 0;
-    for (int j = 0; j < SPEED_SAMPLES; j++) below += samples[j] < samples[i], above += samples[j] > samples[i];
+    for (int j = 0; j < SPEED_SAMPLES; j++) {
+      below += samples[j] < samples[i];
+      above += samples[j] > samples[i];
+    }
     if (below <= SPEED_SAMPLES / 2 && above <= SPEED_SAMPLES / 2) return samples[i];
   }
   return 1;
@@ -37,9 +42,13 @@ static void sample(speed *of, uint64_t run, bool trial) {
   if (of->predicted_us > 0) {
     float slowdown = of->measured_us / of->predicted_us;
     bool stale = trial && of->sampled_at + 1 < run;
-    for (int i = SPEED_SAMPLES; i--;)
-      of->samples[i] = stale || !i ? slowdown : of->sampled_at ? of->samples[i - 1] : 1;
-    of->slowdown = median(of->samples), of->sampled_at = run;
+    for (int i = SPEED_SAMPLES - 1; i > 0; i--) {
+      float older = of->sampled_at ? of->samples[i - 1] : 1;
+      of->samples[i] = stale ? slowdown : older;
+    }
+    of->samples[0] = slowdown;
+    of->slowdown = median(of->samples);
+    of->sampled_at = run;
   }
   of->measured_us = of->predicted_us = 0;
 }

@@ -12,7 +12,10 @@ uint64_t xxh64(const uint8_t *data, size_t size) {
   uint64_t a = P1 + P2, b = P2, c = 0, d = -P1;
   for (const uint64_t *word = (const void *)data, *end = word + size / 32 * 4; word < end; word += 4) {
     __builtin_prefetch(word + 256); /* the hardware's prefetcher stops at each page */
-    a = mix(a, word[0]), b = mix(b, word[1]), c = mix(c, word[2]), d = mix(d, word[3]);
+    a = mix(a, word[0]);
+    b = mix(b, word[1]);
+    c = mix(c, word[2]);
+    d = mix(d, word[3]);
   }
   uint64_t hash = rotate(a, 1) + rotate(b, 7) + rotate(c, 12) + rotate(d, 18);
   hash = merge(merge(merge(merge(hash, a), b), c), d) + size;

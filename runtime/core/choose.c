@@ -37,7 +37,8 @@ static const fmt_plan *trial(inta_session *s, candidate best, const inta_tensor 
   for (uint32_t turn = 1; turn <= count; turn++) {
     uint32_t i = (s->adaptation.last_tried + turn) % count;
     const fmt_plan *plan = &s->model->plans[i];
-    if (fits(s, i, inputs) && better(rate(s, plan, plan_health(s, plan, &ignored), plan->cost, 1), nominal)) return plan;
+    if (fits(s, i, inputs) && better(rate(s, plan, plan_health(s, plan, &ignored), plan->cost, 1), nominal))
+      return plan;
   }
   return best.plan;
 }

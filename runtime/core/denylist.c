@@ -41,10 +41,18 @@ static bool matches(slice pattern, const char *text) {
   const char *at = pattern.start, *star = NULL, *resume = text;
   if (at == pattern.end) return true;
   while (*text) {
-    if (at < pattern.end && *at == '*') star = ++at, resume = text;
-    else if (at < pattern.end && lower(*at) == lower(*text)) at++, text++;
-    else if (star) at = star, text = ++resume;
-    else return false;
+    if (at < pattern.end && *at == '*') {
+      star = ++at;
+      resume = text;
+    } else if (at < pattern.end && lower(*at) == lower(*text)) {
+      at++;
+      text++;
+    } else if (star) {
+      at = star;
+      text = ++resume;
+    } else {
+      return false;
+    }
   }
   while (at < pattern.end && *at == '*') at++;
   return at == pattern.end;
@@ -80,4 +88,13 @@ uint32_t inta_denylist_match(const char *denylist, const char *backend, const ch
         matches(r.version, version ? version : ""))
       return line;
   return 0;
+}
+
+uint32_t denying_line(const inta_model *model, const char *denylist, uint32_t index, const char *version) {
+  const fmt_region *region = &model->regions[index];
+  const char *backend = model_string(model, region->backend);
+  uint32_t line = inta_denylist_match(denylist, backend, "", version);
+  EACH(i, region->ops)
+    if (!line) line = inta_denylist_match(denylist, backend, model_string(model, model->names[i]), version);
+  return line;
 }

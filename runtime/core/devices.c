@@ -32,11 +32,15 @@ void device_fail(inta_session *s, device *d, const inta_error *cause) {
   back_off(s, &d->backoff, cause);
   for (uint32_t i = 0; i < s->model->count[FMT_REGIONS]; i++) {
     offload *region = s->offloads[i];
-    if (region && region->lane == d->lane) region->lane = NULL, region->cause = &d->backoff.cause;
+    if (region && region->lane == d->lane) {
+      region->lane = NULL;
+      region->cause = &d->backoff.cause;
+    }
   }
   lane_retire(d->lane);
   *vacancy(d) = d->lane; /* start_opening saw one */
-  d->lane = NULL, d->open = false;
+  d->lane = NULL;
+  d->open = false;
 }
 
 static void start_opening(inta_session *s, device *d) {
@@ -47,7 +51,7 @@ static void start_opening(inta_session *s, device *d) {
 
 static void finish_opening(inta_session *s, device *d, int64_t until_ns) {
   inta_error cause;
-  inta_status status = d->lane && !d->open ? lane_ready(d->lane, until_ns, &cause) : INTA_TIMED_OUT;
+  inta_status status = d->lane && !d->open ? lane_ready(d->lane, until_ns, &d->info, &cause) : INTA_TIMED_OUT;
   if (status == INTA_DEVICE_LOST) device_fail(s, d, &cause);
   if (status) return;
   d->open = d->ever_open = true;
@@ -80,17 +84,26 @@ static device *device_named(inta_session *s, const char *name) {
   if (!wanted) return NULL;
   s->device_count++;
   d->name = name;
-  d->setup = (lane_setup){.model = s->model, .wanted = wanted, .settings = s->options.settings,
-                          .denylist = s->options.denylist, .deadline_us = s->options.deadline_us};
+  inta_fail(&d->backoff.cause, INTA_UNSUPPORTED, "the denylist denies all its regions");
+  d->setup = (lane_setup){.model = s->model,
+                          .wanted = wanted,
+                          .settings = s->options.settings,
+                          .denylist = s->options.denylist,
+                          .deadline_us = s->options.deadline_us};
   return d;
 }
 
 static void attach_driver(inta_session *s, device *d) {
   const inta_driver *driver = find_driver(s->options.drivers, d->name);
   inta_error *cause = &d->backoff.cause;
-  if (!driver) inta_fail(cause, INTA_UNSUPPORTED, "this runtime has no '%s' driver", d->name);
-  else if (driver->hal_version != INTA_HAL_VERSION) inta_fail(cause, INTA_UNSUPPORTED, "its driver has another HAL version");
-  else inta_fail(cause, INTA_DEVICE_LOST, "the device is still starting"), d->setup.driver = *driver;
+  if (!driver) {
+    inta_fail(cause, INTA_UNSUPPORTED, "this runtime has no '%s' driver", d->name);
+  } else if (driver->hal_version != INTA_HAL_VERSION) {
+    inta_fail(cause, INTA_UNSUPPORTED, "its driver was built for another version of the HAL");
+  } else {
+    inta_fail(cause, INTA_DEVICE_LOST, "the device is still starting");
+    d->setup.driver = *driver;
+  }
 }
 
 static bool add_offload(inta_session *s, const fmt_plan *plan, uint32_t index) {
@@ -127,10 +140,18 @@ inta_status devices_create(inta_session *s, inta_error *error) {
   return INTA_OK;
 }
 
+int inta_session_device(const inta_session *s, uint32_t index, inta_device_state *state) {
+  if (index >= s->device_count) return 0;
+  const device *d = &s->devices[index];
+  *state = (inta_device_state){d->name, d->info, d->open ? NULL : d->backoff.cause.message};
+  return 1;
+}
+
 void devices_forget(inta_session *s) {
   for (uint32_t i = 0; i < s->device_count; i++) {
     device *d = &s->devices[i];
-    d->lane = NULL, d->open = false;
+    d->lane = NULL;
+    d->open = false;
     memset(d->retired, 0, sizeof d->retired);
   }
 }
@@ -143,10 +164,14 @@ uint32_t devices_destroy(inta_session *s) {
   for (uint32_t i = 0; i < s->device_count; i++) {
     device *d = &s->devices[i];
     for (lane **slot = d->retired; slot < d->retired + MAX_STUCK_LANES; slot++)
-      if (*slot && !lane_reap(*slot, until_ns)) lane_orphan(*slot), stuck++;
+      if (*slot && !lane_reap(*slot, until_ns)) {
+        lane_orphan(*slot);
+        stuck++;
+      }
     free(d->setup.wanted);
   }
   for (uint32_t i = 0; s->offloads && i < s->model->count[FMT_REGIONS]; i++) free(s->offloads[i]);
-  free(s->offloads), free(s->devices);
+  free(s->offloads);
+  free(s->devices);
   return stuck;
 }

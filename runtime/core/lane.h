@@ -42,7 +42,7 @@ typedef struct lane lane;
 
 lane *lane_open(const lane_setup *); /* starts opening the device; NULL if out of memory */
 /* INTA_OK once open, INTA_TIMED_OUT while still opening, or INTA_DEVICE_LOST with the reason. */
-inta_status lane_ready(lane *, int64_t until_ns, inta_error *);
+inta_status lane_ready(lane *, int64_t until_ns, inta_device_info *, inta_error *);
 job *lane_job(lane *, uint32_t region);
 void lane_submit(lane *, job *);
 bool lane_wait(lane *, job *, int64_t until_ns);
@@ -50,7 +50,5 @@ bool lane_wait(lane *, job *, int64_t until_ns);
 void lane_retire(lane *);                 /* drops what is queued, and closes the device when it next can */
 bool lane_reap(lane *, int64_t until_ns); /* frees a retired lane, if it has closed by then */
 void lane_orphan(lane *);                 /* leaves a retired lane to free itself */
-
-uint32_t denying_line(const inta_model *, const char *denylist, uint32_t region, const char *version);
 
 #endif

@@ -14,17 +14,21 @@ inta_blob model_blob(const inta_model *model, uint32_t index) {
 
 static bool cpu_takes(const inta_model *model, const fmt_blob *blob, inta_error *why_not) {
   const char *architecture = model_string(model, blob->architecture);
-  if (strcmp(architecture, cpu_architecture))
-    return !inta_fail(why_not, INTA_UNSUPPORTED,
-                      "The artifact's code is for %s, and this machine is %s. Compile it with a matching --target.",
-                      architecture, cpu_architecture);
+  if (strcmp(architecture, cpu_architecture)) {
+    inta_fail(why_not, INTA_UNSUPPORTED,
+              "The artifact's code is for %s, and this machine is %s. Compile it with a matching --target.",
+              architecture, cpu_architecture);
+    return false;
+  }
   EACH(i, blob->features) {
     const char *feature = model_string(model, model->names[i]);
-    if (!cpu_has(feature))
-      return !inta_fail(why_not, INTA_UNSUPPORTED,
-                        "The artifact needs the CPU feature %s, which this machine lacks. "
-                        "Compile it on this machine, or with an older --cpu.",
-                        feature);
+    if (!cpu_has(feature)) {
+      inta_fail(why_not, INTA_UNSUPPORTED,
+                "The artifact needs the CPU feature %s, which this machine lacks. "
+                "Compile it on this machine, or with an older --cpu.",
+                feature);
+      return false;
+    }
   }
   return true;
 }
@@ -32,9 +36,10 @@ static bool cpu_takes(const inta_model *model, const fmt_blob *blob, inta_error 
 static bool can_enter(const inta_model *model, fmt_entry entry, inta_error *why_not) {
   if (entry.blob == FMT_NO_BLOB || !is_native(model, entry.blob)) return true;
   if (model->options.entries ? entry.index < model->options.entry_count : !!model->programs[entry.blob]) return true;
-  return cpu_takes(model, &model->blobs[entry.blob], why_not) &&
-         !inta_fail(why_not, INTA_UNSUPPORTED,
-                    "The artifact's code cannot be made executable here. Link it in, and pass all its entries.");
+  if (cpu_takes(model, &model->blobs[entry.blob], why_not))
+    inta_fail(why_not, INTA_UNSUPPORTED,
+              "The artifact's code cannot be made executable here. Link it in, and pass all its entries.");
+  return false;
 }
 
 bool model_can_run(const inta_model *model, const fmt_plan *plan, inta_error *why_not) {
@@ -61,13 +66,22 @@ static inta_status load_native_code(inta_model *model, inta_error *error) {
 static inta_status create(const void *data, size_t size, const char *path, const inta_model_options *options,
                           inta_model **out, inta_error *error) {
   inta_model *model = calloc(1, sizeof *model);
-  if (!model) return os_unmap(data, path ? size : 0), out_of_memory(error);
+  if (!model) {
+    os_unmap(data, path ? size : 0);
+    return out_of_memory(error);
+  }
   model->references = 1;
-  if (path) model->mapping = data, model->mapping_size = size;
+  if (path) {
+    model->mapping = data;
+    model->mapping_size = size;
+  }
   if (options) model->options = *options;
-  if (validate_file(model, data, size, path ? path : "The data", error) || load_native_code(model, error))
-    return inta_model_close(model), error->status;
-  return *out = model, INTA_OK;
+  if (validate_file(model, data, size, path ? path : "The data", error) || load_native_code(model, error)) {
+    inta_model_close(model);
+    return error->status;
+  }
+  *out = model;
+  return INTA_OK;
 }
 
 inta_status inta_model_open(const char *path, const inta_model_options *options, inta_model **out, inta_error *error) {
@@ -99,15 +113,20 @@ static fmt_span tensors_of(const fmt_plan *plan, inta_role role) {
   return role == INTA_INPUT ? plan->inputs : plan->outputs;
 }
 
-uint32_t inta_model_tensor_count(const inta_model *model, inta_role role) { return tensors_of(model->plans, role).count; }
+uint32_t inta_model_tensor_count(const inta_model *model, inta_role role) {
+  return tensors_of(model->plans, role).count;
+}
 
 void inta_model_tensor(const inta_model *model, inta_role role, uint32_t index, inta_tensor_info *info) {
   for (const fmt_plan *plan = model->plans; plan < model->plans + model->count[FMT_PLANS]; plan++) {
     const fmt_tensor *tensor = &model->tensors[tensors_of(plan, role).first + index];
     const scope in = {model, plan, NULL, NULL};
     if (plan == model->plans)
-      *info = (inta_tensor_info){.name = model_string(model, tensor->name), .type = tensor->type,
-                                 .rank = tensor->shape.count, .scale = tensor->scale, .zero_point = tensor->zero_point};
+      *info = (inta_tensor_info){.name = model_string(model, tensor->name),
+                                 .type = tensor->type,
+                                 .rank = tensor->shape.count,
+                                 .scale = tensor->scale,
+                                 .zero_point = tensor->zero_point};
     int64_t most[INTA_MAX_RANK];
     uint64_t bytes = larger(info->most_bytes, largest_shape(&in, tensor, most));
     info->most_bytes = bytes > SIZE_MAX ? SIZE_MAX : bytes;

@@ -83,6 +83,9 @@ int64_t largest_shape(const scope *, const fmt_tensor *, int64_t *shape); /* its
 extern const char cpu_architecture[];
 bool cpu_has(const char *feature);
 
+/* denylist.c */
+uint32_t denying_line(const inta_model *, const char *denylist, uint32_t region, const char *version);
+
 /* drivers.c */
 extern const inta_driver inta_cpu_driver;
 const inta_driver *find_driver(const inta_driver *const *registered, const char *name);

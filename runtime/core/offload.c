@@ -35,7 +35,10 @@ health plan_health(inta_session *s, const fmt_plan *plan, inta_error *why_broken
   EACH(i, plan->regions) {
     const offload *region = s->offloads[i];
     const inta_error *cause = !region ? NULL : s->options.adaptive ? obstacle(s, region) : lasting_obstacle(region);
-    if (cause && !may_fall_back(s, i)) return refuse(s, i, cause, why_broken), BROKEN;
+    if (cause && !may_fall_back(s, i)) {
+      refuse(s, i, cause, why_broken);
+      return BROKEN;
+    }
     if (cause) found = DEGRADED;
   }
   return found;
@@ -97,17 +100,23 @@ static job *collect(inta_session *s, uint32_t index) {
   if (s->pool) pool_set_busy(s->pool, false);
   bool done = lane_wait(taken, j, deadline_us ? region->submitted_ns + deadline_us * 1000 : OS_FOREVER);
   if (s->pool) pool_set_busy(s->pool, true);
-  if (!done) {
-    inta_error late;
+  inta_error late;
+  if (done)
+    s->record.bytes_copied += j->bytes_copied;
+  else
     inta_fail(&late, INTA_TIMED_OUT, "it passed its deadline of %lld us", (long long)deadline_us);
-    return device_fail(s, region->device, &late), NULL;
-  }
-  s->record.bytes_copied += j->bytes_copied;
-  if (j->result.status == INTA_DEVICE_LOST) return device_fail(s, region->device, &j->result), NULL;
+  const inta_error *result = done ? &j->result : &late;
   region->lane = NULL;
-  if (j->result.status) return back_off(s, &region->backoff, &j->result), region->cause = &region->backoff.cause, NULL;
+  if (result->status) {
+    /* The region backs off by itself too, so one that keeps taking its device down is tried ever more rarely. */
+    back_off(s, &region->backoff, result);
+    region->cause = &region->backoff.cause;
+    if (!done || result->status == INTA_DEVICE_LOST) device_fail(s, region->device, result);
+    return NULL;
+  }
   region->backoff.failures = region->device->backoff.failures = 0;
-  region->backoff.until_ns = 0, region->unloadable = false;
+  region->backoff.until_ns = 0;
+  region->unloadable = false;
   return j;
 }
 

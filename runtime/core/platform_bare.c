@@ -9,7 +9,11 @@ const char *os_map_file(const char *path, const void **data, size_t *size) {
   return "this build has no files (use inta_model_from_memory)";
 }
 
-void *os_map_code(const void *code, size_t size) { return (void)code, (void)size, NULL; }
+void *os_map_code(const void *code, size_t size) {
+  (void)code;
+  (void)size;
+  return NULL;
+}
 void os_unmap(const void *data, size_t size) { (void)data, (void)size; }
 
 void *os_allocate(uint64_t size) {
@@ -26,7 +30,10 @@ void os_free(void *data) {
 
 /* Define your own to get timings, and retries of failed devices. */
 __attribute__((weak)) int64_t os_now_ns(void) { return 0; }
-uint64_t os_cpu_capabilities(int word) { return (void)word, 0; }
+uint64_t os_cpu_capabilities(int word) {
+  (void)word;
+  return 0;
+}
 uint32_t os_fork_count(void) { return 0; }
 
 int os_thread_start(os_thread **thread, void (*main)(void *), void *argument) {
@@ -39,7 +46,11 @@ void os_thread_join(os_thread *thread) { (void)thread; }
 void os_thread_detach(os_thread *thread) { (void)thread; }
 void os_lock(os_thread *thread) { (void)thread; }
 void os_unlock(os_thread *thread) { (void)thread; }
-int os_wait(os_thread *thread, int64_t until_ns) { return (void)thread, (void)until_ns, 0; }
+int os_wait(os_thread *thread, int64_t until_ns) {
+  (void)thread;
+  (void)until_ns;
+  return 0;
+}
 void os_notify(os_thread *thread) { (void)thread; }
 void os_yield(void) {}
 #endif

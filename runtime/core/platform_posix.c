@@ -25,7 +25,8 @@ const char *os_map_file(const char *path, const void **data, size_t *size) {
   if (file < 0) return strerror(errno);
   struct stat about;
   const char *failure = NULL;
-  *data = NULL, *size = 0;
+  *data = NULL;
+  *size = 0;
   if (fstat(file, &about) || !S_ISREG(about.st_mode)) {
     failure = "it is not a regular file";
   } else if ((*size = about.st_size)) {
@@ -80,8 +81,10 @@ void *os_allocate(uint64_t size) {
 void os_free(void *data) {
   if (!data) return;
   allocation made = ((allocation *)data)[-1];
-  if (made.mapped) munmap(made.start, made.mapped);
-  else free(made.start);
+  if (made.mapped)
+    munmap(made.start, made.mapped);
+  else
+    free(made.start);
 }
 
 int64_t os_now_ns(void) {
@@ -94,7 +97,8 @@ uint64_t os_cpu_capabilities(int word) {
 #ifdef __linux__
   return getauxval(word ? AT_HWCAP2 : AT_HWCAP);
 #else
-  return (void)word, 0;
+  (void)word;
+  return 0;
 #endif
 }
 
@@ -125,7 +129,8 @@ static void discard(os_thread *thread) {
 int os_thread_start(os_thread **out, void (*main)(void *), void *argument) {
   os_thread *thread = *out = calloc(1, sizeof *thread);
   if (!thread) return 0;
-  thread->main = main, thread->argument = argument;
+  thread->main = main;
+  thread->argument = argument;
   pthread_condattr_t monotonic;
   pthread_condattr_init(&monotonic);
 #ifndef __APPLE__
@@ -140,16 +145,25 @@ int os_thread_start(os_thread **out, void (*main)(void *), void *argument) {
   pthread_attr_setstacksize(&roomy, 8 << 20);
   int failed = pthread_create(&thread->id, &roomy, enter, thread);
   pthread_attr_destroy(&roomy);
-  if (failed) discard(thread), *out = NULL;
+  if (failed) {
+    discard(thread);
+    *out = NULL;
+  }
   return !failed;
 }
 
 void os_thread_join(os_thread *thread) {
-  if (thread) pthread_join(thread->id, NULL), discard(thread);
+  if (thread) {
+    pthread_join(thread->id, NULL);
+    discard(thread);
+  }
 }
 
 void os_thread_detach(os_thread *thread) {
-  if (thread) pthread_detach(pthread_self()), discard(thread);
+  if (thread) {
+    pthread_detach(pthread_self());
+    discard(thread);
+  }
 }
 
 void os_lock(os_thread *thread) {

@@ -60,9 +60,14 @@ static int await_post(worker *w) {
     relax();
     if (spins % SPINS_PER_CHECK) continue;
     int64_t now = os_now_ns();
-    if (!since) since = now;
-    else if (now - since > (*w->busy ? BUSY_SPIN_NS : IDLE_SPIN_NS)) sleep_until_posted(w), since = 0;
-    else os_yield();
+    if (!since) {
+      since = now;
+    } else if (now - since > (*w->busy ? BUSY_SPIN_NS : IDLE_SPIN_NS)) {
+      sleep_until_posted(w);
+      since = 0;
+    } else {
+      os_yield();
+    }
   }
   return state;
 }
@@ -86,8 +91,11 @@ void pool_launch(pool *p, inta_frame *frame, inta_kernel *kernel, void *const *o
   worker *const end = p->workers + parts - 1;
   for (int32_t part = 1; part < parts; part++) {
     worker *w = &p->workers[part - 1];
-    w->first = boundary(tasks, part, parts), w->last = boundary(tasks, part + 1, parts);
-    w->frame = frame, w->kernel = kernel, w->operands = operands;
+    w->first = boundary(tasks, part, parts);
+    w->last = boundary(tasks, part + 1, parts);
+    w->frame = frame;
+    w->kernel = kernel;
+    w->operands = operands;
     post(w, POSTED);
   }
   kernel(frame, operands, 0, boundary(tasks, 1, parts), scratch);
@@ -95,8 +103,10 @@ void pool_launch(pool *p, inta_frame *frame, inta_kernel *kernel, void *const *o
     if (peek(w) == POSTED && take(w, IDLE)) kernel(frame, operands, w->first, w->last, scratch);
   for (worker *w = p->workers; w < end; w++)
     for (unsigned spins = 1; peek(w) != IDLE; spins++)
-      if (spins % (4 * SPINS_PER_CHECK)) relax();
-      else os_yield();
+      if (spins % (4 * SPINS_PER_CHECK))
+        relax();
+      else
+        os_yield();
 }
 
 void pool_set_busy(pool *p, bool busy) { atomic_store_explicit(&p->busy, busy, memory_order_relaxed); }
@@ -106,8 +116,14 @@ pool *pool_create(uint32_t workers, uint64_t scratch_bytes) {
   for (; p && p->count < workers; p->count++) {
     worker *w = &p->workers[p->count];
     w->busy = &p->busy;
-    if (!(w->scratch = os_allocate(scratch_bytes))) return pool_destroy(p), NULL;
-    if (!os_thread_start(&w->thread, work, w)) return os_free(w->scratch), p; /* fewer threads give the same answer */
+    if (!(w->scratch = os_allocate(scratch_bytes))) {
+      pool_destroy(p);
+      return NULL;
+    }
+    if (!os_thread_start(&w->thread, work, w)) {
+      os_free(w->scratch);
+      return p;
+    } /* fewer threads give the same answer */
   }
   return p;
 }

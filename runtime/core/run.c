@@ -27,7 +27,8 @@ static inta_status room_at(inta_session *s, const fmt_buffer *buffer, extent *ro
 inta_status claim(inta_session *s, const fmt_buffer *buffer, uint64_t size, extent *at, inta_error *error) {
   if (room_at(s, buffer, at, error)) return error->status;
   if (size > at->size) return corrupted(error, "a buffer is too large for its place");
-  return at->size = size, INTA_OK;
+  at->size = size;
+  return INTA_OK;
 }
 
 inta_status locate(inta_session *s, const fmt_buffer *buffer, extent *at, inta_error *error) {
@@ -36,10 +37,14 @@ inta_status locate(inta_session *s, const fmt_buffer *buffer, extent *at, inta_e
 }
 
 static inta_span record(inta_session *s, const fmt_region *region, int64_t start_ns, int64_t end_ns, inta_span span) {
-  span.region = model_string(s->model, region->name), span.backend = model_string(s->model, region->backend);
-  span.start_ns = start_ns - s->start_ns, span.duration_ns = end_ns - start_ns;
-  if (s->record.span_count < s->span_capacity) s->spans[s->record.span_count++] = span;
-  else s->record.spans_dropped++;
+  span.region = model_string(s->model, region->name);
+  span.backend = model_string(s->model, region->backend);
+  span.start_ns = start_ns - s->start_ns;
+  span.duration_ns = end_ns - start_ns;
+  if (s->record.span_count < s->span_capacity)
+    s->spans[s->record.span_count++] = span;
+  else
+    s->record.spans_dropped++;
   return span;
 }
 
@@ -47,7 +52,8 @@ inta_span record_region(inta_session *s, uint32_t index, int64_t start_ns, int64
   const fmt_region *region = &s->model->regions[index];
   if (s->options.adaptive && !cause) {
     speed *timed = speed_of(s, index);
-    timed->measured_us += (end_ns - start_ns) * 1e-3, timed->predicted_us += region->cost.latency_us;
+    timed->measured_us += (end_ns - start_ns) * 1e-3;
+    timed->predicted_us += region->cost.latency_us;
   }
   return record(s, region, start_ns, end_ns, (inta_span){.cause = cause, .launch = -1});
 }
@@ -58,8 +64,10 @@ __attribute__((no_sanitize("function")))
 static void launch(inta_frame *frame, inta_kernel *kernel, void *const *operands, int32_t tasks, void *scratch) {
   pool *threads = ((inta_session *)frame)->pool;
   if (frame->fault || tasks <= 0) return;
-  if (threads && tasks > 1) pool_launch(threads, frame, kernel, operands, tasks, scratch);
-  else kernel(frame, operands, 0, tasks, scratch);
+  if (threads && tasks > 1)
+    pool_launch(threads, frame, kernel, operands, tasks, scratch);
+  else
+    kernel(frame, operands, 0, tasks, scratch);
 }
 
 static void timed_launch(inta_frame *frame, inta_kernel *kernel, void *const *operands, int32_t tasks, void *scratch) {
@@ -77,14 +85,16 @@ inta_status call_native(inta_session *s, uint32_t region, fmt_entry entry, inta_
     if (room_at(s, &model->buffers[i], &room, error)) return error->status;
     s->arguments[i - buffers.first] = room.data;
   }
-  s->region = &model->regions[region], s->launches = 0;
+  s->region = &model->regions[region];
+  s->launches = 0;
   const inta_call call = {.program = model->programs[entry.blob], .entry = entry.index, .frame = &s->frame};
   inta_cpu_driver.submit((void *)model->options.entries, &call, NULL, error);
 
   if (!s->frame.fault) return INTA_OK;
   uint32_t message = (uint32_t)s->frame.fault - 1;
   if (message >= s->plan->messages.count) return corrupted(error, "a kernel failed without a message");
-  return inta_fail(error, INTA_MODEL_FAILED, "%s", model_string(model, model->names[s->plan->messages.first + message]));
+  return inta_fail(error, INTA_MODEL_FAILED, "%s",
+                   model_string(model, model->names[s->plan->messages.first + message]));
 }
 
 static inta_status call(inta_session *s, uint32_t region, inta_error *error) {
@@ -96,7 +106,8 @@ static inta_status call(inta_session *s, uint32_t region, inta_error *error) {
 
 static inta_status copy(inta_session *s, const fmt_buffer *buffers, inta_error *error) {
   extent source, target;
-  if (locate(s, &buffers[0], &source, error) || claim(s, &buffers[1], source.size, &target, error)) return error->status;
+  if (locate(s, &buffers[0], &source, error) || claim(s, &buffers[1], source.size, &target, error))
+    return error->status;
   if (source.size) memmove(target.data, source.data, source.size);
   return INTA_OK;
 }
@@ -168,7 +179,8 @@ static inta_status check_inputs(const inta_session *s, const scope *in, inta_err
 
 static uint64_t describe_output(const scope *in, uint32_t index, inta_tensor *output) {
   const fmt_tensor *tensor = &in->model->tensors[in->plan->outputs.first + index];
-  output->type = tensor->type, output->rank = tensor->shape.count;
+  output->type = tensor->type;
+  output->rank = tensor->shape.count;
   return largest_shape(in, tensor, output->shape);
 }
 
@@ -202,14 +214,16 @@ inta_status inta_run(inta_session *s, const inta_tensor *inputs, inta_tensor *ou
   if (s->forks != os_fork_count()) recover_from_fork(s);
   s->start_ns = os_now_ns();
   s->record = (inta_record){.spans = s->spans};
-  s->inputs = inputs, s->outputs = outputs;
+  s->inputs = inputs;
+  s->outputs = outputs;
   devices_poll(s);
   if (choose_plan(s, inputs, error)) return error->status;
   const scope bounds = {s->model, s->plan, s->frame.dims, s->dim_limits}, known = known_sizes(s);
   if (check_inputs(s, &bounds, error) || shape_outputs(s, &bounds, outputs, error)) return error->status;
 
   s->record.plan = model_string(s->model, s->plan->name);
-  s->frame.fault = 0, s->frame.launch = s->options.profile ? timed_launch : launch;
+  s->frame.fault = 0;
+  s->frame.launch = s->options.profile ? timed_launch : launch;
   memcpy(s->next_state, s->state, s->state_bytes);
   if (s->pool) pool_set_busy(s->pool, true);
   inta_status status = execute(s, error);
@@ -218,7 +232,8 @@ inta_status inta_run(inta_session *s, const inta_tensor *inputs, inta_tensor *ou
   if (!status && s->plan->symbols.count) status = shape_outputs(s, &known, outputs, error);
   if (!status) {
     uint8_t *old = s->state;
-    s->state = s->next_state, s->next_state = old;
+    s->state = s->next_state;
+    s->next_state = old;
   }
   if (s->options.adaptive) adapt_after_run(s);
   s->record.duration_ns = os_now_ns() - s->start_ns;

@@ -8,7 +8,8 @@ enum { MAX_THREADS = 256, SPARE_SPANS = 256, PROFILE_SPANS = 1 << 16, DEFAULT_RE
 static inta_status take_options(inta_session *s, const inta_session_options *given, inta_error *error) {
   inta_session_options *options = &s->options;
   if (given) *options = *given;
-  options->settings = copy_strings(options->settings), options->denylist = copy_string(options->denylist);
+  options->settings = copy_strings(options->settings);
+  options->denylist = copy_string(options->denylist);
   if (!options->settings || !options->denylist) return out_of_memory(error);
   if (options->threads > MAX_THREADS)
     return inta_fail(error, INTA_BAD_ARGUMENT, "That is too many threads. Ask for 1 to %d.", MAX_THREADS);
@@ -44,23 +45,28 @@ static bool allocate_state(inta_session *s) {
 }
 
 /* Everything is sized for the largest plan, so that changing plans allocates nothing. */
-static bool allocate(inta_session *s) {
+static inta_status allocate(inta_session *s, inta_error *error) {
   const inta_model *model = s->model;
   uint64_t arena = 0, symbols = 1, arguments = 1;
   for (uint32_t p = 0; p < model->count[FMT_PLANS]; p++) {
     const fmt_plan *plan = &model->plans[p];
     if (!s->runnable[p]) continue;
-    arena = larger(arena, plan->arena_bytes), s->scratch_bytes = larger(s->scratch_bytes, plan->scratch_bytes);
+    arena = larger(arena, plan->arena_bytes);
+    s->scratch_bytes = larger(s->scratch_bytes, plan->scratch_bytes);
     symbols = larger(symbols, plan->symbols.count);
     EACH(i, plan->steps) arguments = larger(arguments, model->steps[i].buffers.count);
   }
   s->span_capacity = model->count[FMT_REGIONS] + (s->options.profile ? PROFILE_SPANS : SPARE_SPANS);
   s->record.spans = s->spans = calloc(s->span_capacity, sizeof *s->spans);
   s->frame.arguments = s->arguments = calloc(arguments, sizeof *s->arguments);
-  s->frame.dims = calloc(symbols, sizeof *s->frame.dims), s->dim_limits = calloc(symbols, sizeof *s->dim_limits);
-  s->frame.arena = os_allocate(arena), s->frame.weights = model->weights;
-  if (s->options.threads > 1 && !(s->pool = pool_create(s->options.threads - 1, s->scratch_bytes))) return false;
-  return s->spans && s->arguments && s->frame.dims && s->dim_limits && s->frame.arena && allocate_state(s);
+  s->frame.dims = calloc(symbols, sizeof *s->frame.dims);
+  s->dim_limits = calloc(symbols, sizeof *s->dim_limits);
+  s->frame.arena = os_allocate(arena);
+  s->frame.weights = model->weights;
+  if (s->options.threads > 1 && !(s->pool = pool_create(s->options.threads - 1, s->scratch_bytes)))
+    return out_of_memory(error);
+  bool whole = s->spans && s->arguments && s->frame.dims && s->dim_limits && s->frame.arena && allocate_state(s);
+  return whole ? INTA_OK : out_of_memory(error);
 }
 
 static inta_status require_a_working_plan(inta_session *s, inta_error *error) {
@@ -74,21 +80,36 @@ inta_status inta_session_create(inta_model *model, const inta_session_options *o
   inta_session *s = os_allocate(sizeof *s);
   if (!s) return out_of_memory(error);
   model->references++;
-  s->model = model, s->forks = os_fork_count();
-  if (take_options(s, options, error) || find_runnable_plans(s, error) || (!allocate(s) && out_of_memory(error)) ||
-      devices_create(s, error) || require_a_working_plan(s, error))
-    return inta_session_destroy(s), error->status;
-  return *out = s, INTA_OK;
+  s->model = model;
+  s->forks = os_fork_count();
+  if (take_options(s, options, error) || find_runnable_plans(s, error) || allocate(s, error) ||
+      devices_create(s, error) || require_a_working_plan(s, error)) {
+    inta_session_destroy(s);
+    return error->status;
+  }
+  *out = s;
+  return INTA_OK;
 }
 
 uint32_t inta_session_destroy(inta_session *s) {
   if (!s) return 0;
-  if (s->forks != os_fork_count()) devices_forget(s), s->pool = NULL;
+  if (s->forks != os_fork_count()) {
+    devices_forget(s);
+    s->pool = NULL;
+  }
   uint32_t stuck = devices_destroy(s);
   pool_destroy(s->pool);
-  os_free(s->frame.arena), os_free(s->state), os_free(s->next_state);
-  free(s->state_slots), free(s->spans), free(s->arguments), free(s->frame.dims), free(s->dim_limits), free(s->runnable);
-  free((void *)s->options.settings), free((void *)s->options.denylist);
+  os_free(s->frame.arena);
+  os_free(s->state);
+  os_free(s->next_state);
+  free(s->state_slots);
+  free(s->spans);
+  free(s->arguments);
+  free(s->frame.dims);
+  free(s->dim_limits);
+  free(s->runnable);
+  free((void *)s->options.settings);
+  free((void *)s->options.denylist);
   inta_model_close(s->model);
   os_free(s);
   return stuck;
@@ -97,7 +118,8 @@ uint32_t inta_session_destroy(inta_session *s) {
 void inta_session_reset(inta_session *s) { memset(s->state, 0, s->state_bytes); }
 
 void inta_session_set_objective(inta_session *s, inta_objective objective, double latency_limit_us) {
-  s->objective = objective, s->latency_limit_us = latency_limit_us;
+  s->objective = objective;
+  s->latency_limit_us = latency_limit_us;
   s->adaptation.settled = NULL;
 }
 

@@ -26,6 +26,7 @@ typedef struct {
   lane_setup setup; /* `driver.name` is NULL if the device is never to be opened */
   lane *lane;       /* NULL while it is down */
   bool open, ever_open;
+  inta_device_info info;
   lane *retired[MAX_STUCK_LANES];
   backoff backoff;
   speed speed;

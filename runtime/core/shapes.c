@@ -21,7 +21,10 @@ static bool bind_input(inta_session *s, const fmt_plan *plan, const fmt_tensor *
 
 uint32_t bind_shapes(inta_session *s, const fmt_plan *plan, const inta_tensor *inputs) {
   const fmt_symbol *symbols = &s->model->symbols[plan->symbols.first];
-  for (uint32_t i = 0; i < plan->symbols.count; i++) s->frame.dims[i] = symbols[i].low, s->dim_limits[i] = symbols[i].high;
+  for (uint32_t i = 0; i < plan->symbols.count; i++) {
+    s->frame.dims[i] = symbols[i].low;
+    s->dim_limits[i] = symbols[i].high;
+  }
   /* A formula may come before the dimension that binds its symbol, and is only exact on the second pass. */
   for (int passes = plan->symbols.count ? 2 : 1; passes--;)
     for (uint32_t i = 0; i < plan->inputs.count; i++)

@@ -24,7 +24,7 @@ static int64_t apply(uint32_t operation, int64_t a, int64_t b) {
     case FMT_MULTIPLY:
       if (__builtin_mul_overflow(a, b, &product)) return (a < 0) == (b < 0) ? TOO_LARGE : -TOO_LARGE;
       return clamp(product, -TOO_LARGE);
-    case FMT_FLOOR_DIVIDE: return b = most(b, 1), a / b - (a % b < 0);
+    case FMT_FLOOR_DIVIDE: b = most(b, 1); return a / b - (a % b < 0);
     case FMT_MIN: return least(a, b);
     default: return most(a, b);
   }

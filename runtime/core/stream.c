@@ -56,13 +56,20 @@ inta_status inta_stream_create(inta_model *model, const inta_session_options *op
     return inta_fail(error, INTA_BAD_ARGUMENT, "A stream's depth is out of range. Give one from 1 to 256.");
   uint32_t runners = inta_model_has_state(model) ? 1 : depth;
   inta_stream *stream = calloc(1, sizeof *stream + runners * sizeof(runner));
-  if (!stream || !(stream->events = calloc(depth, sizeof(inta_event)))) return free(stream), out_of_memory(error);
+  if (!stream || !(stream->events = calloc(depth, sizeof(inta_event)))) {
+    free(stream);
+    return out_of_memory(error);
+  }
   for (stream->depth = depth; stream->runner_count < runners; stream->runner_count++) {
     runner *r = &stream->runners[stream->runner_count];
-    if (inta_session_create(model, options, &r->session, error)) return inta_stream_destroy(stream), error->status;
+    if (inta_session_create(model, options, &r->session, error)) {
+      inta_stream_destroy(stream);
+      return error->status;
+    }
     os_thread_start(&r->thread, serve, r);
   }
-  return *out = stream, INTA_OK;
+  *out = stream;
+  return INTA_OK;
 }
 
 inta_status inta_stream_submit(inta_stream *stream, const inta_tensor *inputs, inta_tensor *outputs, inta_event **out,
@@ -74,7 +81,11 @@ inta_status inta_stream_submit(inta_stream *stream, const inta_tensor *inputs, i
   runner *r = &stream->runners[(event - stream->events) % stream->runner_count];
   *event = (inta_event){.runner = r, .inputs = inputs, .outputs = outputs};
   *out = event;
-  if (!r->thread) return perform(r, event), event->done = true, INTA_OK;
+  if (!r->thread) {
+    perform(r, event);
+    event->done = true;
+    return INTA_OK;
+  }
   os_lock(r->thread);
   *(r->first ? &r->last->next : &r->first) = event;
   r->last = event;
@@ -111,6 +122,7 @@ uint32_t inta_stream_destroy(inta_stream *stream) {
     os_thread_join(r->thread);
     stuck += inta_session_destroy(r->session);
   }
-  free(stream->events), free(stream);
+  free(stream->events);
+  free(stream);
   return stuck;
 }

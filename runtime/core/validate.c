@@ -4,9 +4,22 @@
 #include "model.h"
 
 static const uint8_t ROW_SIZES[FMT_SECTION_COUNT] = {
-    1, sizeof(fmt_string), sizeof(fmt_term), sizeof(fmt_size), sizeof(fmt_symbol), sizeof(fmt_tensor),
-    sizeof(fmt_tensor), sizeof(fmt_buffer), sizeof(fmt_step), sizeof(fmt_region), sizeof(fmt_blob),
-    sizeof(fmt_space), sizeof(fmt_plan), 1, 1, 1,
+    [FMT_STRINGS] = 1,
+    [FMT_NAMES] = sizeof(fmt_string),
+    [FMT_TERMS] = sizeof(fmt_term),
+    [FMT_SIZES] = sizeof(fmt_size),
+    [FMT_SYMBOLS] = sizeof(fmt_symbol),
+    [FMT_TENSORS] = sizeof(fmt_tensor),
+    [FMT_STATES] = sizeof(fmt_tensor),
+    [FMT_BUFFERS] = sizeof(fmt_buffer),
+    [FMT_STEPS] = sizeof(fmt_step),
+    [FMT_REGIONS] = sizeof(fmt_region),
+    [FMT_BLOBS] = sizeof(fmt_blob),
+    [FMT_SPACES] = sizeof(fmt_space),
+    [FMT_PLANS] = sizeof(fmt_plan),
+    [FMT_CODE] = 1,
+    [FMT_WEIGHTS] = 1,
+    [FMT_REPORT] = 1,
 };
 
 #define REQUIRE(condition) \
@@ -30,10 +43,21 @@ static bool find_sections(inta_model *m, const uint8_t *data, size_t size) {
     m->count[i] = (size_t)bytes / ROW_SIZES[i];
     REQUIRE(i >= FMT_CODE || m->count[i] <= INT32_MAX);
   }
-  m->strings = at[FMT_STRINGS], m->names = at[FMT_NAMES], m->terms = at[FMT_TERMS], m->sizes = at[FMT_SIZES];
-  m->symbols = at[FMT_SYMBOLS], m->tensors = at[FMT_TENSORS], m->states = at[FMT_STATES];
-  m->buffers = at[FMT_BUFFERS], m->steps = at[FMT_STEPS], m->regions = at[FMT_REGIONS], m->blobs = at[FMT_BLOBS];
-  m->spaces = at[FMT_SPACES], m->plans = at[FMT_PLANS], m->code = at[FMT_CODE], m->weights = at[FMT_WEIGHTS];
+  m->strings = at[FMT_STRINGS];
+  m->names = at[FMT_NAMES];
+  m->terms = at[FMT_TERMS];
+  m->sizes = at[FMT_SIZES];
+  m->symbols = at[FMT_SYMBOLS];
+  m->tensors = at[FMT_TENSORS];
+  m->states = at[FMT_STATES];
+  m->buffers = at[FMT_BUFFERS];
+  m->steps = at[FMT_STEPS];
+  m->regions = at[FMT_REGIONS];
+  m->blobs = at[FMT_BLOBS];
+  m->spaces = at[FMT_SPACES];
+  m->plans = at[FMT_PLANS];
+  m->code = at[FMT_CODE];
+  m->weights = at[FMT_WEIGHTS];
   return m->count[FMT_PLANS] && m->count[FMT_STRINGS] && !m->strings[m->count[FMT_STRINGS] - 1];
 }
 

@@ -23,8 +23,12 @@ static inta_status load(void *device, const inta_blob *blob, void **program, int
   image *loaded = malloc(sizeof *loaded);
   if (!loaded) return out_of_memory(error);
   *loaded = (image){os_map_code(blob->data, blob->size), blob->size};
-  if (!loaded->code) return free(loaded), inta_fail(error, INTA_DEVICE_FAILED, "memory cannot be made executable");
-  return *program = loaded, INTA_OK;
+  if (!loaded->code) {
+    free(loaded);
+    return inta_fail(error, INTA_DEVICE_FAILED, "memory cannot be made executable");
+  }
+  *program = loaded;
+  return INTA_OK;
 }
 
 static void unload(void *device, void *program) {
@@ -48,6 +52,10 @@ static inta_status submit(void *device, const inta_call *call, void **event, int
 }
 
 const inta_driver inta_cpu_driver = {
-    .hal_version = INTA_HAL_VERSION, .name = FMT_NATIVE_DRIVER,
-    .probe = probe, .load = load, .unload = unload, .submit = submit,
+    .hal_version = INTA_HAL_VERSION,
+    .name = FMT_NATIVE_DRIVER,
+    .probe = probe,
+    .load = load,
+    .unload = unload,
+    .submit = submit,
 };

@@ -42,7 +42,7 @@ struct inta_frame;
 /* Models */
 
 typedef struct {
-  /* Linked-in code to use for the native blobs, where memory cannot be made executable: entry i of any is entries[i]. */
+  /* Linked-in code, for where memory cannot be made executable: entry i of any native blob is entries[i]. */
   void (*const *entries)(struct inta_frame *);
   uint32_t entry_count;
 } inta_model_options;
@@ -140,6 +140,19 @@ typedef struct {
 } inta_record;
 
 INTA_API const inta_record *inta_session_last_run(const inta_session *); /* valid until the next run */
+
+typedef struct {
+  char name[128];    /* of the device; a simulator says so here */
+  char version[128]; /* of the driver, as a denylist names it */
+} inta_device_info;
+
+typedef struct {
+  const char *driver;
+  inta_device_info info; /* from its last probe */
+  const char *problem;   /* why it is not in use, or NULL; valid until the next run */
+} inta_device_state;
+
+INTA_API int inta_session_device(const inta_session *, uint32_t index, inta_device_state *); /* 0 past the last */
 
 /* Denylists: lines of BACKEND [OP [DRIVER-VERSION]], in which `*` stands for any text. */
 

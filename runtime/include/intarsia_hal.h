@@ -18,11 +18,6 @@ extern "C" {
 
 #define INTA_HAL_VERSION 1
 
-typedef struct {
-  char name[128];    /* of the device; a simulator says so here */
-  char version[128]; /* of the driver, as a denylist names it */
-} inta_device_info;
-
 /* Both stay valid, in place, until the program is unloaded. `data` and `weights` are 64-byte aligned. */
 typedef struct {
   const uint8_t *data;

@@ -17,14 +17,38 @@
 
 #define MODEL_CAPSULE "intarsia.model"
 
+typedef struct {
+  PyObject *name;
+  PyArray_Descr *dtype;
+  PyObject *array; /* during a run */
+} port;
+
+typedef struct {
+  PyObject_HEAD
+  inta_session *session;   /* NULL once closed */
+  PyThread_type_lock lock; /* one run at a time */
+  PyObject *arguments;     /* of the constructor: they keep the model and the drivers alive */
+  PyObject *on_fallback;
+  uint32_t input_count, count;
+  port *ports; /* the inputs, then the outputs */
+  inta_tensor *tensors;
+} session_object;
+
 /* module.c */
 PyObject *error_class(const char *name); /* of intarsia.support.errors */
 PyObject *raise_error(const char *name, const inta_error *);
 PyObject *text_or_none(const char *);
 PyObject *tuple_of_sizes(const int64_t *sizes, uint32_t count);
+void push(PyObject **list, PyObject *item); /* gives up the list if there is no item */
 
 /* session.c */
 extern PyType_Spec session_spec;
+int acquire_open(session_object *); /* takes the lock, or raises */
+PyObject *release(session_object *, PyObject *result);
+PyObject *build_record(const inta_record *);
+
+/* run.c */
+PyObject *session_run(PyObject *self, PyObject *const *arguments, Py_ssize_t count);
 
 /* driver.c: a driver whose `context` is the Python function that probes. */
 extern const inta_driver python_driver;

@@ -13,7 +13,12 @@ static inta_status conclude(PyGILState_STATE gil, PyObject *result, inta_error *
     const char *message = text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
     status = inta_fail(error, PyErr_GivenExceptionMatches(kind, lost) ? INTA_DEVICE_LOST : INTA_DEVICE_FAILED, "%s",
                        message ? message : "the driver raised an exception");
-    Py_XDECREF(text), Py_XDECREF(ours), Py_XDECREF(lost), Py_XDECREF(kind), Py_XDECREF(value), Py_XDECREF(trace);
+    Py_XDECREF(text);
+    Py_XDECREF(ours);
+    Py_XDECREF(lost);
+    Py_XDECREF(kind);
+    Py_XDECREF(value);
+    Py_XDECREF(trace);
     PyErr_Clear();
   }
   Py_XDECREF(result);
@@ -22,7 +27,8 @@ static inta_status conclude(PyGILState_STATE gil, PyObject *result, inta_error *
 }
 
 static PyObject *view(const void *data, npy_intp size, int writable) {
-  return PyArray_New(&PyArray_Type, 1, &size, NPY_UINT8, NULL, (void *)data, 0, writable ? NPY_ARRAY_WRITEABLE : 0, NULL);
+  return PyArray_New(&PyArray_Type, 1, &size, NPY_UINT8, NULL, (void *)data, 0, writable ? NPY_ARRAY_WRITEABLE : 0,
+                     NULL);
 }
 
 static PyObject *views(const inta_argument *arguments, uint32_t count, int writable) {
@@ -53,7 +59,8 @@ static void close_device(void *device) {
   PyGILState_STATE gil = PyGILState_Ensure();
   PyObject *result = PyObject_CallMethod(device, "close", NULL);
   if (!result) PyErr_WriteUnraisable(device);
-  Py_XDECREF(result), Py_DECREF(device);
+  Py_XDECREF(result);
+  Py_DECREF(device);
   PyGILState_Release(gil);
 }
 
@@ -83,5 +90,9 @@ static inta_status submit(void *device, const inta_call *call, void **event, int
 
 const inta_driver python_driver = {
     .hal_version = INTA_HAL_VERSION,
-    .probe = probe, .close = close_device, .load = load, .unload = unload, .submit = submit,
+    .probe = probe,
+    .close = close_device,
+    .load = load,
+    .unload = unload,
+    .submit = submit,
 };

@@ -15,7 +15,8 @@ PyObject *text_or_none(const char *text) {
 PyObject *raise_error(const char *name, const inta_error *error) {
   PyObject *kind = error_class(name), *message = kind ? text_or_none(error->message) : NULL;
   if (message) PyErr_SetObject(kind, message);
-  Py_XDECREF(kind), Py_XDECREF(message);
+  Py_XDECREF(kind);
+  Py_XDECREF(message);
   return NULL;
 }
 
@@ -25,8 +26,7 @@ PyObject *tuple_of_sizes(const int64_t *sizes, uint32_t count) {
   return tuple;
 }
 
-/* Appends `item`, and gives up the list if there is none. */
-static void push(PyObject **list, PyObject *item) {
+void push(PyObject **list, PyObject *item) {
   if (!item || PyList_Append(*list, item)) Py_CLEAR(*list);
   Py_XDECREF(item);
 }
@@ -49,8 +49,10 @@ static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *source) {
   PyEval_RestoreThread(state);
   if (status) return raise_error("LoadError", &error);
   PyObject *capsule = PyCapsule_New(model, MODEL_CAPSULE, close_model);
-  if (capsule) PyCapsule_SetContext(capsule, Py_NewRef(source));
-  else inta_model_close(model);
+  if (capsule)
+    PyCapsule_SetContext(capsule, Py_NewRef(source));
+  else
+    inta_model_close(model);
   return capsule;
 }
 

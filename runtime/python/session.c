@@ -1,25 +1,8 @@
-/* The session object. `run` is the fast path; whatever it does not take as it is goes through tensors.py. */
+/* The session object. */
 #include "binding.h"
 
 static const int NUMPY_TYPES[] = {NPY_BOOL,   NPY_INT8,  NPY_UINT8,  NPY_INT16,   NPY_UINT16,  NPY_INT32,
                                   NPY_UINT32, NPY_INT64, NPY_UINT64, NPY_FLOAT16, NPY_FLOAT32, NPY_FLOAT64};
-
-typedef struct {
-  PyObject *name;
-  PyArray_Descr *dtype;
-  PyObject *array; /* during a run */
-} port;
-
-typedef struct {
-  PyObject_HEAD
-  inta_session *session;   /* NULL once closed */
-  PyThread_type_lock lock; /* one run at a time */
-  PyObject *arguments;     /* of the constructor: they keep the model and the drivers alive */
-  PyObject *on_fallback;
-  uint32_t input_count, count;
-  port *ports; /* the inputs, then the outputs */
-  inta_tensor *tensors;
-} session_object;
 
 static void acquire(session_object *self) {
   if (PyThread_acquire_lock(self->lock, NOWAIT_LOCK)) return;
@@ -28,7 +11,7 @@ static void acquire(session_object *self) {
   PyEval_RestoreThread(state);
 }
 
-static int acquire_open(session_object *self) {
+int acquire_open(session_object *self) {
   acquire(self);
   if (self->session) return 1;
   PyThread_release_lock(self->lock);
@@ -36,111 +19,38 @@ static int acquire_open(session_object *self) {
   return 0;
 }
 
-static PyObject *release(session_object *self, PyObject *result) {
+PyObject *release(session_object *self, PyObject *result) {
   PyThread_release_lock(self->lock);
   return result;
 }
 
-static PyObject *build_record(const inta_record *record) {
+PyObject *build_record(const inta_record *record) {
   PyObject *spans = PyTuple_New(record->span_count);
   for (uint32_t i = 0; spans && i < record->span_count; i++) {
     const inta_span *span = &record->spans[i];
-    PyObject *item = Py_BuildValue("NNNLLii", text_or_none(span->region), text_or_none(span->backend),
-                                   text_or_none(span->cause), (long long)span->start_ns, (long long)span->duration_ns,
-                                   span->launch, span->tasks);
+    PyObject *item =
+        Py_BuildValue("NNNLLii", text_or_none(span->region), text_or_none(span->backend), text_or_none(span->cause),
+                      (long long)span->start_ns, (long long)span->duration_ns, span->launch, span->tasks);
     if (!item || PyTuple_SetItem(spans, i, item)) Py_CLEAR(spans);
   }
   return Py_BuildValue("NLKIIN", text_or_none(record->plan), (long long)record->duration_ns,
                        (unsigned long long)record->bytes_copied, record->fallbacks, record->spans_dropped, spans);
 }
 
-static int take_array(session_object *self, uint32_t i, PyObject *object) {
-  PyArrayObject *array = (PyArrayObject *)object;
-  port *p = &self->ports[i];
-  if (!object || !PyArray_CheckExact(object) || !PyArray_ISCARRAY_RO(array) || PyArray_NDIM(array) > INTA_MAX_RANK ||
-      (PyArray_DESCR(array) != p->dtype && !PyArray_EquivTypes(PyArray_DESCR(array), p->dtype)))
-    return 0;
-  inta_tensor *tensor = &self->tensors[i];
-  tensor->data = PyArray_DATA(array), tensor->rank = PyArray_NDIM(array), tensor->capacity = PyArray_ITEMSIZE(array);
-  for (uint32_t axis = 0; axis < tensor->rank; axis++) tensor->capacity *= tensor->shape[axis] = PyArray_DIM(array, axis);
-  p->array = Py_NewRef(object);
-  return 1;
-}
-
-static int take_inputs(session_object *self, PyObject *inputs) {
-  if (!PyDict_CheckExact(inputs) || PyDict_Size(inputs) != (Py_ssize_t)self->input_count) return 0;
-  for (uint32_t i = 0; i < self->input_count; i++)
-    if (!take_array(self, i, PyDict_GetItem(inputs, self->ports[i].name))) return 0;
-  return 1;
-}
-
-/* A new array of the tensor's shape, over `base` if there is one. */
-static PyObject *array_like(const port *p, const inta_tensor *tensor, PyObject *base) {
-  npy_intp shape[INTA_MAX_RANK];
-  for (uint32_t axis = 0; axis < tensor->rank; axis++) shape[axis] = tensor->shape[axis];
-  Py_INCREF((PyObject *)p->dtype);
-  PyObject *array = PyArray_NewFromDescr(&PyArray_Type, p->dtype, tensor->rank, shape, NULL, base ? tensor->data : NULL,
-                                         base ? NPY_ARRAY_WRITEABLE : 0, NULL);
-  if (array && base && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(base))) Py_CLEAR(array);
-  return array;
-}
-
-static int make_outputs(session_object *self, PyObject *bound) {
-  for (uint32_t i = self->input_count; i < self->count; i++) {
-    port *p = &self->ports[i];
-    if (bound != Py_None && take_array(self, i, PyDict_GetItem(bound, p->name))) continue;
-    if (!(p->array = array_like(p, &self->tensors[i], NULL))) return 0;
-    self->tensors[i].data = PyArray_DATA((PyArrayObject *)p->array);
-  }
-  return 1;
-}
-
-static PyObject *collect_outputs(session_object *self) {
-  PyObject *results = PyDict_New();
-  for (uint32_t i = self->input_count; results && i < self->count; i++) {
-    const port *p = &self->ports[i];
-    const inta_tensor *tensor = &self->tensors[i];
-    int same = PyArray_NDIM((PyArrayObject *)p->array) == (int)tensor->rank;
-    for (uint32_t axis = 0; same && axis < tensor->rank; axis++)
-      same = PyArray_DIM((PyArrayObject *)p->array, axis) == tensor->shape[axis];
-    PyObject *result = same ? Py_NewRef(p->array) : array_like(p, tensor, p->array);
-    if (!result || PyDict_SetItem(results, p->name, result)) Py_CLEAR(results);
-    Py_XDECREF(result);
-  }
-  return results;
-}
-
-static PyObject *run(PyObject *object, PyObject *const *arguments, Py_ssize_t count) {
-  session_object *self = (session_object *)object;
-  if (count != 2) return PyErr_Format(PyExc_TypeError, "run takes the inputs and the bound outputs");
-  if (!acquire_open(self)) return NULL;
-  inta_tensor *outputs = self->tensors + self->input_count;
-  PyObject *result = NULL, *fallbacks = NULL;
-  inta_error error;
-  inta_status status = INTA_OK;
-  if (!take_inputs(self, arguments[0])) {
-    result = Py_NewRef(Py_None);
-  } else if (!(status = inta_infer_outputs(self->session, self->tensors, outputs, &error)) &&
-             make_outputs(self, arguments[1])) {
-    PyThreadState *state = PyEval_SaveThread();
-    status = inta_run(self->session, self->tensors, outputs, &error);
-    PyEval_RestoreThread(state);
-    const inta_record *record = inta_session_last_run(self->session);
-    if (record->fallbacks && status != INTA_CANCELLED) fallbacks = build_record(record);
-    if (!status) result = collect_outputs(self);
-  }
-  for (uint32_t i = 0; i < self->count; i++) Py_CLEAR(self->ports[i].array);
-  release(self, NULL);
-
-  if (fallbacks && !PyErr_Occurred()) Py_XDECREF(PyObject_CallFunctionObjArgs(self->on_fallback, fallbacks, NULL));
-  Py_XDECREF(fallbacks);
-  if (PyErr_Occurred()) return Py_XDECREF(result), NULL;
-  return status ? raise_error("RunError", &error) : result;
-}
-
 static PyObject *last_run(PyObject *object, PyObject *Py_UNUSED(nothing)) {
   session_object *self = (session_object *)object;
   return acquire_open(self) ? release(self, build_record(inta_session_last_run(self->session))) : NULL;
+}
+
+static PyObject *devices(PyObject *object, PyObject *Py_UNUSED(nothing)) {
+  session_object *self = (session_object *)object;
+  if (!acquire_open(self)) return NULL;
+  PyObject *list = PyList_New(0);
+  inta_device_state state;
+  for (uint32_t i = 0; list && inta_session_device(self->session, i, &state); i++)
+    push(&list, Py_BuildValue("NNNN", text_or_none(state.driver), text_or_none(state.info.name),
+                              text_or_none(state.info.version), text_or_none(state.problem)));
+  return release(self, list);
 }
 
 static PyObject *reset(PyObject *object, PyObject *Py_UNUSED(nothing)) {
@@ -178,23 +88,33 @@ static void deallocate(PyObject *object) {
   session_object *self = (session_object *)object;
   PyObject *type = (PyObject *)Py_TYPE(object);
   if (self->session) destroy(self);
-  for (uint32_t i = 0; self->ports && i < self->count; i++)
-    Py_XDECREF(self->ports[i].name), Py_XDECREF((PyObject *)self->ports[i].dtype);
+  for (uint32_t i = 0; self->ports && i < self->count; i++) {
+    Py_XDECREF(self->ports[i].name);
+    Py_XDECREF((PyObject *)self->ports[i].dtype);
+  }
   if (self->lock) PyThread_free_lock(self->lock);
   Py_XDECREF(self->arguments);
-  PyMem_Free(self->ports), PyMem_Free(self->tensors), PyObject_Free(self);
+  PyMem_Free(self->ports);
+  PyMem_Free(self->tensors);
+  PyObject_Free(self);
   Py_DECREF(type);
 }
 
 static int describe_ports(session_object *self, const inta_model *model) {
   self->input_count = inta_model_tensor_count(model, INTA_INPUT);
   self->count = self->input_count + inta_model_tensor_count(model, INTA_OUTPUT);
-  self->ports = PyMem_Calloc(self->count, sizeof(port)), self->tensors = PyMem_Calloc(self->count, sizeof(inta_tensor));
-  if (!self->ports || !self->tensors || !(self->lock = PyThread_allocate_lock())) return !!PyErr_NoMemory();
+  self->ports = PyMem_Calloc(self->count, sizeof(port));
+  self->tensors = PyMem_Calloc(self->count, sizeof(inta_tensor));
+  if (!self->ports || !self->tensors || !(self->lock = PyThread_allocate_lock())) {
+    PyErr_NoMemory();
+    return 0;
+  }
   for (uint32_t i = 0; i < self->count; i++) {
     inta_tensor_info info;
-    if (i < self->input_count) inta_model_tensor(model, INTA_INPUT, i, &info);
-    else inta_model_tensor(model, INTA_OUTPUT, i - self->input_count, &info);
+    if (i < self->input_count)
+      inta_model_tensor(model, INTA_INPUT, i, &info);
+    else
+      inta_model_tensor(model, INTA_OUTPUT, i - self->input_count, &info);
     self->tensors[i].type = info.type;
     self->ports[i].dtype = PyArray_DescrFromType(NUMPY_TYPES[info.type]);
     if (!(self->ports[i].name = text_or_none(info.name))) return 0;
@@ -224,17 +144,24 @@ static int open_session(session_object *self, inta_model *model, inta_session_op
   const inta_driver **list = PyMem_Calloc(driver_count + 1, sizeof *list);
   inta_driver *table = PyMem_Calloc(driver_count + 1, sizeof *table);
   int ready = (texts && list && table) || PyErr_NoMemory();
-  for (Py_ssize_t i = 0; ready && i < setting_count; i++) ready = !!(texts[i] = PyBytes_AsString(PyTuple_GetItem(settings, i)));
-  for (Py_ssize_t i = 0; ready && i < driver_count; i++) list[i] = &table[i], ready = parse_driver(PyTuple_GetItem(drivers, i), &table[i]);
+  for (Py_ssize_t i = 0; ready && i < setting_count; i++)
+    ready = !!(texts[i] = PyBytes_AsString(PyTuple_GetItem(settings, i)));
+  for (Py_ssize_t i = 0; ready && i < driver_count; i++) {
+    list[i] = &table[i];
+    ready = parse_driver(PyTuple_GetItem(drivers, i), &table[i]);
+  }
   if (ready) {
-    options->settings = texts, options->drivers = list;
+    options->settings = texts;
+    options->drivers = list;
     inta_error error;
     PyThreadState *state = PyEval_SaveThread();
     inta_status status = inta_session_create(model, options, &self->session, &error);
     PyEval_RestoreThread(state);
     if (status) raise_error(status == INTA_BAD_ARGUMENT ? "OptionError" : "LoadError", &error);
   }
-  PyMem_Free(texts), PyMem_Free(list), PyMem_Free(table);
+  PyMem_Free(texts);
+  PyMem_Free(list);
+  PyMem_Free(table);
   return !!self->session;
 }
 
@@ -242,22 +169,25 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UN
   inta_session_options options = {.cancelled = interrupted};
   PyObject *capsule, *settings, *drivers, *on_fallback;
   long long deadline_us, retry_us;
-  if (!PyArg_ParseTuple(arguments, "OIpppLLzyO!O!O", &capsule, &options.threads, &options.no_fallback, &options.adaptive,
-                        &options.profile, &deadline_us, &retry_us, &options.plan, &options.denylist, &PyTuple_Type,
-                        &settings, &PyTuple_Type, &drivers, &on_fallback))
+  if (!PyArg_ParseTuple(arguments, "OIpppLLzyO!O!O", &capsule, &options.threads, &options.no_fallback,
+                        &options.adaptive, &options.profile, &deadline_us, &retry_us, &options.plan, &options.denylist,
+                        &PyTuple_Type, &settings, &PyTuple_Type, &drivers, &on_fallback))
     return NULL;
-  options.deadline_us = deadline_us, options.retry_us = retry_us;
+  options.deadline_us = deadline_us;
+  options.retry_us = retry_us;
   inta_model *model = PyCapsule_GetPointer(capsule, MODEL_CAPSULE);
   session_object *self = model ? (session_object *)PyType_GenericAlloc(type, 0) : NULL;
   if (!self) return NULL;
-  self->arguments = Py_NewRef(arguments), self->on_fallback = on_fallback;
+  self->arguments = Py_NewRef(arguments);
+  self->on_fallback = on_fallback;
   if (!describe_ports(self, model) || !open_session(self, model, &options, settings, drivers)) Py_CLEAR(self);
   return (PyObject *)self;
 }
 
 static PyMethodDef METHODS[] = {
-    {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL, NULL},
+    {"run", (PyCFunction)(void (*)(void))session_run, METH_FASTCALL, NULL},
     {"last_run", last_run, METH_NOARGS, NULL},
+    {"devices", devices, METH_NOARGS, NULL},
     {"reset", reset, METH_NOARGS, NULL},
     {"set_objective", set_objective, METH_VARARGS, NULL},
     {"close", close_session, METH_NOARGS, NULL},

@@ -37,7 +37,14 @@ def native_blob():
     machine = platform.machine()
     with tempfile.TemporaryDirectory() as folder:
         code, script, image = (Path(folder, name) for name in ("kernels.o", "flat.ld", "kernels.bin"))
-        flags = "-O1 -fPIC -ffreestanding -fno-stack-protector -fno-asynchronous-unwind-tables -DAS_BLOB".split()
+        flags = [
+            "-O1",
+            "-fPIC",
+            "-ffreestanding",
+            "-fno-stack-protector",
+            "-fno-asynchronous-unwind-tables",
+            "-DAS_BLOB",
+        ]
         headers = Path(ziglang.__file__).parent / "lib" / "include"
         zig("clang", f"--target={machine}-linux", *flags, "-isystem", headers, "-c", TESTS / "kernels.c", "-o", code)
         script.write_text("SECTIONS { .text 0 : { *(.entries) *(.text*) *(.rodata*) } }")

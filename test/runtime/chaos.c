@@ -33,17 +33,28 @@ static inta_status fate(int call, inta_error *error) {
   uint32_t luck = draw(call <= ALLOCATE ? 30 : 150);
   if (luck > 3) return INTA_OK;
   atomic_fetch_add_explicit(&faults[call], 1, memory_order_relaxed);
-  if (!luck || !error) return usleep(draw(2 * DEADLINE_US)), INTA_OK;
-  return luck == 3 ? INTA_DEVICE_FAILED : inta_fail(error, luck == 1 ? INTA_DEVICE_LOST : INTA_DEVICE_FAILED, "bad luck");
+  if (!luck || !error) {
+    usleep(draw(2 * DEADLINE_US));
+    return INTA_OK;
+  }
+  return luck == 3 ? INTA_DEVICE_FAILED
+                   : inta_fail(error, luck == 1 ? INTA_DEVICE_LOST : INTA_DEVICE_FAILED, "bad luck");
 }
 
 static inta_status acquire(int call, void **handle, size_t size, inta_error *error) {
   inta_status status = fate(call, error);
-  if (!status) *handle = __real_malloc(size), handles++;
+  if (!status) {
+    *handle = __real_malloc(size);
+    handles++;
+  }
   return status;
 }
 
-static void give_up(int call, void *handle) { fate(call, NULL), free(handle), handles--; }
+static void give_up(int call, void *handle) {
+  fate(call, NULL);
+  free(handle);
+  handles--;
+}
 
 static inta_status probe(void *, const char *const *settings, void **device, inta_device_info *, inta_error *error) {
   inta_status status = acquire(PROBE, device, 1, error);
@@ -62,7 +73,8 @@ static inta_status allocate_apart(void *, inta_buffer *buffer, inta_error *error
 }
 static inta_status allocate_mapped(void *device, inta_buffer *buffer, inta_error *error) {
   inta_status status = allocate_apart(device, buffer, error);
-  return buffer->host = buffer->handle, status;
+  buffer->host = buffer->handle;
+  return status;
 }
 static inta_status import(void *, inta_buffer *buffer, int, inta_error *error) {
   return draw(2) ? INTA_UNSUPPORTED : acquire(IMPORT, &buffer->handle, 1, error);
@@ -70,21 +82,25 @@ static inta_status import(void *, inta_buffer *buffer, int, inta_error *error) {
 static void release(void *, inta_buffer *buffer) { give_up(RELEASE, buffer->handle); }
 
 static int32_t *at(const inta_argument *argument) {
-  return (void *)((char *)(argument->buffer->host ? argument->buffer->host : argument->buffer->handle) + argument->offset);
+  return (void *)((char *)(argument->buffer->host ? argument->buffer->host : argument->buffer->handle) +
+                  argument->offset);
 }
 static inta_status write_buffer(void *, const inta_argument *target, const void *source, inta_error *error) {
   inta_status status = fate(WRITE, error);
-  return memcpy(at(target), source, status ? target->size / 2 : target->size), status;
+  memcpy(at(target), source, status ? target->size / 2 : target->size);
+  return status;
 }
 static inta_status read_buffer(void *, const inta_argument *source, void *target, inta_error *error) {
   inta_status status = fate(READ, error);
-  return memcpy(target, at(source), status ? source->size / 2 : source->size), status;
+  memcpy(target, at(source), status ? source->size / 2 : source->size);
+  return status;
 }
 
 /* Spoils the output first, and writes it only after any stall. */
 static inta_status submit(void *, const inta_call *call, void **event, inta_error *error) {
   if (call->arguments[1].size) memset(at(&call->arguments[1]), 0xee, call->arguments[1].size);
-  return *event = (void *)call, fate(SUBMIT, error);
+  *event = (void *)call;
+  return fate(SUBMIT, error);
 }
 static inta_status wait_for(void *, void *event, inta_error *error) {
   const inta_call *call = event;
@@ -94,8 +110,9 @@ static inta_status wait_for(void *, void *event, inta_error *error) {
   return status;
 }
 
-#define COMMON .hal_version = INTA_HAL_VERSION, .probe = probe, .close = close_device, .load = load, .unload = unload, \
-               .submit = submit, .wait = wait_for
+#define COMMON                                                                                            \
+  .hal_version = INTA_HAL_VERSION, .probe = probe, .close = close_device, .load = load, .unload = unload, \
+  .submit = submit, .wait = wait_for
 static const inta_driver *const DRIVERS[] = {
     &(inta_driver){COMMON, .name = "apart", .allocate = allocate_apart, .release = release, .write = write_buffer,
                    .read = read_buffer},
@@ -108,9 +125,15 @@ static void count_fallback(void *, const inta_span *span) { reported += *span->c
 
 static inta_session_options random_options(void) {
   static const char *const SETTINGS[] = {"chaos=on", NULL};
-  return (inta_session_options){.threads = 1 + draw(3), .deadline_us = draw(2) * DEADLINE_US, .retry_us = 20,
-                                .adaptive = !draw(4), .profile = !draw(4), .no_fallback = !draw(8),
-                                .settings = SETTINGS, .drivers = DRIVERS, .on_fallback = count_fallback};
+  return (inta_session_options){.threads = 1 + draw(3),
+                                .deadline_us = draw(2) * DEADLINE_US,
+                                .retry_us = 20,
+                                .adaptive = !draw(4),
+                                .profile = !draw(4),
+                                .no_fallback = !draw(8),
+                                .settings = SETTINGS,
+                                .drivers = DRIVERS,
+                                .on_fallback = count_fallback};
 }
 
 /* On the heap, and freed after each run, so that a late device that touches them is caught. */
@@ -137,7 +160,8 @@ static void judge(request *r, inta_status status, const inta_session_options *op
     assert(y[i] == (state ? state[i] += expected : expected));
   }
   status ? refused++ : answered++;
-  free(r->x.data), free(r->y.data);
+  free(r->x.data);
+  free(r->y.data);
 }
 
 static void run_session(inta_model *model) {
@@ -167,7 +191,10 @@ static void run_stream(inta_model *model) {
     if (run == DEPTH) assert(inta_stream_submit(stream, &r->x, &r->y, &r->event, &error) == INTA_BAD_ARGUMENT);
     if (run >= DEPTH) inta_event_done(r->event);
     if (run >= DEPTH) judge(r, inta_event_wait(r->event, &error), &options, inta_model_has_state(model) ? state : NULL);
-    if (run < RUNS_PER_SESSION) *r = random_request(), assert(!inta_stream_submit(stream, &r->x, &r->y, &r->event, &error));
+    if (run < RUNS_PER_SESSION) {
+      *r = random_request();
+      assert(!inta_stream_submit(stream, &r->x, &r->y, &r->event, &error));
+    }
   }
   inta_stream_destroy(stream);
 }
@@ -179,15 +206,22 @@ static void starve(const char *path, const inta_model_options *linked) {
     inta_model *model = NULL;
     inta_session *session = NULL;
     inta_error error;
-    options.no_fallback = 0, options.threads = 2, options.deadline_us = DEADLINE_US;
+    options.no_fallback = 0;
+    options.threads = 2;
+    options.deadline_us = DEADLINE_US;
     allocations_left = allowed;
     if (inta_model_open(path, linked, &model, &error) || inta_session_create(model, &options, &session, &error))
       assert(error.status == INTA_OUT_OF_MEMORY);
     starved = atomic_exchange(&allocations_left, -1) < 0;
     request r = random_request();
-    if (session) judge(&r, inta_run(session, &r.x, &r.y, &error), &options, (int32_t[LONGEST]){0});
-    else free(r.x.data), free(r.y.data);
-    inta_model_close(model), inta_session_destroy(session);
+    if (session) {
+      judge(&r, inta_run(session, &r.x, &r.y, &error), &options, (int32_t[LONGEST]){0});
+    } else {
+      free(r.x.data);
+      free(r.y.data);
+    }
+    inta_model_close(model);
+    inta_session_destroy(session);
   }
 }
 
@@ -199,10 +233,12 @@ int main(int, char **argv) {
   starve(argv[1], &linked);
   for (int round = 0; round * RUNS_PER_SESSION < atoi(argv[3]); round++)
     round % 5 ? run_session(models[0]) : run_stream(models[round % 2]);
-  inta_model_close(models[0]), inta_model_close(models[1]);
+  inta_model_close(models[0]);
+  inta_model_close(models[1]);
 
   for (int tries = 0; handles && tries < 3000; tries++) usleep(10000);
   assert(!handles && reported);
   for (int call = 0; call < CALLS; call++) assert(faults[call]);
-  printf("%u right, %u refused, %u fallbacks, %u submits failed or stalled\n", answered, refused, reported, faults[SUBMIT]);
+  printf("%u right, %u refused, %u fallbacks, %u submits failed or stalled\n", answered, refused, reported,
+         faults[SUBMIT]);
 }

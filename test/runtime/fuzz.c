@@ -11,7 +11,9 @@ enum { MOST_TENSORS = 8, MOST_BYTES = 1 << 16 };
 static uint64_t seed;
 
 static uint64_t draw(uint64_t below) {
-  seed ^= seed << 13, seed ^= seed >> 7, seed ^= seed << 17;
+  seed ^= seed << 13;
+  seed ^= seed >> 7;
+  seed ^= seed << 17;
   return seed % below;
 }
 
@@ -52,41 +54,61 @@ static void run(inta_model *model, inta_session *session) {
     for (uint32_t axis = 0; axis < info.rank; axis++)
       bytes *= inputs[i].shape[axis] = info.least[axis] + draw(2 + (info.most[axis] - info.least[axis]) % 300);
     bytes %= MOST_BYTES;
-    inputs[i].data = calloc(1, bytes), inputs[i].capacity = bytes, inputs[i].type = info.type, inputs[i].rank = info.rank;
+    inputs[i].data = calloc(1, bytes);
+    inputs[i].capacity = bytes;
+    inputs[i].type = info.type;
+    inputs[i].rank = info.rank;
   }
   if (!inta_infer_outputs(session, inputs, outputs, &error)) {
     for (int i = 0; i < MOST_TENSORS; i++) outputs[i].data = malloc(outputs[i].capacity %= MOST_BYTES);
     inta_run(session, inputs, outputs, &error);
   }
-  for (int i = 0; i < MOST_TENSORS; i++) free(inputs[i].data), free(outputs[i].data);
+  for (int i = 0; i < MOST_TENSORS; i++) {
+    free(inputs[i].data);
+    free(outputs[i].data);
+  }
 }
 
 static int try(const uint8_t *data, size_t size) {
   static inta_entry *const ENTRIES[] = {misreport, misreport, misreport, misreport, misreport};
-  static const inta_driver DRIVER = {.hal_version = INTA_HAL_VERSION, .name = "apart", .probe = probe, .load = load,
-                                     .allocate = allocate, .release = release, .submit = submit};
+  static const inta_driver DRIVER = {.hal_version = INTA_HAL_VERSION,
+                                     .name = "apart",
+                                     .probe = probe,
+                                     .load = load,
+                                     .allocate = allocate,
+                                     .release = release,
+                                     .submit = submit};
   inta_model *model;
   inta_session *session = NULL;
   inta_error error;
   const int linked = draw(8) != 0;
   if (inta_model_from_memory(data, size, linked ? &(inta_model_options){ENTRIES, 5} : NULL, &model, &error)) return 0;
-  const inta_session_options options = {.adaptive = draw(2), .deadline_us = draw(2) * 1000000, .no_fallback = !draw(8),
-                                        .denylist = "shared add", .cancelled = always,
+  const inta_session_options options = {.adaptive = draw(2),
+                                        .deadline_us = draw(2) * 1000000,
+                                        .no_fallback = !draw(8),
+                                        .denylist = "shared add",
+                                        .cancelled = always,
                                         .drivers = (const inta_driver *[]){&DRIVER, NULL}};
   if (!inta_session_create(model, &options, &session, &error) && linked &&
       inta_model_tensor_count(model, INTA_INPUT) <= MOST_TENSORS &&
       inta_model_tensor_count(model, INTA_OUTPUT) <= MOST_TENSORS)
-    for (int i = 0; i < 3; i++) inta_session_set_objective(session, draw(3), draw(2) * 50), run(model, session);
+    for (int i = 0; i < 3; i++) {
+      inta_session_set_objective(session, draw(3), draw(2) * 50);
+      run(model, session);
+    }
   inta_session_destroy(session);
   inta_model_close(model);
   return 1;
 }
 
 static void mutate(uint8_t *data, const fmt_header *original) {
-  static const uint64_t EDGES[] = {0, 1, 63, 64, 255, 1 << 16, INT32_MAX, UINT32_MAX, TOO_LARGE, INT64_MAX, INT64_MIN, -1};
+  static const uint64_t EDGES[] = {0,         1,          63,        64,        255,       1 << 16,
+                                   INT32_MAX, UINT32_MAX, TOO_LARGE, INT64_MAX, INT64_MIN, -1};
   uint64_t section = draw(FMT_CODE + 2), start = 8, size = sizeof *original - 8;
-  if (section <= FMT_CODE && original->sections[section].size >= 4)
-    start = original->sections[section].offset, size = original->sections[section].size;
+  if (section <= FMT_CODE && original->sections[section].size >= 4) {
+    start = original->sections[section].offset;
+    size = original->sections[section].size;
+  }
   uint32_t *words = (uint32_t *)(data + start), *word = &words[draw(size / 4)];
   switch (draw(6)) {
     case 0: *word += draw(5) - 2; break;

@@ -31,8 +31,9 @@ ENTRY refuse_negative(inta_frame *frame) { frame->fault = IN(0)[0] < 0; }
 ENTRY is_small(inta_frame *frame) { *(uint8_t *)frame->arguments[1] = IN(0)[0] < 100; }
 
 #ifdef AS_BLOB
-__asm__(".section .entries, \"a\"\n"
-        "0: .long scale - 0b, add - 0b, keep_positive - 0b, refuse_negative - 0b, is_small - 0b");
+__asm__(
+    ".section .entries, \"a\"\n"
+    "0: .long scale - 0b, add - 0b, keep_positive - 0b, refuse_negative - 0b, is_small - 0b");
 #else
 static inta_entry *const ENTRIES[] = {scale, add, keep_positive, refuse_negative, is_small};
 #endif

@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import multiprocessing
+import subprocess
+import sys
 import threading
 import time
 
@@ -11,6 +13,7 @@ import pytest
 from kit.artifacts import (
     INT32,
     SIZE,
+    TESTS,
     MockDriver,
     X,
     Y,
@@ -93,6 +96,10 @@ def test_fallbacks_are_reported(caplog):
     with caplog.at_level(logging.DEBUG, "intarsia"):
         assert causes(session) == causes(session) == {"b": "this runtime has no 'absent' driver"}
     assert [(run.region, run.backend) for run in seen] == [("b", "absent")] * 2
+    assert [(d.driver, d.version, d.problem) for d in session.devices] == [
+        ("mock", "1.0", None),
+        ("absent", "", "this runtime has no 'absent' driver"),
+    ]
     assert [record.levelname for record in caplog.records] == ["WARNING", "DEBUG"]
     assert "Region 'b' ran on the CPU instead of on 'absent': this runtime has no" in caplog.text
 
@@ -122,13 +129,14 @@ def test_a_lost_device_is_closed_and_opened_again():
     assert driver.log.count("probe") == 2
 
 
-def test_retries_back_off():
+@pytest.mark.parametrize("error", [ValueError, DeviceLostError])
+def test_retries_back_off(error):
     times = []
 
     def hook(what):
-        if what == "run a":
+        if what == "run b":
             times.append(time.monotonic())
-            raise ValueError
+            raise error
 
     session = load(chain(), retry_after=0.002, drivers=[MockDriver(hook=hook)])
     eventually(lambda: causes(session) and len(times) == 6)
@@ -148,6 +156,28 @@ def test_a_late_device_reaches_neither_outputs_nor_state():
     go_on.set()
     eventually(lambda: "close" in driver.log)
     assert (first, second, session.run({"x": [1]})["y"]) == (4, 16, 52)
+
+
+def test_a_stuck_device_does_not_hold_up_the_exit():
+    script = (
+        "import time, intarsia; from kit.artifacts import *\n"
+        "driver = MockDriver(hook=lambda what: what.startswith('run') and time.sleep(1000))\n"
+        "session = intarsia.load(serialized(plan(offloaded('mock'))), deadline=0.01, drivers=[driver])\n"
+        "print(session.run({'x': [1]})['y'])"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=TESTS.parent, capture_output=True, timeout=4 * PATIENCE)
+    assert (done.returncode, done.stdout) == (0, b"[4]\n")
+
+
+def test_a_driver_from_another_package(tmp_path, monkeypatch):
+    (tmp_path / "vendor-1.dist-info").mkdir()
+    (tmp_path / "vendor-1.dist-info" / "METADATA").write_text("Name: vendor\nVersion: 1")
+    entries = "[intarsia.drivers]\nmock = vendor_driver:DRIVER\nbroken = vendor_absent:DRIVER"
+    (tmp_path / "vendor-1.dist-info" / "entry_points.txt").write_text(entries)
+    (tmp_path / "vendor_driver.py").write_text("from kit.artifacts import MockDriver\nDRIVER = MockDriver()")
+    monkeypatch.syspath_prepend(tmp_path)
+    [(region, cause)] = causes(load(chain(second="broken"))).items()
+    assert region == "b" and "No module named 'vendor_absent'" in cause
 
 
 def test_a_failed_run_waits_for_its_devices():

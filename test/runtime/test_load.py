@@ -121,7 +121,8 @@ def test_weights_are_aligned_and_stored_once(monkeypatch):
 
 def test_the_c_header_mirrors_the_format():
     structs = {
-        **{Section.NAMES: "string", Section.STATES: "tensor"},
+        Section.NAMES: "string",
+        Section.STATES: "tensor",
         **{s: s.name.lower()[:-1] for s in format.RECORDS if s not in (Section.NAMES, Section.STATES)},
     }
     facts = [f"sizeof(fmt_{name}) == {format.RECORDS[section].size}" for section, name in structs.items()]

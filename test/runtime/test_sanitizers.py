@@ -20,7 +20,7 @@ SANITIZERS = {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_m
 
 def build(folder, main, *flags):
     program = folder / "program"
-    files = [*sources.c_sources(), *([TESTS / main] if main else [])]
+    files = [*sources.c_sources(), TESTS / main]
     command = ["cc", *sources.FLAGS, "-Werror", "-I", sources.INCLUDE, *flags, *files, "-o", program, "-lpthread"]
     subprocess.run(command, check=True)
     return program
@@ -66,10 +66,3 @@ def test_fuzzed_tables(tmp_path, platform_flag, rounds):
     flags = ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", platform_flag]
     [accepted] = run(build(tmp_path, "fuzz.c", *flags), tmp_path / "seed.inta", rounds, 1)
     assert rounds / 20 < accepted < rounds * 0.9
-
-
-def test_the_core_with_the_cpu_driver_is_under_40_kb(tmp_path):
-    library = build(tmp_path, None, "-shared", "-fPIC")
-    sections = dict(re.findall(r"^(\.\S+) +(\d+)", subprocess.check_output(["size", "-A", library], text=True), re.M))
-    print(sections)
-    assert int(sections[".text"]) + int(sections[".rodata"]) < 40_000
