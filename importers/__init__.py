@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
 
-from intarsia.dialects import nn, text
+from intarsia.dialects import dataflow, nn, text
+from intarsia.dialects.base import ops
 from intarsia.importers import formats
 from intarsia.importers.sizes import DimOptions, ShapeOptions, Sizes, variants
 from intarsia.support import limits
@@ -43,6 +45,16 @@ def _read(kind: str, model: Any, sizes: Sizes) -> nn.Graph:
     graph: nn.Graph = import_module(f"intarsia.importers.{kind}").read(model, sizes)
     if not graph.outputs:
         raise ModelError("The model has no outputs, so there is nothing to compile. Export it again with its outputs.")
+    _sweep(graph.block)
     if (count := sum(1 for _ in graph.walk())) > limits.MAX_OPS:
         raise ModelError(f"The model has {count} ops, and the limit is {limits.MAX_OPS}. Compile it in parts.")
     return graph
+
+
+def _sweep(block: Block) -> None:
+    """Erases the scaffolding of folded shape computations, and the weights that folding has replaced."""
+    for op in reversed(ops(block)):
+        if all(result.first_use is None for result in op.results) and not dataflow.has_effect(op):
+            block.erase_op(op)
+        for region in op.regions if op.parent else ():
+            _sweep(region.block)

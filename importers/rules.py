@@ -66,6 +66,10 @@ class Rules(dict[str, Rule]):
         return enter
 
 
+class Attributes:
+    """A dataclass of the attributes that several operators have. A rule takes them all in one parameter."""
+
+
 def in_single_precision(rule: R) -> R:
     """For a decomposition into several steps, which would round after each if it kept to half precision."""
 
@@ -89,6 +93,11 @@ def call(rule: Rule, b: nn.Builder, operands: Sequence[Any], attributes: Mapping
     given = list(operands)
     while given and given[-1] is None:
         given.pop()
+    attributes = dict(attributes)
+    for name, hint in hints.items():
+        if isinstance(hint, type) and issubclass(hint, Attributes):
+            own = {key: kind for key, kind in _declaration(hint)[1].items() if key in attributes}
+            attributes[name] = hint(**{key: _convert(attributes.pop(key), kind, key) for key, kind in own.items()})
     if unknown := [name for name in attributes if name not in signature.parameters]:
         raise Unsupported(f"it has the attribute `{unknown[0]}`")
     bound = signature.bind_partial(b, *given, **attributes)
@@ -132,6 +141,10 @@ def _convert(value: Any, hint: Any, name: str) -> Any:
         items = _numbers(value, name)
         require(len(items) == 1, f"`{name}` should be one number")
         return (_dim if dims.Expr in wanted else _NUMBERS[wanted[0]])(items[0], name)
+    require(
+        not all(isinstance(kind, type) for kind in wanted) or isinstance(value, tuple(wanted)),
+        f"`{name}` has the wrong type",
+    )
     return value
 
 

@@ -21,6 +21,8 @@ DimOptions: TypeAlias = Mapping[str, str | int | range | Sequence[int]]
 """By dimension: 128 or "128"; `range(1, 513)` or "1..512"; `[1, 8]` or "1,8"."""
 
 MAX_VARIANTS = 64
+UNBOUNDED = "unbounded"
+"""The name by which `--dim` sets `Sizes.room`."""
 
 _BATCH = re.compile(r"(?i).*batch.*|[nb]|bs")
 _LENGTH = re.compile(r"(?i).*(seq|len|time|frame|sample|token).*")
@@ -43,6 +45,11 @@ class Sizes:
     shapes: Mapping[str, tuple[int | str, ...]]
     dims: Mapping[str, Dim]
 
+    @property
+    def room(self) -> int:
+        """How many entries to plan for a size that depends on data, and that no tensor's shape bounds."""
+        return dims.upper(self.dims.get(UNBOUNDED, 4096))
+
     def resolve(self, inputs: Sequence[Input]) -> list[Shape]:
         self._check_names(inputs)
         named = dict(self.dims)
@@ -62,7 +69,7 @@ class Sizes:
             raise OptionError(f"--shape names {_quoted(unknown)}, but the model's inputs are {_quoted(names)}.")
         shapes = [*(input.shape or () for input in inputs), *self.shapes.values()]
         free = dict.fromkeys(dim for shape in shapes for dim in shape if isinstance(dim, str))
-        if unknown := [name for name in self.dims if name not in free]:
+        if unknown := [name for name in self.dims if name not in free and name != UNBOUNDED]:
             raise OptionError(
                 f"--dim names {_quoted(unknown)}, but the model's named dimensions are {_quoted(free)}. "
                 f"To name one, put it in a shape, as in --shape INPUT=1,{unknown[0]}."

@@ -1,0 +1,192 @@
+"""Control flow"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import onnx
+
+from intarsia.dialects import dims, nn
+from intarsia.dialects.base import Value, Values, require, tensor
+from intarsia.dialects.types import BOOL, I64, Ints
+from intarsia.importers.common import loops, movement
+from intarsia.importers.onnx import sources
+from intarsia.importers.onnx.node import Item, Node
+from intarsia.importers.refusals import InvalidNode, NodeError, Unsupported
+from intarsia.importers.rules import Rules, shape_of
+
+RULES = Rules()
+
+MAX_UNROLLED = 4096
+
+
+def _tensors(items: Sequence[Item]) -> Values:
+    values = tuple(item for item in items if isinstance(item, Value))
+    if len(values) < len(items):
+        raise Unsupported("it passes on a sequence or an optional under a condition that only the run knows")
+    return values
+
+
+@RULES("If")
+def if_(b: Node, condition: Value, *, then_branch: onnx.GraphProto, else_branch: onnx.GraphProto) -> Sequence[Item]:
+    if (fixed := nn.constant_of(condition)) is not None:
+        return b.run(then_branch if fixed.item() else else_branch, ())
+    built = [_branch(b, graph) for graph in (then_branch, else_branch)]
+    valid = [branch for branch in built if not isinstance(branch, InvalidNode)]
+    if isinstance(built[0], InvalidNode) and not valid:
+        raise built[0]
+    (first, ones), (second, others) = (
+        _failing(b, branch, valid[0][1]) if isinstance(branch, InvalidNode) else branch for branch in built
+    )
+    require(len(ones) == len(others), "its branches give different numbers of outputs")
+    varying = [(index, axis) for index, pair in enumerate(zip(ones, others)) for axis in _varying_axes(first, *pair)]
+    regions = [
+        loops.close(inner, _evened(inner, own, other, varying))
+        for inner, own, other in ((first, ones, others), (second, others, ones))
+    ]
+    results = list(b.insert(nn.If(condition, *regions)))
+    for (index, axis), size in zip(varying, results[len(ones) :]):
+        results[index] = b.truncate(results[index], size, axis)
+    return results[: len(ones)]
+
+
+def _branch(b: Node, graph: onnx.GraphProto) -> tuple[Node, Values] | InvalidNode:
+    try:
+        with loops.nested(b) as inner:
+            return inner, _tensors(inner.run(graph, ()))
+    except InvalidNode as fault:
+        return fault
+
+
+def _failing(b: Node, fault: InvalidNode, like: Values) -> tuple[Node, Values]:
+    logging.getLogger("intarsia").warning("A run that takes one branch of '%s' will fail. %s", b.source, fault)
+    with loops.nested(b) as inner:
+        return inner, inner.insert(nn.Fail(str(fault), tuple(map(tensor, like))))
+
+
+def _varying_axes(branch: Node, one: Value, other: Value) -> list[int]:
+    """Those on which the branches differ, or whose size one of them works out."""
+    if tensor(one).rank != tensor(other).rank:
+        raise Unsupported(f"one branch gives {tensor(one)} and the other {tensor(other)}, and only the run knows which")
+    own = {op.symbol for op in branch.block.walk() if isinstance(op, nn.Truncate)}
+    sizes = zip(shape_of(one), shape_of(other))
+    return [axis for axis, (size, rival) in enumerate(sizes) if size != rival or dims.symbols(size) & own]
+
+
+def _evened(b: Node, own: Values, other: Values, varying: Sequence[tuple[int, int]]) -> list[Value]:
+    """A branch's results, padded to a size that holds either branch's, and then their true sizes."""
+    results = list(own)
+    for index, axis in varying:
+        size = shape_of(own[index])[axis]
+        room = max(dims.upper(size), dims.upper(shape_of(other[index])[axis]))
+        results[index] = movement.pad_axis(b, results[index], axis, 0, room - size)
+    return results + [b.constant(shape_of(own[index])[axis], I64) for index, axis in varying]
+
+
+@RULES("Loop")
+def loop(
+    b: Node, limit: Value | None = None, proceed: Value | None = None, *carried: Item, body: onnx.GraphProto
+) -> Sequence[Item]:
+    def iterate(b: Node, index: Value, carried: Sequence[Item]) -> tuple[Value, list[Item], list[Item]]:
+        again, *results = b.run(body, [index, b.constant(True, BOOL), *carried])
+        return _tensors([again])[0], results[: len(carried)], results[len(carried) :]
+
+    try:
+        return _rolled(b, limit, proceed, _tensors(carried), iterate, len(body.output) > 1 + len(carried))
+    except (Unsupported, NodeError) as obstacle:  # shapes or sequences that change can still be unrolled
+        if (unrolled := _unrolled(b, limit, proceed, carried, iterate)) is None:
+            raise obstacle from None
+        return unrolled
+
+
+Iteration = Callable[[Node, Value, Sequence[Item]], tuple[Value, list[Item], list[Item]]]
+
+
+def _rolled(
+    b: Node, limit: Value | None, proceed: Value | None, carried: Values, iterate: Iteration, has_rows: bool
+) -> Values:
+    fixed = None if limit is None else nn.known(limit)
+    endless = np.iinfo(I64).max
+    trips = endless if fixed is None else dims.maximum(fixed.item(), 0)
+    is_bounded = dims.upper(trips) < 2**31 - 1  # exporters write the largest integer for a `while`
+    room = trips if is_bounded or not has_rows else sources.room_for(b)
+    sure = [proceed is None or nn.constant_of(proceed) == 1]
+
+    def body(b: Node, index: Value, carried: Values) -> loops.Step:
+        again, following, rows = iterate(b, index, carried)
+        sure.append(nn.constant_of(again) == 1)
+        if rows and not is_bounded:
+            sources.check_room(b, b.add(index, 1))
+        return loops.Step(_tensors(following), _tensors(rows), again)
+
+    bound = endless if limit is None else b.reshape(limit, ())
+    count, carried, stacks = loops.loop(b, bound, carried, body, room, proceed)
+    if stacks and not (is_bounded and all(sure)):
+        first = b.truncate(stacks[0], count)
+        stacks = (first, *(b.slice(stack, 0, 0, shape_of(first)[0]) for stack in stacks[1:]))
+    return carried + stacks
+
+
+def _unrolled(
+    b: Node, limit: Value | None, proceed: Value | None, carried: Sequence[Item], iterate: Iteration
+) -> list[Item] | None:
+    """None unless every condition is a constant."""
+    trips = np.array(MAX_UNROLLED + 1) if limit is None else nn.constant_of(limit)
+    rows: list[Values] = []
+    while trips is not None and len(rows) < MAX_UNROLLED:
+        if (again := np.array(True) if proceed is None else nn.constant_of(proceed)) is None:
+            break
+        if len(rows) >= trips.item() or not again.item():
+            return [*carried, *(movement.stack(b, column) for column in zip(*rows))]
+        proceed, carried, row = iterate(b, b.constant(len(rows), I64), carried)
+        rows.append(_tensors(row))
+    return None
+
+
+@RULES("Scan")
+def scan(
+    b: Node,
+    *operands: Value | None,
+    body: onnx.GraphProto,
+    num_scan_inputs: int,
+    scan_input_axes: Ints = (),
+    scan_input_directions: Ints = (),
+    scan_output_axes: Ints = (),
+    scan_output_directions: Ints = (),
+    directions: Ints = (),
+) -> Values:
+    def run(b: Node, operands: Values) -> Values:
+        states, inputs = operands[:-num_scan_inputs], operands[-num_scan_inputs:]
+        axes = scan_input_axes or (0,) * len(inputs)
+        inputs = _flipped(
+            b,
+            [b.move_axis(x, axis, 0) for x, axis in zip(inputs, axes, strict=True)],
+            scan_input_directions or directions,
+        )
+        require(len({shape_of(x)[0] for x in inputs}) == 1, "its inputs differ in length")
+
+        def step(b: Node, index: Value, states: Values) -> loops.Step:
+            results = _tensors(b.run(body, [*states, *(b.gather(x, index) for x in inputs)]))
+            return loops.Step(results[: len(states)], results[len(states) :])
+
+        states, stacks = loops.scan(b, shape_of(inputs[0])[0], states, step)
+        outputs = zip(_flipped(b, stacks, scan_output_directions), scan_output_axes or (0,) * len(stacks), strict=True)
+        return (*states, *(b.move_axis(stack, 0, axis) for stack, axis in outputs))
+
+    if b.opset > 8:
+        return run(b, _tensors(operands))
+    if operands[0] is not None:
+        raise Unsupported("it has sequence lengths")
+    batched = _tensors(operands[1:])  # in opset 8, everything has a batch axis
+
+    def each(b: Node, index: Value, _: Values) -> loops.Step:
+        return loops.Step((), run(b, tuple(b.gather(x, index) for x in batched)))
+
+    return loops.scan(b, shape_of(batched[0])[0], (), each)[1]
+
+
+def _flipped(b: Node, sequences: Sequence[Value], backward: Ints) -> Values:
+    flags = backward or (0,) * len(sequences)
+    return tuple(movement.flip(b, x, 0) if flag else x for x, flag in zip(sequences, flags, strict=True))

@@ -1,0 +1,3 @@
+from intarsia.importers.rules import Rules
+
+RULES = Rules()

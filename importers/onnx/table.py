@@ -1,0 +1,30 @@
+"""Every ONNX operator that has a rule."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from intarsia.importers.onnx import (
+    control,
+    elementwise,
+    indexing,
+    layers,
+    linear,
+    microsoft,
+    movement,
+    quantized,
+    recurrent,
+    reduction,
+    sampling,
+    selection,
+    sequences,
+    signals,
+    sources,
+)
+from intarsia.importers.rules import Rule
+
+TOPICS = (
+    *(sources, elementwise, movement, indexing, reduction, selection, linear, layers),
+    *(sampling, signals, recurrent, control, sequences, quantized, microsoft),
+)
+RULES: Mapping[str, Rule] = {operator: rule for topic in TOPICS for operator, rule in topic.RULES.items()}
