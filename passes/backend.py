@@ -15,7 +15,9 @@ HOST_SPACE = "host"
 PORTABLE = "portable"
 """The backend that takes whatever the others leave."""
 
-Category: TypeAlias = Literal["unsupported", "type", "quantization", "dynamic shape", "denied", "not worth it"]
+Category: TypeAlias = Literal[
+    "unsupported", "type", "quantization", "dynamic shape", "denied", "capacity", "not worth the transfer"
+]
 
 
 @dataclass(frozen=True)

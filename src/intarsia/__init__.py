@@ -1,20 +1,33 @@
 """Intarsia compiles a trained model into one file that runs it across the processors of a device."""
 
-import importlib
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from intarsia.support.errors import Error
 
 if TYPE_CHECKING:
     from intarsia.runtime.session import Session, load
+    from intarsia.tools.driver import compile
+    from intarsia.tools.jit import jit
+    from intarsia.tools.results import Artifact
 
-__all__ = ["Error", "Session", "load"]
+__all__ = ["Artifact", "Error", "Session", "compile", "jit", "load"]
 
-# Imported on first use, so that running a model never loads the compiler.
-_HOMES = {"Session": "runtime.session", "load": "runtime.session"}
+# Each is imported when it is first used, so that running a model never loads the compiler.
+_HOMES = {
+    "Artifact": "tools.results",
+    "Session": "runtime.session",
+    "compile": "tools.driver",
+    "jit": "tools.jit",
+    "load": "runtime.session",
+}
 
+if not TYPE_CHECKING:
 
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"intarsia.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'intarsia' has no attribute '{name}'")
+        return getattr(import_module(f"intarsia.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,0 +1,131 @@
+"""Asks each backend about each unit, under the user's rules."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from intarsia.dialects import nn
+from intarsia.dialects.base import Op, Value, new_block, ops, tensor
+from intarsia.passes.backend import PORTABLE, Backend, Reason
+from intarsia.passes.placement.rules import Deny, Pin, matches
+from intarsia.passes.placement.tags import REFUSED
+from intarsia.passes.placement.units import Unit, is_control
+from intarsia.support.errors import OptionError
+from intarsia.support.suggest import suggestion
+
+_SHARED_SUMS = Reason("quantization", "its 32-bit sums are shared with another layer, so they stay on the host")
+
+
+@dataclass
+class Verdict:
+    """What the backends say of one unit."""
+
+    admitting: list[str] = field(default_factory=list)
+    """In the order of preference."""
+    reasons: dict[str, tuple[Op | None, Reason]] = field(default_factory=dict)
+    """For each of the others: the op that is in the way, if one is, and why."""
+    rewrites: dict[str, list[Op]] = field(default_factory=dict)
+    """The ops that a backend takes only once it has rewritten them."""
+    native: str = PORTABLE
+    """The first backend on the host that admits it, pins aside."""
+
+    def refuse(self, backend: str, reason: Reason, culprit: Op | None = None) -> None:
+        self.admitting = [name for name in self.admitting if name != backend]
+        self.reasons.setdefault(backend, (culprit, reason))
+
+
+def label(op: Op) -> str:
+    return f"{op.kind} '{op.source}'" if op.source else f"an unnamed {op.kind}"
+
+
+@dataclass(frozen=True)
+class Admission:
+    backends: Sequence[Backend]
+    """In the order of preference, with the portable one last."""
+    pins: Sequence[Pin] = ()
+    denials: Sequence[Deny] = ()
+
+    def verdict(self, unit: Unit, unfit: Mapping[str, Reason]) -> Verdict:
+        """`unfit` has the backends that have no room for it."""
+        verdict = Verdict()
+        if is_control(unit.root):
+            return verdict
+        for backend in self.backends:
+            verdict.admitting.append(backend.name)
+            if backend.name != PORTABLE:
+                self._ask(backend, unit, verdict)
+        verdict.native = next(b.name for b in self.backends if not b.is_device and b.name in verdict.admitting)
+        for name, reason in unfit.items():
+            verdict.refuse(name, reason)
+        if (pin := self.pin_of(unit)) and pin.backend in verdict.admitting:
+            reason = Reason("denied", f"'{pin.pattern}' is pinned to {pin.backend}", "remove the pin")
+            for name in verdict.admitting:
+                if name != pin.backend:
+                    verdict.refuse(name, reason)
+        return verdict
+
+    def pin_of(self, unit: Unit) -> Pin | None:
+        return next((pin for pin in reversed(self.pins) if any(matches(pin.pattern, op) for op in unit.ops)), None)
+
+    def check_pins(self, verdicts: Iterable[tuple[Unit, Verdict]]) -> None:
+        """A pin that has no effect is an error, and one that some of its ops cannot follow is a warning."""
+        placed = [(unit, verdict) for unit, verdict in verdicts if not is_control(unit.root)] if self.pins else []
+        for pin in self.pins:
+            fitting = [(unit, v) for unit, v in placed if any(matches(pin.pattern, op) for op in unit.ops)]
+            if not fitting:
+                known = {name for unit, _ in placed for op in unit.ops for name in (op.kind, op.source) if name}
+                hint = suggestion(pin.pattern, known) if len(known) < 20 else "`intarsia inspect --json` lists them."
+                raise OptionError(f"No op of the optimized model has the name or kind '{pin.pattern}'. {hint}")
+            governed = [(unit, verdict) for unit, verdict in fitting if self.pin_of(unit) is pin]
+            if refused := [(unit, v.reasons[pin.backend]) for unit, v in governed if pin.backend in v.reasons]:
+                unit, (culprit, reason) = refused[0]
+                cause = f"{label(culprit or unit.root)} cannot go to {pin.backend}, where '{pin.pattern}' is pinned"
+                if len(refused) == len(governed):
+                    raise OptionError(f"The {cause}: {reason.text}. Remove the pin, or choose another backend.")
+                logging.getLogger("intarsia").warning(
+                    f"The {cause}: {reason.text}. {len(refused)} in all go elsewhere."
+                )
+
+    def _ask(self, backend: Backend, unit: Unit, verdict: Verdict) -> None:
+        for op in unit.ops:
+            if reason := self._forbidden(backend, op):
+                return verdict.refuse(backend.name, reason, op)
+            if reason := _declined(backend, op):
+                if not _is_rewritable(backend, op):
+                    return verdict.refuse(backend.name, reason, op)
+                verdict.rewrites.setdefault(backend.name, []).append(op)
+        return verdict.refuse(backend.name, _SHARED_SUMS) if backend.is_device and unit.shares_sums else None
+
+    def _forbidden(self, backend: Backend, op: Op) -> Reason | None:
+        for rule in self.denials:
+            if rule.backend == backend.name and matches(rule.pattern, op):
+                return Reason("denied", f"it is denied by {rule.origin}", "remove that rule")
+        for name, category, text, remedy in REFUSED.get(op) or ():
+            if name == backend.name:
+                return Reason(category, text, remedy)
+        return None
+
+
+def _declined(backend: Backend, op: Op) -> Reason | None:
+    assert isinstance(op, nn.NnOp)
+    if violation := backend.contract.violation(op):
+        return Reason("quantization", violation, "quantize the float model with --quantize int8")
+    return backend.decline(op)
+
+
+def _is_rewritable(backend: Backend, op: Op) -> bool:
+    """Whether the backend's rewrite, tried on a copy, leaves only ops that it takes."""
+    if type(backend).rewrite is Backend.rewrite or len(op.results) != 1:
+        return False
+    block = new_block(map(tensor, op.operands))
+    stand_ins: dict[Value, Value] = dict(zip(op.operands, block.args))
+    for operand in op.operands:
+        if isinstance(operand.owner, nn.Constant):
+            (stand_ins[operand],) = nn.Builder(block).insert(operand.owner.clone())
+    block.add_op(twin := op.clone(stand_ins))
+    assert isinstance(twin, nn.NnOp)
+    if backend.rewrite(twin, nn.Builder.before(twin)) is None:
+        return False
+    return not any(_declined(backend, made) for made in ops(block)[:-1] if not isinstance(made, nn.Constant))

@@ -1,0 +1,85 @@
+"""Why an op is not on a backend that was preferred, and what that costs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from intarsia.dialects.base import Op
+from intarsia.passes.backend import Reason
+from intarsia.passes.placement.problem import HOST, Assignment, Cost, Memory, Objective, Problem, total
+from intarsia.passes.placement.survey import Survey
+from intarsia.passes.placement.tags import Explanation
+from intarsia.support.units import energy_text, time_text
+
+
+@dataclass(frozen=True)
+class Explainer:
+    survey: Survey
+    problem: Problem
+    assignment: Assignment
+    objective: Objective
+
+    def explain(self, node: int, own: str) -> Iterator[tuple[Op, Explanation]]:
+        unit = self.survey.units[node]
+        for name in self.survey.prices:
+            if name == own:
+                return
+            culprit, reason = self.survey.verdicts[node].reasons.get(name) or (None, self._passed_over(node, own, name))
+            lost = 0.0 if reason.category == "not worth the transfer" else self._loss(node, own, name)
+            for op in unit.ops:
+                text = f"it stays with its {culprit.kind}: {reason.text}" if culprit and culprit != op else reason.text
+                yield op, (name, reason.category, text, reason.remedy, lost if op is (culprit or unit.root) else 0.0)
+
+    def _passed_over(self, node: int, own: str, name: str) -> Reason:
+        """For a backend that would have taken the node."""
+        unit, place = self.survey.units[node], self.survey.place_of[name]
+        if self.problem.filled(self._memory, self.problem.nodes[node], place) is None:
+            return Reason("capacity", "other ops fill the device's memory", "give it more `memory`, or shrink weights")
+        here, there = (self._amount(self.survey.unit_cost(unit, backend)) for backend in (own, name))
+        text = energy_text if self.objective.goal == "energy" else time_text
+        pin = f"pin it with --place '{unit.ops[0].source or unit.ops[0].kind}={name}'"
+        if there >= here:
+            return Reason("not worth the transfer", f"it would take {text(there)}, against {text(here)} on {own}", pin)
+        detour = self._amount(self._detour(node, place)) - self._amount(self._detour(node, self.assignment[node]))
+        price = f"add {text(detour)} of launches and transfers" if detour > here - there else "cost more elsewhere"
+        remedy = f"use a faster link, keep its neighbours on {name} too, or {pin}"
+        return Reason("not worth the transfer", f"it would save {text(here - there)}, and {price}", remedy)
+
+    def _loss(self, node: int, own: str, name: str) -> float:
+        """The microseconds that would be saved if the backend took the node, and nothing else moved."""
+        unit = self.survey.units[node]
+        here = self.survey.unit_cost(unit, own) + self._detour(node, self.assignment[node])
+        there = self.survey.unit_cost(unit, name) + self._detour(node, self.survey.place_of[name])
+        return max(here.latency_us - there.latency_us, 0.0)
+
+    def _detour(self, node: int, place: int) -> Cost:
+        """The crossings and launches around a node if it were on a place."""
+        problem, parts = self.problem, []
+        sources, targets = set(), set()
+        for flow in (problem.flows[index] for index in problem.nodes[node].reads):
+            sources.add(source := HOST if flow.producer is None else self.assignment[flow.producer])
+            parts += [flow.crossing[source], flow.crossing[place]] if source != place else []
+        for index in problem.made[node]:
+            flow = problem.flows[index]
+            targets |= (readers := self._readers.get(index, set()) | ({HOST} if flow.is_output else set()))
+            parts += [flow.crossing[at] for at in (place, *sorted(readers - {place}))] if readers - {place} else []
+        launched = ((sources & targets) - {place}) | ({place} - sources - targets)  # regions that it splits, or starts
+        return total([*parts, *(problem.places[at].launch for at in sorted(launched))])
+
+    def _amount(self, cost: Cost) -> float:
+        return cost.energy_uj if self.objective.goal == "energy" else cost.latency_us
+
+    @cached_property
+    def _readers(self) -> dict[int, set[int]]:
+        """The places that read each flow."""
+        readers: dict[int, set[int]] = {}
+        for node, place in zip(self.problem.nodes, self.assignment):
+            for flow in node.reads:
+                readers.setdefault(flow, set()).add(place)
+        return readers
+
+    @cached_property
+    def _memory(self) -> Memory:
+        return self.problem.memory_of(self.assignment) or self.problem.empty

@@ -1,0 +1,155 @@
+"""Chooses a backend and a region for each op of a graph, and tags it with them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from xdsl.ir import Block
+
+from intarsia.dialects import nn
+from intarsia.dialects.base import Op, ops
+from intarsia.passes.backend import PORTABLE, Backend, Reason
+from intarsia.passes.placement import tags
+from intarsia.passes.placement.admission import Admission, Verdict
+from intarsia.passes.placement.explanations import Explainer
+from intarsia.passes.placement.prices import Prices
+from intarsia.passes.placement.problem import Cost, Objective, Problem, total
+from intarsia.passes.placement.regions import all_regions
+from intarsia.passes.placement.solvers import SOLVERS, Partitioner, Solution
+from intarsia.passes.placement.survey import Survey, weight_bytes
+from intarsia.passes.placement.system import System
+from intarsia.passes.placement.units import Granularity, Unit, units_of
+from intarsia.passes.rewriting import replace
+from intarsia.support.errors import OptionError
+
+
+@dataclass(frozen=True)
+class Placer:
+    admission: Admission
+    system: System
+    partitioner: Partitioner = "cost"
+    objective: Objective = field(default_factory=Objective)
+    granularity: Granularity = "operator"
+
+    def run(self, graph: nn.Graph) -> None:
+        placing = _Placing(self, [Prices.of(backend, self.system) for backend in self.admission.backends])
+        predicted, host_alone = placing.block(graph.block)
+        self.admission.check_pins(placing.verdicts)
+        tags.PREDICTED.set(graph, _figures(predicted))
+        tags.HOST_ALONE.set(graph, _figures(host_alone) if host_alone != predicted else None)
+        tags.BOUNDED.set(graph, placing.is_bounded or None)
+
+
+@dataclass
+class _Placing:
+    """The blocks of one graph, each solved apart. The inner ones go first, and so have the first claim on memory."""
+
+    placer: Placer
+    prices: Sequence[Prices]
+    verdicts: list[tuple[Unit, Verdict]] = field(default_factory=list)
+    taken: Counter[str] = field(default_factory=Counter)
+    is_bounded: bool = False
+
+    def block(self, block: Block) -> tuple[Cost, Cost]:
+        """Its predicted cost, and that with no device. A loop counts as one trip, and an `if` as its slower branch."""
+        inner = {op: max(map(self.block, _bodies(op)), key=_latency) for op in ops(block) if op.regions}
+        units = units_of(block, self.placer.granularity)
+        survey = Survey.of(units, self.placer.admission, self.prices, {op: cost for op, (cost, _) in inner.items()})
+        self.verdicts += zip(units, survey.verdicts)
+        problem, solution, regions = self._solve(survey)
+        self.is_bounded |= solution.is_bounded
+        assignment, predicted = solution.prediction.assignment, solution.prediction.cost
+        host_alone = predicted
+        if survey.devices:
+            host_alone = total(
+                inner[u.root][1] if u.root in inner else survey.host_cost(n) for n, u in enumerate(units)
+            )
+        explainer = Explainer(survey, problem, assignment, self.placer.objective)
+        backends = [survey.backend_of(node, place) for node, place in enumerate(assignment)]
+        for number, region in enumerate(regions):
+            for node in region:
+                self._tag(node, backends[node], number, explainer)
+        for verdict, name in zip(survey.verdicts, backends):
+            for op in verdict.rewrites.get(name or "", ()):
+                _rewrite(op, survey.prices[name or ""].backend)
+        return predicted, host_alone
+
+    def _solve(self, survey: Survey) -> tuple[Problem, Solution, list[list[int]]]:
+        """Solves again, without them, while some backend gets regions that it thinks too small."""
+        groups, repeated = [nn.GROUP.get(unit.root) for unit in survey.units], False
+        while True:
+            problem = survey.problem(self.taken)
+            solution = SOLVERS[self.placer.partitioner](problem, self.placer.objective)
+            assignment = solution.prediction.assignment
+            if problem.tight and problem.memory_of(assignment) is None:
+                raise OptionError("The pinned ops do not fit their device's memory. Pin fewer, or give it more.")
+            backends = [survey.backend_of(node, place) for node, place in enumerate(assignment)]
+            regions = all_regions(problem, solution.prediction, backends, groups)
+            if not sum(_refuse_if_small(survey, region, backends[region[0]]) for region in regions):
+                bounded = solution.is_bounded or (repeated and self.placer.partitioner == "cost")
+                return problem, Solution(solution.prediction, bounded), regions
+            repeated = True
+
+    def _tag(self, node: int, name: str | None, region: int, explainer: Explainer) -> None:
+        survey, unit = explainer.survey, explainer.survey.units[node]
+        for op in unit.ops:
+            tags.REGION.set(op, region)
+        if name is None:
+            return
+        backend = survey.prices[name].backend
+        self.taken[name] += weight_bytes(unit) if backend.is_device else 0
+        explanations: dict[Op, list[tags.Explanation]] = {}
+        for op, (other, category, text, remedy, lost) in explainer.explain(node, name):
+            explanations.setdefault(op, []).append((other, category, text, remedy, _rounded(lost)))
+        for op in unit.ops:
+            tags.BACKEND.set(op, name)
+            tags.DRIVER.set(op, backend.space if backend.is_device else None)
+            tags.COST.set(op, _figures(survey.compute(op, name)))
+            tags.DECLINED.set(op, tuple(explanations.get(op, ())) or None)
+
+
+def _refuse_if_small(survey: Survey, region: list[int], name: str | None) -> bool:
+    """A region that holds a pinned op is kept at any size."""
+    if name is None or name == PORTABLE:
+        return False
+    size, least = sum(len(survey.units[node].ops) for node in region), survey.prices[name].backend.min_region_ops
+    if size >= least or any(len(survey.verdicts[node].admitting) == 1 for node in region):
+        return False
+    text = f"its region would have {size} of the {least} ops that one needs"
+    for node in region:
+        survey.verdicts[node].refuse(name, Reason("not worth the transfer", text, f"lower {name}.min_region_ops"))
+    return True
+
+
+def _rewrite(op: Op, backend: Backend) -> None:
+    """What stands for an op takes over its place, and the last of it its cost."""
+    assert isinstance(op, nn.NnOp)
+    previous = op.prev_op
+    value = backend.rewrite(op, nn.Builder.before(op))
+    assert value is not None, f"{backend.name} rewrote a copy of {op.name}, and not the op"
+    made = op.prev_op
+    marks = dict(op.attributes)
+    while made is not None and made is not previous:
+        if not isinstance(made, nn.Constant):
+            made.attributes = {key: mark for key, mark in marks.items() if key != nn.GROUP.key}
+            marks.pop(tags.COST.key, None)
+        made = made.prev_op
+    replace(op, value)
+
+
+def _bodies(op: Op) -> list[Block]:
+    return [region.block for region in op.regions]
+
+
+def _latency(costs: tuple[Cost, Cost]) -> float:
+    return costs[0].latency_us
+
+
+def _figures(cost: Cost) -> tuple[float, float]:
+    return _rounded(cost.latency_us), _rounded(cost.energy_uj)
+
+
+def _rounded(figure: float) -> float:
+    return float(f"{figure:.6g}")

@@ -1,0 +1,140 @@
+"""Placement as a problem in numbers, with no IR left in it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+HOST = 0
+"""The place of the host's processor. Devices are numbered from 1."""
+
+Assignment: TypeAlias = tuple[int, ...]
+"""The place of each node."""
+Memory: TypeAlias = tuple[int, ...]
+"""For each tight device, the bytes of its weights and then those of its largest node."""
+Goal: TypeAlias = Literal["latency", "energy", "energy-delay"]
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    latency_us: float = 0.0
+    energy_uj: float = 0.0
+
+    def __add__(self, other: Cost) -> Cost:
+        return Cost(self.latency_us + other.latency_us, self.energy_uj + other.energy_uj)
+
+
+def total(costs: Iterable[Cost]) -> Cost:
+    latency = energy = 0.0
+    for cost in costs:
+        latency += cost.latency_us
+        energy += cost.energy_uj
+    return Cost(latency, energy)
+
+
+@dataclass(frozen=True)
+class Objective:
+    goal: Goal = "latency"
+    latency_limit_us: float = math.inf
+
+    def score(self, latency_us: float, energy_uj: float) -> tuple[float, float, float]:
+        """Less is better. It never falls when either grows, and going over the limit outweighs all else."""
+        late = max(latency_us - self.latency_limit_us, 0.0)
+        if self.goal == "latency":
+            return late, latency_us, energy_uj
+        return late, energy_uj * (latency_us if self.goal == "energy-delay" else 1), latency_us
+
+    def of(self, cost: Cost) -> tuple[float, float, float]:
+        return self.score(cost.latency_us, cost.energy_uj)
+
+    @property
+    def is_additive(self) -> bool:
+        """Whether the better of two beginnings is the better whatever follows."""
+        return self.goal == "latency" or (self.goal == "energy" and self.latency_limit_us == math.inf)
+
+
+@dataclass(frozen=True)
+class Place:
+    launch: Cost = Cost()
+    capacity: float = math.inf
+    holds_weights: bool = True
+    concurrent: bool = True
+
+
+@dataclass(frozen=True)
+class Flow:
+    """A tensor. It passes through the host's memory on its way out of a device's region, and into one."""
+
+    producer: int | None
+    """None for one that is on the host from the start."""
+    crossing: Sequence[Cost]
+    """By place: of one upload or download."""
+    is_output: bool = False
+
+
+@dataclass(frozen=True)
+class Node:
+    costs: Mapping[int, Cost]
+    """For the places that admit it, in the user's order of preference."""
+    reads: Sequence[int] = ()
+    """Flows, each once."""
+    unfused: Mapping[int, Mapping[int, Cost]] = field(default_factory=dict)
+    """By flow and place: what it pays if that flow comes from another region."""
+    weight_bytes: int = 0
+    working_bytes: int = 0
+    host_is_last_resort: bool = False
+
+
+@dataclass(frozen=True)
+class Problem:
+    places: Sequence[Place]
+    nodes: Sequence[Node]
+    """In topological order."""
+    flows: Sequence[Flow]
+
+    @cached_property
+    def before(self) -> list[list[int]]:
+        producers = ([self.flows[flow].producer for flow in node.reads] for node in self.nodes)
+        return [[producer for producer in sources if producer is not None] for sources in producers]
+
+    @cached_property
+    def made(self) -> list[list[int]]:
+        """The flows of each node."""
+        made: list[list[int]] = [[] for _ in self.nodes]
+        for index, flow in enumerate(self.flows):
+            if flow.producer is not None:
+                made[flow.producer].append(index)
+        return made
+
+    @cached_property
+    def tight(self) -> list[int]:
+        """The devices that could not hold all that they admit."""
+
+        def overflows(place: int) -> bool:
+            nodes = [node for node in self.nodes if place in node.costs]
+            weights = sum(node.weight_bytes for node in nodes) * self.places[place].holds_weights
+            return weights + max((node.working_bytes for node in nodes), default=0) > self.places[place].capacity
+
+        return [place for place in range(1, len(self.places)) if overflows(place)]
+
+    @property
+    def empty(self) -> Memory:
+        return (0, 0) * len(self.tight)
+
+    def filled(self, memory: Memory, node: Node, place: int) -> Memory | None:
+        """The memory in use once a node is on a place, or None if it does not fit."""
+        if place not in self.tight:
+            return memory
+        at, room = 2 * self.tight.index(place), self.places[place]
+        weights, working = memory[at] + node.weight_bytes * room.holds_weights, max(memory[at + 1], node.working_bytes)
+        return (*memory[:at], weights, working, *memory[at + 2 :]) if weights + working <= room.capacity else None
+
+    def memory_of(self, assignment: Assignment) -> Memory | None:
+        """None if some device overflows."""
+        memory: Memory | None = self.empty
+        for node, place in zip(self.nodes, assignment):
+            memory = None if memory is None else self.filled(memory, node, place)
+        return memory

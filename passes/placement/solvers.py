@@ -1,0 +1,121 @@
+"""Three ways to choose a place for each node."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from intarsia.passes.placement.prediction import Prediction, predict
+from intarsia.passes.placement.problem import HOST, Assignment, Cost, Node, Objective, Problem, total
+from intarsia.passes.placement.search import Search
+
+Partitioner: TypeAlias = Literal["cost", "greedy", "priority"]
+
+EFFORT = 300_000
+EFFORT_PER_NODE = 100
+"""What a search may spend, in moves of a few microseconds each."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    prediction: Prediction
+    is_bounded: bool = False
+    """Whether the search for the optimum had to leave possibilities out."""
+
+
+def priority(problem: Problem, objective: Objective) -> Solution:
+    """Each node goes to the first place that admits it and has room."""
+    return Solution(predict(problem, _in_order(problem, lambda node, _: node.costs)))
+
+
+def greedy(problem: Problem, objective: Objective) -> Solution:
+    """Each node goes where it costs least, given where its operands are."""
+
+    def by_cost(node: Node, placed: list[int]) -> list[int]:
+        return sorted(node.costs, key=lambda place: unlimited.of(marginal_cost(problem, node, place, placed)))
+
+    unlimited = Objective(objective.goal)
+    return Solution(predict(problem, _in_order(problem, by_cost)))
+
+
+def optimal(problem: Problem, objective: Objective) -> Solution:
+    """The optimum with one step at a time, unless overlap makes some priority order better still."""
+    if all(len(node.costs) == 1 for node in problem.nodes):
+        return priority(problem, objective)
+    plans = [predict(problem, assignment) for assignment in dict.fromkeys(priority_orders(problem))]
+    effort = EFFORT + EFFORT_PER_NODE * len(problem.nodes)
+
+    def search(aim: Objective, share: float) -> bool:
+        found = Search(problem, aim, min(aim.of(plan.serial) for plan in plans), int(effort * share)).run()
+        if found.assignment is not None:
+            plans.append(predict(problem, found.assignment))
+        return found.is_exact
+
+    if objective.is_additive:
+        is_exact = search(objective, 1)
+    else:  # The two extremes are quick to find, and set a bar that spares the search most trade-offs between them.
+        search(Objective("latency"), 0.2)
+        search(Objective("energy"), 0.2)
+        is_exact = search(objective, 0.6)
+    return Solution(min(plans, key=lambda plan: objective.of(plan.cost)), not is_exact)
+
+
+SOLVERS: Mapping[Partitioner, Callable[[Problem, Objective], Solution]] = {
+    "cost": optimal,
+    "greedy": greedy,
+    "priority": priority,
+}
+
+
+def priority_orders(problem: Problem) -> Iterator[Assignment]:
+    """What `priority` gives for each order of each choice of the devices."""
+    kinds = {(frozenset(node.costs), node.host_is_last_resort): node for node in problem.nodes}
+    seen = set()
+    for count in range(len(problem.places)):
+        for devices in itertools.permutations(range(1, len(problem.places)), count):
+            for at in range(count + 1):
+                order = (*devices[:at], HOST, *devices[at:])
+                outcome = tuple(_until_room(problem, _ranked(node, order)) for node in kinds.values())
+                if outcome not in seen:
+                    seen.add(outcome)
+                    yield _in_order(problem, lambda node, _, order=order: _ranked(node, order))  # type: ignore[misc]
+
+
+def _ranked(node: Node, order: tuple[int, ...]) -> list[int]:
+    chosen = [place for place in order if place in node.costs and not (place == HOST and node.host_is_last_resort)]
+    return chosen + sorted(node.costs)
+
+
+def _until_room(problem: Problem, ranked: list[int]) -> tuple[int, ...]:
+    last = next((index for index, place in enumerate(ranked) if place not in problem.tight), len(ranked))
+    return tuple(ranked[: last + 1])
+
+
+def _in_order(problem: Problem, ranking: Callable[[Node, list[int]], Iterable[int]]) -> Assignment:
+    """Nodes that have only one place take their memory first, so that there is always room for them."""
+    memory, placed = problem.empty, list[int]()
+    for node in problem.nodes if problem.tight else ():
+        if len(node.costs) == 1:
+            memory = problem.filled(memory, node, next(iter(node.costs))) or memory
+    for node in problem.nodes:
+        for place in ranking(node, placed):
+            if (filled := memory if len(node.costs) == 1 else problem.filled(memory, node, place)) is not None:
+                memory = filled
+                placed.append(place)
+                break
+    return tuple(placed)
+
+
+def marginal_cost(problem: Problem, node: Node, place: int, placed: list[int] | Assignment) -> Cost:
+    """A node's own cost on a place, with that of bringing its operands there."""
+    parts, joins = [node.costs[place]], place == HOST
+    for index in node.reads:
+        flow = problem.flows[index]
+        source = HOST if flow.producer is None else placed[flow.producer]
+        joins |= source == place
+        if source != place:
+            parts += [flow.crossing[source], flow.crossing[place]]
+            parts += [node.unfused[index][place]] if index in node.unfused else []
+    return total(parts if joins else [*parts, problem.places[place].launch])

@@ -1,0 +1,121 @@
+"""One block of IR, as a placement problem."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from intarsia.dialects import nn
+from intarsia.dialects.base import Op, Value, tensor
+from intarsia.passes.backend import PORTABLE, Reason
+from intarsia.passes.placement.admission import Admission, Verdict
+from intarsia.passes.placement.prices import Prices
+from intarsia.passes.placement.problem import HOST, Cost, Flow, Node, Place, Problem, total
+from intarsia.passes.placement.units import Unit, is_control
+from intarsia.passes.placement.workload import is_fused, workload
+from intarsia.support.units import bytes_text
+
+
+@dataclass
+class Survey:
+    """Units are numbered as the problem's nodes are. A unit on the host has the first native backend that admits it."""
+
+    units: Sequence[Unit]
+    verdicts: Sequence[Verdict]
+    prices: Mapping[str, Prices]
+    """By backend, in the order of preference."""
+    control: Mapping[Op, Cost]
+    """What the bodies of each `if` and `loop` cost."""
+
+    def __post_init__(self) -> None:
+        self.devices = [name for name, prices in self.prices.items() if prices.backend.is_device]
+        self.place_of = dict.fromkeys(self.prices, HOST) | {name: at for at, name in enumerate(self.devices, 1)}
+        self.work = {op: workload(op) for unit in self.units for op in unit.ops if not is_control(op)}
+
+    @staticmethod
+    def of(units: Sequence[Unit], admission: Admission, prices: Sequence[Prices], control: Mapping[Op, Cost]) -> Survey:
+        limited = [each for each in prices if each.backend.is_device and each.device.memory is not None]
+        verdicts = [admission.verdict(unit, _unfit(unit, limited)) for unit in units]
+        estimated = {}
+        for each in prices:
+            name = each.backend.name
+            plain = (unit for unit, v in zip(units, verdicts) if name in v.admitting and name not in v.rewrites)
+            admitted = [op for unit in plain for op in unit.ops]
+            estimated[name] = replace(each, estimates=each.backend.estimate(admitted) if admitted else {})
+        return Survey(units, verdicts, estimated, control)
+
+    def backend_of(self, node: int, place: int) -> str | None:
+        """None for control flow."""
+        return next((name for name in self.verdicts[node].admitting if self.place_of[name] == place), None)
+
+    def compute(self, op: Op, backend: str) -> Cost:
+        return self.prices[backend].compute(op, self.work[op])
+
+    def unit_cost(self, unit: Unit, backend: str) -> Cost:
+        return total(self.compute(op, backend) for op in unit.ops)
+
+    def host_cost(self, node: int) -> Cost:
+        """What a unit would cost with no device, even if it is pinned to one."""
+        unit, verdict = self.units[node], self.verdicts[node]
+        if is_control(unit.root):
+            return Cost()
+        return self.unit_cost(unit, verdict.native)
+
+    def problem(self, taken: Mapping[str, int]) -> Problem:
+        """`taken` has the bytes of each device that other blocks' weights fill."""
+        producers = {result: index for index, unit in enumerate(self.units) for result in unit.root.results}
+        outputs = dict.fromkeys(value for unit in self.units for value in unit.outputs)
+        values = dict.fromkeys(value for unit in self.units for value in unit.reads) | outputs
+        numbers = {value: number for number, value in enumerate(values)}
+        return Problem(
+            [Place(), *(_place(self.prices[name], taken.get(name, 0)) for name in self.devices)],
+            [self._node(unit, verdict, numbers) for unit, verdict in zip(self.units, self.verdicts)],
+            [Flow(producers.get(value), self._crossing(value), value in outputs) for value in values],
+        )
+
+    def _crossing(self, value: Value) -> list[Cost]:
+        return [Cost(), *(self.prices[name].crossing(tensor(value)) for name in self.devices)]
+
+    def _node(self, unit: Unit, verdict: Verdict, numbers: Mapping[Value, int]) -> Node:
+        reads = [numbers[value] for value in unit.reads]
+        if is_control(unit.root):
+            return Node({HOST: self.control.get(unit.root, Cost())}, reads)
+        names: dict[int, str] = {}
+        for name in verdict.admitting:
+            names.setdefault(self.place_of[name], name)
+        costs = {place: self.unit_cost(unit, name) for place, name in names.items()}
+        if not self.devices:
+            return Node(costs, reads)
+        fused = {value for op in unit.ops for value in op.operands if is_fused(value, op)}
+        unfused = {
+            numbers[value]: {place: self.prices[name].unfused(tensor(value)) for place, name in names.items()}
+            for value in unit.reads
+            if value in fused
+        }
+        return Node(costs, reads, unfused, weight_bytes(unit), _working_bytes(unit), names.get(HOST) == PORTABLE)
+
+
+def weight_bytes(unit: Unit) -> int:
+    constants = {value for op in unit.ops for value in op.operands if isinstance(value.owner, nn.Constant)}
+    return sum(tensor(value).max_bytes for value in constants)
+
+
+def _working_bytes(unit: Unit) -> int:
+    return sum(tensor(value).max_bytes for value in (*unit.reads, *unit.root.results))
+
+
+def _place(prices: Prices, taken: int) -> Place:
+    device = prices.device
+    capacity = math.inf if device.capacity is None else device.capacity - taken * (not device.streams_weights)
+    return Place(prices.launch, capacity, not device.streams_weights, device.concurrent)
+
+
+def _unfit(unit: Unit, limited: Sequence[Prices]) -> dict[str, Reason]:
+    reasons = {}
+    for prices in limited:
+        needed = _working_bytes(unit) + weight_bytes(unit) * (not prices.device.streams_weights)
+        if needed > (capacity := prices.device.capacity or 0):
+            text = f"it needs {bytes_text(needed)}, and the device has {bytes_text(capacity)}"
+            reasons[prices.backend.name] = Reason("capacity", text, "give it more `memory`, or use a smaller input")
+    return reasons

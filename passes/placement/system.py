@@ -1,0 +1,153 @@
+"""A board as the cost model sees it, and the TOML file that describes one. docs/systems.md is the reference."""
+
+from __future__ import annotations
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from intarsia.support.errors import OptionError
+from intarsia.support.suggest import suggestion
+from intarsia.support.units import parse_bytes
+
+VERSION = 1
+DEFAULT = "host"
+PRESETS = Path(__file__).with_name("presets")
+MAX_FILE_BYTES = 64 << 20
+
+Positive: TypeAlias = Annotated[float, Meta(ge=1e-12, le=1e12)]
+Amount: TypeAlias = Annotated[float, Meta(ge=0, le=1e12)]
+Arithmetic: TypeAlias = Literal["f32", "f16", "i8"]
+OpClass: TypeAlias = Literal["conv", "depthwise", "matmul", "elementwise", "function", "reduction", "movement"]
+
+
+class _Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Throughput(_Table, frozen=True, kw_only=True):
+    """Billions a second: of multiply-adds for the first three classes, and of elements for the others."""
+
+    conv: Positive
+    depthwise: Positive | None = None
+    matmul: Positive | None = None
+    elementwise: Positive
+    function: Positive | None = None
+    reduction: Positive | None = None
+    movement: Positive | None = None
+
+    def of(self, kind: OpClass) -> float:
+        rate: float | None = getattr(self, kind)
+        return rate or (self.conv if kind in ("depthwise", "matmul") else self.elementwise)
+
+
+class Link(_Table, frozen=True, kw_only=True):
+    """From the host's memory to a device's, and back."""
+
+    shared: bool = False
+    """Whether the two are one memory, so that a tensor costs only `latency_us` to hand over."""
+    bandwidth_gb_s: Positive | None = None
+    latency_us: Amount = 0.0
+    energy_nj_per_byte: Amount = 0.0
+
+    def __post_init__(self) -> None:
+        if not self.shared and self.bandwidth_gb_s is None:
+            raise ValueError("A link that is not shared needs `bandwidth_gb_s`")
+
+
+class Device(_Table, frozen=True, kw_only=True):
+    source: str = ""
+    """Where its figures come from."""
+    watts: Amount
+    """What the board draws while this device works."""
+    launch_us: Amount = 0.0
+    """For each region."""
+    kernel_us: Amount = 0.0
+    """For each fused group of ops."""
+    bandwidth_gb_s: Positive
+    memory: int | str | None = None
+    """What holds its weights, and the operands and results of its largest op."""
+    streams_weights: bool = False
+    """Whether its weights stay outside `memory`, as in flash."""
+    concurrent: bool = True
+    """Whether it works while the host does."""
+    driver_version: str = ""
+    options: dict[str, str | int | float | bool] = {}
+    """Defaults for its backend's options."""
+    throughput: Annotated[dict[Arithmetic, Throughput], Meta(min_length=1)]
+    link: Link = Link(shared=True)
+    measured: dict[str, Amount] = {}
+    """Microseconds by `workload.signature`, which take the place of the model's figure."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.memory, str):
+            parse_bytes(self.memory)
+
+    @property
+    def capacity(self) -> int | None:
+        return None if self.memory is None else parse_bytes(self.memory)
+
+    def rate(self, arithmetic: Arithmetic, kind: OpClass) -> float:
+        """A type that the file leaves out runs at the speed of `f32`, or else of the first that it has."""
+        table = self.throughput.get(arithmetic) or self.throughput.get("f32") or next(iter(self.throughput.values()))
+        return table.of(kind)
+
+    def faster(self, factor: float) -> Device:
+        """A device like this one, with `factor` times its throughput."""
+        tables = {
+            arithmetic: Throughput(**{kind: rate * factor for kind, rate in msgspec.to_builtins(table).items()})
+            for arithmetic, table in self.throughput.items()
+        }
+        return msgspec.structs.replace(self, throughput=tables, measured={}, options={}, memory=None)
+
+
+class System(_Table, frozen=True, kw_only=True):
+    version: int
+    name: str
+    source: str = ""
+    devices: dict[str, Device]
+    """By backend, in the order of preference."""
+
+
+def presets() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.toml"))
+
+
+def load(system: str | os.PathLike[str]) -> System:
+    """A preset by its name, or a file."""
+    path = PRESETS / f"{system}.toml" if system in presets() else Path(system)
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise OptionError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB for a system file.")
+        data = tomllib.loads(path.read_text("utf-8-sig"))
+    except FileNotFoundError:
+        raise OptionError(f"There is no system preset or file '{path}'. {suggestion(str(path), presets())}") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise OptionError(f"Cannot read {path} as TOML in UTF-8: {error}. See docs/systems.md.") from None
+    data = {"version": VERSION, "name": path.stem} | data
+    if isinstance(data["version"], int) and data["version"] > VERSION:
+        raise OptionError(f"{path} has version {data['version']}, and this release reads {VERSION}. Upgrade Intarsia.")
+    if isinstance(devices := data.get("devices"), dict):
+        data["devices"] = {name: _convert(table, Device, f"{path}, devices.{name}") for name, table in devices.items()}
+    loaded = _convert(data, System, str(path))
+    if "cpu" not in loaded.devices:
+        raise OptionError(f"{path} describes no CPU. Add a [devices.cpu] table.")
+    return loaded
+
+
+T = TypeVar("T")
+_KEYS = {key for table in (Throughput, Link, Device, System) for key in table.__struct_fields__}
+
+
+def _convert(data: Any, kind: type[T], where: str) -> T:
+    try:
+        return msgspec.convert(data, kind)
+    except (msgspec.ValidationError, OptionError) as error:
+        unknown = re.search("unknown field `(.*?)`", str(error))
+        remedy = suggestion(unknown[1], _KEYS - {unknown[1]}) if unknown else "See docs/systems.md."
+        raise OptionError(f"{where}: {str(error).replace('`$.', '`').rstrip('.')}. {remedy}") from None

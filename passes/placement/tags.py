@@ -1,0 +1,31 @@
+"""What partitioning leaves in the IR."""
+
+from typing import TypeAlias
+
+from intarsia.dialects.base import Tag
+from intarsia.passes.backend import Category
+
+Explanation: TypeAlias = tuple[str, Category, str, str, float]
+"""A backend, the fields of its reason, and the microseconds that are lost by it."""
+
+# On ops.
+BACKEND = Tag[str]("backend")
+DRIVER = Tag[str]("driver")
+"""Only on a device."""
+REGION = Tag[int]("region")
+"""The ops of a block with one number make one region, and regions run in the order of their numbers."""
+COST = Tag[tuple[float, float]]("cost")
+"""Predicted microseconds and microjoules."""
+DECLINED = Tag[tuple[Explanation, ...]]("declined")
+"""For each backend that was preferred to its own."""
+REFUSED = Tag[tuple[tuple[str, Category, str, str], ...]]("refused")
+"""The backends that admitted it and then declined its region, each with the fields of its reason."""
+
+ON_OPS = (BACKEND, DRIVER, REGION, COST, DECLINED, REFUSED)
+
+# On graphs.
+PREDICTED = Tag[tuple[float, float]]("predicted")
+HOST_ALONE = Tag[tuple[float, float]]("host_alone")
+"""What a run with no device is predicted to cost."""
+BOUNDED = Tag[bool]("bounded")
+"""The search for the optimum left possibilities out."""

@@ -1,0 +1,95 @@
+"""The smallest sets of ops that are placed together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from xdsl.ir import Block
+
+from intarsia.dialects import dataflow, nn
+from intarsia.dialects.base import Op, Value, tensor
+from intarsia.dialects.types import I32
+from intarsia.passes.placement.graphs import cones
+
+Granularity: TypeAlias = Literal["operator", "fused", "layer"]
+
+_GRANULES: Mapping[Granularity, Callable[[Op], Hashable | None]] = {
+    "operator": lambda op: None,
+    "fused": nn.GROUP.get,
+    "layer": lambda op: op.source or None,
+}
+
+
+@dataclass(eq=False)
+class Unit:
+    ops: list[Op]
+    """In their block's order. Only the last is read from outside."""
+    reads: list[Value]
+    """What it needs from outside, constants aside."""
+    outputs: list[Value]
+    """Those of its results that the block yields."""
+    shares_sums: bool = False
+    """Whether a 32-bit accumulator joins it to another unit."""
+
+    @property
+    def root(self) -> Op:
+        return self.ops[-1]
+
+
+def is_control(op: Op) -> bool:
+    """Whether an op stays in the host program."""
+    return isinstance(op, nn.If | nn.Loop | nn.Fail)
+
+
+def units_of(block: Block, granularity: Granularity) -> list[Unit]:
+    """A block's ops, but for constants and the yield, in topological order."""
+    before = {op: _computed(sources) for op, sources in dataflow.predecessors(block).items()}
+    *placed, end = _computed(list(before))
+    users: dict[Op, list[Op]] = {op: [] for op in placed}
+    for op in (*placed, end):
+        for source in before[op]:
+            users[source].append(op)
+    summing, granule = _summing(placed), _GRANULES[granularity]
+
+    def joins(op: Op, user: Op) -> bool:
+        alike = granule(op) is not None and granule(op) == granule(user)
+        return (op in summing or alike) and not is_control(op) and not is_control(user)
+
+    yielded = set(end.operands)
+    units = [
+        Unit(cone, _reads(cone, before), [result for result in cone[-1].results if result in yielded])
+        for cone in cones(placed, users.__getitem__, joins)
+    ]
+    by_root = {unit.root: unit for unit in units}
+    for unit in units:
+        for source in (value.owner for value in unit.reads):
+            if isinstance(source, Op) and source in summing:
+                unit.shares_sums = by_root[source].shares_sums = True
+    return units
+
+
+def _computed(ops: list[Op]) -> list[Op]:
+    return [op for op in ops if not isinstance(op, nn.Constant)]
+
+
+def _reads(cone: list[Op], before: Mapping[Op, list[Op]]) -> list[Value]:
+    values = [value for op in cone for value in dataflow.reads(op)]
+    owners = {value.owner for value in values}
+    # To use a size that another op finds counts as reading that op's result.
+    values += [source.results[0] for op in cone for source in before[op] if source not in owners]
+    inside = set(cone)
+    return [v for v in dict.fromkeys(values) if v.owner not in inside and not isinstance(v.owner, nn.Constant)]
+
+
+def _summing(ops: list[Op]) -> set[Op]:
+    """The ops that give 32-bit intermediates of an integer layer."""
+    found: set[Op] = set()
+    for op in ops:
+        if len(op.results) != 1 or op.tensor.dtype != I32 or op.tensor.quant or isinstance(op, nn.ArgReduce):
+            continue
+        starts = isinstance(op, nn.Rescale) or (isinstance(op, nn.Conv | nn.MatMul) and tensor(op.x).dtype != I32)
+        if starts or any(tensor(value).quant or value.owner in found for value in op.operands):
+            found.add(op)
+    return found

@@ -1,0 +1,60 @@
+"""The `intarsia` command. Each public module here is a subcommand of its name, and defines `command`."""
+
+from __future__ import annotations
+
+import logging
+import pkgutil
+import signal
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from intarsia.support.errors import Error
+from intarsia.support.suggest import suggestion
+
+
+class _Commands(click.Group):
+    """Imports a subcommand when it is needed, and turns what a user can cause into a sentence."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in (names := self.list_commands(ctx)):
+            if ctx.resilient_parsing:
+                return None
+            ctx.fail(f"There is no command '{cmd_name}'. {suggestion(cmd_name, names)}")
+        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        logging.getLogger("intarsia").addHandler(notes := _Notes())
+        ctx.call_on_close(lambda: logging.getLogger("intarsia").removeHandler(notes))
+        try:
+            return super().invoke(ctx)
+        except Error as error:
+            raise click.ClickException(printable(str(error))) from None
+        except MemoryError:
+            raise click.ClickException("The machine ran out of memory. Free some, or use smaller shapes.") from None
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted.", err=True)
+            ctx.exit(128 + signal.SIGINT)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        wipe = "\r\x1b[K" if sys.stderr.isatty() else ""  # a progress line may be showing
+        click.echo(f"{wipe}Note: {printable(record.getMessage())}", err=True)
+
+
+def printable(text: str) -> str:
+    """Names from a model stay text: none can move the cursor, or fail to be encoded."""
+    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="intarsia")
+def main() -> None:
+    """Compiles a trained model into one file that runs it across the processors of a device."""

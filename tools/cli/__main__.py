@@ -1,0 +1,3 @@
+from intarsia.tools.cli import main
+
+main(prog_name="intarsia")

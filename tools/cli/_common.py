@@ -1,0 +1,61 @@
+"""What several commands take."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from intarsia.support.errors import OptionError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def assignments(context: click.Context, option: click.Parameter, given: Sequence[str]) -> Sequence[str] | None:
+    """Checks the uses of a repeated `NAME=VALUE` option."""
+    for item in given:
+        if not all(item.partition("=")):
+            raise click.BadParameter(f"'{item}' is not of the form {option.metavar}.")
+    return given or None
+
+
+def check_output(output: Path, *sources: Path) -> None:
+    """Refuses before the work what would fail, or do harm, after it."""
+    if os.path.isdir(output) or not os.path.isdir(output.parent):  # noqa: PTH112 (Path.is_dir raises on a long name)
+        raise OptionError(f"Cannot write {output}: it must name a file in a folder that exists.")
+    if any(os.path.realpath(source) == os.path.realpath(output) for source in sources):
+        raise OptionError(f"Writing {output} would destroy an input. Give -o another file.")
+
+
+def session_options(command: F) -> F:
+    """The artifact, its inputs, and keywords of `intarsia.load`."""
+    options = [
+        click.argument("artifact", type=click.Path(path_type=Path)),
+        click.option(
+            "-i",
+            "--input",
+            "inputs",
+            multiple=True,
+            metavar="NAME=FILE",
+            help="A .npy file. The only input needs no name, and an .npz file gives several by their names.",
+        ),
+        click.option("--threads", type=click.IntRange(1), default=1, show_default=True),
+        click.option("--fallback/--no-fallback", default=True, help="Whether the CPU takes over from a failed device."),
+        click.option("--objective", type=click.Choice(["latency", "energy", "energy-delay"]), default="latency"),
+        click.option("--plan", metavar="NAME", help="Runs this plan of the artifact, and no other."),
+        click.option("--denylist", type=click.Path(), help="A file of ops to keep off backends."),
+        click.option(
+            "--driver-option",
+            "driver_options",
+            multiple=True,
+            metavar="DRIVER.KEY=VALUE",
+            callback=lambda *given: dict(item.split("=", 1) for item in assignments(*given) or ()),
+            help="A setting of a driver.",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command

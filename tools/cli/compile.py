@@ -1,0 +1,64 @@
+"""`intarsia compile`. Each flag is the keyword of the same name in `tools.options.Options`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, cast
+
+import click
+
+import intarsia
+from intarsia.support.errors import OptionError
+from intarsia.support.units import bytes_text
+from intarsia.tools import report_text
+from intarsia.tools.cli import printable
+from intarsia.tools.cli._common import assignments, check_output
+from intarsia.tools.report_format import Report
+
+
+def _named(flag: str, keyword: str, metavar: str, help: str) -> Any:
+    return click.option(flag, keyword, multiple=True, metavar=metavar, callback=assignments, help=help)
+
+
+@click.command("compile")
+@click.argument("model", type=click.Path(path_type=Path))
+@click.option("-o", "--output", type=click.Path(path_type=Path), help="[default: the model's name, with .inta]")
+@_named("--shape", "shapes", "NAME=1x3x224x224", "The shape of an input.")
+@_named("--dim", "dims", "NAME=128|1..512|1,8", "A named dimension: one size, a range, or a plan for each of a list.")
+@click.option("--backends", metavar="npu,gpu,cpu", help="Those to use, the preferred first. [default: cpu]")
+@_named("--backend-option", "backend_options", "npu.chip=u55-128", "An option of a backend.")
+@click.option("--partitioner", type=click.Choice(["cost", "greedy", "priority"]), help="[default: cost]")
+@click.option("--granularity", type=click.Choice(["operator", "fused", "layer"]), help="What is placed as one.")
+@_named("--place", "place", "PATTERN=BACKEND", "Pins the ops with this name or kind.")
+@click.option("--denylist", type=click.Path(), help="A file of ops to keep off backends.")
+@click.option("--system", metavar="PRESET|FILE", help="The board that costs are predicted for. [default: host]")
+@click.option("--objective", metavar="latency|energy|energy-delay", help="What to minimize. A list gives a plan each.")
+@click.option("--latency-limit", metavar="20ms", help="Minimizes energy among the plans that are this fast.")
+@click.option("--plan-without", metavar="npu,npu+gpu", help="Adds a plan for when these devices are absent.")
+@click.option("--fallback/--no-fallback", default=None, help="Whether each device's region also gets CPU code.")
+@click.option("--target", metavar="TRIPLE", help="The machine to compile for. [default: this one]")
+@click.option("--cpu", metavar="NAME", help="Its processor, as clang names it.")
+@click.option(
+    "--emit",
+    type=click.Choice(["import", "optimize", "partition", "lower", "plan"]),
+    help="Stops after a phase and writes its IR, which compiles in turn. `-o -` prints it.",
+)
+@click.option("--verify-each", is_flag=True, help="Verifies the IR after each phase.")
+@click.option("-q", "--quiet", is_flag=True, help="Prints no progress and no summary.")
+def command(model: Path, output: Path | None, quiet: bool, **options: Any) -> None:
+    """Compiles a .onnx, .tflite, .pt2 or .mlir file."""
+    emit = options["emit"]
+    output = output or Path(model.stem + (f".{emit}.mlir" if emit else ".inta"))
+    if str(output) != "-":
+        check_output(output, model)
+    elif not emit:
+        raise OptionError("Only IR can go to standard output. Give -o a file, or add --emit.")
+    result = intarsia.compile(model, progress=not quiet, **options)
+    if str(output) == "-":
+        click.echo(str(result), nl=False)
+        return
+    result.save(output)
+    if not quiet:
+        click.echo(printable(f"Wrote {output} ({bytes_text(output.stat().st_size)})."))
+    if not quiet and isinstance(result, intarsia.Artifact):
+        click.echo(printable(report_text.summary(cast(Report, result.report()))))

@@ -1,0 +1,114 @@
+"""Takes a model through the phases that it has not been through."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, overload
+
+from xdsl.dialects.builtin import ModuleOp
+
+from intarsia import importers
+from intarsia.dialects import host
+from intarsia.dialects.base import Tag
+from intarsia.passes.contract import conform
+from intarsia.passes.optimize import optimize
+from intarsia.passes.outline import Inline, Outline, graphs
+from intarsia.passes.plan import plan_passes
+from intarsia.support.errors import ModelError, OptionError
+from intarsia.tools.assembly import assemble
+from intarsia.tools.configuration import Configuration
+from intarsia.tools.lowering import lower
+from intarsia.tools.options import PHASE, PHASES, Options, Phase, phases_done
+from intarsia.tools.partitioning import partition
+from intarsia.tools.progress import Progress
+from intarsia.tools.results import Artifact, Ir
+
+LOWERED_FOR = Tag[tuple[str, ...]]("lowered_for")
+"""On a module: the triple and the features that its schedules were chosen for."""
+
+
+@overload
+def compile(model: Any, *, emit: None = None, **options: Any) -> Artifact: ...
+@overload
+def compile(model: Any, *, emit: Phase, **options: Any) -> Ir: ...
+def compile(model: Any, **options: Any) -> Artifact | Ir:
+    """Compiles a model file, an `onnx.ModelProto`, a `torch.export.ExportedProgram` or IR.
+
+    Each flag of `intarsia compile` is a keyword, as docs/python.md lists them. With none, the model is compiled
+    for this machine's CPU.
+    """
+    settings = Options.of(options)
+    with Progress(len(PHASES) + 1, settings.progress) as progress:
+        progress.begin("import")
+        module = _imported(model, settings)
+        configuration = Configuration(settings.resumed(module))
+        configuration.check()
+        module = _advance(module, configuration, progress)
+        if settings.emit:
+            configuration.options.remember(module)
+            return Ir(module)
+        progress.begin("generate code")
+        return Artifact(assemble(module, configuration))
+
+
+def _imported(model: Any, options: Options) -> ModuleOp:
+    if not isinstance(model, Ir | ModuleOp):
+        module = importers.load(model, options.shapes, options.dims)
+    elif options.shapes or options.dims:
+        raise OptionError("IR has its shapes in its types. Leave out `shapes` and `dims`.")
+    else:
+        module = (model.module if isinstance(model, Ir) else model).clone()
+    if not graphs(module):
+        raise ModelError("The IR holds no nn.graph, so there is nothing to compile.")
+    return module
+
+
+def _advance(module: ModuleOp, configuration: Configuration, progress: Progress) -> ModuleOp:
+    done, last = phases_done(module), configuration.options.emit or PHASES[-1]
+    if last in done[:-1]:
+        raise OptionError(f"This IR is already past `{last}`. Emit `{done[-1]}` or a later phase.")
+    if LOWERED_FOR.get(module) not in (None, _target_of(configuration)):
+        raise OptionError("This IR was lowered for another processor. Resume from `partition`, or on such a machine.")
+    for phase in PHASES[len(done) : PHASES.index(last) + 1]:
+        progress.begin(phase)
+        module = _STEPS[phase](module, configuration) or module
+        PHASE.set(module, phase)
+        if configuration.options.verify_each:
+            module.verify()
+    return module
+
+
+def _optimize(module: ModuleOp, configuration: Configuration) -> None:
+    if any(isinstance(graph, host.Program) for graph in graphs(module)):
+        raise ModelError("This IR is lowered, and does not say so. Give its module back its `phase` attribute.")
+    Inline().run(module)
+    optimize(module)
+
+
+def _partition(module: ModuleOp, configuration: Configuration) -> None:
+    configuration.note_assumptions()
+    conform(module, [backend.contract for backend in configuration.offered])
+    partition(module, configuration)
+    Outline().run(module)
+
+
+def _lower(module: ModuleOp, configuration: Configuration) -> ModuleOp:
+    LOWERED_FOR.set(module, _target_of(configuration))
+    return lower(module, configuration)
+
+
+def _plan(module: ModuleOp, configuration: Configuration) -> None:
+    for step in plan_passes():
+        step.run(module)
+
+
+def _target_of(configuration: Configuration) -> tuple[str, ...]:
+    return (configuration.target.triple, *configuration.target.features)
+
+
+_STEPS: Mapping[Phase, Callable[[ModuleOp, Configuration], ModuleOp | None]] = {
+    "optimize": _optimize,
+    "partition": _partition,
+    "lower": _lower,
+    "plan": _plan,
+}

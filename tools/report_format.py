@@ -1,0 +1,107 @@
+"""What `intarsia inspect --json` prints. Keys may be added; those here keep their meaning."""
+
+from typing import NotRequired, TypedDict
+
+VERSION = 1
+
+
+class Predicted(TypedDict):
+    latency_us: float
+    energy_uj: float
+
+
+class OpReport(Predicted):
+    name: str
+    op: str
+    backend: str | None
+    """None for control flow."""
+    region: str | None
+    macs: int
+    type: str
+    inputs: list[int]
+    """The positions of the ops that it reads from."""
+
+
+class Boundary(Predicted):
+    """A tensor that enters or leaves a device's region."""
+
+    region: str
+    backend: str
+    direction: str
+    name: str
+    type: str
+    bytes: int
+    copied: bool
+    conversions: list[str]
+
+
+class RegionReport(Predicted):
+    """Its predicted cost includes its launch and its boundaries."""
+
+    name: str
+    backend: str
+    ops: list[str]
+    macs: int
+    details: NotRequired[dict[str, str | float]]
+
+
+class DeclinedOp(TypedDict):
+    name: str
+    op: str
+    backend: str
+    """The one that was preferred."""
+    placed_on: str
+    category: str
+    reason: str
+    remedy: str
+    cost_us: float
+    """What would be saved if that backend took it."""
+
+
+class Coverage(TypedDict):
+    backend: str
+    regions: int
+    ops: int
+    macs: int
+    op_share: float
+    cost_share: float
+    """Of the time that all the ops would take on the CPU."""
+    latency_us: float
+
+
+class Memory(TypedDict):
+    arena_bytes: int
+    lower_bound_bytes: int
+    device_bytes: dict[str, int]
+
+
+class PlanReport(TypedDict):
+    plan: str
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+    system: str
+    partitioner: str
+    objective: str
+    without: list[str]
+    search_bounded: bool
+    macs: int
+    predicted: Predicted
+    host_alone: Predicted
+    coverage: list[Coverage]
+    regions: list[RegionReport]
+    host_ops: list[str]
+    host_regions: list[RegionReport]
+    boundaries: list[Boundary]
+    declined: list[DeclinedOp]
+    ops: list[OpReport]
+    memory: Memory
+
+
+class Report(PlanReport):
+    """The first plan's report, with what holds for them all."""
+
+    version: int
+    target: str
+    cpu_features: list[str]
+    weight_bytes: int
+    other_plans: list[PlanReport]

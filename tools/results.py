@@ -1,0 +1,50 @@
+"""What a compilation gives."""
+
+from __future__ import annotations
+
+import io
+import json
+from pathlib import Path
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from intarsia.codegen import artifact
+from intarsia.codegen.artifact_writer import write_artifact
+from intarsia.dialects import text
+from intarsia.support.files import atomic_write
+from intarsia.tools.options import File
+
+
+class Artifact:
+    """A compiled model. `intarsia.load` takes its file, or its bytes."""
+
+    def __init__(self, contents: artifact.Artifact) -> None:
+        self._contents = contents
+
+    def save(self, path: File) -> None:
+        with atomic_write(path) as stream:
+            write_artifact(self._contents, stream)
+
+    def __bytes__(self) -> bytes:
+        write_artifact(self._contents, stream := io.BytesIO())
+        return stream.getvalue()
+
+    def report(self) -> dict[str, Any]:
+        """What `intarsia inspect --json` prints."""
+        copied: dict[str, Any] = json.loads(json.dumps(self._contents.report))
+        return copied
+
+
+class Ir:
+    """A model after some phase. `intarsia.compile` goes on from its file."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.module = module
+
+    def save(self, path: File) -> None:
+        """Large constants go to `path` + `.npz`."""
+        text.save(self.module, Path(path))
+
+    def __str__(self) -> str:
+        return text.to_text(self.module)
