@@ -11,6 +11,7 @@ from intarsia.dialects.base import Value, Values, require, tensor
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.nn import Builder, Operand
 from intarsia.dialects.types import BOOL
+from intarsia.importers.refusals import Unsupported, check_limits
 from intarsia.importers.rules import ranked, shape_of
 
 PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
@@ -112,3 +113,12 @@ def space_to_depth(b: Builder, x: Value, blocksize: int, mode: Literal["DCR", "C
     blocks = b.reshape(x, (n, c, h // k, k, w // k, k))
     blocks = b.transpose(blocks, (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
     return b.reshape(blocks, (n, c * k * k, h // k, w // k))
+
+
+def even_sizes(total: Dim, size: Dim) -> list[Dim]:
+    """As many parts of `size` as fit, and one for what is left."""
+    require(dims.lower(size) > 0, "its parts cannot be empty")
+    if not isinstance(count := dims.ceil_div(total, size), int):
+        raise Unsupported(f"the number of its parts varies with {total}, which --dim must then fix or list")
+    check_limits(count)
+    return [dims.minimum(size, total - index * size) for index in range(count)]

@@ -1,3 +1,174 @@
-from intarsia.importers.rules import Rules
+"""Recurrent layers"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from intarsia.dialects import nn
+from intarsia.dialects.base import Value, require, tensor
+from intarsia.importers.common import activations, arithmetic, indexing, movement, recurrent
+from intarsia.importers.common.recurrent import Activation, Cell
+from intarsia.importers.onnx.node import Node
+from intarsia.importers.refusals import Unsupported
+from intarsia.importers.rules import Attributes, Floats, Rule, Rules, ranked, shape_of
 
 RULES = Rules()
+
+_ACTIVATIONS: dict[str, Rule] = {
+    "relu": activations.relu,
+    "tanh": activations.tanh,
+    "sigmoid": activations.sigmoid,
+    "leakyrelu": activations.leaky_relu,
+    "thresholdedrelu": activations.thresholded_relu,
+    "hardsigmoid": activations.hard_sigmoid,
+    "elu": activations.elu,
+    "softsign": activations.softsign,
+    "softplus": activations.softplus,
+    "affine": lambda b, x, alpha=1.0, beta=0.0: arithmetic.affine(b, x, alpha, beta),
+    "scaledtanh": lambda b, x, alpha=1.0, beta=1.0: b.mul(activations.tanh(b, b.mul(x, beta)), alpha),
+}
+
+
+@dataclass(frozen=True)
+class Layer(Attributes):
+    hidden_size: int | None = None
+    direction: Literal["forward", "reverse", "bidirectional"] = "forward"
+    layout: Literal[0, 1] = 0
+    clip: float | None = None
+    activations: Any = ()
+    activation_alpha: Floats = ()
+    activation_beta: Floats = ()
+
+    @property
+    def reversals(self) -> tuple[bool, ...]:
+        return (False, True) if self.direction == "bidirectional" else (self.direction == "reverse",)
+
+    def functions(self, *defaults: str) -> list[list[Activation]]:
+        """Those of each direction. Each takes as many of the alphas and betas as it has parameters for."""
+        supply = {"alpha": iter(self.activation_alpha), "beta": iter(self.activation_beta)}
+        names = self.activations or defaults * 2
+        functions = [self._activation(name.lower(), supply) for name in names]
+        return [functions[index * len(defaults) :][: len(defaults)] for index in range(len(self.reversals))]
+
+    def _activation(self, name: str, supply: dict[str, Iterator[float]]) -> Activation:
+        if (function := _ACTIVATIONS.get(name)) is None:
+            raise Unsupported(f"it has the activation {name}")
+        keys = [key for key in supply if key in inspect.signature(function).parameters]
+        given = {key: number for key in keys if (number := next(supply[key], None)) is not None}
+        return lambda b, x: function(b, x, **given)
+
+    def clipped(self, function: Activation) -> Activation:
+        limit = self.clip
+        return function if limit is None else lambda b, x: function(b, b.clamp(x, -limit, limit))
+
+    def run(
+        self,
+        b: Node,
+        x: Value,
+        weights: Value,
+        recurrences: Value,
+        lengths: Value | None,
+        initial: Sequence[Value | None],
+        cell: Callable[[int, Value], tuple[Cell, Value | None]],
+    ) -> list[Value]:
+        """`cell` takes a direction and its recurrence, and gives its cell and the bias of its input."""
+        ranked(x, 3)
+        *_, hidden = ranked(recurrences, 3)
+        x = b.move_axis(x, self.layout, 0)
+        shape = (len(self.reversals), shape_of(x)[1], hidden)
+        states = [b.full(shape, 0, tensor(x).dtype) if s is None else b.move_axis(s, self.layout, 0) for s in initial]
+        require(
+            all(shape_of(state) == shape for state in states), f"its states should be {tensor(x).with_shape(shape)}"
+        )
+        require(self.hidden_size in (None, hidden), f"its weights are not of size {self.hidden_size}")
+        passes = []
+        for index, reverse in enumerate(self.reversals):
+            weight, recurrence = (b.transpose(indexing.pick(b, w, 0, index), (1, 0)) for w in (weights, recurrences))
+            step, bias = cell(index, recurrence)
+            start = [indexing.pick(b, state, 0, index) for state in states]
+            outputs, last = recurrent.recur(b, b.matmul(x, weight, bias), start, step, reverse, lengths)
+            passes.append((outputs, *last))
+        every, *final = zip(*passes)
+        y = movement.stack(b, every, 1)
+        return [b.move_axis(y, 2, 0) if self.layout else y, *(movement.stack(b, state, self.layout) for state in final)]
+
+
+def _biases(b: Node, biases: Value | None, direction: int) -> Sequence[Value]:
+    """The input's and the recurrence's, or none."""
+    return () if biases is None else movement.chunks(b, indexing.pick(b, biases, 0, direction), 2, 0)
+
+
+def _summed(b: Node, biases: Value | None, direction: int) -> Value | None:
+    return biases and b.apply(nn.Add, *_biases(b, biases, direction))
+
+
+@RULES("RNN")
+def rnn(
+    b: Node,
+    x: Value,
+    weights: Value,
+    recurrences: Value,
+    biases: Value | None = None,
+    lengths: Value | None = None,
+    hidden: Value | None = None,
+    *,
+    layer: Layer,
+) -> list[Value]:
+    def cell(direction: int, recurrence: Value) -> tuple[Cell, Value | None]:
+        (activation,) = layer.functions("tanh")[direction]
+        return recurrent.Rnn(recurrence, layer.clipped(activation)), _summed(b, biases, direction)
+
+    return layer.run(b, x, weights, recurrences, lengths, [hidden], cell)
+
+
+@RULES("GRU")
+def gru(
+    b: Node,
+    x: Value,
+    weights: Value,
+    recurrences: Value,
+    biases: Value | None = None,
+    lengths: Value | None = None,
+    hidden: Value | None = None,
+    *,
+    linear_before_reset: bool = False,
+    layer: Layer,
+) -> list[Value]:
+    def cell(direction: int, recurrence: Value) -> tuple[Cell, Value | None]:
+        gate, candidate = map(layer.clipped, layer.functions("sigmoid", "tanh")[direction])
+        own, recurring = _biases(b, biases, direction) or (None, None)
+        return recurrent.Gru(recurrence, recurring, "zrn", gate, candidate, linear_before_reset), own
+
+    return layer.run(b, x, weights, recurrences, lengths, [hidden], cell)
+
+
+@RULES("LSTM")
+def lstm(
+    b: Node,
+    x: Value,
+    weights: Value,
+    recurrences: Value,
+    biases: Value | None = None,
+    lengths: Value | None = None,
+    hidden: Value | None = None,
+    memory: Value | None = None,
+    peepholes: Value | None = None,
+    *,
+    input_forget: bool = False,
+    layer: Layer,
+) -> list[Value]:
+    def cell(direction: int, recurrence: Value) -> tuple[Cell, Value | None]:
+        gate, candidate, output = layer.functions("sigmoid", "tanh", "tanh")[direction]
+        peeks = None
+        if peepholes is not None:
+            i, o, f = movement.chunks(b, indexing.pick(b, peepholes, 0, direction), 3, 0)
+            peeks = (i, f, o)
+        made = recurrent.Lstm(
+            recurrence, "iofg", layer.clipped(gate), layer.clipped(candidate), output, peeks, input_forget
+        )
+        return made, _summed(b, biases, direction)
+
+    return layer.run(b, x, weights, recurrences, lengths, [hidden, memory], cell)

@@ -1,0 +1,234 @@
+"""Reads a tensor between its elements: on a regular grid to resize it, or at computed places."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from intarsia.dialects import dims, nn
+from intarsia.dialects.base import Value, new_block, require, tensor
+from intarsia.dialects.dims import Dim, Shape
+from intarsia.dialects.nn import Builder, Operand
+from intarsia.dialects.types import F32, F64, I64
+from intarsia.importers.common import arithmetic, indexing
+from intarsia.importers.common.arithmetic import affine, fold_over
+from intarsia.importers.refusals import Unsupported
+from intarsia.importers.rules import Attributes, in_single_precision, shape_of
+
+Mode: TypeAlias = Literal["nearest", "linear", "cubic"]
+Border: TypeAlias = Literal["zeros", "border", "reflection"]
+Tap: TypeAlias = tuple[Value, Value]
+"""Whole places, as floats that may be out of range, and their weights."""
+
+
+@dataclass(frozen=True)
+class Resampling(Attributes):
+    """With the names and defaults of ONNX's Resize."""
+
+    mode: Mode = "nearest"
+    coordinate_transformation_mode: Literal[
+        "half_pixel",
+        "half_pixel_symmetric",
+        "pytorch_half_pixel",
+        "tf_half_pixel_for_nn",
+        "align_corners",
+        "asymmetric",
+        "tf_crop_and_resize",
+    ] = "half_pixel"
+    nearest_mode: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = "round_prefer_floor"
+    cubic_coeff_a: float = -0.75
+    antialias: bool = False
+    exclude_outside: bool = False
+    extrapolation_value: float = 0.0
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """What becomes of one axis."""
+
+    axis: int
+    size: Dim
+    scale: float | None = None
+    """By default, the ratio of the sizes."""
+    crop: tuple[Operand, Operand] = (0.0, 1.0)
+
+
+def scaled(size: Dim, scale: float) -> Dim:
+    """`floor(size * scale)`"""
+    if isinstance(size, int):
+        return int(F32.type(size) * F32.type(scale))
+    numerator, denominator = scale.as_integer_ratio()
+    return size * numerator // denominator
+
+
+def resize(b: Builder, x: Value, stretches: Sequence[Stretch], how: Resampling) -> Value:
+    crops = how.coordinate_transformation_mode == "tf_crop_and_resize"
+    stretches = [s for s in stretches if s.size != shape_of(x)[s.axis] or s.scale not in (None, 1) or crops]
+    places = {stretch.axis: _places(b, shape_of(x)[stretch.axis], stretch, how) for stretch in stretches}
+    if not crops and (whole := _as_one_op(x, places, how)) is not None:
+        return b.emit(whole)
+    dtype, source = tensor(x).dtype, shape_of(x)
+    x = x if how.mode == "nearest" or dtype == F64 else b.cast(x, F32)
+    for stretch in stretches:
+        x = _resample(b, x, stretch, places[stretch.axis], how)
+    x = b.cast(x, dtype)
+    for axis in places if crops else ():
+        inside = arithmetic.between(b, places[axis], 0, source[axis] - 1)
+        x = b.select(indexing.along(b, inside, axis, tensor(x).rank), x, how.extrapolation_value)
+    return x
+
+
+def _float(b: Builder, number: Operand) -> Value:
+    return b.cast(number if isinstance(number, Value) else b.constant(number), F32)
+
+
+def _places(b: Builder, source: Dim, stretch: Stretch, how: Resampling) -> Value:
+    """Where each result index lies in the source, in float32 as ONNX Runtime has it."""
+    size = stretch.size
+    require(dims.upper(source) > 0 or size == 0, "there is nothing to resize")
+    index = b.constant(np.arange(size), F32) if isinstance(size, int) else b.cast(b.iota(size), F32)
+    scale = b.div(_float(b, size), source) if stretch.scale is None else _float(b, stretch.scale)
+    match how.coordinate_transformation_mode:
+        case "asymmetric":
+            place = b.div(index, scale)
+        case "align_corners":
+            place = b.div(b.mul(index, source - 1), dims.maximum(size - 1, 1))
+        case "tf_half_pixel_for_nn":
+            place = b.div(b.add(index, 0.5), scale)
+        case "tf_crop_and_resize":
+            start, end = (_float(b, edge) for edge in stretch.crop)
+            run = b.mul(b.mul(b.add(index, 0.5) if size == 1 else index, b.sub(end, start)), source - 1)
+            place = b.add(b.div(run, dims.maximum(size - 1, 1)), b.mul(start, source - 1))
+        case kind:
+            place = b.sub(b.div(b.add(index, 0.5), scale), 0.5)
+            if kind == "half_pixel_symmetric":
+                place = b.add(place, b.mul(b.sub(source, b.div(size, scale)), 0.5))
+            if kind == "pytorch_half_pixel" and dims.lower(size) <= 1:
+                place = b.select(b.less(1, _float(b, size)), place, 0)
+    return place
+
+
+def _nearest(b: Builder, place: Value, how: Resampling) -> Value:
+    if how.nearest_mode in ("floor", "round_prefer_ceil"):
+        return b.apply(nn.Floor, affine(b, place, None, 0.5 * (how.nearest_mode != "floor")))
+    return arithmetic.ceil(b, affine(b, place, None, -0.5 * (how.nearest_mode != "ceil")))
+
+
+def _as_one_op(x: Value, places: dict[int, Value], how: Resampling) -> nn.Resize | None:
+    """The `nn.resize` that reads at these places, which backends have kernels for, if there is one."""
+    of = tensor(x)
+    linear = how.mode == "linear" and of.dtype == F32 and not how.antialias
+    if of.rank != 4 or not of.is_static or of.size == 0 or not (linear or how.mode == "nearest"):
+        return None
+    axes = (2, 3) if set(places) <= {2, 3} else (1, 2)
+    wanted = []
+    scratch = Builder(new_block())
+    for axis in axes:
+        place = places.get(axis) or scratch.constant(np.arange(of.static_shape[axis]), F32)
+        if (fixed := nn.constant_of(place if linear else _nearest(scratch, place, how))) is None or not fixed.size:
+            return None
+        wanted.append(fixed.clip(0, of.static_shape[axis] - 1))
+    for coordinates in ("asymmetric", "half_pixel", "align_corners") if places and set(places) <= set(axes) else ():
+        layout: nn.Layout = "nchw" if axes == (2, 3) else "nhwc"
+        op = nn.Resize(x, layout, tuple(map(len, wanted)), "bilinear" if linear else "nearest", coordinates)
+        reads = [low + (high - low) * weight for low, high, weight in map(op.samples, (0, 1))]
+        if all(np.allclose(read, place, rtol=3e-7, atol=1e-6) for read, place in zip(reads, wanted)):
+            return op
+        op.drop_all_references()
+    return None
+
+
+def _resample(b: Builder, x: Value, stretch: Stretch, place: Value, how: Resampling) -> Value:
+    axis, source = stretch.axis, shape_of(x)[stretch.axis]
+
+    def read(at: Value) -> Value:
+        return b.gather(x, _clamped(b, at, source), axis)
+
+    if how.mode == "nearest":
+        return read(_nearest(b, place, how))
+    shrink = 1.0
+    if how.antialias:
+        if not isinstance(source, int) or not isinstance(stretch.size, int):
+            raise Unsupported("it smooths an axis whose size varies, which --dim must then fix or list")
+        shrink = min(stretch.scale or max(stretch.size, 1) / source, 1)
+    taps = _taps(b, place, how.mode, how.cubic_coeff_a, shrink)
+    if how.exclude_outside:
+        taps = [(at, b.select(arithmetic.between(b, at, 0, source - 1), weight, 0)) for at, weight in taps]
+    if how.exclude_outside or how.antialias:
+        total = fold_over(b, nn.Add, *(weight for _, weight in taps))
+        taps = [(at, b.div(weight, total)) for at, weight in taps]
+    dtype, rank = tensor(x).dtype, tensor(x).rank
+    return fold_over(b, nn.Add, *(b.mul(read(at), indexing.along(b, b.cast(w, dtype), axis, rank)) for at, w in taps))
+
+
+def _clamped(b: Builder, at: Value, size: Dim) -> Value:
+    if (fixed := nn.constant_of(at)) is not None and isinstance(size, int):
+        return b.constant(fixed.clip(0, size - 1), I64)
+    return arithmetic.clip(b, b.cast(at, I64), 0, size - 1)
+
+
+def _taps(b: Builder, place: Value, mode: Mode, a: float = -0.75, shrink: float = 1) -> list[Tap]:
+    """A filter that shrinks is widened by as much."""
+    below, reach = b.apply(nn.Floor, place), math.ceil((1 if mode == "linear" else 2) / shrink)
+    fraction, taps = b.sub(place, below), []
+    for offset in range(1 - reach, reach + 1):
+        d = affine(b, b.sub(offset, fraction) if offset > 0 else affine(b, fraction, None, -offset), shrink)
+        if mode == "linear":
+            weight = b.clamp(b.sub(1, d), 0)
+        else:
+            near = b.add(b.mul(affine(b, d, a + 2, -a - 3), arithmetic.square(b, d)), 1)
+            far = b.mul(b.mul(b.sub(d, 1), a), arithmetic.square(b, b.clamp(b.sub(2, d), 0)))
+            weight = b.select(b.less(d, 1), near, far)
+        taps.append((affine(b, below, None, offset), weight))
+    return taps
+
+
+def corners(
+    b: Builder, images: Value, batch: Value, places: Sequence[Value], mode: Mode, border: Border, aligned: bool = True
+) -> list[Value]:
+    """The weighted terms whose sum is `images[batch, *places]`, for images of [batch, space..., channels]."""
+    choices = []
+    for place, size in zip(places, shape_of(images)[1:-1], strict=True):
+        if mode == "nearest":
+            taps = [(b.apply(nn.Round, place), b.constant(1, tensor(place).dtype))]
+        else:
+            taps = _taps(b, place, mode)
+        if border == "zeros":
+            taps = [(at, b.select(arithmetic.between(b, at, 0, size - 1), weight, 0)) for at, weight in taps]
+        elif border == "reflection":
+            taps = [(_reflected(b, at, size, aligned), weight) for at, weight in taps]
+        choices.append([(_clamped(b, at, size), weight) for at, weight in taps])
+    return [
+        b.mul(
+            indexing.take(b, images, [batch, *(at for at, _ in corner)]),
+            b.unsqueeze(b.cast(fold_over(b, nn.Mul, *(weight for _, weight in corner)), tensor(images).dtype), -1),
+        )
+        for corner in itertools.product(*choices)
+    ]
+
+
+def _reflected(b: Builder, place: Value, size: Dim, aligned: bool) -> Value:
+    """About the outer elements' centres if `aligned`, else about their edges."""
+    margin, span = (0.0, dims.maximum(size - 1, 1)) if aligned else (0.5, size)
+    phase = b.apply(nn.Rem, b.apply(nn.Abs, affine(b, place, None, margin)), 2 * span)
+    return affine(b, b.sub(span, b.apply(nn.Abs, b.sub(phase, span))), None, -margin)
+
+
+@in_single_precision
+def grid_sample(b: Builder, x: Value, grid: Value, mode: Mode, border: Border, aligned: bool) -> Value:
+    """`grid` is [batch, positions..., axes]: places from -1 to 1, with the last axis first."""
+    space: Shape = shape_of(x)[2:]
+    require(shape_of(grid)[:: tensor(x).rank - 1] == (shape_of(x)[0], len(space)), f"{tensor(grid)} misses {tensor(x)}")
+    places = []
+    for axis, size in enumerate(space):
+        unit = b.add(indexing.pick(b, grid, -1, -1 - axis), 1)
+        place = b.mul(b.mul(unit, 0.5), size - 1) if aligned else b.mul(b.sub(b.mul(unit, size), 1), 0.5)
+        places.append(_reflected(b, place, size, aligned) if border == "reflection" and mode == "nearest" else place)
+    batch = indexing.positions(b, shape_of(grid)[:-1], 0)
+    terms = corners(b, b.move_axis(x, 1, -1), batch, places, mode, border, aligned)
+    return b.move_axis(fold_over(b, nn.Add, *terms), -1, 1)
