@@ -30,6 +30,11 @@ _LAUNCHES_IN_A_FUNCTION = 64  # a C compiler's time grows faster than the length
 def native_entries(regions: Sequence[Function], generators: Generators, target: Target, tables: Tables) -> list[Entry]:
     if not regions:
         return []
+    if isinstance(tables, SourceTables):
+        first_entry, program = len(tables.entries), Program(generators, tables, tables.kernels, tables.entries)
+        for region in regions:
+            program.add_region(region)
+        return [Entry(Blob(NATIVE_DRIVER, b""), first_entry + index) for index in range(len(regions))]
     program = Program(generators, tables)
     names = [program.add_region(region) for region in regions]
     if target.architecture == "wasm32":
@@ -43,10 +48,10 @@ def native_entries(regions: Sequence[Function], generators: Generators, target: 
 
 def _linkable(program: Program, names: Sequence[str], target: Target) -> bytes:
     """WebAssembly cannot load code: after a table of zeros come a prefix and an object, for `intarsia runtime --link`."""
-    text = program.whole()
+    text = unit_of([*program.kernels.values(), *program.entries])
     prefix = f"inta_{xxhash.xxh64_hexdigest((text + repr(target)).encode())}_"
     renamed = [*(kernel.name for kernel in program.kernels.values()), *names]
-    renames = "".join(f"#define {name} {prefix}{name.removeprefix(program.prefix)}\n" for name in renamed)
+    renames = "".join(f"#define {name} {prefix}{name}\n" for name in renamed)
     return bytes(4 * len(names)) + prefix.encode() + toolchain.build_object(renames + text, target)
 
 
@@ -58,19 +63,26 @@ class Definition:
 
 
 @dataclass
+class SourceTables(Tables):
+    """Collects the C of every native region of a plan, for someone else to compile. Entries count across backends."""
+
+    kernels: dict[str, Definition] = field(default_factory=dict)
+    entries: list[Definition] = field(default_factory=list)
+
+
+@dataclass
 class Program:
     """The C of some regions: an `inta_entry` for each, and every distinct kernel once."""
 
     generators: Generators
     tables: Tables
-    prefix: str = "inta_"
     kernels: dict[str, Definition] = field(default_factory=dict)
     """By their text, less the name."""
     entries: list[Definition] = field(default_factory=list)
 
     def add_region(self, region: Function) -> str:
         """Gives the name of its entry."""
-        name = f"{self.prefix}entry_{len(self.entries)}"
+        name = f"inta_entry_{len(self.entries)}"
         kernels = [op for op in region.block.ops if isinstance(op, Kernel)]
         starts = range(0, len(kernels), _LAUNCHES_IN_A_FUNCTION)
         parts = [self._launches(kernels[start : start + _LAUNCHES_IN_A_FUNCTION]) for start in starts]
@@ -89,11 +101,7 @@ class Program:
         count = min(len(kernels) // _KERNELS_IN_A_UNIT + 1, _MAX_UNITS)
         declarations = "".join(f"inta_kernel {kernel.name};\n" for kernel in kernels)
         entries = [Definition("", declarations, ["prelude.h"]), *self.entries]
-        return [_unit([*kernels[number::count], *(() if number else entries)]) for number in range(count)]
-
-    def whole(self) -> str:
-        """All of it as one translation unit."""
-        return _unit([*self.kernels.values(), *self.entries])
+        return [unit_of([*kernels[number::count], *(() if number else entries)]) for number in range(count)]
 
     def _launches(self, kernels: Iterable[Kernel]) -> str:
         entry = Source(self.tables)
@@ -113,7 +121,7 @@ class Program:
 
     def _define(self, source: KernelSource) -> str:
         if (text := source.text("\0")) not in self.kernels:
-            name = f"{self.prefix}kernel_{len(self.kernels)}"
+            name = f"inta_kernel_{len(self.kernels)}"
             self.kernels[text] = Definition(name, text.replace("\0", name), source.headers)
         return self.kernels[text].name
 
@@ -135,6 +143,6 @@ def _in_weights(offset: int) -> str:
     return f"(void *)(frame->weights + {offset})"
 
 
-def _unit(definitions: Sequence[Definition]) -> str:
+def unit_of(definitions: Sequence[Definition]) -> str:
     headers = dict.fromkeys(header for definition in definitions for header in definition.headers)
     return "".join(f'#include "{header}"\n' for header in headers) + "".join(f"\n{each.text}" for each in definitions)

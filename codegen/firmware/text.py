@@ -1,0 +1,60 @@
+"""Pieces of C text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from intarsia.codegen import artifact as a
+from intarsia.codegen.toolchain import INCLUDE_FOLDERS
+from intarsia.support.format import Operator
+
+_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
+_GUARD = re.compile(r"^#define INTARSIA_\w+_H$", re.MULTILINE)
+_FORMULAS = {
+    Operator.ADD: "({} + {})",
+    Operator.MULTIPLY: "({} * {})",
+    Operator.FLOOR_DIVIDE: "inta_floordiv({}, {})",
+    Operator.MIN: "inta_min({}, {})",
+    Operator.MAX: "inta_max({}, {})",
+}
+
+
+def with_headers(source: str) -> str:
+    """With the text of our own headers in place of each `#include "..."`."""
+    guarded: set[Path] = set()
+
+    def expand(text: str, folders: Sequence[Path]) -> str:
+        def header(match: re.Match[str]) -> str:
+            path = next((folder / match[1]).resolve() for folder in folders if (folder / match[1]).is_file())
+            if path in guarded:
+                return ""
+            if _GUARD.search(content := path.read_text("utf-8")):
+                guarded.add(path)
+            return expand(content, [path.parent, *INCLUDE_FOLDERS])
+
+        return _INCLUDE.sub(header, text)
+
+    return expand(source, INCLUDE_FOLDERS)
+
+
+def string(text: str) -> str:
+    """A literal that is safe in a comment too."""
+    return '"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\?*' else f"\\{b:03o}" for b in text.encode()) + '"'
+
+
+def words(data: bytes) -> str:
+    """Lines of an initializer. Every target is little-endian."""
+    return "".join(",".join(map(hex, row)) + ",\n" for row in np.frombuffer(data, "<u4").reshape(-1, 8).tolist())
+
+
+def size(formula: a.Size, symbols: Sequence[a.Symbol], dims: str) -> str:
+    """`dims` names the array of the symbols' values."""
+    if isinstance(formula, a.Formula):
+        return _FORMULAS[formula.operator].format(size(formula.left, symbols, dims), size(formula.right, symbols, dims))
+    if isinstance(formula, str):
+        return f"{dims}[{[symbol.name for symbol in symbols].index(formula)}]"
+    return str(formula)

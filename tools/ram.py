@@ -1,0 +1,78 @@
+"""`--max-ram`: strips layers, plans a copy of the model to see what that really takes, and tries again until it fits."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+
+from xdsl.dialects.builtin import ModuleOp
+
+from intarsia.dialects import dims, host, nn
+from intarsia.dialects.base import tensor
+from intarsia.passes.outline import graphs
+from intarsia.passes.plan.check_plan import arena_use
+from intarsia.passes.strips.strip_layers import EXTRA_MACS, StripLayers
+from intarsia.support.errors import OptionError
+from intarsia.support.units import bytes_text
+
+_TRIES = 6
+
+
+def ram_bytes(program: host.Program) -> int:
+    """The arena, the states, and the inputs and outputs, for one thread."""
+    apart = list(program.block.args[len(program.inputs) * program.io_in_arena :])
+    if not program.io_in_arena:
+        apart += nn.yielded(program.block)[: len(program.outputs)]
+    return (program.arena or 0) + sum(tensor(value).max_bytes for value in apart)
+
+
+def fit(module: ModuleOp, limit: int, io_in_arena: bool, plan: Callable[[ModuleOp], ModuleOp]) -> None:
+    """Rewrites an optimized module. `plan` takes one through the remaining phases."""
+
+    def largest(budget: int | None) -> host.Program:
+        trial = module.clone()
+        if budget is not None:
+            StripLayers(budget, io_in_arena).run(trial)
+        return max(_programs(plan(trial)), key=ram_bytes)
+
+    if ram_bytes(least := largest(None)) <= limit:
+        return
+    budget = limit
+    for attempt in range(_TRIES):
+        if (excess := ram_bytes(program := largest(budget)) - limit) <= 0:
+            macs = sum(dims.upper(op.macs) for op in module.walk() if isinstance(op, nn.NnOp))
+            StripLayers(budget, io_in_arena).run(module)
+            extra = sum(EXTRA_MACS.get(graph) or 0 for graph in graphs(module)) / max(macs, 1)
+            note = f"To fit in {bytes_text(limit)}, some layers run in strips, with {extra:.1%} more multiply-adds."
+            logging.getLogger("intarsia").warning(note)
+            return
+        least = min(least, program, key=ram_bytes)
+        if not budget:
+            break
+        # The pass sees neither scratch nor gaps between buffers, so leave room for more of them each time.
+        budget = max(budget - (max(excess, limit // 64) << attempt), 0) if attempt < _TRIES - 2 else 0
+    raise _too_large(least, limit)
+
+
+def check(module: ModuleOp, limit: int) -> None:
+    if ram_bytes(program := max(_programs(module), key=ram_bytes)) > limit:
+        raise _too_large(program, limit)
+
+
+def _programs(module: ModuleOp) -> list[host.Program]:
+    return [graph for graph in graphs(module) if isinstance(graph, host.Program)]
+
+
+def _too_large(program: host.Program, limit: int) -> OptionError:
+    needed, peak = ram_bytes(program), max(arena_use(program), key=lambda use: use.bytes).op
+    tensors = sorted((tensor(value) for value in (*peak.operands, *peak.results)), key=lambda of: -of.max_bytes)
+    parts = [f"{of} ({bytes_text(of.max_bytes)})" for of in tensors[:4]]
+    if scratch := getattr(peak, "scratch", 0):
+        parts.append(f"{bytes_text(scratch)} of scratch")
+    where = f" Its peak is at '{peak.source or peak.kind}', which works on {', '.join(parts)}." if parts else ""
+    if apart := needed - (program.arena or 0):
+        where += f" {bytes_text(apart)} of it are inputs, outputs or states, which lie outside the arena."
+    return OptionError(
+        f"The model cannot run in {bytes_text(limit)} of RAM. The least that it reaches is {needed} bytes "
+        f"({bytes_text(needed)}).{where} Raise --max-ram, quantize the model, or give it smaller inputs."
+    )
