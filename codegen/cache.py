@@ -6,18 +6,17 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
 import xxhash
 
 from intarsia.support.errors import Error
-from intarsia.support.files import atomic_write
+from intarsia.support.files import atomic_write, cache_folder
 
 _MAX_FILES = 4096
 _CHECKSUM_BYTES = 8
 
 
 def cached(ingredients: Iterable[str], make: Callable[[], bytes]) -> bytes:
-    folder = Path(os.environ.get("INTARSIA_CACHE") or platformdirs.user_cache_dir("intarsia")) / "kernels"
+    folder = cache_folder("kernels")
     path = folder / hashlib.sha256("\0".join(ingredients).encode()).hexdigest()
     with suppress(OSError):
         stored = path.read_bytes()

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+import platformdirs
+
 from intarsia.support.errors import Error
 
 
@@ -24,3 +26,8 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise Error(f"Cannot write {path}: {error.strerror}. Check the folder and its free space.") from error
+
+
+def cache_folder(name: str) -> Path:
+    """A folder in the user's cache, or in `INTARSIA_CACHE`. It may not exist yet."""
+    return Path(os.environ.get("INTARSIA_CACHE") or platformdirs.user_cache_dir("intarsia")) / name

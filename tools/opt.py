@@ -12,6 +12,7 @@ from xdsl.utils.arg_spec import parse_pipeline
 from intarsia.dialects import text
 from intarsia.passes.registry import Registry
 from intarsia.support.errors import Error
+from intarsia.tools.partitioning import Partition
 
 
 @click.command()
@@ -21,7 +22,7 @@ from intarsia.support.errors import Error
 @click.option("--verify-diagnostics", is_flag=True)
 def main(file: Path, passes: str, split_input_file: bool, verify_diagnostics: bool) -> None:
     """Runs passes on the IR in FILE."""
-    steps = [Registry().find(spec.name).from_spec(spec) for spec in parse_pipeline(passes)]
+    steps = [Registry(extra=(Partition,)).find(spec.name).from_spec(spec) for spec in parse_pipeline(passes)]
     source = click.open_file(file, encoding="utf-8-sig").read()
     for index, piece in enumerate(re.split(r"(?m)^// -----$", source) if split_input_file else [source]):
         click.echo("// -----\n" * (index > 0), nl=False)

@@ -50,5 +50,5 @@ def command(
     click.echo(
         f"median {time_text(median)}, least {time_text(least)}, 90% within {time_text(slow)} ({len(times)} runs)"
     )
-    model = f"predicted {time_text(predicted)} on one thread of the system '{plan['system']}'"
+    model = f"predicted {time_text(predicted)} on the system '{plan['system']}'"
     click.echo(printable(f"plan {record.plan}, loaded in {time_text(load_us)}; {model}"))
