@@ -9,13 +9,12 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module, metadata
 from typing import Any, Protocol, runtime_checkable
 
-import msgspec
-
 from intarsia.codegen.artifact import Entry
 from intarsia.codegen.source import Tables
 from intarsia.dialects.base import Function
 from intarsia.passes.backend import Backend
 from intarsia.support.errors import OptionError
+from intarsia.support.settings import converted
 from intarsia.support.suggest import suggestion
 
 ENTRY_POINTS = "intarsia.backends"
@@ -56,22 +55,8 @@ def configure(backend: str | Backend, options: Mapping[str, object], target: obj
     for key, value in options.items():
         if key not in fields - {"target"}:
             raise OptionError(f"Backend {kind.name} has no option '{key}'. {suggestion(key, fields - {'target'})}")
-        settings[key] = _converted(f"{kind.name}.{key}", value, typing.get_type_hints(kind)[key])
+        settings[key] = converted(f"{kind.name}.{key}", value, typing.get_type_hints(kind)[key])
     return kind(**settings) if isinstance(backend, str) else dataclasses.replace(backend, **settings)
-
-
-def _converted(option: str, value: object, annotation: Any) -> Any:
-    try:
-        return msgspec.convert(value, annotation, strict=False)
-    except msgspec.ValidationError:
-        if typing.get_origin(annotation) is typing.Literal:
-            remedy = suggestion(str(value), map(str, typing.get_args(annotation)))
-        else:
-            remedy = f"Give {_EXPECTED.get(annotation, 'a value of type ' + str(annotation))}."
-        raise OptionError(f"The option {option} cannot be '{value}'. {remedy}") from None
-
-
-_EXPECTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
 def _built_in() -> set[str]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import pkgutil
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module, metadata
 
 from intarsia.passes.base import Pass
@@ -23,6 +24,8 @@ PACKAGES = ("intarsia.passes", "intarsia.lowering")
 class Registry:
     extra: tuple[type[Pass], ...] = ()
     """The caller's own passes, which come before all others."""
+    modules: tuple[str, ...] = ()
+    """Further modules of ours to look in."""
 
     def find(self, name: str) -> type[Pass]:
         for candidate in self._candidates(name):
@@ -38,12 +41,17 @@ class Registry:
 
     def _candidates(self, name: str = "") -> Iterator[type[Pass]]:
         yield from self.extra
-        for package in PACKAGES:
-            modules = [module.name for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}.")]
-            for module in sorted(modules, key=lambda module: not module.endswith("." + name.replace("-", "_"))):
-                for member in vars(import_module(module)).values():
-                    if isinstance(member, type) and issubclass(member, Pass) and "name" in vars(member):
-                        yield member
+        ending = "." + name.replace("-", "_")
+        for module in sorted((*_our_modules(), *self.modules), key=lambda module: not module.endswith(ending)):
+            for member in vars(import_module(module)).values():
+                if isinstance(member, type) and issubclass(member, Pass) and "name" in vars(member):
+                    yield member
+
+
+@cache
+def _our_modules() -> tuple[str, ...]:
+    walks = (pkgutil.walk_packages(import_module(package).__path__, f"{package}.") for package in PACKAGES)
+    return tuple(module.name for walk in walks for module in walk)
 
 
 def _load(entry: metadata.EntryPoint) -> type[Pass]:

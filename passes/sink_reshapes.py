@@ -12,7 +12,7 @@ from intarsia.dialects.base import Op, Value, ops, tensor
 from intarsia.dialects.dims import Shape
 from intarsia.passes.base import Pass, blocks
 from intarsia.passes.fuse import ANCHORS
-from intarsia.passes.rewriting import erase_dead, replace, with_operands
+from intarsia.passes.rewriting import erase_dead, replace, sole_producer, with_operands
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,28 @@ class SinkReshapes(Pass):
                     whole = [_origin(value) for value in op.operands if tensor(value).shape == op.tensor.shape]
                     if hosts := [value for value in whole if value in computed]:
                         op = _in_shape(op, tensor(max(hosts, key=computed.__getitem__)).shape)
+                    _lift_small_operands(op)
                 if isinstance(op, (nn.Elementwise, *ANCHORS)):
                     computed[op.value] = position
                 elif isinstance(op, nn.Reshape) and (origin := _origin(op.x)) is not op.x:
                     replace(op, nn.Builder.before(op).reshape(origin, op.tensor.shape))
             erase_dead(block.ops)
+
+
+def _lift_small_operands(op: Op) -> None:
+    """What only broadcasts into `op`, such as a product of two scales, is computed at the rank that `op` has."""
+    for operand in op.operands:
+        reshape = sole_producer(operand, nn.Reshape) if tensor(operand).shape != op.tensor.shape else None
+        source = sole_producer(reshape.x, nn.Elementwise) if reshape else None
+        if reshape is None or source is None or any(_is_layer_sized(value, source) for value in source.operands):
+            continue
+        if (lifted := _in_shape(source, reshape.tensor.shape)) is not source:
+            replace(reshape, lifted.value)
+
+
+def _is_layer_sized(operand: Value, op: Op) -> bool:
+    """Whether `op` could be fused with the op that gives this operand, and so had better keep its shape."""
+    return tensor(operand).shape == op.tensor.shape and isinstance(operand.owner, (nn.Elementwise, *ANCHORS))
 
 
 def _origin(value: Value) -> Value:

@@ -7,6 +7,7 @@ from intarsia.support.errors import OptionError
 
 _BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
 _SECONDS = {"us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0}
+_JOULES = {"uj": 1e-6, "µj": 1e-6, "μj": 1e-6, "mj": 1e-3, "j": 1.0}
 
 
 def parse_bytes(size: str | int) -> int:
@@ -17,6 +18,10 @@ def parse_bytes(size: str | int) -> int:
 def parse_seconds(time: str | float) -> float:
     """From a number of seconds, or text such as `20ms`."""
     return _parse(time, _SECONDS, "a time. Write it as 500us, 20ms or 1.5s") if isinstance(time, str) else time
+
+
+def parse_joules(energy: str) -> float:
+    return _parse(energy, _JOULES, "an energy. Write it as 500uJ, 20mJ or 1.5J")
 
 
 def _parse(text: str, units: Mapping[str, float], expected: str) -> float:

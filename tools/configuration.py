@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from intarsia import backends
 from intarsia.dialects import nn
 from intarsia.dialects.target import Target
 from intarsia.passes.backend import PORTABLE, Backend
+from intarsia.passes.pipeline.schedule import Schedule
 from intarsia.passes.placement import system
 from intarsia.passes.placement.admission import Admission
 from intarsia.passes.placement.placer import Placer
@@ -30,8 +31,8 @@ CPU = "cpu"
 @dataclass(frozen=True)
 class Configuration:
     options: Options
-    rules: Sequence[Pin | Deny] = ()
-    """Besides those of the options, whose pins win."""
+    schedule: Schedule = field(default_factory=Schedule)
+    """What the pipeline script comes to. The pins of the options win over its own."""
 
     def check(self) -> None:
         """Refuses a wrong option before any long work."""
@@ -83,7 +84,7 @@ class Configuration:
     @property
     def pins(self) -> list[Pin]:
         given = [Pin(pattern, backend) for pattern, backend in (self.options.place or {}).items()]
-        return [rule for rule in self.rules if isinstance(rule, Pin)] + given
+        return [rule for rule in self.schedule.rules if isinstance(rule, Pin)] + given
 
     @property
     def latency_limit_us(self) -> float:
@@ -109,7 +110,7 @@ class Configuration:
 
     @cached_property
     def _denials(self) -> list[Deny]:
-        rules = [rule for rule in self.rules if isinstance(rule, Deny)]
+        rules = [rule for rule in self.schedule.rules if isinstance(rule, Deny)]
         if self.options.denylist is None:
             return rules
         from intarsia.runtime.denylist import Denylist

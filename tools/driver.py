@@ -11,7 +11,6 @@ from intarsia import importers
 from intarsia.dialects import host
 from intarsia.dialects.base import Tag
 from intarsia.passes.contract import conform
-from intarsia.passes.optimize import optimize
 from intarsia.passes.outline import Inline, Outline, graphs
 from intarsia.passes.plan import plan_passes
 from intarsia.support.errors import ModelError, OptionError
@@ -20,6 +19,7 @@ from intarsia.tools.configuration import Configuration
 from intarsia.tools.lowering import lower
 from intarsia.tools.options import PHASE, PHASES, Options, Phase, phases_done
 from intarsia.tools.partitioning import partition
+from intarsia.tools.pipelines import check_assertions, configured
 from intarsia.tools.progress import Progress
 from intarsia.tools.results import Artifact, Ir
 
@@ -41,14 +41,16 @@ def compile(model: Any, **options: Any) -> Artifact | Ir:
     with Progress(len(PHASES) + 1, settings.progress) as progress:
         progress.begin("import")
         module = _imported(model, settings)
-        configuration = Configuration(settings.resumed(module))
+        configuration = configured(settings.resumed(module))
         configuration.check()
         module = _advance(module, configuration, progress)
         if settings.emit:
             configuration.options.remember(module)
             return Ir(module)
         progress.begin("generate code")
-        return Artifact(assemble(module, configuration))
+        artifact = assemble(module, configuration)
+        check_assertions(configuration.schedule, artifact.report)
+        return Artifact(artifact)
 
 
 def _imported(model: Any, options: Options) -> ModuleOp:
@@ -82,7 +84,9 @@ def _optimize(module: ModuleOp, configuration: Configuration) -> None:
     if any(isinstance(graph, host.Program) for graph in graphs(module)):
         raise ModelError("This IR is lowered, and does not say so. Give its module back its `phase` attribute.")
     Inline().run(module)
-    optimize(module)
+    for _ in configuration.schedule.stepping(module):
+        if configuration.options.verify_each:
+            module.verify()
 
 
 def _partition(module: ModuleOp, configuration: Configuration) -> None:

@@ -2,40 +2,115 @@
 
 from __future__ import annotations
 
+import dataclasses
+import inspect
 import re
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import click
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.utils.arg_spec import parse_pipeline
+from xdsl.utils.exceptions import DiagnosticException
 
 from intarsia.dialects import text
+from intarsia.passes.pipeline.parser import Parser
+from intarsia.passes.pipeline.schedule import Facts, Schedule
 from intarsia.passes.registry import Registry
-from intarsia.support.errors import Error
-from intarsia.tools.partitioning import Partition
+from intarsia.support.errors import Error, ModelError
+from intarsia.tools.cli import printable
+
+SEPARATOR = "// -----"
+REGISTRY = Registry(modules=("intarsia.tools.partitioning",))
 
 
-@click.command()
-@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path), default="-")
-@click.option("-p", "--passes", default="")
-@click.option("--split-input-file", is_flag=True)
-@click.option("--verify-diagnostics", is_flag=True)
-def main(file: Path, passes: str, split_input_file: bool, verify_diagnostics: bool) -> None:
-    """Runs passes on the IR in FILE."""
-    steps = [Registry(extra=(Partition,)).find(spec.name).from_spec(spec) for spec in parse_pipeline(passes)]
-    source = click.open_file(file, encoding="utf-8-sig").read()
-    for index, piece in enumerate(re.split(r"(?m)^// -----$", source) if split_input_file else [source]):
-        click.echo("// -----\n" * (index > 0), nl=False)
+@click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path), default="-")
+@click.option("-p", "--passes", metavar="'dce,layout{to=nchw}'", default="", help="Passes, as a script names them.")
+@click.option("--pipeline", type=click.Path(path_type=Path), help="A script, whose passes run before those of -p.")
+@click.option("--system", metavar="PRESET|FILE", help="What the script's conditions ask about. [default: host]")
+@click.option("-o", "--output", type=click.Path(path_type=Path), help="Large constants go to an .npz file beside it.")
+@click.option("--print-after-all", is_flag=True, help="Prints the IR after each pass, on standard error.")
+@click.option("--split-input-file", is_flag=True, help=f"Takes each piece between lines of '{SEPARATOR}' by itself.")
+@click.option("--verify-diagnostics", is_flag=True, help="Prints a piece's error in place of its IR, and goes on.")
+@click.option("--list-passes", is_flag=True, help="Prints each pass and its options, and nothing else.")
+def main(
+    file: Path,
+    passes: str,
+    pipeline: Path | None,
+    system: str | None,
+    output: Path | None,
+    print_after_all: bool,
+    split_input_file: bool,
+    verify_diagnostics: bool,
+    list_passes: bool,
+) -> None:
+    """Runs passes on the IR in FILE, or on standard input. The IR is verified after each."""
+    if output and (split_input_file or verify_diagnostics):
+        raise click.UsageError("-o takes one module. Leave out --split-input-file and --verify-diagnostics.")
+    try:
+        if list_passes:
+            click.echo("\n".join(_descriptions()))
+            return
+        schedule = _schedule(passes, pipeline, system)
+        for index, read in enumerate(_readers(file, split_input_file)):
+            click.echo(f"{SEPARATOR}\n" * (index > 0), nl=False)
+            try:
+                _run(schedule, module := read(), print_after_all)
+            except Error as error:
+                if not verify_diagnostics:
+                    raise
+                click.echo(f"error: {error}")
+                continue
+            if output:
+                text.save(module, output)
+            else:
+                click.echo(text.to_text(module), nl=False)
+    except Error as error:
+        raise click.ClickException(printable(str(error))) from None
+
+
+def _schedule(passes: str, pipeline: Path | None, system: str | None) -> Schedule:
+    script = (Parser(REGISTRY).read(pipeline) if pipeline else ()) + Parser(REGISTRY, "-p").parse(passes)
+    if not (pipeline or system):
+        return Schedule.of(script, Facts())
+    from intarsia.tools.configuration import Configuration  # slow to import, and a list of passes has no need of it
+    from intarsia.tools.options import Options
+    from intarsia.tools.pipelines import facts_about
+
+    return Schedule.of(script, facts_about(Configuration(Options(system=system))))
+
+
+def _readers(file: Path, split: bool) -> list[Callable[[], ModuleOp]]:
+    if not split and str(file) != "-":
+        return [partial(text.load, file)]
+    try:
+        with click.open_file(file, encoding="utf-8-sig") as stream:
+            source = stream.read()
+    except UnicodeDecodeError:
+        raise ModelError(f"{file} is not UTF-8 text. `intarsia compile --emit import` makes IR of a model.") from None
+    pieces = re.split(rf"(?m)^{SEPARATOR}$", source) if split else [source]
+    return [partial(text.from_text, piece, str(file)) for piece in pieces]
+
+
+def _run(schedule: Schedule, module: ModuleOp, print_after_all: bool) -> None:
+    for step in schedule.stepping(module):
+        if print_after_all:
+            click.echo(f"// IR after {step.name}\n{text.to_text(module)}", err=True)
         try:
-            module: ModuleOp = text.from_text(piece, str(file))
-            for step in steps:
-                step.run(module)
-                module.verify()
-            click.echo(text.to_text(module), nl=False)
-        except Error as error:
-            if not verify_diagnostics:
-                raise click.ClickException(str(error)) from None
-            click.echo(f"error: {error}")
+            module.verify()
+        except DiagnosticException as error:
+            raise ModelError(
+                f"The IR does not verify after {step.name}, which is a fault of that pass: {error}"
+            ) from None
+
+
+def _descriptions() -> Iterator[str]:
+    for name in REGISTRY.names():
+        kind = REGISTRY.find(name)
+        options = " ".join(f"{option.name}=..." for option in dataclasses.fields(kind))
+        summary = " ".join(inspect.cleandoc(kind.__doc__ or "").partition("\n\n")[0].split())
+        yield f"{name}{{{options}}}\n    {summary}" if options else f"{name}\n    {summary}"
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 from intarsia.dialects.base import Tag
 from intarsia.importers.sizes import DimOptions, ShapeOptions
 from intarsia.passes.backend import Backend
+from intarsia.passes.pipeline import Pipeline
 from intarsia.passes.placement.problem import Goal
 from intarsia.passes.placement.solvers import Partitioner
 from intarsia.passes.placement.system import System
@@ -28,6 +29,8 @@ PHASE = Tag[Phase]("phase")
 """On a module: the last phase that it has been through."""
 
 File: TypeAlias = str | os.PathLike[str]
+BUILT_IN_PYTHON = "<python>"
+"""What IR remembers of a pipeline that has no file."""
 
 
 def _option(phase: Phase, default: Any = None, choices: Any = None) -> Any:
@@ -41,6 +44,8 @@ class Options:
 
     shapes: ShapeOptions | None = None
     dims: DimOptions | None = None
+
+    pipeline: File | Pipeline | None = _option("optimize")
 
     backends: Sequence[str | Backend] | None = _option("partition")
     backend_options: Mapping[str, Any] | None = _option("lower")
@@ -138,4 +143,6 @@ def _stored(value: Any) -> Any:
             return tuple(map(_stored, value))
         case Backend() | System():
             return value.name
+        case Pipeline():
+            return BUILT_IN_PYTHON
     return os.fspath(value) if isinstance(value, os.PathLike) else value

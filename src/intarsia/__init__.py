@@ -6,16 +6,20 @@ from typing import TYPE_CHECKING
 from intarsia.support.errors import Error
 
 if TYPE_CHECKING:
+    from intarsia.passes.base import Pass
+    from intarsia.passes.pipeline import Pipeline
     from intarsia.runtime.session import Session, load
     from intarsia.tools.driver import compile
     from intarsia.tools.jit import jit
     from intarsia.tools.results import Artifact
 
-__all__ = ["Artifact", "Error", "Session", "compile", "jit", "load"]
+__all__ = ["Artifact", "Error", "Pass", "Pipeline", "Session", "compile", "jit", "load"]
 
 # Each is imported when it is first used, so that running a model never loads the compiler.
 _HOMES = {
     "Artifact": "tools.results",
+    "Pass": "passes.base",
+    "Pipeline": "passes.pipeline",
     "Session": "runtime.session",
     "compile": "tools.driver",
     "jit": "tools.jit",

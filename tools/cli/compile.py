@@ -25,6 +25,7 @@ def _named(flag: str, keyword: str, metavar: str, help: str) -> Any:
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="[default: the model's name, with .inta]")
 @_named("--shape", "shapes", "NAME=1x3x224x224", "The shape of an input.")
 @_named("--dim", "dims", "NAME=128|1..512|1,8", "A named dimension: one size, a range, or a plan for each of a list.")
+@click.option("--pipeline", type=click.Path(), help="A script of passes, placement rules and assertions.")
 @click.option("--backends", metavar="npu,gpu,cpu", help="Those to use, the preferred first. [default: cpu]")
 @_named("--backend-option", "backend_options", "npu.chip=u55-128", "An option of a backend.")
 @click.option("--partitioner", type=click.Choice(["cost", "greedy", "priority"]), help="[default: cost]")

@@ -1,0 +1,103 @@
+"""A script as it was written. Every part knows its place, for messages."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from intarsia.passes.base import Pass
+from intarsia.support.errors import OptionError
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str
+    line: int
+    column: int
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}, column {self.column}"
+
+    def error(self, message: object) -> OptionError:
+        return OptionError(f"{self}: {message}")
+
+
+@dataclass(frozen=True)
+class Text:
+    """Every value is text until it is used. The option or the fact that takes it says how it is read."""
+
+    text: str
+    place: Place
+    is_variable: bool = False
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Of a fact, or of a variable. Without an operator, it asks whether that is true."""
+
+    subject: Text
+    argument: Text | None
+    operator: str | None
+    value: Text | None
+
+
+@dataclass(frozen=True)
+class Junction:
+    needs_all: bool
+    parts: tuple[Condition, ...]
+
+
+@dataclass(frozen=True)
+class Negation:
+    part: Condition
+
+
+Condition: TypeAlias = Comparison | Junction | Negation
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: type[Pass]
+    options: Mapping[str, tuple[Text, ...]]
+    place: Place
+
+
+@dataclass(frozen=True)
+class Let:
+    name: str
+    value: Text
+
+
+@dataclass(frozen=True)
+class Repeat:
+    limit: Text | None
+    body: Script
+    place: Place
+
+
+@dataclass(frozen=True)
+class Branch:
+    condition: Condition
+    then: Script
+    otherwise: Script
+
+
+@dataclass(frozen=True)
+class Placing:
+    """A pin, or else a denial."""
+
+    pins: bool
+    pattern: Text
+    backend: Text
+
+
+@dataclass(frozen=True)
+class Assertion:
+    condition: Condition
+    text: str
+    place: Place
+
+
+Statement: TypeAlias = Step | Let | Repeat | Branch | Placing | Assertion | Pass
+Script: TypeAlias = tuple[Statement, ...]
