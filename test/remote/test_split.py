@@ -1,0 +1,191 @@
+import json
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pytest
+from kit.graphs import module_of
+from kit.needs import needs_library, needs_module, needs_program
+from kit.servers import answering, response, serving
+
+import intarsia
+from intarsia.dialects import nn
+from intarsia.dialects.types import F32, Tensor
+
+pytestmark = [needs_module("starlette"), needs_module("uvicorn"), needs_library("curl", "libcurl4")]
+INPUTS = {"x": np.random.default_rng(0).standard_normal((1, 96, 96, 8)).astype(F32)}
+SYSTEM = """
+[devices.remote]
+watts = 1
+launch_us = 1000
+bandwidth_gb_s = 100
+throughput.f32 = {{ conv = 1000, elementwise = 100 }}
+link = {{ bandwidth_gb_s = {} }}
+
+[devices.cpu]
+watts = 1
+bandwidth_gb_s = 10
+throughput.f32 = {{ conv = 0.1, elementwise = 1 }}
+"""
+
+
+def funnel(seed=0):
+    """Each layer's result is smaller than the one before."""
+
+    def build(b, x):
+        rng = np.random.default_rng(seed)
+        b.source = "flip"
+        x = b.slice(x, 1, 95, 96, -1)
+        for name in ("first", "second", "third"):
+            b.source = name
+            weights = b.constant(rng.standard_normal((8, 3, 3, 8)) / 8, F32)
+            x = b.emit(nn.Conv(x, weights, None, "nhwc", strides=(2, 2)))
+        return x, b.reduce(x, "max", [1, 2])
+
+    return module_of(build, x=Tensor(INPUTS["x"].shape, F32))
+
+
+def split(seed=0, **options):
+    options = {"backends": ["remote", "portable"], "partitioner": "priority"} | options
+    backend_options = {"remote.private_input": True, "remote.server_backends": "portable"}
+    return intarsia.compile(funnel(seed), **{"backend_options": backend_options} | options)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Holds an integer model's two halves."""
+    folder = tmp_path_factory.mktemp("split")
+    split(quantize="int8", calibration=[INPUTS]).save(folder / "model.inta")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def expected():
+    whole = intarsia.compile(funnel(), backends=["portable"], quantize="int8", calibration=[INPUTS])
+    return intarsia.load(bytes(whole)).run(INPUTS)
+
+
+@pytest.fixture(scope="module")
+def server(folder):
+    with serving(folder / "model.server.inta") as process:
+        yield process
+
+
+def connect(folder, url, fallback=True, deadline=None, **options):
+    options = {f"remote.{key}": str(value) for key, value in {"url": url, **options}.items()}
+    return intarsia.load(
+        folder / "model.inta", 1, fallback, deadline=deadline, retry_after=1e-6, driver_options=options
+    )
+
+
+def causes(session, expected):
+    """Of the fallbacks in one run, which must give the right bits."""
+    np.testing.assert_equal(session.run(INPUTS), expected)
+    return " ".join(region.cause for region in session.last_run.fallbacks)
+
+
+def recovers(session, expected):
+    return any(not causes(session, expected) or time.sleep(0.05) for _ in range(400))
+
+
+def remote_layers(folder, bandwidth=1, **options):
+    (folder / "system.toml").write_text(SYSTEM.format(bandwidth))
+    backend_options = {f"remote.{key}": value for key, value in options.items()}
+    ir = intarsia.compile(funnel(), system=folder / "system.toml", backend_options=backend_options, emit="partition")
+    regions = [op for op in ir.module.ops if getattr(op, "backend", None) == "remote"]
+    return [op.source for region in regions for op in region.walk() if isinstance(op, nn.Conv)]
+
+
+def test_a_split_model_gives_the_bits_of_the_whole(folder, server, expected):
+    session = connect(folder, server.url + "/", fallback=False)
+    assert [causes(session, expected) for _ in range(3)] == [""] * 3
+    assert "remote" in [region.backend for region in session.last_run.regions]
+
+
+def test_the_cut_moves_with_the_bandwidth(tmp_path):
+    counts = [len(remote_layers(tmp_path, bandwidth)) for bandwidth in (1, 0.01, 1e-5)]
+    assert counts[0] == 3 and 0 < counts[1] < 3 and counts[2] == 0
+
+
+def test_private_data_stays_on_the_device(tmp_path):
+    assert remote_layers(tmp_path, private_input=True) == ["second", "third"]
+    assert remote_layers(tmp_path, private_layers="sec*") == ["third"]
+    with pytest.raises(intarsia.Error, match=r"'secnd' is no layer.*second"):
+        remote_layers(tmp_path, private_layers="first, secnd")
+
+
+def test_the_half_of_another_compilation_is_refused(server):
+    other = split(seed=1, quantize="int8", calibration=[INPUTS])
+    with pytest.raises(intarsia.Error, match=r"remote.*another compilation"):
+        intarsia.load(bytes(other), fallback=False, driver_options={"remote.url": server.url}).run(INPUTS)
+
+
+def test_no_address_costs_only_speed(folder, expected, monkeypatch):
+    monkeypatch.delenv("INTARSIA_REMOTE_URL", raising=False)
+    assert "set remote.url" in causes(intarsia.load(folder / "model.inta"), expected)
+
+
+def test_a_killed_server_is_survived_and_found_again(folder, expected):
+    with serving(folder / "model.server.inta") as first:
+        session = connect(folder, first.url)
+        assert causes(session, expected) == ""
+    assert "no answer from the server" in causes(session, expected)
+    with serving(folder / "model.server.inta", port=first.port):
+        assert recovers(session, expected)
+
+
+@pytest.mark.parametrize("patience", [{"deadline": 0.5}, {"timeout_ms": 500}], ids=str)
+def test_a_stalled_server_is_survived(folder, server, expected, patience):
+    session = connect(folder, server.url, **patience)
+    assert recovers(session, expected)
+    server.send_signal(signal.SIGSTOP)
+    try:
+        assert causes(session, expected)
+    finally:
+        server.send_signal(signal.SIGCONT)
+    assert recovers(session, expected)
+
+
+def test_garbage_is_survived(folder, expected):
+    half = intarsia.load(folder / "model.server.inta")
+    size = sum(np.empty(output.shape, output.dtype).nbytes for output in half.outputs)
+    version = split(quantize="int8", calibration=[INPUTS]).report()["regions"][0]["details"]["version"]
+    names = [{"name": output.name} for output in half.outputs]
+
+    def framed(data, version=version, outputs=names):
+        head = json.dumps({"model_version": version, "outputs": outputs}).encode()
+        return response(head + data, len(head))
+
+    noise = np.random.default_rng(0).bytes
+    answers = [
+        *(b"", noise(5000), response(b"<html>Sign in to this network</html>"), response(noise(400_000))),
+        *(
+            response(noise(size), 0),
+            response(noise(size), -1),
+            response(noise(size), 10**30),
+            response(b"\xff", status=500),
+        ),
+        *(framed(noise(size - 1)), framed(noise(size + 1)), framed(noise(size))[:-1]),
+        *(framed(noise(size), version="0" * 32), framed(noise(size), outputs=names[::-1])),
+    ]
+    for answer in answers:
+        with answering(lambda answer=answer: answer) as url, connect(folder, url) as session:
+            assert "server" in causes(session, expected)
+    with answering(lambda: framed(bytes(size))) as url, connect(folder, url, fallback=False) as session:
+        assert not session.run(INPUTS)["y0"].any(), "so each answer above has only the fault that it means to"
+
+
+@needs_program("openssl", "openssl")
+def test_tls_and_a_token(folder, expected, tmp_path):
+    key, certificate, token = tmp_path / "key.pem", tmp_path / "certificate.pem", "0123456789abcdef"
+    identity = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run(
+        ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *identity], check=True, capture_output=True
+    )
+    (tmp_path / "token").write_text(token)
+    guards = ["--tls-certificate", certificate, "--tls-key", key, "--token-file", tmp_path / "token"]
+    with serving(folder / "model.server.inta", *guards) as server:
+        assert causes(connect(folder, server.url, ca_file=certificate, token=token), expected) == ""
+        assert "401" in causes(connect(folder, server.url, ca_file=certificate, token="wrong"), expected)
+        assert "certificate" in causes(connect(folder, server.url, token=token), expected)
