@@ -5,7 +5,6 @@
 FOLDER is where train.py wrote the model. The artifacts are written there too.
 """
 
-import logging
 import sys
 from pathlib import Path
 
@@ -69,6 +68,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("intarsia").setLevel(logging.INFO)
     main(Path(sys.argv[1] if len(sys.argv) > 1 else "."))

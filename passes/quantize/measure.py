@@ -17,6 +17,7 @@ from intarsia.dialects.evaluator import Evaluator
 from intarsia.dialects.types import F32, F64, Array, Tensor
 from intarsia.passes.quantize.plan import Plan, keeps_scale
 from intarsia.passes.quantize.ranges import Histogram
+from intarsia.passes.quantize.report import OutputReport
 from intarsia.passes.quantize.samples import Sample
 from intarsia.passes.quantize.stored import dequantized, quantized
 
@@ -31,7 +32,7 @@ class Difference:
 
     def add(self, exact: Array, rough: Array) -> None:
         finite = np.isfinite(exact)
-        exact, rough = exact[finite].astype(F64), rough[finite]
+        exact, rough = exact[finite].astype(F64), np.nan_to_num(rough[finite])
         self.signal += float(np.square(exact).sum())
         self.noise += float(np.square(rough - exact).sum())
 
@@ -128,6 +129,22 @@ def layer_errors(
 
     exact = list(answers(graph, samples, "Measuring layers", Comparer))
     return {op: difference.relative for op, difference in differences.items()}, exact
+
+
+def compare(name: str, exact: Sequence[Array], rough: Sequence[Array]) -> OutputReport:
+    """One output over all the samples. Its rows lie along its last axis that is longer than 1."""
+    difference, matches = Difference(), [np.empty(0)]
+    for x, y in zip(exact, rough):
+        if x.shape != y.shape:  # a size that depends on the data
+            difference.add(x, np.zeros_like(x))
+            continue
+        difference.add(x, y)
+        if x.dtype.kind != "f":
+            matches.append(np.ravel(x == y))
+        elif x.size and (axes := [axis for axis, size in enumerate(x.shape) if size > 1]):
+            matches.append(np.ravel(x.argmax(axes[-1]) == y.argmax(axes[-1])))
+    same = np.concatenate(matches)
+    return OutputReport(name=name, error=difference.relative, agreement=float(same.mean()) if same.size else None)
 
 
 def _rounded(array: Array, to: Tensor | None) -> Array:

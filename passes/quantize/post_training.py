@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
@@ -12,11 +11,12 @@ from xdsl.ir import Block, Operation
 from intarsia.dialects import nn
 from intarsia.dialects.base import Op, Value, ops, tensor
 from intarsia.dialects.types import F32, U8, Quant, Tensor
+from intarsia.passes.placement.rules import matches
 from intarsia.passes.quantize import measure
 from intarsia.passes.quantize.integer_ops import IntegerOps
 from intarsia.passes.quantize.plan import Plan, boundary, is_layer, make_plan
 from intarsia.passes.quantize.ranges import Histogram
-from intarsia.passes.quantize.report import LARGE_ERROR, Layer, Output, Report
+from intarsia.passes.quantize.report import LayerReport, QuantizationReport
 from intarsia.passes.quantize.samples import Calibration, Sample
 from intarsia.passes.quantize.settings import Settings
 from intarsia.passes.quantize.stored import quantized
@@ -24,8 +24,10 @@ from intarsia.passes.rewriting import erase_dead
 from intarsia.support.errors import OptionError
 from intarsia.support.suggest import suggestion
 
+LARGE_ERROR = 0.25
 
-def quantize(module: ModuleOp, calibration: Calibration, settings: Settings) -> list[Report]:
+
+def quantize(module: ModuleOp, calibration: Calibration, settings: Settings) -> list[QuantizationReport]:
     """Quantizes each optimized float graph in place, on those samples that fit it."""
     graphs = [op for op in module.ops if isinstance(op, nn.Graph)]
     calibration = calibration.repeatable() if len(graphs) > 1 else calibration
@@ -36,7 +38,7 @@ def _inputs(graph: nn.Graph) -> dict[str, Tensor]:
     return dict(zip(graph.inputs, map(tensor, graph.block.args)))
 
 
-def _quantize(graph: nn.Graph, samples: Iterable[Sample], settings: Settings) -> Report:
+def _quantize(graph: nn.Graph, samples: Iterable[Sample], settings: Settings) -> QuantizationReport:
     if not any(isinstance(op, Op) and is_layer(op) for op in graph.walk()):
         raise OptionError("The model has no float32 convolution or matrix product to quantize. Leave out --quantize.")
     kept = _kept_by_name(graph, settings.keep_float)
@@ -58,15 +60,18 @@ def _quantize(graph: nn.Graph, samples: Iterable[Sample], settings: Settings) ->
     listed = [op for op in graph.walk() if isinstance(op, Op) and (op in errors or op in plan.obstacles)]
     _insert_conversions(graph, plan, settings)
     IntegerOps().run(graph)
-    layers = tuple(Layer(_name(op), op.kind, errors.get(op), _float_because(op, plan)) for op in listed)
+    layers = [
+        LayerReport(name=_name(op), op=op.kind, error=errors.get(op), float_because=_float_because(op, plan))
+        for op in listed
+    ]
     rough = list(measure.answers(graph, seen.kept, "Comparing outputs"))
-    outputs = tuple(map(Output.compare, graph.outputs, zip(*exact), zip(*rough)))
-    for output in (output for output in outputs if output.error > LARGE_ERROR):
+    outputs = list(map(measure.compare, graph.outputs, zip(*exact), zip(*rough)))
+    for output in (output for output in outputs if output["error"] > LARGE_ERROR):
         logging.getLogger("intarsia").warning(
-            "In int8, '%s' is %.0f%% from the float model's. Check the calibration data, or try --keep-worst.",
-            *(output.name, 100 * output.error),
+            f"In int8, '{output['name']}' is {output['error']:.0%} from the float model's. "
+            "Check the calibration data, or try --keep-worst."
         )
-    return Report(seen.count, len(seen.kept), layers, outputs)
+    return QuantizationReport(samples=seen.count, measured_samples=len(seen.kept), layers=layers, outputs=outputs)
 
 
 def _name(op: Op) -> str:
@@ -82,7 +87,7 @@ def _kept_by_name(graph: nn.Graph, patterns: Iterable[str]) -> dict[Op, str]:
     every = [op for op in graph.walk() if isinstance(op, nn.NnOp) and not isinstance(op, nn.Constant | nn.Yield)]
     kept: dict[Op, str] = {}
     for pattern in patterns:
-        if not (found := [op for op in every if pattern in (op.source, op.kind) or fnmatchcase(op.source, pattern)]):
+        if not (found := [op for op in every if matches(pattern, op)]):
             raise OptionError(f"--keep-float {pattern} matches no op. {suggestion(pattern, [*map(_name, every)])}")
         kept |= dict.fromkeys(found, "--keep-float names it")
     return kept

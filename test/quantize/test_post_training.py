@@ -64,9 +64,9 @@ def test_a_network_is_integer_from_its_first_layer_to_its_last(ranges):
         *("matmul", "rescale", "dequantize", "softmax"),
     ]
     assert error(graph) < 0.03
-    assert (report.samples, report.measured_samples) == (40, 32)
-    assert all(0.001 < layer.error < 0.03 and layer.float_because is None for layer in report.layers)
-    assert 0.001 < report.outputs[0].error < 0.03 and report.outputs[0].agreement > 0.9
+    assert (report["samples"], report["measured_samples"]) == (40, 32)
+    assert all(0.001 < layer["error"] < 0.03 and layer["float_because"] is None for layer in report["layers"])
+    assert 0.001 < report["outputs"][0]["error"] < 0.03 and report["outputs"][0]["agreement"] > 0.9
 
 
 def test_weights_are_symmetric_for_each_channel():
@@ -81,13 +81,13 @@ def test_integer_inputs_and_outputs_leave_no_float(dtype):
     graph, report = quantized(io=dtype.name)
     assert all(tensor(value).dtype != F32 for op in graph.block.ops for value in op.operands)
     assert tensor(graph.block.args[0]).dtype == tensor(nn.yielded(graph.block)[0]).dtype == dtype
-    assert report.outputs[0].error < 0.03
+    assert report["outputs"][0]["error"] < 0.03
 
 
 def test_a_named_layer_stays_in_float():
     graph, report = quantized(keep_float=("blo*",))
     assert [op.tensor.dtype for op in graph.block.ops if isinstance(op, nn.Conv)] == [I32, F32]
-    assert [layer.name for layer in report.layers if layer.float_because == "--keep-float names it"] == ["block"]
+    assert [layer["name"] for layer in report["layers"] if layer["float_because"] == "--keep-float names it"] == ["block"]
     with pytest.raises(OptionError, match=r"blok matches no op.*block"):
         quantized(keep_float=("blok",))
     with pytest.raises(OptionError, match="No layer can be quantized"):
@@ -103,7 +103,7 @@ def test_the_worst_layer_is_found_and_kept_in_float():
 
     assert error(quantized(lopsided)[0], lopsided) > 0.3
     graph, report = quantized(lopsided, keep_worst=1)
-    assert [(layer.name, layer.error > 0.3) for layer in report.layers if layer.float_because] == [("delicate", True)]
+    assert [(layer["name"], layer["error"] > 0.3) for layer in report["layers"] if layer["float_because"]] == [("delicate", True)]
     assert error(graph, lopsided) < 0.03
 
 
@@ -113,7 +113,7 @@ def test_dead_channels_keep_their_bias():
         return conv(b, "dead", x, filters, [0, 0, 1.5, -2])
 
     graph, report = quantized(dead)
-    assert report.layers[0].float_because is None
+    assert report["layers"][0]["float_because"] is None
     np.testing.assert_allclose(evaluate(graph, {"x": DATA[:1]})["y0"][0, 3, 3, 1:], [0, 1.5, -2], atol=0.03)
 
 
@@ -125,8 +125,8 @@ def test_a_layer_with_no_range_stays_in_float(middle, reason):
     def build(b, x):
         return conv(b, "second", middle(b, conv(b, "first", x, weights(4, 3, 3, 4))), weights(4, 3, 3, 4))
 
-    first, second = quantized(build)[1].layers
-    assert first.float_because is None and reason in second.float_because
+    first, second = quantized(build)[1]["layers"]
+    assert first["float_because"] is None and reason in second["float_because"]
 
 
 def test_one_calibration_serves_every_length():
@@ -150,7 +150,7 @@ def test_only_the_branch_that_ran_is_quantized():
         return b.insert(nn.If(b.less(b.reduce(x, "max", range(4)), 100), *branches))
 
     graph, report = quantized(build)
-    assert [layer.float_because for layer in report.layers] == [None, "calibration never ran it"]
+    assert [layer["float_because"] for layer in report["layers"]] == [None, "calibration never ran it"]
     assert error(graph, build) < 0.03
 
 
