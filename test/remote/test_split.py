@@ -26,7 +26,7 @@ link = {{ bandwidth_gb_s = {} }}
 [devices.cpu]
 watts = 1
 bandwidth_gb_s = 10
-throughput.f32 = {{ conv = 0.1, elementwise = 1 }}
+throughput.f32 = {{ conv = 1, elementwise = 10 }}
 """
 
 
@@ -92,7 +92,8 @@ def recovers(session, expected):
 def remote_layers(folder, bandwidth=1, **options):
     (folder / "system.toml").write_text(SYSTEM.format(bandwidth))
     backend_options = {f"remote.{key}": value for key, value in options.items()}
-    ir = intarsia.compile(funnel(), system=folder / "system.toml", backend_options=backend_options, emit="partition")
+    options = {"system": folder / "system.toml", "backends": ["remote", "portable"], "backend_options": backend_options}
+    ir = intarsia.compile(funnel(), emit="partition", **options)
     regions = [op for op in ir.module.ops if getattr(op, "backend", None) == "remote"]
     return [op.source for region in regions for op in region.walk() if isinstance(op, nn.Conv)]
 
