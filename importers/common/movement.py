@@ -10,6 +10,7 @@ from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, Values, require, tensor
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.nn import Builder, Operand
+from intarsia.dialects.nn.core import replaced
 from intarsia.dialects.types import BOOL
 from intarsia.importers.refusals import Unsupported, check_limits
 from intarsia.importers.rules import ranked, shape_of
@@ -77,7 +78,11 @@ def pad(
     skipped = (0,) * (tensor(x).rank - len(before))
     before, after = (*skipped, *before), (*skipped, *after)
     for axis, (size, head, tail) in enumerate(zip(shape_of(x), before, after, strict=True)):
-        x = b.slice(x, axis, dims.maximum(-head, 0), size + dims.minimum(head, 0) + dims.minimum(tail, 0))
+        kept = dims.maximum(size + dims.minimum(head, 0) + dims.minimum(tail, 0), 0)
+        x = b.slice(x, axis, dims.maximum(-head, 0), kept)
+        if kept == 0:
+            before, after = replaced(before, axis, 0), replaced(after, axis, size + head + tail)
+    require(all(dims.upper(n) > 0 or dims.upper(tail) >= 0 for n, tail in zip(shape_of(x), after)), "it crops too much")
     before, after = (tuple(dims.maximum(amount, 0) for amount in side) for side in (before, after))
     if all(amount == 0 for amount in before + after):
         return x

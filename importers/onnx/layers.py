@@ -89,7 +89,10 @@ def average_pool(
     b: Node, x: Value, *, ceil_mode: bool = False, count_include_pad: bool = False, sliding: Sliding
 ) -> Value:
     x, window = sliding.over(b, x)
-    return convolution.pool(b, x, "average", window, ceil_mode and not sliding.is_same, count_include_pad)
+    overhangs = ceil_mode and not sliding.is_same and convolution.rounded_up(shape_of(x)[2:], window) != window
+    if overhangs and count_include_pad and max(window.dilations) > 1:
+        raise Unsupported("ONNX and ONNX Runtime disagree on what a dilated window counts past the padding")
+    return convolution.pool(b, x, "average", window, overhangs, count_include_pad)
 
 
 @RULES("LpPool")
