@@ -96,6 +96,11 @@ def _on_dims(op: NnOp, arrays: list[Array]) -> Array | None:
             return arrays[0]
         case Reduce(combine="sum" | "prod"):
             return np.asarray(getattr(arrays[0], op.combine)(op.axes, keepdims=True), object)
+        case Reduce(combine="min" | "max" as extreme) if len(op.axes) == 1:
+            return np.asarray(np.frompyfunc(dims.FUNCTIONS[extreme], 2, 1).reduce(arrays[0], op.axes, keepdims=True))
+        case ew.Clamp():
+            low, high = map(int, op.bounds)
+            return np.asarray(np.frompyfunc(lambda a: dims.minimum(dims.maximum(a, low), high), 1, 1)(*arrays), object)
     if (function := _ON_DIMS.get(type(op))) is None:
         return None
     result = np.asarray(np.frompyfunc(function, len(arrays), 1)(*(array.astype(object) for array in arrays)), object)
