@@ -11,6 +11,7 @@
 typedef ptrdiff_t inta_index;
 typedef uint16_t inta_half;
 
+#define INTA_INLINE static inline __attribute__((always_inline))
 #define INTA_INF __builtin_inff()
 #define INTA_NAN __builtin_nanf("")
 

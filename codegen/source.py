@@ -291,7 +291,7 @@ class KernelSource(Source):
             if size in used and size == f"size{number}"
         )
         return (
-            f"static inline void {name}_body({', '.join(parameters)}) {{\n"
+            f"INTA_INLINE void {name}_body({', '.join(parameters)}) {{\n"
             f"  (void)frame, (void)first, (void)last, (void)scratch;\n{sizes}{statements}}}\n\n"
             f"void {name}(inta_frame *frame, void *const *operands, int32_t first, int32_t last, void *scratch) {{\n"
             f"  (void)operands;\n  {name}_body({', '.join(arguments)});\n}}\n"

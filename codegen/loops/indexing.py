@@ -18,6 +18,10 @@ def ravel(index: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
     return offset
 
 
+def moved(index: Shape, offsets: Shape) -> Shape:
+    return tuple(position + offset for position, offset in zip(index, offsets, strict=True))
+
+
 def reshaped(source: Source, index: Shape, old: Shape, new: Shape) -> Shape:
     """Runs of axes that hold the same elements are mapped each by itself, so that fewer divisions are left."""
     if dims.product(old) == 0:

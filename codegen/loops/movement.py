@@ -51,7 +51,7 @@ def _slice(op: nn.Slice, elements: Elements, index: Shape) -> str:
     return elements.at(op.x, tuple(start + step * i for start, step, i in zip(op.starts, op.steps, index)))
 
 
-def _inside(source: Source, index: Shape, shape: Shape) -> str | None:
+def inside(source: Source, index: Shape, shape: Shape) -> str | None:
     """The test of whether an index lies in a shape: empty if it is sure to, and None if it is sure not to."""
     tests = []
     for position, size in zip(index, shape):
@@ -69,7 +69,7 @@ def _concat(op: nn.Concat, elements: Elements, index: Shape) -> str:
     choices = []
     for part in op.parts:
         size = tensor(part).shape[op.axis]
-        if (test := _inside(source, (position,), (size,))) is not None:
+        if (test := inside(source, (position,), (size,))) is not None:
             choices.append((test, part, replaced(index, op.axis, position)))
         position -= size
     if len(choices) == 1:
@@ -104,7 +104,7 @@ def _pad(op: nn.Pad, elements: Elements, index: Shape) -> str:
         return elements.at(op.x, place)
     with np.errstate(all="ignore"):
         fill = c_literal(np.array(op.fill).astype(x.dtype).item(), x.dtype)
-    test = _inside(source, tuple(place[axis] for axis in padded), tuple(x.shape[axis] for axis in padded))
+    test = inside(source, tuple(place[axis] for axis in padded), tuple(x.shape[axis] for axis in padded))
     if not test:
         return fill if test is None else elements.at(op.x, place)
     result = source.variable(held(x.dtype), fill)

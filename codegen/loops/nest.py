@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
 from intarsia.codegen.loops.elements import Elements
+from intarsia.codegen.loops.row import Row
 from intarsia.codegen.loops.scalars import computed, held
 from intarsia.codegen.source import KernelSource, Source, c_type
 from intarsia.dialects import dims
+from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.nn.core import replaced
-from intarsia.dialects.types import F64, DType
+from intarsia.dialects.types import F64, DType, Ints
 
 Produced: TypeAlias = Iterator[tuple[Shape, str]]
 """An anchor's elements, each as its index and its expression, given from inside the loops that make it."""
@@ -84,6 +86,14 @@ class Nest:
         width = 1 if axis is None else self.strip_width(unit or shape[axis])
         with self.over(self.in_strips(shape, axis, width), work * width) as index:
             yield self.strip(shape, index, axis, width)
+
+    @contextmanager
+    def rows(self, value: Value, axes: Ints, work: int) -> Iterator[Row]:
+        """Like `over`, for the axes of a value other than these. `work` is for each element."""
+        shape = tensor(value).shape
+        others = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+        with self.over(others, dims.product(shape[axis] for axis in axes) * work) as first:
+            yield Row(self.elements, value, axes, first)
 
     def strip_width(self, size: Dim) -> int:
         """One that divides the size, unless that would be too narrow for vectors."""

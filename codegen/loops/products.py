@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from intarsia.codegen.loops.arithmetic import centred
+from intarsia.codegen.loops.elements import Elements
 from intarsia.codegen.loops.nest import Nest, Produced, Producer
 from intarsia.codegen.loops.scalars import call, computed, convert, held
 from intarsia.codegen.source import Source, c_literal
@@ -30,9 +31,9 @@ def _add_product(source: Source, total: str, dtype: DType, x: str, y: str) -> No
     source.line(f"{total} = {call('add', dtype, total, call('mul', dtype, x, y))};")
 
 
-def _biased(op: nn.MatMul | nn.Conv, nest: Nest, total: str, dtype: DType, channel: Dim) -> str:
+def biased(op: nn.MatMul | nn.Conv, elements: Elements, total: str, dtype: DType, channel: Dim) -> str:
     if op.bias is not None:
-        total = call("add", dtype, total, nest.elements.at(op.bias, (channel,)))
+        total = call("add", dtype, total, elements.at(op.bias, (channel,)))
     return convert(total, dtype, op.tensor.dtype)
 
 
@@ -47,7 +48,7 @@ def _matmul(op: nn.MatMul, nest: Nest) -> Produced:
                 weight = _factor(nest, op.weight, (*index[:-2], k, index[-1])[-tensor(op.weight).rank :], dtype)
                 _add_product(nest.source, total, dtype, x, weight)
         with strip.lanes(totals) as (index, total):
-            yield index, _biased(op, nest, total, dtype, index[-1])
+            yield index, biased(op, nest.elements, total, dtype, index[-1])
 
 
 def tap_ranges(source: Source, window: nn.Window, space: Shape, position: Shape) -> list[tuple[Dim, Dim, Dim]]:
@@ -93,7 +94,7 @@ def _conv(op: nn.Conv, nest: Nest) -> Produced:
                 stored = None if weights is None else nest.elements.lookup(weights, (*tap, k, output))
                 _add_product(source, total, dtype, x, _factor(nest, op.weight, (output, *tap, k), dtype, stored))
         with strip.lanes(totals) as (index, total):
-            yield index, _biased(op, nest, total, dtype, op.split(index)[2])
+            yield index, biased(op, nest.elements, total, dtype, op.split(index)[2])
 
 
 def _pool(op: nn.Pool, nest: Nest) -> Produced:
@@ -112,17 +113,17 @@ def _pool(op: nn.Pool, nest: Nest) -> Produced:
             source.line(f"{total} = {call(function, dtype, total, seen)};")
         inside = source.let(dims.product(dims.maximum(stop - first, 0) for _, first, stop in ranges))
         with strip.lanes(totals) as (index, total):
-            yield index, total if op.combine == "max" else _average(op, source, total, dtype, inside)
+            yield index, total if op.combine == "max" else average(op, source, total, dtype, inside)
 
 
-def _average(op: nn.Pool, source: Source, total: str, dtype: DType, inside: Dim) -> str:
+def average(op: nn.Pool, source: Source, total: str, dtype: DType, inside: Dim) -> str:
     count = dims.product(op.kernel) if op.count_padding else inside
     divisor = f"({held(dtype)})({source.index(count)})"
     if dtype.kind == "f":
         return convert(call("div", dtype, total, divisor), dtype, op.tensor.dtype)
     shift = f"({held(dtype)})({source.index(count * op.offset + (count - inside) * op.tensor.zero)})"
-    average = call("div_half_away", dtype, call("add", dtype, total, shift), divisor)
-    return convert(call("sub", dtype, average, c_literal(op.offset, dtype)), dtype, op.tensor.dtype)
+    quotient = call("div_half_away", dtype, call("add", dtype, total, shift), divisor)
+    return convert(call("sub", dtype, quotient, c_literal(op.offset, dtype)), dtype, op.tensor.dtype)
 
 
 def _attention(op: nn.Attention, nest: Nest) -> Produced:

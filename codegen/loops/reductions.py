@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 import numpy as np
 
+from intarsia.codegen.loops.indexing import moved
 from intarsia.codegen.loops.nest import Nest, Produced, Producer
+from intarsia.codegen.loops.row import FUNCTIONS, Row, identity
 from intarsia.codegen.loops.scalars import call, computed, convert, held
 from intarsia.codegen.source import c_literal
 from intarsia.dialects import dims, nn
-from intarsia.dialects.base import Op, Value, tensor
-from intarsia.dialects.dims import Dim, Shape
-from intarsia.dialects.nn.core import replaced
+from intarsia.dialects.base import Op, tensor
+from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import I64, DType
-
-FUNCTIONS: Mapping[str, str] = {"sum": "add", "mean": "add", "prod": "mul", "max": "max", "min": "min"}
-
-
-def identity(combine: str, dtype: DType) -> str:
-    least, most = nn.extremes(dtype)
-    return c_literal({"prod": 1, "max": least, "min": most}.get(combine, 0), dtype)
 
 
 def _total_type(nest: Nest, combine: str, dtype: DType, terms: Dim) -> DType:
@@ -30,59 +23,34 @@ def _total_type(nest: Nest, combine: str, dtype: DType, terms: Dim) -> DType:
     return nest.wide(dtype) if combine == "prod" else nest.sum_type(dtype, terms)
 
 
-def _as(nest: Nest, value: Value, index: Shape, dtype: DType) -> str:
-    return convert(nest.elements.at(value, index), computed(tensor(value).dtype), dtype)
-
-
 def _reduce(op: nn.Reduce, nest: Nest) -> Produced:
     source, x = nest.source, tensor(op.x)
-    reduced = tuple(size if axis in op.axes else 1 for axis, size in enumerate(x.shape))
-    terms = dims.product(reduced)
+    terms = dims.product(x.shape[axis] for axis in op.axes)
     dtype = _total_type(nest, op.combine, x.dtype, terms)
     innermost = max((axis for axis, size in enumerate(x.shape) if size != 1), default=None)
-    with nest.strips(op.tensor.shape, None if innermost in op.axes else innermost, terms) as strip:
+
+    def result(total: str) -> str:
+        mean = call("div", dtype, total, f"({held(dtype)})({source.index(terms)})")
+        return convert(mean if op.combine == "mean" else total, dtype, x.dtype)
+
+    if innermost in op.axes or nest.max_strip == 1:
+        with nest.rows(op.x, op.axes, 1) as row:
+            total = row.fold(op.combine, dtype)
+            with row.once():
+                yield row.first, result(total)
+        return
+    with nest.strips(op.tensor.shape, innermost, terms) as strip:
         totals = strip.accumulators(dtype, identity(op.combine, dtype))
-        with source.loops(reduced) as along, strip.lanes(totals) as (index, total):
-            term = _as(nest, op.x, tuple(a + b for a, b in zip(index, along)), dtype)
+        with Row(nest.elements, op.x, op.axes, strip.first).offsets() as along, strip.lanes(totals) as (index, total):
+            term = convert(nest.elements.at(op.x, moved(index, along)), computed(x.dtype), dtype)
             source.line(f"{total} = {call(FUNCTIONS[op.combine], dtype, total, term)};")
         with strip.lanes(totals) as (index, total):
-            if op.combine == "mean":
-                total = call("div", dtype, total, f"({held(dtype)})({source.index(terms)})")
-            yield index, convert(total, dtype, x.dtype)
-
-
-class Row:
-    """The elements of a value along one axis."""
-
-    def __init__(self, nest: Nest, value: Value, axis: int, first: Shape) -> None:
-        self.nest, self.value, self.axis, self.first = nest, value, axis, first
-        self.length = tensor(value).shape[axis]
-
-    @contextmanager
-    def each(self, dtype: DType) -> Iterator[tuple[Shape, str]]:
-        """Loops over them, and gives each one's index and its value as a `dtype`."""
-        with self.nest.source.loop(0, self.length) as position:
-            index = replaced(self.first, self.axis, position)
-            yield index, _as(self.nest, self.value, index, dtype)
-
-    def fold(self, combine: str, dtype: DType, term: Callable[[str], str] = str, of: DType | None = None) -> str:
-        """Combines a function of each element, which takes it as an `of`, into a `dtype`."""
-        total = self.nest.source.variable(held(dtype), identity(combine, dtype))
-        with self.each(of or dtype) as (_, x):
-            self.nest.source.line(f"{total} = {call(FUNCTIONS[combine], dtype, total, term(x))};")
-        return total
-
-
-@contextmanager
-def rows(nest: Nest, value: Value, axis: int, work: int) -> Iterator[Row]:
-    shape = tensor(value).shape
-    with nest.over(replaced(shape, axis, 1), shape[axis] * work) as first:
-        yield Row(nest, value, axis, first)
+            yield index, result(total)
 
 
 def _arg_reduce(op: nn.ArgReduce, nest: Nest) -> Produced:
     source, dtype = nest.source, computed(tensor(op.x).dtype)
-    with rows(nest, op.x, op.axis, 1) as row:
+    with nest.rows(op.x, (op.axis,), 1) as row:
         best, place = source.variable(held(dtype), identity(op.combine, dtype)), source.variable("inta_index", "0")
         with row.each(dtype) as (index, x):
             # NaN wins either way, and it sorts last
@@ -94,7 +62,7 @@ def _arg_reduce(op: nn.ArgReduce, nest: Nest) -> Produced:
 
 def _accumulate(op: nn.Accumulate, nest: Nest) -> Produced:
     dtype = _total_type(nest, op.combine, op.tensor.dtype, op.tensor.shape[op.axis])
-    with rows(nest, op.x, op.axis, 1) as row:
+    with nest.rows(op.x, (op.axis,), 1) as row:
         total = nest.source.variable(held(dtype), identity(op.combine, dtype))
         with row.each(dtype) as (index, x):
             nest.source.line(f"{total} = {call(FUNCTIONS[op.combine], dtype, total, x)};")
@@ -104,7 +72,7 @@ def _accumulate(op: nn.Accumulate, nest: Nest) -> Produced:
 def _softmax(op: nn.Softmax, nest: Nest) -> Produced:
     dtype = computed(op.tensor.dtype)
     nest.source.include("loops/elementary.h")
-    with rows(nest, op.x, op.axis, 16) as row:
+    with nest.rows(op.x, (op.axis,), 16) as row:
         largest = row.fold("max", dtype)
 
         def power(x: str) -> str:
@@ -117,7 +85,7 @@ def _softmax(op: nn.Softmax, nest: Nest) -> Produced:
 
 def _fixed_softmax(op: nn.FixedSoftmax, nest: Nest) -> Produced:
     source, dtype, limits = nest.source, tensor(op.x).dtype, np.iinfo(op.tensor.dtype)
-    with rows(nest, op.x, op.tensor.rank - 1, 8) as row:
+    with nest.rows(op.x, (op.tensor.rank - 1,), 8) as row:
         largest = row.fold("max", dtype)
 
         def power(x: str) -> str:
@@ -134,7 +102,7 @@ def _fixed_softmax(op: nn.FixedSoftmax, nest: Nest) -> Produced:
 
 def _layer_norm(op: nn.LayerNorm, nest: Nest) -> Produced:
     source, dtype = nest.source, nest.wide(op.tensor.dtype)
-    with rows(nest, op.x, op.tensor.rank - 1, 4) as row:
+    with nest.rows(op.x, (op.tensor.rank - 1,), 4) as row:
         count = f"({held(dtype)})({source.index(row.length)})"
         mean = source.define(held(dtype), f"{row.fold('sum', dtype)} / {count}") if op.centred else "0"
         squares = row.fold("sum", dtype, lambda x: f"({x} - {mean}) * ({x} - {mean})")

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from kit.needs import needs_program
+from kit.numerics import build
+from kit.sweeps import SUITES
 
 from intarsia.codegen import loops, toolchain
 from intarsia.codegen.source import KernelSource, Tables
@@ -16,9 +19,6 @@ from intarsia.dialects.kernel import Kernel
 from intarsia.dialects.stages import Stages
 from intarsia.dialects.types import F32, I32
 from intarsia.lowering.portable import lower_block, portable_kernel
-from kit.needs import needs_program
-from kit.numerics import build
-from kit.sweeps import SUITES
 
 pytestmark = needs_program("gcc", "gcc")
 

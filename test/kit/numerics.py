@@ -1,13 +1,14 @@
 """Runs the suites of kit/sweeps.py on any backend, against the evaluator.
 
-    @pytest.mark.parametrize("suite", SUITES)
-    def test_numerics(suite):
-        assert check(suite, backends=["cpu"]).report()["regions"]
+@pytest.mark.parametrize("suite", SUITES)
+def test_numerics(suite):
+    assert check(suite, backends=["cpu"]).report()["regions"]
 """
 
 from dataclasses import dataclass
 
 import numpy as np
+from kit.graphs import random_array
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Region
 
@@ -17,7 +18,6 @@ from intarsia.dialects.base import new_block, tensor
 from intarsia.dialects.evaluator import evaluate
 from intarsia.dialects.syntax import TensorType
 from intarsia.dialects.types import Tensor
-from kit.graphs import random_array
 
 STEPS = 8
 """How many of its type's last places a float may be off by, unless its case says otherwise."""
@@ -112,8 +112,8 @@ def check(suite, slack=1, threads=2, **options):
     cases, module = build(suite)
     runs = [cases.inputs(sizes) for sizes in cases.runs]
     expected = [evaluate(module.body.block.first_op, inputs) for inputs in runs]
-    artifact = intarsia.compile(module, **options)
-    session = intarsia.load(artifact.to_bytes(), threads=threads, fallback=False)
+    artifact = intarsia.compile(module, partitioner="priority", **options)
+    session = intarsia.load(bytes(artifact), threads=threads, fallback=False)
     for inputs, outputs in zip(runs, expected):
         cases.compare(session.run(inputs), outputs, slack)
     return artifact

@@ -236,7 +236,9 @@ def conversions(c):
         c.expect(nn.Dequantize(c.input(tensor(stored).shape, dtype, quant), Tensor(steps.shape, F32)), steps=0)
     shifts = (1, 8, 20, 30, 31, 32, 33, 38, 45, 62)
     multipliers = [2**30, 2**31 - 1, 0, 1234567891, 2**30] * 2
-    sums = c.input((200, 10), I32, make=lambda rng, shape: rng.integers(-(2**31), 2**31, shape) >> rng.integers(0, 32, shape))
+    sums = c.input(
+        (200, 10), I32, make=lambda rng, shape: rng.integers(-(2**31), 2**31, shape) >> rng.integers(0, 32, shape)
+    )
     for rounding, (dtype, quant) in product(("single", "double"), ((I8, Quant.of(1, 5)), (I32, None))):
         c.expect(nn.Rescale(sums, Tensor((200, 10), dtype, quant), multipliers, shifts, rounding, 1))
     for dtype, to in ((I8, U8), (U8, F16)):
