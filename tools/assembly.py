@@ -16,7 +16,7 @@ from intarsia.dialects import host
 from intarsia.passes.outline import graphs
 from intarsia.passes.plan.check_plan import check_plan
 from intarsia.support.errors import ModelError
-from intarsia.tools import report_text
+from intarsia.tools import quantization, report_text
 from intarsia.tools.configuration import Configuration
 from intarsia.tools.report import recorded
 from intarsia.tools.report_format import VERSION, Memory, PlanReport, Report
@@ -38,6 +38,8 @@ def assemble(module: ModuleOp, configuration: Configuration) -> Artifact:
     )
     for warning in report_text.warnings(report):
         logging.getLogger("intarsia").warning(warning)
+    if quantized := quantization.recorded(module):
+        report["quantization"] = quantized
     return Artifact(plans, weights, states_of(programs[0]), report)
 
 

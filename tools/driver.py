@@ -8,12 +8,14 @@ from typing import Any, overload
 from xdsl.dialects.builtin import ModuleOp
 
 from intarsia import importers
+from intarsia.codegen.artifact import Artifact as Contents
 from intarsia.dialects import host
 from intarsia.dialects.base import Tag
 from intarsia.passes.contract import conform
 from intarsia.passes.outline import Inline, Outline, graphs
 from intarsia.passes.plan import plan_passes
 from intarsia.support.errors import ModelError, OptionError
+from intarsia.tools import quantization
 from intarsia.tools.assembly import assemble
 from intarsia.tools.configuration import Configuration
 from intarsia.tools.lowering import lower
@@ -22,6 +24,7 @@ from intarsia.tools.partitioning import partition
 from intarsia.tools.pipelines import check_assertions, configured
 from intarsia.tools.progress import Progress
 from intarsia.tools.results import Artifact, Ir
+from intarsia.tools.split import server_halves
 
 LOWERED_FOR = Tag[tuple[str, ...]]("lowered_for")
 """On a module: the triple and the features that its schedules were chosen for."""
@@ -43,6 +46,7 @@ def compile(model: Any, **options: Any) -> Artifact | Ir:
         module = _imported(model, settings)
         configuration = configured(settings.resumed(module))
         configuration.check()
+        quantization.check(settings, module)
         module = _advance(module, configuration, progress)
         if settings.emit:
             configuration.options.remember(module)
@@ -50,7 +54,16 @@ def compile(model: Any, **options: Any) -> Artifact | Ir:
         progress.begin("generate code")
         artifact = assemble(module, configuration)
         check_assertions(configuration.schedule, artifact.report)
-        return Artifact(artifact)
+        return Artifact(artifact, server_halves(module, configuration, _server_half))
+
+
+def _server_half(module: ModuleOp, options: Mapping[str, Any]) -> Contents:
+    """Its ops are optimized already, and stay those that the device's fallback runs."""
+    PHASE.set(module, "optimize")
+    configuration = Configuration(Options.of(options))
+    configuration.check()
+    with Progress(len(PHASES), False) as progress:
+        return assemble(_advance(module, configuration, progress), configuration)
 
 
 def _imported(model: Any, options: Options) -> ModuleOp:
@@ -84,6 +97,13 @@ def _optimize(module: ModuleOp, configuration: Configuration) -> None:
     if any(isinstance(graph, host.Program) for graph in graphs(module)):
         raise ModelError("This IR is lowered, and does not say so. Give its module back its `phase` attribute.")
     Inline().run(module)
+    _run_pipeline(module, configuration)
+    if configuration.options.quantize:
+        quantization.quantize(module, configuration.options)
+        _run_pipeline(module, configuration)
+
+
+def _run_pipeline(module: ModuleOp, configuration: Configuration) -> None:
     for _ in configuration.schedule.stepping(module):
         if configuration.options.verify_each:
             module.verify()

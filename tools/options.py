@@ -20,6 +20,7 @@ from intarsia.passes.placement.problem import Goal
 from intarsia.passes.placement.solvers import Partitioner
 from intarsia.passes.placement.system import System
 from intarsia.passes.placement.units import Granularity
+from intarsia.passes.quantize.settings import Boundary, Ranges
 from intarsia.support.errors import ModelError, OptionError
 from intarsia.support.suggest import suggestion
 
@@ -46,6 +47,15 @@ class Options:
     dims: DimOptions | None = None
 
     pipeline: File | Pipeline | None = _option("optimize")
+
+    quantize: Literal["int8"] | None = field(default=None, metadata={"choices": ("int8",)})
+    calibration: File | Iterable[Any] | None = None
+    image_scaling: str | None = None
+    ranges: Ranges | None = field(default=None, metadata={"choices": typing.get_args(Ranges)})
+    percentile: float | None = None
+    keep_float: Sequence[str] | None = None
+    keep_worst: int | None = None
+    quantize_io: Boundary | None = field(default=None, metadata={"choices": typing.get_args(Boundary)})
 
     backends: Sequence[str | Backend] | None = _option("partition")
     backend_options: Mapping[str, Any] | None = _option("lower")
@@ -103,7 +113,7 @@ class Options:
         return replace(self, **{name: getattr(checked, name) for name in remembered})
 
 
-_LISTS = ("backends", "objective", "plan_without")
+_LISTS = ("backends", "keep_float", "objective", "plan_without")
 _MAPPINGS = ("shapes", "dims", "backend_options", "place")
 
 

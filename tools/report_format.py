@@ -2,6 +2,8 @@
 
 from typing import NotRequired, TypedDict
 
+from intarsia.passes.quantize.report import QuantizationReport
+
 VERSION = 1
 
 
@@ -97,6 +99,13 @@ class PlanReport(TypedDict):
     memory: Memory
 
 
+class ServerHalf(TypedDict):
+    """What the device of a split model asks its server for."""
+
+    model: str
+    version: str
+
+
 class Report(PlanReport):
     """The first plan's report, with what holds for them all."""
 
@@ -105,3 +114,5 @@ class Report(PlanReport):
     cpu_features: list[str]
     weight_bytes: int
     other_plans: list[PlanReport]
+    quantization: NotRequired[list[QuantizationReport]]
+    server_half: NotRequired[ServerHalf]

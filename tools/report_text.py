@@ -6,6 +6,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from intarsia.passes.quantize import report as quantization
 from intarsia.support.units import bytes_text, count_text, energy_text, time_text
 from intarsia.tools.report_format import DeclinedOp, PlanReport, Predicted, Report
 
@@ -17,7 +18,7 @@ _NATIVE = ("cpu", "portable")
 
 def summary(report: Report) -> str:
     others = (f"Plan {plan['plan']}: {_cost(plan['predicted'])}, {_shares(plan)}." for plan in report["other_plans"])
-    return "\n".join([*_coverage(report), *_prediction(report), *others])
+    return "\n".join([*_quantization(report), *_coverage(report), *_prediction(report), *others])
 
 
 def warnings(report: Report) -> Iterator[str]:
@@ -35,11 +36,16 @@ def warnings(report: Report) -> Iterator[str]:
 def explanation(report: Report, in_full: bool = False) -> str:
     features = f" ({', '.join(report['cpu_features'])})" if report["cpu_features"] else ""
     sections = [[f"Compiled for {report['target']}{features}, with {bytes_text(report['weight_bytes'])} of weights."]]
+    sections.append(_quantization(report))
     for plan in (report, *report["other_plans"]):
         limit = None if in_full else _ROWS
         sections += [_heading(plan), [*_coverage(plan), *_prediction(plan)]]
         sections += [_regions(plan, limit), _boundaries(plan, limit), _reasons(plan, limit)]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def _quantization(report: Report) -> list[str]:
+    return [line for each in report.get("quantization", ()) for line in quantization.summary(each)]
 
 
 def _heading(plan: PlanReport) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,19 @@ from intarsia.tools.options import File
 class Artifact:
     """A compiled model. `intarsia.load` takes its file, or its bytes."""
 
-    def __init__(self, contents: artifact.Artifact) -> None:
-        self._contents = contents
+    def __init__(self, contents: artifact.Artifact, server_halves: Sequence[artifact.Artifact] = ()) -> None:
+        self._contents, self._server_halves = contents, server_halves
+
+    def server_halves(self, path: File) -> dict[Path, Artifact]:
+        """What a server must run for the `remote` regions, by the files that `save(path)` writes them to."""
+        halves = {}
+        for index, half in enumerate(self._server_halves):
+            halves[Path(path).with_suffix(f".server{index + 1 if index else ''}.inta")] = Artifact(half)
+        return halves
 
     def save(self, path: File) -> None:
+        for beside, half in self.server_halves(path).items():
+            half.save(beside)
         with atomic_write(path) as stream:
             write_artifact(self._contents, stream)
 

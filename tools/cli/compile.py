@@ -26,6 +26,20 @@ def _named(flag: str, keyword: str, metavar: str, help: str) -> Any:
 @_named("--shape", "shapes", "NAME=1x3x224x224", "The shape of an input.")
 @_named("--dim", "dims", "NAME=128|1..512|1,8", "A named dimension: one size, a range, or a plan for each of a list.")
 @click.option("--pipeline", type=click.Path(), help="A script of passes, placement rules and assertions.")
+@click.option("--quantize", type=click.Choice(["int8"]), help="Quantizes a float model. It needs --calibration.")
+@click.option("--calibration", type=click.Path(), help="Real inputs: .npy, .npz or image files, or a folder of them.")
+@click.option("--image-scaling", metavar="0..1|-1..1|0..255|imagenet|MEAN/STD", help="Of calibration images.")
+@click.option("--ranges", type=click.Choice(["least-error", "min-max", "percentile"]), help="[default: least-error]")
+@click.option("--percentile", type=float, help="For --ranges percentile. [default: 99.99]")
+@click.option(
+    "--keep-float",
+    multiple=True,
+    metavar="PATTERN",
+    callback=lambda _context, _option, given: given or None,
+    help="Keeps the ops with this name or kind in float.",
+)
+@click.option("--keep-worst", type=click.IntRange(0), metavar="N", help="Keeps the N worst layers in float.")
+@click.option("--quantize-io", type=click.Choice(["float", "int8", "uint8"]), help="[default: float]")
 @click.option("--backends", metavar="npu,gpu,cpu", help="Those to use, the preferred first. [default: cpu]")
 @_named("--backend-option", "backend_options", "npu.chip=u55-128", "An option of a backend.")
 @click.option("--partitioner", type=click.Choice(["cost", "greedy", "priority"]), help="[default: cost]")
@@ -62,4 +76,6 @@ def command(model: Path, output: Path | None, quiet: bool, **options: Any) -> No
     if not quiet:
         click.echo(printable(f"Wrote {output} ({bytes_text(output.stat().st_size)})."))
     if not quiet and isinstance(result, intarsia.Artifact):
+        for path in result.server_halves(output):
+            click.echo(printable(f"Wrote {path} ({bytes_text(path.stat().st_size)}), for `intarsia serve`."))
         click.echo(printable(report_text.summary(cast(Report, result.report()))))
