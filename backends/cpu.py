@@ -1,0 +1,42 @@
+"""Vector kernels, generated for the model's shapes and the target's instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from intarsia.codegen.artifact import Entry
+from intarsia.codegen.cpu import GENERATORS
+from intarsia.codegen.native import native_entries
+from intarsia.codegen.source import Tables
+from intarsia.dialects import cpu, nn
+from intarsia.dialects.base import Function, tensor
+from intarsia.dialects.target import Target
+from intarsia.lowering.cpu.convert_nn_to_cpu import has_vectors, lower
+from intarsia.passes.backend import Backend, Reason
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cpu(Backend):
+    name = "cpu"
+
+    target: Target = field(default_factory=Target.host)
+
+    def decline(self, op: nn.NnOp) -> Reason | None:
+        if not has_vectors(self.target):
+            return Reason("unsupported", f"there are no vector kernels for {self.target.cpu}")
+        if isinstance(op, nn.Reshape) or cpu.vectorizes(op):
+            return None
+        types = [tensor(value).dtype for value in (*op.operands, *op.results)]
+        if wide := [dtype for dtype in types if dtype not in cpu.LANE_TYPES]:
+            return Reason("type", f"its vector kernels do not take {wide[0]}")
+        return Reason("unsupported", f"it has no vector kernel for this {op.kind}")
+
+    def lower(self, region: Function) -> None:
+        lower(region, self.target)
+
+    def serialize(self, regions: Sequence[Function], tables: Tables) -> list[Entry]:
+        return native_entries(regions, GENERATORS, self.target, tables)
+
+
+BACKEND = Cpu

@@ -1,0 +1,20 @@
+"""The C of each `cpu` kernel. Python writes the outer loops and the epilogues; include/ has the inner loops."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from intarsia.codegen import loops
+from intarsia.codegen.cpu import arithmetic, attention, chain, maps, matmul, movement, sweep, winograd  # noqa: F401 (rules)
+from intarsia.codegen.source import KernelSource
+from intarsia.dialects import cpu
+from intarsia.dialects.kernel import Kernel
+
+GENERATORS: Mapping[type[Kernel], Callable[[Any, KernelSource], None]] = {
+    cpu.Attention: attention.generate,
+    cpu.Chain: chain.generate,
+    cpu.Loops: loops.generate,
+    cpu.Map: maps.generate,
+    cpu.MatMul: matmul.generate,
+    cpu.Sweep: sweep.generate,
+    cpu.Winograd: winograd.generate,
+}

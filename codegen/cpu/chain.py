@@ -1,0 +1,60 @@
+"""`cpu.chain`: a thread takes a band of the last stage's rows, and runs each stage just far enough ahead."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from intarsia.codegen.cpu.buffers import Buffer
+from intarsia.codegen.cpu.lanes import Body
+from intarsia.codegen.cpu.nests import batched, begin, scratch
+from intarsia.codegen.cpu.rings import RingMemory
+from intarsia.codegen.cpu.stages import write_row
+from intarsia.codegen.source import KernelSource
+from intarsia.dialects import cpu, dims
+from intarsia.dialects.base import Value, tensor
+from intarsia.dialects.dims import Dim
+
+
+def generate(kernel: cpu.Chain, source: KernelSource) -> None:
+    outer, (images, height, _, _) = Body.of(kernel, source), kernel.tensor.shape
+    tasks = begin(source, kernel, images * height)
+    pointers = scratch(source, kernel).values()
+    rings = {
+        value: RingMemory(source, ring, pointer, kernel.lanes)
+        for (value, ring), pointer in zip(kernel.rings.items(), pointers)
+    }
+    for memory in rings.values():
+        memory.pad()
+    buffers = {**outer.buffers, **{value: memory.buffer(tensor(value).dtype) for value, memory in rings.items()}}
+
+    def run(stage: cpu.Vectorized, output: Buffer, image: Dim, row: Dim) -> None:
+        body = Body(
+            source, stage, {inner: buffers[value] for inner, value in zip(stage.block.args, stage.inputs)}, output
+        )
+        write_row(
+            body,
+            rings.get(cpu.convolved(stage) or stage.value) if stage.anchors else None,
+            rings.get(stage.value),
+            image,
+            row,
+        )
+
+    *earlier, last = kernel.stages
+    for image, top, bottom in batched(source, *tasks, height, images):
+        made = {
+            value: source.variable("inta_index", source.index(dims.maximum(ring.pace * top - ring.lag, 0)), "made")
+            for value, ring in kernel.rings.items()
+        }
+        with source.loop(top - _warm_up(kernel.rings), bottom) as turn:
+            for stage in earlier:
+                ring, count = rings[stage.value].ring, made[stage.value]
+                needed = source.index(dims.minimum(ring.pace * turn + ring.lead, ring.shape[1]))
+                with source.block(f"for (; {count} < {needed}; {count}++)"):
+                    run(stage, buffers[stage.value], image, source.local(count, 0, dims.upper(ring.shape[1]) - 1))
+            with source.block(f"if ({source.index(turn)} >= {source.index(top)})"):
+                run(last, outer.output, image, source.let(turn, 0))
+
+
+def _warm_up(rings: Mapping[Value, cpu.Ring]) -> int:
+    """The turns before a band's first row, in which the rings fill at their usual pace."""
+    return max((-(-(ring.lead + ring.lag) // ring.pace) - 1 for ring in rings.values()), default=0)

@@ -1,0 +1,53 @@
+/* AVX2 with FMA. Part of vector.h. */
+
+#define KEEP(vector) __asm__("" : "+x"(vector))
+#define vf_fma __builtin_elementwise_fma
+#define vf_round __builtin_elementwise_roundeven
+#define vf_floor __builtin_elementwise_floor
+
+/* Each gives its second operand if either is NaN. */
+#define vf_at_least(x, low) __builtin_ia32_maxps256(low, x)
+#define vf_at_most(x, high) __builtin_ia32_minps256(high, x)
+
+#define vi_mul_high vi_mul_high
+INLINE vi vi_mul_high(vi x, vi y) {
+  const vi odd_x = __builtin_shufflevector(x, x, 1, 1, 3, 3, 5, 5, 7, 7);
+  const vi odd_y = __builtin_shufflevector(y, y, 1, 1, 3, 3, 5, 5, 7, 7);
+  const vi even = (vi)__builtin_ia32_pmuldq256(x, y), odd = (vi)__builtin_ia32_pmuldq256(odd_x, odd_y);
+  return __builtin_shufflevector(even, odd, 1, 9, 3, 11, 5, 13, 7, 15);
+}
+
+#define vi_dot_i16(sum, x, y) vi_add(sum, __builtin_ia32_pmaddwd256((v_shorts)(x), (v_shorts)(y)))
+
+typedef VECTOR(char, 32) v_chars;
+#define vi_dot_u8_pairs(sum, x, y) vi_dot_i16(sum, __builtin_ia32_pmaddubsw256((v_chars)(x), (v_chars)(y)), 1 + (v_shorts){0})
+
+#ifdef __AVXVNNI__
+#define vi_dot_u8_dot vi_dot_u8_dot
+INLINE vi vi_dot_u8_dot(vi sum, vi x, vi y) {
+  __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(x), "x"(y));
+  return sum;
+}
+#endif
+
+#define load_float32 load_float32
+INLINE vf load_float32(const float *from, inta_index count) {
+  vf whole;
+  if (!__builtin_constant_p(count) || count < LANES)
+    return __builtin_ia32_maskloadps256((const vf *)from, (vi){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count);
+  __builtin_memcpy(&whole, from, sizeof whole);
+  return whole;
+}
+
+typedef VECTOR(int16_t, 8) v_half_shorts;
+INLINE v_half_shorts narrowed(vi x) {
+  return __builtin_ia32_packssdw128(__builtin_shufflevector(x, x, 0, 1, 2, 3), __builtin_shufflevector(x, x, 4, 5, 6, 7));
+}
+#define STORE_NARROW(element, to, packed, count)      \
+  do {                                                \
+    const __typeof__(packed) stored = packed;         \
+    COPY_LANES(to, (const element *)&stored, count)   \
+  } while (0)
+#define store_int16(to, x, count) STORE_NARROW(int16_t, to, narrowed(x), count)
+#define store_int8(to, x, count) STORE_NARROW(int8_t, to, __builtin_ia32_packsswb128(narrowed(x), narrowed(x)), count)
+#define store_uint8(to, x, count) STORE_NARROW(uint8_t, to, __builtin_ia32_packuswb128(narrowed(x), narrowed(x)), count)

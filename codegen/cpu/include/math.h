@@ -1,0 +1,93 @@
+/* Functions of float vectors. The coefficients are minimax fits; docs/cpu.md gives the errors. */
+#ifndef INTARSIA_CPU_MATH_H
+#define INTARSIA_CPU_MATH_H
+
+#include "vector.h"
+
+#define POLYNOMIAL(x, ...) vf_horner(x, (const float[]){__VA_ARGS__}, sizeof (const float[]){__VA_ARGS__} / sizeof(float))
+
+INLINE vf vf_horner(vf x, const float *coefficients, int count) {
+  vf sum = vf_splat(coefficients[0]);
+  UNROLL for (int i = 1; i < count; i++) sum = vf_fma(sum, x, vf_splat(coefficients[i]));
+  return sum;
+}
+
+INLINE vf vf_clamp(vf x, float low, float high) { return vf_at_most(vf_at_least(x, vf_splat(low)), vf_splat(high)); }
+
+/* Adding this leaves the nearest integer in the low bits of the mantissa. */
+#define ROUNDER 0x1.8p23f
+
+/* e^x as the result times 2 to the `power`. */
+INLINE vf vf_exp_split(vf x, vi *power) {
+  const vf rounded = vf_fma(x, vf_splat(1.44269504f), vf_splat(ROUNDER)), whole = rounded - ROUNDER;
+  const vf rest = vf_fma(whole, vf_splat(2.12194440e-4f), vf_fma(whole, vf_splat(-0.693359375f), x));
+  *power = vi_sub((vi)rounded, (vi)vf_splat(ROUNDER));
+  return POLYNOMIAL(rest, 0.008290312f, 0.04189793f, 0.16667636f, 0.4999915f, 0.9999997f, 1.0f);
+}
+
+INLINE vf vf_power_of_two(vi power) { return (vf)vi_shift_left(vi_add(power, vi_splat(127)), 23); }
+
+INLINE vf vf_exp(vf x) {
+  vi power;
+  const vf fraction = vf_exp_split(vf_clamp(x, -104.0f, 89.0f), &power);
+  return fraction * vf_power_of_two(power >> 1) * vf_power_of_two(power - (power >> 1));
+}
+
+/* For x <= 0. What would be subnormal is 0. */
+INLINE vf vf_exp_of_negative(vf x) {
+  vi power;
+  const vf fraction = vf_exp_split(vf_at_least(x, vf_splat(-88.0f)), &power);
+  return fraction * vf_power_of_two(power);
+}
+
+INLINE vf vf_sigmoid(vf x) {
+  const vf small = vf_exp_of_negative(-vf_abs(x));
+  return vf_select(x < 0, small, vf_splat(1)) / (1 + small);
+}
+
+INLINE vf vf_tanh(vf x) {
+  const vf near = vf_clamp(x, -9.0f, 9.0f), square = near * near;
+  const vf above = POLYNOMIAL(square, 1.3897698e-08f, 2.099388e-05f, 0.003518747f, 0.1340047f, 1.0f);
+  const vf below = POLYNOMIAL(square, 7.996555e-07f, 0.00033236528f, 0.025964905f, 0.4673379f, 1.0f);
+  return vf_clamp(x * above / below, -1.0f, 1.0f);
+}
+
+INLINE vf vf_erf(vf x) {
+  const vf square = vf_at_most(x * x, vf_splat(3.9f * 3.9f));
+  const vf above = POLYNOMIAL(square, 0.00030022723f, 0.008396903f, 0.06692629f, 0.31045192f, 1.1283789f);
+  const vf below = POLYNOMIAL(square, 1.7566063e-05f, 0.002115657f, 0.024382543f, 0.1621717f, 0.60845596f, 1.0f);
+  return vf_clamp(x * above / below, -1.0f, 1.0f);
+}
+
+INLINE vf vf_gelu_erf(vf x) { return vf_fma(0.5f * x, vf_erf(x * 0.70710678f), 0.5f * x); }
+
+INLINE vf vf_gelu_tanh(vf x) {
+  return vf_fma(0.5f * x, vf_tanh(x * vf_fma(x * x, vf_splat(0.035677408f), vf_splat(0.79788456f))), 0.5f * x);
+}
+
+INLINE vf vf_without_nan(vf x) { return (vf)((vi)x & (x == x)); }
+
+/* Toward zero and saturating. NaN gives 0. */
+INLINE vi vi_truncated(vf x) {
+  return vi_select(x >= 0x1p31f, vi_splat(INT32_MAX), vi_of(vf_clamp(vf_without_nan(x), -0x1p31f, 0x1.fffffep30f)));
+}
+
+/* These two are for numbers below 2^22. */
+INLINE vi vi_half_even(vf x) { return (vi)(x + ROUNDER) - (vi)vf_splat(ROUNDER); }
+INLINE vi vi_half_away(vf x) { return vi_of(x + vf_copysign(vf_splat(0x1.fffffep-2f), x)); }
+
+/* Replaces `count` scores, and the spare lanes after them, by e^(score - the largest). Gives 1 over their sum. */
+INLINE float exponentiate(float *scores, inta_index count) {
+  store_float32(scores + count, vf_splat(-INTA_INF), -count & (LANES - 1));
+  vf largest = vf_splat(-INTA_INF), sum = {0};
+  for (inta_index i = 0; i < count; i += LANES) largest = vf_at_least(load_float32(scores + i, LANES), largest);
+  largest = vf_max_across(largest);
+  for (inta_index i = 0; i < count; i += LANES) {
+    const vf power = vf_exp_of_negative(load_float32(scores + i, LANES) - largest);
+    store_float32(scores + i, power, LANES);
+    sum += power;
+  }
+  return count ? 1 / vf_add_across(sum)[0] : 0;
+}
+
+#endif

@@ -1,0 +1,77 @@
+/* The inner loops. Every size is a constant where they are inlined, so `sums` lives in registers. */
+#ifndef INTARSIA_CPU_MULTIPLY_H
+#define INTARSIA_CPU_MULTIPLY_H
+
+#include "vector.h"
+
+INLINE vf weights_f32(const char *from) { return load_float32((const float *)from, LANES); }
+INLINE vi weights_whole(const char *from) { return load_int32((const int32_t *)from, LANES); }
+INLINE vi weights_widened(const char *from) {
+  VECTOR(int8_t, 2 * LANES) narrow;
+  __builtin_memcpy(&narrow, from, sizeof narrow);
+  return (vi)__builtin_convertvector(narrow, v_shorts);
+}
+
+INLINE vf vf_dot(vf sum, vf x, vf y) { return vf_fma(x, y, sum); }
+
+/* Adds `steps` steps of a product to a tile of `rows` × `vectors` sums. A step takes four bytes of each row of `x`,
+   whose rows are `stride` bytes apart, and the next `vectors` vectors of `weights`. Meanwhile `pace` bytes a step
+   are fetched from `ahead`, so that the next panel of weights is in the cache when its turn comes. */
+#define DEFINE_MULTIPLY(name, type, word, dot, load, bytes)                                                      \
+  INLINE void multiply_##name(type *sums, int rows, int vectors, const char *x, inta_index stride,               \
+                              const char *weights, inta_index steps, uintptr_t ahead, int pace) {                \
+    _Pragma("clang loop unroll_count(2)") for (inta_index step = 0; step < steps; step++) {                      \
+      if (pace && step % 2 == 0) __builtin_prefetch((const void *)(ahead + step * pace), 0, 2);                  \
+      UNROLL for (int row = 0; row < rows; row++) {                                                              \
+        word part;                                                                                               \
+        __builtin_memcpy(&part, x + row * stride + 4 * step, 4);                                                 \
+        UNROLL for (int vector = 0; vector < vectors; vector++) {                                                \
+          type *sum = &sums[row * vectors + vector];                                                             \
+          *sum = dot(*sum, type##_splat(part), load(weights + (step * vectors + vector) * (bytes)));             \
+          KEEP(*sum);                                                                                            \
+        }                                                                                                        \
+      }                                                                                                          \
+    }                                                                                                            \
+  }
+
+DEFINE_MULTIPLY(f32, vf, float, vf_dot, weights_f32, 4 * LANES)
+DEFINE_MULTIPLY(i16, vi, int32_t, vi_dot_i16, weights_whole, 4 * LANES)
+DEFINE_MULTIPLY(i16_narrow, vi, int32_t, vi_dot_i16, weights_widened, 2 * LANES)
+#ifdef vi_dot_u8_dot
+DEFINE_MULTIPLY(u8_dot, vi, int32_t, vi_dot_u8_dot, weights_whole, 4 * LANES)
+#endif
+#ifdef vi_dot_i8_dot
+DEFINE_MULTIPLY(i8_dot, vi, int32_t, vi_dot_i8_dot, weights_whole, 4 * LANES)
+#endif
+
+#ifdef vi_dot_u8_pairs
+DEFINE_MULTIPLY(u8_pairs, vi, int32_t, vi_dot_u8_pairs, weights_whole, 4 * LANES)
+
+/* Adds to one vector of a tile's columns what was taken from its weights so that no pair could saturate.
+   Step `i`, from `span[0]` up to `span[1]`, is `places[i] >> 8` bytes into run `places[i] & 255`. */
+INLINE void multiply_excess(vi *sums, int rows, int vectors, const char *const *runs, int run_count, inta_index start,
+                            inta_index stride, const int32_t *span, const int32_t *places, const char *weights) {
+  ROLLED for (inta_index i = span[0]; i < span[1]; i++) {
+    const char *x = runs[run_count > 1 ? places[i] & 255 : 0] + start + (places[i] >> 8);
+    UNROLL for (int row = 0; row < rows; row++)
+      multiply_u8_pairs(&sums[row * vectors], 1, 1, x + row * stride, 0, weights + i * 4 * LANES, 1, 0, 0);
+  }
+}
+#endif
+
+/* Adds one row of a depthwise window to `pixels` sums. Each input is loaded once, for all the sums that it is in. */
+INLINE void multiply_depthwise(vf *sums, int pixels, const float *x, inta_index pitch, const float *weights, int taps,
+                               int stride, int dilation) {
+  UNROLL for (int place = 0; place <= (pixels - 1) * stride + (taps - 1) * dilation; place++) {
+    vf seen = load_float32(x + place * pitch, LANES);
+    KEEP(seen);
+    UNROLL for (int tap = 0; tap < taps; tap++) {
+      const int start = place - tap * dilation;
+      if (start < 0 || start % stride || start / stride >= pixels) continue;
+      sums[start / stride] = vf_fma(seen, load_float32(weights + tap * LANES, LANES), sums[start / stride]);
+      KEEP(sums[start / stride]);
+    }
+  }
+}
+
+#endif

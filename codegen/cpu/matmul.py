@@ -1,0 +1,151 @@
+"""`cpu.matmul`: for each block of rows, every panel of weights; for each panel, every tile of the block."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from intarsia.codegen.cpu.buffers import Buffer, Vector
+from intarsia.codegen.cpu.lanes import Body, Lanes, splat
+from intarsia.codegen.cpu.nests import (
+    batched,
+    begin,
+    flatten,
+    provided,
+    scratch,
+    smaller,
+    spans,
+    tiles,
+    unflatten,
+    unsure,
+    within,
+)
+from intarsia.codegen.cpu.product import Product, Runs, Weights, finish, pointer_array
+from intarsia.codegen.source import KernelSource
+from intarsia.dialects import cpu, dims, nn
+from intarsia.dialects.base import tensor
+from intarsia.dialects.dims import Dim, Shape
+from intarsia.dialects.types import F32
+
+_CACHED_WEIGHT_BYTES = 16 * 1024
+"""Weights so small arrive soon enough without being fetched ahead."""
+
+
+def generate(kernel: cpu.MatMul, source: KernelSource) -> None:
+    body, op, buffers = Body.of(kernel, source), kernel.anchor, scratch(source, kernel)
+    problem, height = cpu.problem_of(op), kernel.tile[0]
+    steps = kernel.format.steps(problem.depth)
+    runs, matrix = Runs(steps, 4 * steps), cpu.centred_weights(op)
+    if matrix is None:
+        product = Product(body, kernel, Weights(buffers["weights"], problem.columns, steps), runs)
+    else:
+        product = Product.packed(body, kernel, op, matrix[:, None], runs)
+    pointers = pointer_array(body, source.pointer(op.x) if kernel.reads_in_place else buffers["rows"])
+
+    for batch, rows, columns in shares(source, kernel, problem):
+        if matrix is None:
+            pack_weights(product, lambda lanes, k, n: lanes.at(op.weight, _weight_index(op, batch, k, n)), *columns)  # noqa: B023
+        with source.loop(*rows, kernel.block_rows) as top:
+            bottom = smaller(source, top + kernel.block_rows, rows[1])
+            origin = top
+            if kernel.reads_in_place:
+                origin = -_first_row(op, batch)
+            else:
+                with source.loop(top, bottom) as row:
+                    _gather_row(body, kernel, buffers["rows"], batch, row, row - top)
+            for panel in product.panels(*columns, batch=0 if matrix is None else batch):
+                for row, count in tiles(source, top, bottom, problem.rows, height):
+                    far = matrix is not None and matrix.nbytes > _CACHED_WEIGHT_BYTES
+                    turn = ((row - top) // height, turns(kernel, problem) if far else 0)
+                    sums = product.multiply(panel, count, pointers, (row - origin) * runs.row_stride, turn=turn)
+                    for offset, column, lanes, total in product.each_sum(sums, count, panel, body.is_heavy):
+                        index = _result_index(op, batch, row + offset, column)
+                        finish(lanes, op, index, total, has_bias=matrix is not None)
+
+
+def shares(
+    source: KernelSource, kernel: cpu.MatMul | cpu.Winograd, problem: cpu.Problem
+) -> Iterator[tuple[Dim, tuple[Dim, Dim], tuple[Dim, Dim]]]:
+    """Starts the kernel, and gives each batch with the range of rows and of columns that this thread does."""
+    by_rows = kernel.split == "rows"
+    total, unit = (problem.rows, kernel.tile[0]) if by_rows else (problem.columns, kernel.panel)
+    each = dims.ceil_div(total, unit)
+    for batch, first, last in batched(source, *begin(source, kernel, problem.batches * each), each, problem.batches):
+        share = (first * unit, total if last == each else smaller(source, last * unit, total))
+        yield (batch, share, (0, problem.columns)) if by_rows else (batch, (0, problem.rows), share)
+
+
+def turns(kernel: cpu.MatMul | cpu.Winograd, problem: cpu.Problem) -> int:
+    """The tiles that use one panel in a row. Rows that threads share are taken to be shared by two."""
+    rows = dims.upper(problem.rows) // (2 if kernel.parallel and kernel.split == "rows" else 1)
+    return min(rows, kernel.block_rows) // kernel.tile[0]
+
+
+def pack_weights(
+    product: Product, element: Callable[[Lanes, Dim, Dim], Vector], start: Dim = 0, stop: Dim | None = None
+) -> None:
+    """Packs float weights at run time. `element` gives them by depth and column."""
+    body, weights, width = product.body, product.weights, product.kernel.lanes
+    for panel in product.panels(start, stop):
+        packed = Buffer.matrix(weights.pointer, panel.vectors * width, F32, cpu.Operands(F32), roomy=True)
+        with body.source.loop(0, weights.steps) as depth:
+            for vector in range(panel.vectors):
+                lanes = body.lanes(smaller(body.source, panel.width - vector * width, width))
+                place = (depth, panel.column * weights.steps + vector * width + lanes.lane)
+                with provided(body.source, (1, lanes.count)):
+                    lanes.store(packed, place, element(lanes, depth, panel.column + vector * width + lanes.lane))
+
+
+def _gather_row(body: Body, kernel: cpu.MatMul, pointer: str, batch: Dim, row: Dim, slot: Dim) -> None:
+    """Copies what one row multiplies, through whatever ops lead to it, in the form that the multiplier takes."""
+    source, op, operands = body.source, kernel.anchor, kernel.format
+    x, depth = tensor(op.x), cpu.problem_of(op).depth
+    rows = Buffer.matrix(pointer, operands.steps(depth) * operands.per_step, x.dtype, operands)
+
+    def copy(start: Dim, length: Dim, element: Callable[[Lanes, Dim], Vector]) -> None:
+        for position, count in spans(source, 0, length, length, kernel.lanes):
+            lanes = body.lanes(count)
+            lanes.store(rows, (slot, start + position + lanes.lane), element(lanes, position + lanes.lane))
+
+    if isinstance(op, nn.MatMul):
+        copy(0, depth, lambda lanes, k: lanes.at(op.x, _result_index(op, batch, row, k)))
+        return
+    channels, window = tensor(op.weight).shape[-1], op.window
+    if cpu.is_pointwise(op):
+        copy(0, channels, lambda lanes, c: lanes.at(op.x, (*unflatten(row, x.shape[:-1]), batch * channels + c)))
+        return
+    image, *place = source.unravel(row, op.tensor.shape[:-1])
+    with source.loops(window.kernel) as tap:
+        moves = zip(place, window.strides, tap, window.dilations, window.before)
+        seen = [position * stride + t * dilation - before for position, stride, t, dilation, before in moves]
+        start = sum(t * dims.product(window.kernel[axis + 1 :]) for axis, t in enumerate(tap)) * channels
+        inside = unsure(within(seen, x.shape[1:-1])) if any(window.before + window.after) else []
+        with provided(source, *inside):
+            copy(start, channels, lambda lanes, c: lanes.at(op.x, (image, *seen, batch * channels + c)))
+        if inside:
+            with source.block("else"):
+                copy(start, channels, lambda lanes, c: splat(x.zero, x.dtype))
+
+
+def _first_row(op: nn.Conv | nn.MatMul, batch: Dim) -> Dim:
+    """The row of `x`, which may broadcast, that a batch begins at."""
+    if tensor(op.weight).rank == 2 or isinstance(op, nn.Conv):
+        return 0
+    shape = tensor(op.x).shape[:-1]
+    index = unflatten(batch, op.tensor.shape[:-2])
+    return flatten([0 if size == 1 else position for position, size in zip((*index, 0), shape)], shape)
+
+
+def _result_index(op: nn.Conv | nn.MatMul, batch: Dim, row: Dim, column: Dim) -> Shape:
+    shape, problem = op.tensor.shape, cpu.problem_of(op)
+    if isinstance(op, nn.Conv):
+        return (*unflatten(row, shape[:-1]), batch * problem.columns + column)
+    if tensor(op.weight).rank == 2:
+        return (*unflatten(row, shape[:-1]), column)
+    return (*unflatten(batch, shape[:-2]), row, column)
+
+
+def _weight_index(op: nn.Conv | nn.MatMul, batch: Dim, depth: Dim, column: Dim) -> Shape:
+    shape = tensor(op.weight).shape
+    if isinstance(op, nn.Conv):
+        return (batch * cpu.problem_of(op).columns + column, *unflatten(depth, shape[1:]))
+    return (*(unflatten(batch, op.tensor.shape[:-2]) if len(shape) > 2 else ()), depth, column)

@@ -1,0 +1,56 @@
+"""Lays weights out, at compile time, in the order that the inner loops read them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from intarsia.dialects import cpu
+from intarsia.dialects.types import I8, I16, I32, Array
+
+
+@dataclass(frozen=True)
+class Excess:
+    """The steps of `multiply_excess`. Those of a batch's vector `v` of columns are from `spans[v]` to `spans[v + 1]`."""
+
+    spans: Array
+    places: Array
+    weights: Array
+
+
+def padded(array: Array, axis: int, multiple: int) -> Array:
+    missing = -array.shape[axis] % multiple
+    return np.pad(array, [(0, missing * (i == axis % array.ndim)) for i in range(array.ndim)]) if missing else array
+
+
+def as_steps(runs: Array, per_step: int, lanes: int) -> Array:
+    """[batches, runs, length, columns] as [batches, steps, vectors, lanes, per_step], with zeros to fill up."""
+    runs = padded(padded(runs, 2, per_step), 3, lanes)
+    batches, count, length, columns = runs.shape
+    steps = runs.reshape(batches, count * length // per_step, per_step, columns // lanes, lanes)
+    return np.moveaxis(steps, 2, -1)
+
+
+def as_panels(steps: Array, vectors: int) -> Array:
+    """A batch is its panels one after another, and a panel is its steps. Integers take 8 bits if they all fit."""
+    dtype = steps.dtype if steps.dtype.kind == "f" else I8 if cpu.fits_int8(steps) else I16
+    packed = np.empty((len(steps), steps[0].size), dtype)
+    vector_size = steps[0, :, 0].size
+    for start in range(0, steps.shape[2], vectors):
+        panel = steps[:, :, start : start + vectors]
+        packed[:, start * vector_size :][:, : panel[0].size] = panel.reshape(len(steps), -1)
+    return packed
+
+
+def split_excess(steps: Array, places: Array) -> tuple[Array, Excess | None]:
+    """Takes from each pair of weights what could saturate. `places` says where each step reads its activations."""
+    excess = np.zeros_like(steps)
+    excess[..., 1::2] = cpu.pair_excess(steps[..., ::2], steps[..., 1::2])
+    by_vector = excess.swapaxes(1, 2)
+    needed = by_vector.any((3, 4))
+    if not needed.any():
+        return steps, None
+    spans = np.concatenate([[0], needed.sum(2).cumsum()])
+    found = np.broadcast_to(places, needed.shape)[needed]
+    return steps - excess, Excess(spans.astype(I32), found.astype(I32), by_vector[needed].astype(I8))

@@ -1,0 +1,68 @@
+"""`nn.rescale` on vectors: the same bits, in the fewest instructions that the operand's range allows."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from intarsia.codegen.cpu.buffers import Vector, limits
+from intarsia.codegen.cpu.lanes import Lanes, pull, splat
+from intarsia.dialects import nn
+from intarsia.dialects.base import tensor
+from intarsia.dialects.dims import Shape
+from intarsia.dialects.types import I32, Array
+
+
+def clamped(x: Vector, low: int, high: int) -> Vector:
+    text = x.text
+    if x.low < low:
+        text = f"vi_max({text}, {splat(low - x.offset, I32).text})"
+    if max(x.high, low) > high:
+        text = f"vi_min({text}, {splat(high - x.offset, I32).text})"
+    return replace(x, text=text, low=min(max(x.low, low), high), high=min(max(x.high, low), high))
+
+
+@pull.register
+def _rescale(op: nn.Rescale, lanes: Lanes, index: Shape) -> Vector:
+    return rescaled(op, lanes, index, *limits(op.result.dtype))
+
+
+def rescaled(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) -> Vector:
+    """The op's result, clamped to bounds within its type."""
+
+    def constant(array: Array) -> str:
+        return lanes.constant(array.astype(I32), index).text
+
+    x, zeros, new_zeros = lanes.at(op.x, index), tensor(op.x).zeros, op.result.zeros
+    multipliers, shifts = op.factors()
+    reach = int(max(x.high - zeros.min(), zeros.max() - x.low))
+    result_reach = int(((reach * multipliers >> shifts) + 1).max())
+    zero = int(new_zeros.flat[0])
+    # Two roundings need the product's bits from 2**30 up, and one needs those from half a step up.
+    twice = (shifts > 31) & (op.rounding == "double")
+    left = int(np.where(twice, 2, np.maximum(33 - shifts, 0)).max())
+    exact_left = {(m << 32 >> s) if m << 32 >> s << s == m << 32 else 0 for m, s in zip(op.multipliers, op.shifts)}
+    factor, fraction = divmod(exact_left.pop(), 2**32)
+    is_whole = not exact_left and factor > 0 and not fraction
+
+    if zeros.size > 1 or new_zeros.size > 1 or result_reach >= 2**30 or (reach << left >= 2**31 and not is_whole):
+        lanes.source.include("cpu/include/rescale.h")
+        arguments = ", ".join(map(constant, (zeros, multipliers, shifts, new_zeros)))
+        return clamped(Vector(f"vi_rescale({x.less()}, {arguments}, {int(op.rounding == 'double')})"), low, high)
+
+    centre = int(zeros.flat[0])
+    steps = lanes.source.define("vi", x.less(centre))
+    if is_whole:
+        ends = [(end - centre) * factor + zero for end in (x.low, x.high)]
+        return clamped(Vector(steps if factor == 1 else f"({steps} * {factor})", zero, *ends), low, high)
+
+    # `vi_mul_high` drops the lowest 32 - left bits of the product, which no rounding looks at.
+    vanishes = shifts - 32 + left > 30
+    halves = np.where(vanishes, 0, (1 << shifts - 1) + (twice << 30) >> 32 - left)
+    product = f"vi_mul_high(vi_shift_left({steps}, {left}), {constant(np.where(vanishes, 0, multipliers))})"
+    total = f"{product} + {constant(halves)}"
+    if twice.any() and x.low < centre and low < zero:  # below 0 the second rounding goes the other way
+        total += f" - (({steps} >> 31) & {constant((twice & ~vanishes) << left - 1)})"
+    result = f"(({total}) >> {constant(np.where(vanishes, 0, shifts - 32 + left))})"
+    return clamped(Vector(result, zero, zero - result_reach, zero + result_reach), low, high)

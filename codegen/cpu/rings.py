@@ -1,0 +1,62 @@
+"""The rings of a chain, in its scratch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from intarsia.codegen.cpu.buffers import Buffer
+from intarsia.codegen.cpu.nests import unsure, within
+from intarsia.codegen.source import KernelSource, c_literal, c_type
+from intarsia.dialects import cpu
+from intarsia.dialects.dims import Dim, Shape
+from intarsia.dialects.types import I32, DType
+
+
+@dataclass(frozen=True)
+class RingMemory:
+    source: KernelSource
+    ring: cpu.Ring
+    pointer: str
+    lanes: int
+
+    @property
+    def element(self) -> str:
+        return c_type(self.ring.format.dtype)
+
+    def row(self, row: Dim, may_be_outside: bool = False) -> str:
+        """A pointer to a row's left padding."""
+        source, ring = self.source, self.ring
+        key = (self.pointer, row, may_be_outside)
+        if name := source.recall(key):
+            return name
+        slot = f"(size_t)({source.index(row)}) % {ring.rows}"
+        if may_be_outside and unsure(within([row], ring.shape[1:2])):
+            slot = f"(size_t)({source.index(row)}) < (size_t)({source.index(ring.shape[1])}) ? {slot} : {ring.rows}"
+        address = f"({self.element} *)({self.pointer} + ({slot}) * {ring.row_bytes})"
+        return source.remember(key, source.define(f"{self.element} *", address, "row"))
+
+    def buffer(self, holds: DType) -> Buffer:
+        ring = self.ring
+
+        def locate(index: Shape) -> tuple[str, Dim]:
+            _, row, column, channel = index
+            major, minor = (channel, ring.left + column) if ring.planar else (ring.left + column, channel)
+            return self.row(row), major * ring.pitch + minor
+
+        return Buffer(holds, ring.format, locate, roomy=not ring.planar and ring.pitch % self.lanes == 0)
+
+    def pad(self) -> None:
+        """Writes the padding, which no stage overwrites. It goes in rising order, since `fill_words` may run over."""
+        source, ring, dtype = self.source, self.ring, self.ring.format.dtype
+        word = c_literal(np.full(4 // dtype.itemsize, ring.format.fill, dtype).view(I32).item(), I32)
+        pixel = ring.pitch * dtype.itemsize
+        whole = ring.planar or pixel % 4 != 0
+        if (ring.left or ring.right) and not whole:
+            with source.loop(0, ring.rows) as row:
+                for start, count in ((0, ring.left), (ring.left + ring.shape[2], ring.right)):
+                    offset = source.index(row * ring.row_bytes + start * pixel)
+                    source.line(f"fill_words({self.pointer} + {offset}, {word}, {count * pixel // 4});")
+        start = 0 if whole else ring.rows * ring.row_bytes
+        source.line(f"fill_words({self.pointer} + {start}, {word}, {(ring.bytes - start) // 4});")

@@ -1,0 +1,62 @@
+"""Vector kernels. Each holds the `nn` ops that it computes, and its schedule as parameters."""
+
+from intarsia.dialects.base import dialect_of
+from intarsia.dialects.cpu.chain import Chain, Ring, convolved, needs_ring, rings_of
+from intarsia.dialects.cpu.kernels import (
+    Attention,
+    Conv,
+    Depthwise,
+    Loops,
+    Map,
+    MatMul,
+    Sweep,
+    Tiled,
+    Vectorized,
+    Winograd,
+    is_pointwise,
+    round_up,
+    suits_winograd,
+)
+from intarsia.dialects.cpu.products import (
+    Multiply,
+    Operands,
+    Problem,
+    centred_weights,
+    fits_int8,
+    pair_excess,
+    problem_of,
+)
+from intarsia.dialects.cpu.vectorizable import LANE_TYPES, vectorizes
+
+__all__ = [
+    "DIALECT",
+    "LANE_TYPES",
+    "Attention",
+    "Chain",
+    "Conv",
+    "Depthwise",
+    "Loops",
+    "Map",
+    "MatMul",
+    "Multiply",
+    "Operands",
+    "Problem",
+    "Ring",
+    "Sweep",
+    "Tiled",
+    "Vectorized",
+    "Winograd",
+    "centred_weights",
+    "convolved",
+    "fits_int8",
+    "is_pointwise",
+    "needs_ring",
+    "pair_excess",
+    "problem_of",
+    "rings_of",
+    "round_up",
+    "suits_winograd",
+    "vectorizes",
+]
+
+DIALECT = dialect_of("cpu", globals().values())

@@ -1,0 +1,167 @@
+"""Layers that run depth-first, a row at a time, so that what passes between them stays in the cache.
+
+Each stage but the last writes to a ring of as many rows as its readers need. When the last stage makes its row `y`,
+an earlier one has made the rows below `pace * y + lead`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from intarsia.dialects import dataflow, dims, nn
+from intarsia.dialects.base import Value, ops, require, tensor
+from intarsia.dialects.cpu.kernels import Conv, Depthwise, Map, Vectorized, is_pointwise, round_up
+from intarsia.dialects.cpu.products import Multiply, Operands
+from intarsia.dialects.dims import Shape
+from intarsia.dialects.types import F32
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Row `y` of a stage reads `span` rows from `stride * y - before`."""
+
+    stride: int = 1
+    before: int = 0
+    span: int = 1
+
+
+@dataclass(frozen=True)
+class Ring:
+    """The latest rows of one stage's result, with the zeros that convolutions pad it with."""
+
+    shape: Shape
+    format: Operands
+    rows: int
+    pace: int
+    lead: int
+    lag: int
+    """For the last stage to begin at its row `y`, this one begins at `pace * y - lag`."""
+    left: int
+    right: int
+    pitch: int
+    """The elements between pixels, or if `planar` between channels."""
+    planar: bool = False
+
+    @property
+    def row_bytes(self) -> int:
+        across = self.shape[3] if self.planar else self.left + self.shape[2] + self.right
+        return round_up(across * self.pitch * self.format.dtype.itemsize, 64)
+
+    @property
+    def bytes(self) -> int:
+        """One more row holds the padding above and below the image."""
+        return (self.rows + 1) * self.row_bytes
+
+
+class Chain(Vectorized):
+    name = "cpu.chain"
+
+    @property
+    def stages(self) -> list[Vectorized]:
+        return [op for op in ops(self.block) if isinstance(op, Map | Conv | Depthwise)]
+
+    @property
+    def rings(self) -> Mapping[Value, Ring]:
+        rings = rings_of({stage: stage.multiply if isinstance(stage, Conv) else "f32" for stage in self.stages})
+        require(rings is not None, "its stages do not advance together, row by row")
+        assert rings is not None
+        return rings
+
+    def buffers(self) -> Mapping[str, int]:
+        return {f"ring{index}": ring.bytes for index, ring in enumerate(self.rings.values())}
+
+    def check(self) -> None:
+        super().check()
+        require(0 < len(self.stages) == len(self.block.ops) - 1, "it holds cpu.map, cpu.conv and cpu.depthwise")
+        require(self.outputs == (self.stages[-1].value,), "it yields its last stage's result")
+        for stage in self.stages:
+            require(not needs_ring(stage) or convolved(stage) in self.rings, "a convolution reads an earlier stage")
+
+
+def convolved(stage: Vectorized) -> Value | None:
+    """The operand that a stage convolves."""
+    return None if isinstance(stage, Map) else stage.inputs[stage.block.args.index(stage.find(nn.Conv).x)]
+
+
+def needs_ring(stage: Vectorized) -> bool:
+    """Whether the stage cannot convolve a tensor as it lies in memory."""
+    if isinstance(stage, Map):
+        return False
+    conv = stage.find(nn.Conv)
+    return isinstance(stage, Depthwise) or tensor(conv.x).dtype != F32 or not is_pointwise(conv)
+
+
+def rings_of(stages: Mapping[Vectorized, Multiply]) -> dict[Value, Ring] | None:
+    """The ring of each stage but the last, in their order, or None if they make no chain.
+
+    Each stage comes with the way that it multiplies, so that any kernel can be weighed as the stage that it would be.
+    """
+    *earlier, last = stages
+    timing = {last: (1, 1, 0)}
+    rings: dict[Value, Ring] = {}
+    for stage in reversed(earlier):
+        reads: list[tuple[Vectorized, Reach]] = []
+        for use in stage.value.uses:
+            reader = use.operation
+            if not isinstance(reader, Vectorized) or reader not in timing:
+                return None
+            if (reaches := _reaches(reader.block.args[use.index])) is None:
+                return None
+            reads += [(reader, reach) for reach in reaches]
+        paces = {timing[reader][0] * reach.stride for reader, reach in reads}
+        if len(paces) != 1 or stage.tensor.rank != 4 or stage.tensor.shape[0] != last.tensor.shape[0]:
+            return None
+        (pace,) = paces
+        newest = [(timing[reader][1] - 1) * reach.stride - reach.before + reach.span for reader, reach in reads]
+        oldest = [timing[reader][1] * reach.stride - reach.before - pace for reader, reach in reads]
+        lag = max(timing[reader][2] * reach.stride + reach.before for reader, reach in reads)
+        timing[stage] = (pace, max(newest), lag)
+        if (
+            ring := _ring(
+                stage, {reader: stages[reader] for reader, _ in reads}, max(newest) - min(oldest), *timing[stage]
+            )
+        ) is None:
+            return None
+        rings[stage.value] = ring
+    return dict(reversed(rings.items()))
+
+
+def _ring(
+    stage: Vectorized, readers: Mapping[Vectorized, Multiply], rows: int, pace: int, lead: int, lag: int
+) -> Ring | None:
+    convolvers = [reader for reader in readers if not isinstance(reader, Map) and convolved(reader) is stage.value]
+    formats = {Operands.of(stage.tensor, readers[reader]) for reader in convolvers} or {Operands(stage.tensor.dtype)}
+    if len(formats) > 1:
+        return None
+    convs, shape = [reader.find(nn.Conv) for reader in convolvers], stage.tensor.shape
+    left, right = max((c.before[1] for c in convs), default=0), max((c.after[1] for c in convs), default=0)
+    # A few channels lie side by side, so that one run of a dense convolution covers a row of its window.
+    narrow = dims.upper(shape[3]) < stage.lanes // 2 + 1 and not any(isinstance(r, Depthwise) for r in readers)
+    planar = narrow and _reads_planes(stage) and len(convs) == len(readers) == 1 and convs[0].dilations[1] == 1
+    pitch = dims.upper(left + shape[2] + right) if planar else round_up(shape[3], 1 if narrow else stage.lanes)
+    return Ring(shape, formats.pop(), rows, pace, lead, lag, left, right, pitch, planar)
+
+
+def _reads_planes(stage: Vectorized) -> bool:
+    """Whether a stage only turns a channels-first image, which is then cheaper to keep as it is."""
+    moves = [op for op in ops(stage.block) if not isinstance(op, nn.Elementwise | nn.Constant | nn.Yield)]
+    return len(moves) == 1 and isinstance(moves[0], nn.Transpose) and moves[0].perm == (0, 2, 3, 1)
+
+
+def _reaches(value: Value) -> list[Reach] | None:
+    """The rows of `value` that one row of its kernel's result reads, along each path between them."""
+    found: list[Reach] = []
+    for user in dataflow.users(value):
+        if isinstance(user, nn.Yield):
+            found.append(Reach())
+            continue
+        if (later := _reaches(user.value)) is None:
+            return None
+        if isinstance(user, nn.Conv | nn.Pool) and user.x is value and set(later) == {Reach()}:
+            found.append(Reach(user.strides[0], user.before[0], user.window.spans[0]))
+        elif isinstance(user, nn.Elementwise | nn.Pad) and user.tensor.shape[:3] == tensor(value).shape[:3]:
+            found += later
+        else:
+            return None
+    return list(dict.fromkeys(found))

@@ -1,0 +1,226 @@
+"""The kernels, and the scratch that each schedule needs. Images are channels-last throughout."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Literal, TypeVar
+
+from xdsl.utils.exceptions import VerifyException
+
+from intarsia.dialects import dims, nn
+from intarsia.dialects.base import Op, ops, require, tensor
+from intarsia.dialects.cpu.products import Multiply, Operands, problem_of
+from intarsia.dialects.cpu.vectorizable import vectorizes
+from intarsia.dialects.dims import Dim
+from intarsia.dialects.kernel import Kernel
+
+OpT = TypeVar("OpT", bound=Op)
+CACHE_LINE = 64
+
+
+def round_up(size: Dim, multiple: int) -> int:
+    """The largest that `size` can be, in whole multiples."""
+    return -(-dims.upper(size) // multiple) * multiple
+
+
+class Loops(Kernel):
+    """Plain loops, for what has no vector form."""
+
+    name = "cpu.loops"
+
+
+class Vectorized(Kernel):
+    lanes: int = 4
+    """The 32-bit lanes of one vector."""
+    parallel: bool = False
+    """Whether it has enough work to share between threads."""
+
+    def find(self, *kinds: type[OpT]) -> OpT:
+        return next(op for op in ops(self.block) if isinstance(op, kinds))
+
+    def buffers(self) -> Mapping[str, int]:
+        """The bytes of each part of its scratch."""
+        return {}
+
+    def offsets(self) -> Mapping[str, int]:
+        """Where each buffer begins, and under "end" their total. A vector read may run past a buffer's end."""
+        starts, end = {}, 0
+        for name, size in self.buffers().items():
+            starts[name], end = end, end + round_up(size, CACHE_LINE) + CACHE_LINE
+        return starts | {"end": end}
+
+    def check(self) -> None:
+        require(self.lanes in (4, 8, 16) and len(self.results) == 1, "it has 4, 8 or 16 lanes, and one result")
+        for op in ops(self.block):
+            require(isinstance(op, Kernel) or vectorizes(op), f"{op.name} has no vector form for these types")
+
+    def verify_(self) -> None:
+        super().verify_()
+        if self.scratch < self.offsets()["end"]:
+            raise VerifyException(f"{self.name}: it needs {self.offsets()['end']} bytes of scratch")
+
+
+class Map(Vectorized):
+    """Elementwise ops, movement, pooling and resizing: each vector of the result is pulled from the operands."""
+
+    name = "cpu.map"
+    merged: int = 1
+    """How many trailing axes the lanes run along."""
+
+
+class Sweep(Vectorized):
+    """A reduction or normalization, with the lanes `along` the axes that it sweeps or `across` the others."""
+
+    name = "cpu.sweep"
+    anchors = (nn.Reduce, nn.ArgReduce, nn.Softmax, nn.LayerNorm)
+    direction: Literal["along", "across"] = "along"
+
+    @property
+    def anchor(self) -> nn.Reduce | nn.ArgReduce | nn.Softmax | nn.LayerNorm:
+        return self.find(*self.anchors)  # type: ignore[return-value]
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        if isinstance(anchor := self.anchor, nn.Reduce):
+            return anchor.axes
+        return (anchor.tensor.rank - 1,) if isinstance(anchor, nn.LayerNorm) else (anchor.axis,)
+
+    @property
+    def length(self) -> Dim:
+        return dims.product(tensor(self.anchor.x).shape[axis] for axis in self.axes)
+
+    def buffers(self) -> Mapping[str, int]:
+        if isinstance(self.anchor, nn.Reduce | nn.ArgReduce):
+            return {}
+        return {"row": 4 * round_up(self.length * (1 if self.direction == "along" else self.lanes), self.lanes)}
+
+
+class Tiled(Vectorized):
+    """Built on a matrix product, whose sums stay in registers."""
+
+    multiply: Multiply = "f32"
+    tile: tuple[int, int] = (1, 1)
+    """The rows and the vectors of columns that are summed at once."""
+
+    @property
+    def panel(self) -> int:
+        """The columns of one tile."""
+        return self.tile[1] * self.lanes
+
+    def check(self) -> None:
+        super().check()
+        require(min(self.tile) > 0 and self.tile[0] * self.tile[1] <= 32, "its tile fits the registers")
+        summed = self.find(*self.anchors).tensor.dtype
+        require((summed.kind == "f") == (self.multiply == "f32"), f"{self.multiply} does not give {summed}")
+
+
+class MatMul(Tiled):
+    """Any product or convolution. Rows that are not ready to be multiplied are gathered a block at a time."""
+
+    name = "cpu.matmul"
+    anchors = (nn.MatMul, nn.Conv)
+    block_rows: int = 1
+    split: Literal["rows", "columns"] = "rows"
+
+    @property
+    def anchor(self) -> nn.MatMul | nn.Conv:
+        return self.find(*self.anchors)  # type: ignore[return-value]
+
+    @property
+    def format(self) -> Operands:
+        return Operands.of(tensor(self.anchor.x), self.multiply)
+
+    @property
+    def reads_in_place(self) -> bool:
+        anchor, x = self.anchor, tensor(self.anchor.x)
+        plain = isinstance(anchor, nn.MatMul) or (is_pointwise(anchor) and anchor.groups == 1)
+        whole_steps = x.shape[-1] % self.format.per_step == 0
+        return plain and anchor.x.owner is self.block and x.dtype == self.format.dtype and whole_steps
+
+    @property
+    def packs_weights(self) -> bool:
+        weight = self.anchor.weight
+        return nn.constant_of(weight) is None or (isinstance(self.anchor, nn.MatMul) and tensor(weight).rank > 2)
+
+    def buffers(self) -> Mapping[str, int]:
+        problem = problem_of(self.anchor)
+        step_bytes = 4 * dims.upper(self.format.steps(problem.depth))
+        rows = {} if self.reads_in_place else {"rows": self.block_rows * step_bytes}
+        return rows | ({"weights": round_up(problem.columns, self.panel) * step_bytes} if self.packs_weights else {})
+
+    def check(self) -> None:
+        super().check()
+        require(self.block_rows > 0 and self.block_rows % self.tile[0] == 0, "a block is a whole number of tiles")
+
+
+class Winograd(Tiled):
+    """A 3×3 convolution that makes `patch`×`patch` outputs from (`patch` + 2)² multiplications, not 9 each."""
+
+    name = "cpu.winograd"
+    anchors = (nn.Conv,)
+    patch: Literal[2, 4] = 2
+    block_rows: int = 1
+    """The patches that are transformed at once."""
+    split: Literal["rows", "columns"] = "rows"
+
+    @property
+    def pitches(self) -> tuple[int, int]:
+        """The bytes between the planes of the two buffers. An odd number of cache lines spreads them over the sets."""
+        x = tensor(self.find(nn.Conv).x)
+        row = round_up(x.shape[-1], self.lanes) * Operands.of(x, self.multiply).dtype.itemsize
+        first, second = (round_up(self.block_rows * size, CACHE_LINE) | CACHE_LINE for size in (row, 4 * self.panel))
+        return first, second
+
+    def buffers(self) -> Mapping[str, int]:
+        return {name: (self.patch + 2) ** 2 * pitch for name, pitch in zip(("patches", "sums"), self.pitches)}
+
+    def check(self) -> None:
+        super().check()
+        require(suits_winograd(self.find(nn.Conv)), "it takes a dense 3×3 convolution of stride 1")
+        require(self.multiply == "f32" or (self.multiply, self.patch) == ("i16", 2), "integers need 2×2 patches")
+        require(self.block_rows > 0 and self.block_rows % self.tile[0] == 0, "a block is a whole number of tiles")
+
+
+class Attention(Tiled):
+    """Scores exist only for a block of queries at a time."""
+
+    name = "cpu.attention"
+    anchors = (nn.Attention,)
+    block_rows: int = 1
+
+    def buffers(self) -> Mapping[str, int]:
+        anchor = self.find(nn.Attention)
+        (length, depth), width = tensor(anchor.key).shape[-2:], anchor.tensor.shape[-1]
+        floats = {
+            "queries": self.block_rows * dims.upper(depth),
+            "keys": round_up(length, self.panel) * dims.upper(depth),
+            "values": round_up(width, self.panel) * dims.upper(length),
+            "scores": self.block_rows * round_up(length, self.panel),
+            "scales": self.block_rows,
+        }
+        return {name: 4 * count for name, count in floats.items()}
+
+
+class Conv(Tiled):
+    """A stage of `cpu.chain`: one row of a dense convolution, straight from the rows above it."""
+
+    name = "cpu.conv"
+    anchors = (nn.Conv,)
+
+
+class Depthwise(Vectorized):
+    """A stage of `cpu.chain`: one row of a depthwise convolution. Integers are summed as floats, which is exact."""
+
+    name = "cpu.depthwise"
+    anchors = (nn.Conv,)
+    pixels: int = 1
+    """The outputs that are summed at once."""
+
+
+def is_pointwise(conv: nn.Conv) -> bool:
+    return set(conv.window.kernel + conv.strides) == {1} and not any(conv.before + conv.after)
+
+
+def suits_winograd(conv: nn.Conv) -> bool:
+    dense = conv.window.kernel == (3, 3) and set(conv.strides + conv.dilations) == {1} and conv.groups == 1
+    return dense and nn.constant_of(conv.weight) is not None

@@ -1,0 +1,86 @@
+"""Convolutions and matrix products as one kind of problem, and the instructions that can multiply them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from intarsia.dialects import dims, nn
+from intarsia.dialects.base import tensor
+from intarsia.dialects.dims import Dim
+from intarsia.dialects.types import F32, I8, I16, U8, Array, DType, Tensor
+
+Multiply: TypeAlias = Literal["f32", "i16", "u8_pairs", "u8_dot", "i8_dot"]
+"""Each step takes four bytes of one row of activations, and adds their products with weights to 32-bit sums.
+
+`i16` works on values less their zero points. `u8_pairs` adds neighbouring products in 16 bits first, so weights
+that could saturate there are split in two. The `dot` forms are VNNI's and Arm's dot-product instructions.
+"""
+
+_ELEMENTS: Mapping[Multiply, DType] = {"f32": F32, "i16": I16, "u8_pairs": U8, "u8_dot": U8, "i8_dot": I8}
+
+
+@dataclass(frozen=True)
+class Operands:
+    """How activations wait for a kernel: as `dtype`, less `shift`. `fill` is then what stands for 0."""
+
+    dtype: DType
+    shift: int = 0
+    fill: int = 0
+
+    @staticmethod
+    def of(x: Tensor, multiply: Multiply) -> Operands:
+        dtype = _ELEMENTS[multiply]
+        shift = x.zero if dtype.itemsize > 1 else int(np.iinfo(x.dtype).min - np.iinfo(dtype).min)
+        return Operands(dtype, shift, x.zero - shift)
+
+    @property
+    def per_step(self) -> int:
+        return 4 // self.dtype.itemsize
+
+    def steps(self, elements: Dim) -> Dim:
+        return dims.ceil_div(elements, self.per_step)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`batches` products of [rows, depth] by [depth, columns]. The batches of a convolution are its groups."""
+
+    batches: Dim
+    rows: Dim
+    depth: Dim
+    columns: Dim
+
+
+def problem_of(op: nn.Conv | nn.MatMul) -> Problem:
+    weight, result = tensor(op.weight).shape, op.tensor.shape
+    if isinstance(op, nn.Conv):
+        return Problem(op.groups, dims.product(result[:-1]), dims.product(weight[1:]), weight[0] // op.groups)
+    if len(weight) == 2:
+        return Problem(1, dims.product(result[:-1]), *weight)
+    return Problem(dims.product(result[:-2]), result[-2], *weight[-2:])
+
+
+def centred_weights(op: nn.Conv | nn.MatMul) -> Array | None:
+    """Weights less their zero points, as [batches, depth, columns], if they can be packed at compile time."""
+    weights = nn.constant_of(op.weight)
+    if weights is None or (isinstance(op, nn.MatMul) and weights.ndim > 2):
+        return None
+    if weights.dtype.kind != "f":
+        weights = weights.astype(I16) - tensor(op.weight).zeros.astype(I16)
+    if isinstance(op, nn.MatMul):
+        return weights[None]
+    return weights.reshape(op.groups, len(weights) // op.groups, -1).swapaxes(1, 2)
+
+
+def fits_int8(weights: Array) -> bool:
+    return bool(weights.min() >= -128 and weights.max() <= 127)
+
+
+def pair_excess(first: Array, second: Array) -> Array:
+    """What `u8_pairs` must take from the second of two weights: 255 times their sum has to fit 16 bits."""
+    total = first + second
+    return np.asarray(total - np.clip(total, -128, 128))

@@ -1,0 +1,80 @@
+"""Merges a `cpu.map` into the one kernel that reads it, so that its result never reaches memory."""
+
+from __future__ import annotations
+
+from xdsl.ir import Block
+
+from intarsia.dialects import cpu, nn
+from intarsia.dialects.base import Op, Value, ops, tensor
+from intarsia.dialects.dataflow import users
+from intarsia.dialects.kernel import Kernel, computed
+from intarsia.lowering.cpu.kernels import dissolve, wrap
+from intarsia.lowering.cpu.machine import Machine
+from intarsia.passes.fuse import MAX_GROUP_OPS
+
+
+def absorb_into(block: Block, readers: tuple[type[cpu.Vectorized], ...], machine: Machine) -> None:
+    for kernel in ops(block):
+        while isinstance(kernel, readers) and (parts := _absorbable(kernel)):
+            kernel = _merge([*parts, kernel], machine)
+
+
+def absorb_transposes(block: Block, machine: Machine) -> None:
+    """A product can store its rows anywhere, so it takes over a transpose after it that keeps the last axis."""
+    for kernel in ops(block):
+        if not isinstance(kernel, cpu.Map) or len(kernel.inputs) != 1:
+            continue
+        moves = computed(kernel)
+        if len(moves) == 1 and isinstance(moves[0], nn.Transpose) and moves[0].perm[-1] == kernel.tensor.rank - 1:
+            match _sole_path(kernel.inputs[0]):
+                case [cpu.Attention() | cpu.MatMul() as product]:
+                    _merge([product, kernel], machine)
+
+
+def _sole_path(value: Value) -> list[Op]:
+    """The kernel that gives `value`, and the views on the way, if nothing else reads any of them."""
+    op = value.owner
+    if not isinstance(op, Op) or len(users(value)) != 1:
+        return []
+    return [*_sole_path(op.x), op] if isinstance(op, nn.Reshape) else [op]
+
+
+def _absorbable(kernel: cpu.Vectorized) -> list[Op]:
+    for argument, operand in zip(kernel.block.args, kernel.inputs):
+        match path := _sole_path(operand):
+            case [cpu.Map() as producer, *_] if not isinstance(producer.outputs[0].owner, nn.Concat):
+                if len(producer.block.ops) + len(kernel.block.ops) <= MAX_GROUP_OPS and _is_read_once(argument, set()):
+                    return path
+    return []
+
+
+def _is_read_once(value: Value, checked: set[Value]) -> bool:
+    """Whether each element is pulled once, and ahead of the kernel's anchor if it has one."""
+    if value in checked:
+        return True
+    checked.add(value)
+    for user in users(value):
+        match user:
+            case nn.Yield():
+                fine = isinstance(user.parent_op(), cpu.Map)
+            case nn.Conv():
+                fine = cpu.is_pointwise(user) and user.bias is not value
+            case nn.MatMul():
+                fine = user.bias is not value and tensor(value).shape[:-2] in ((), user.tensor.shape[:-2])
+            case nn.Attention():
+                fine = user.mask is not value
+            case nn.Reduce() | nn.ArgReduce() | nn.Softmax() | nn.LayerNorm():
+                fine = True
+            case nn.Elementwise():
+                fine = user.tensor.shape == tensor(value).shape and _is_read_once(user.value, checked)
+            case _:
+                fine = isinstance(user, nn.Reshape | nn.Transpose | nn.Slice | nn.Pad) and _is_read_once(
+                    user.value, checked
+                )
+        if not fine:
+            return False
+    return True
+
+
+def _merge(parts: list[Op], machine: Machine) -> cpu.Vectorized:
+    return wrap([op for part in parts for op in (dissolve(part) if isinstance(part, Kernel) else [part])], machine)

@@ -1,0 +1,100 @@
+"""Cuts the sequence of kernels into chains, at the places that cost least."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import Block
+
+from intarsia.dialects import cpu, dims, nn
+from intarsia.dialects.base import Op, Value, ops, tensor
+from intarsia.dialects.kernel import computed
+from intarsia.lowering.cpu import schedules
+from intarsia.lowering.cpu.kernels import copier, dissolve, wrap
+from intarsia.lowering.cpu.machine import L2_BYTES, LAUNCH_CYCLES, PARALLEL_CYCLES, Machine
+from intarsia.lowering.cpu.schedules import Schedule
+
+_MAX_STAGES = 8
+_FOOTPRINT_BYTES = L2_BYTES * 5 // 8
+"""Of a chain's rings and weights. The rest of the cache is for the rows that pass through."""
+
+
+@dataclass(frozen=True)
+class _Layer:
+    kernel: cpu.Vectorized
+    alone: Schedule
+    staged: Schedule | None
+
+
+def form_chains(block: Block, machine: Machine) -> None:
+    layers = [_layer(op, machine) for op in ops(block) if isinstance(op, cpu.Vectorized)]
+    best: list[tuple[float, int, bool]] = [(0.0, 0, False)]  # for each prefix: its cycles, and its last piece
+    for end, layer in enumerate(layers, 1):
+        choices = []
+        if layer.alone.kind is not cpu.Depthwise:
+            choices.append((best[-1][0] + layer.alone.cycles, end - 1, False))
+        for start in range(end - 1, max(end - _MAX_STAGES, 0) - 1, -1):
+            if layers[start].staged is None:
+                break
+            if (cycles := _chain_cycles(layers[start:end], machine)) is not None:
+                choices.append((best[start][0] + cycles, start, True))
+        cycles, start, is_chain = min(choices)
+        best.append((cycles + LAUNCH_CYCLES + _round_trip_cycles(layer.kernel.value), start, is_chain))
+    end = len(layers)
+    while end:
+        _, start, is_chain = best[end]
+        if is_chain:
+            _chain(layers[start:end], machine)
+        end = start
+
+
+def _layer(kernel: cpu.Vectorized, machine: Machine) -> _Layer:
+    group = computed(kernel)
+    return _Layer(kernel, schedules.alone(group, machine), schedules.as_stage(group, machine))
+
+
+def _round_trip_cycles(value: Value) -> float:
+    """What it costs to write a whole tensor and read it back, beyond the loads and stores themselves."""
+    size = tensor(value).max_bytes
+    return size / (8 if size > L2_BYTES // 3 else 48)
+
+
+def _chain_cycles(layers: Sequence[_Layer], machine: Machine) -> float | None:
+    staged = {layer.kernel: layer.staged for layer in layers if layer.staged}
+    multiplies = {kernel: schedule.parameters.get("multiply", "f32") for kernel, schedule in staged.items()}
+    convs = [kernel.find(nn.Conv) for kernel in staged if not isinstance(kernel, cpu.Map)]
+    if not convs or (rings := cpu.rings_of(multiplies)) is None:
+        return None
+    fetched = [cpu.convolved(kernel) for kernel in staged if cpu.needs_ring(kernel)]
+    footprint = sum(ring.bytes for ring in rings.values()) + sum(tensor(conv.weight).max_bytes for conv in convs)
+    if footprint > _FOOTPRINT_BYTES and not (len(layers) == 1 and isinstance(layers[0].kernel, cpu.Depthwise)):
+        return None
+    cycles = sum(schedule.cycles for schedule in staged.values())
+    cycles += sum(1.5 * schedules.vectors_of(value, machine) for value in fetched if value and value not in rings)
+    return cycles + _repeated_cycles(staged, rings)
+
+
+def _repeated_cycles(staged: Mapping[cpu.Vectorized, Schedule], rings: Mapping[Value, cpu.Ring]) -> float:
+    """The rows where two threads' bands meet are made by both. This weighs runs with one thread and two alike."""
+    return sum(
+        schedule.cycles * 0.5 * max(ring.lead + ring.lag - ring.pace, 0) / dims.upper(ring.shape[1])
+        for kernel, schedule in staged.items()
+        if (ring := rings.get(kernel.value))
+    )
+
+
+def _chain(layers: Sequence[_Layer], machine: Machine) -> None:
+    stages: list[Op] = []
+    for layer in layers:
+        stage = wrap(dissolve(layer.kernel), machine, layer.staged)
+        stage.parallel = False
+        source = cpu.convolved(stage)
+        if source and cpu.needs_ring(stage) and source.owner not in stages:
+            stages.append(fetch := copier(source, machine))
+            nn.Builder.before(stage).insert(fetch)
+            stage.operands[stage.inputs.index(source)] = fetch.value
+        stages.append(stage)
+    cycles = sum(layer.staged.cycles for layer in layers if layer.staged)
+    chain = cpu.Chain.around(stages, lanes=machine.lanes, parallel=cycles >= PARALLEL_CYCLES)
+    chain.source = next(stage.source for stage in stages if not isinstance(stage, cpu.Map))

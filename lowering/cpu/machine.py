@@ -1,0 +1,80 @@
+"""A model of one core, in cycles. It only has to rank schedules; its constants were measured on Zen 3."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+from intarsia.dialects import cpu
+from intarsia.dialects.target import Target
+
+L1_BYTES = 32 * 1024
+L2_BYTES = 512 * 1024
+L2_BYTES_PER_CYCLE = 24
+FAR_BYTES_PER_CYCLE = 7
+"""For weights, which a whole model's run pushes out to the last cache or to memory."""
+LAUNCH_CYCLES = 600
+"""A kernel's start and, with threads, its barrier."""
+PARALLEL_CYCLES = 12_000
+"""Less work than this is done sooner by one thread."""
+
+_TILE_CYCLES = 12
+_CYCLES: Mapping[cpu.Multiply, float] = {"f32": 0.5, "i16": 0.72, "u8_pairs": 1.02, "u8_dot": 0.5, "i8_dot": 0.5}
+_LATENCY: Mapping[cpu.Multiply, int] = {"f32": 5, "i16": 1, "u8_pairs": 1, "u8_dot": 5, "i8_dot": 4}
+_SPARE_REGISTERS: Mapping[cpu.Multiply, int] = {"f32": 1, "i16": 3, "u8_pairs": 3, "u8_dot": 1, "i8_dot": 1}
+_BYTE_MULTIPLIES: Mapping[str, cpu.Multiply] = {"dotprod": "i8_dot", "avx2": "u8_pairs"}
+
+
+@dataclass(frozen=True)
+class Machine:
+    lanes: int = 8
+    registers: int = 16
+    byte_multiply: cpu.Multiply | None = "u8_pairs"
+
+    @staticmethod
+    def of(target: Target) -> Machine:
+        has = set(target.features)
+        lanes = 16 if "avx512bw" in has else 8 if {"avx2", "fma"} <= has else 4
+        if ("avx512vnni" if lanes == 16 else "avxvnni") in has:
+            return Machine(lanes, target.vector_registers, "u8_dot")
+        byte_multiply = next((multiply for name, multiply in _BYTE_MULTIPLIES.items() if name in has), None)
+        return Machine(lanes, target.vector_registers, byte_multiply)
+
+    def vectors(self, elements: int) -> int:
+        return -(-elements // self.lanes)
+
+    def tiles(self, multiply: cpu.Multiply) -> Iterator[tuple[int, int]]:
+        """Those whose sums fit the registers beside one step's weights, which a lone row has no use for keeping."""
+        free = self.registers - _SPARE_REGISTERS[multiply]
+        for rows in range(1, 9):
+            yield from ((rows, n) for n in range(1, 9) if rows * n + (n if rows > 1 else 0) <= free)
+
+    @cache  # noqa: B019 (machines are few, and live as long as the process)
+    def best_tile(
+        self, multiply: cpu.Multiply, rows: int, steps: int, columns: int, streams: bool
+    ) -> tuple[float, tuple[int, int]]:
+        """The cycles of a product, and its tile. If it `streams`, each panel is first read from the second cache."""
+        vectors = self.vectors(columns)
+
+        def cycles(tile: tuple[int, int]) -> float:
+            total = 0.0
+            for panels, width in _pieces(vectors, tile[1]):
+                each = [
+                    (count, steps * self._step(multiply, height, width)) for count, height in _pieces(rows, tile[0])
+                ]
+                waiting = max(steps * width * 4 * self.lanes / L2_BYTES_PER_CYCLE - each[0][1], 0) if streams else 0
+                total += panels * (sum(count * (time + _TILE_CYCLES) for count, time in each) + waiting)
+            copies = len(_pieces(vectors, tile[1])) * len(_pieces(rows, tile[0]))
+            return total * (1 + 0.005 * copies)  # less code, where all else is equal
+
+        return min((cycles(tile), tile) for tile in self.tiles(multiply) if tile[0] <= rows and tile[1] <= vectors)
+
+    def _step(self, multiply: cpu.Multiply, rows: int, vectors: int) -> float:
+        loads = 0.6 * (rows + vectors)
+        return max(rows * vectors * _CYCLES[multiply], loads, _LATENCY[multiply]) + 0.1 * loads
+
+
+def _pieces(total: int, size: int) -> list[tuple[int, int]]:
+    """How many pieces there are of each size."""
+    return [(count, piece) for count, piece in ((total // size, size), (1, total % size)) if count and piece]

@@ -1,0 +1,224 @@
+"""Chooses each kernel's algorithm and tile, by the cycles that the machine's model gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from intarsia.dialects import cpu, dims, nn
+from intarsia.dialects.base import Op, Value, tensor
+from intarsia.dialects.types import F32, I64, Array
+from intarsia.lowering.cpu.machine import FAR_BYTES_PER_CYCLE, L1_BYTES, L2_BYTES, PARALLEL_CYCLES, Machine
+
+_VECTOR_CYCLES: Mapping[type[Op], float] = {
+    **dict.fromkeys((nn.Exp, nn.Erf, nn.Tanh, nn.Sigmoid, nn.Gelu, nn.Table, nn.Softmax, nn.Resize), 10),
+    **dict.fromkeys((nn.Rescale, nn.Div, nn.Sqrt, nn.Quantize, nn.LayerNorm, nn.Transpose), 4),
+}
+_SMALL_WEIGHT_BYTES = 40 * 1024
+"""Integer weights grow 3.6 times for Winograd. A model is quantized to be small, so only these may."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    kind: type[cpu.Vectorized]
+    cycles: float
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+
+    def arguments(self, machine: Machine) -> dict[str, Any]:
+        return {"lanes": machine.lanes, "parallel": self.cycles >= PARALLEL_CYCLES, **self.parameters}
+
+
+def alone(group: Sequence[Op], machine: Machine) -> Schedule:
+    """For a group that is a kernel by itself, or that can only be a stage of a chain."""
+    for op in group:
+        match op:
+            case nn.Conv() if is_depthwise(op):
+                return _depthwise(op, group, machine)
+            case nn.Conv() | nn.MatMul():
+                return min((*_matmuls(op, group, machine), *_winograds(op, group, machine)), key=lambda s: s.cycles)
+            case nn.Attention():
+                return _attention(op, machine)
+            case nn.Reduce() | nn.ArgReduce() | nn.Softmax() | nn.LayerNorm():
+                return _sweep(op, group, machine)
+    return Schedule(cpu.Map, elementwise_cycles(group, machine), {"merged": _merged_axes(group, machine)})
+
+
+def as_stage(group: Sequence[Op], machine: Machine) -> Schedule | None:
+    """For a group that makes one row at a time in a chain, if it can."""
+    result = group[-1].tensor
+    conv = next((op for op in group if isinstance(op, nn.Conv)), None)
+    if result.rank != 4 or not isinstance(result.shape[3], int) or isinstance(group[-1], nn.Concat):
+        return None
+    if conv is None or is_depthwise(conv):
+        schedule = alone(group, machine)
+        return schedule if schedule.kind in (cpu.Map, cpu.Depthwise) else None
+    if conv.groups > 1 or (matrix := cpu.centred_weights(conv)) is None or conv.window.kernel[0] > 255:
+        return None
+    return min(_direct(conv, matrix, group, machine), key=lambda schedule: schedule.cycles)
+
+
+def is_depthwise(conv: nn.Conv) -> bool:
+    """Whether `cpu.depthwise` takes it: above 258 taps, a float cannot hold every integer sum."""
+    known, kernel = nn.constant_of(conv.weight) is not None, conv.window.kernel
+    return conv.is_depthwise and known and len(kernel) == 2 and (conv.tensor.dtype == F32 or np.prod(kernel) <= 258)
+
+
+def vectors_of(value: Value, machine: Machine) -> int:
+    *leading, last = (1, *map(dims.upper, tensor(value).shape))
+    return int(np.prod(leading)) * machine.vectors(last)
+
+
+def elementwise_cycles(group: Sequence[Op], machine: Machine) -> float:
+    def each(op: Op) -> float:
+        return float(np.prod(op.kernel)) if isinstance(op, nn.Pool) else _VECTOR_CYCLES.get(type(op), 0.5)
+
+    return sum(each(op) * vectors_of(op.value, machine) for op in group) + vectors_of(group[-1].value, machine)
+
+
+def _multiplies(op: nn.Conv | nn.MatMul, machine: Machine) -> Iterator[tuple[cpu.Multiply, float]]:
+    """Each way to multiply, with the factor by which split weights add to its steps."""
+    if op.tensor.dtype == F32:
+        yield "f32", 1
+        return
+    yield "i16", 1
+    matrix = cpu.centred_weights(op)
+    if machine.byte_multiply and matrix is not None and cpu.fits_int8(matrix):
+        yield machine.byte_multiply, 1 + 1.5 * _excess_share(matrix, machine) * (machine.byte_multiply == "u8_pairs")
+
+
+def _excess_share(matrix: Array, machine: Machine) -> float:
+    matrix = np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % 4), (0, -matrix.shape[2] % machine.lanes)])
+    excess = cpu.pair_excess(matrix[:, ::2], matrix[:, 1::2])
+    return float(excess.reshape(-1, 2, matrix.shape[2] // machine.lanes, machine.lanes).any((1, 3)).mean())
+
+
+def _split(rows: int, row_bytes: int, weight_bytes: int, tile: tuple[int, int], block_bytes: int) -> dict[str, Any]:
+    """Threads share out whichever is larger, rows or weights. Blocks are even, and no larger than `block_bytes`."""
+    tiles = -(-rows // tile[0])
+    blocks = -(-tiles // max(block_bytes // (row_bytes * tile[0]), 1))
+    by_rows = rows * row_bytes * 2 > weight_bytes and tiles >= 4
+    return {"tile": tile, "block_rows": -(-tiles // blocks) * tile[0], "split": "rows" if by_rows else "columns"}
+
+
+def _matmuls(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> Iterator[Schedule]:
+    problem, x = cpu.problem_of(op), tensor(op.x)
+    batches, rows, depth, columns = map(dims.upper, (problem.batches, problem.rows, problem.depth, problem.columns))
+    taps = int(np.prod(op.window.kernel)) if isinstance(op, nn.Conv) else 1
+    gathers = x.dtype != F32 or (isinstance(op, nn.Conv) and not cpu.is_pointwise(op))
+    gathering = rows * taps * (1.5 * machine.vectors(depth // taps) + 4) if gathers else 0
+    for multiply, factor in _multiplies(op, machine):
+        steps = dims.upper(cpu.Operands.of(x, multiply).steps(depth))
+        weight_bytes = depth * columns * x.dtype.itemsize
+        cycles, tile = machine.best_tile(multiply, rows, steps, columns, False)
+        cycles = batches * (max(cycles * factor, weight_bytes / FAR_BYTES_PER_CYCLE) + gathering)
+        # Few weights stay in the cache from block to block, and the block's rows can then stay in the first.
+        block_bytes = L1_BYTES // 2 if weight_bytes <= L2_BYTES // 4 else L2_BYTES * 2 // 5
+        parameters = _split(rows, max(4 * steps, min(4 * columns, 1024)), weight_bytes, tile, block_bytes)
+        if batches > 1 or columns <= tile[1] * machine.lanes:
+            parameters["split"] = "rows"
+        yield Schedule(cpu.MatMul, cycles + elementwise_cycles(group, machine), {"multiply": multiply, **parameters})
+
+
+def _winograds(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> Iterator[Schedule]:
+    if not isinstance(op, nn.Conv) or not cpu.suits_winograd(op):
+        return
+    x, (images, height, width, columns) = tensor(op.x), map(dims.upper, op.tensor.shape)
+    channels, matrix = dims.upper(x.shape[-1]), cpu.centred_weights(op)
+    assert matrix is not None
+    multiply: cpu.Multiply = "f32" if x.dtype == F32 else "i16"
+    if x.dtype != F32 and (matrix.size > _SMALL_WEIGHT_BYTES or 4 * 255 * np.abs(matrix).sum(1, I64).max() >= 2**31):
+        return
+    if x.dtype == F32 and not np.isfinite(matrix).all():
+        return
+    operands = cpu.Operands.of(x, multiply)
+    for patch in (2, 4) if x.dtype == F32 else (2,):
+        planes, rows = (patch + 2) ** 2, images * -(-height // patch) * -(-width // patch)
+        steps = dims.upper(operands.steps(channels))
+        cycles, tile = machine.best_tile(multiply, rows, steps, columns, False)
+        weight_bytes = planes * steps * 4 * columns
+        transforms = rows * planes * (3.5 * machine.vectors(channels) + 3.5 * machine.vectors(columns))
+        cycles = max(planes * cycles, weight_bytes / FAR_BYTES_PER_CYCLE) + transforms
+        block_bytes = L2_BYTES // 8 if weight_bytes <= L2_BYTES // 2 else max(L2_BYTES // 2, weight_bytes // 2)
+        row_bytes = planes * 4 * (steps + tile[1] * machine.lanes)
+        parameters = {"multiply": multiply, "patch": patch, **_split(rows, row_bytes, weight_bytes, tile, block_bytes)}
+        yield Schedule(cpu.Winograd, cycles + elementwise_cycles(group, machine), parameters)
+
+
+def _direct(op: nn.Conv, matrix: Array, group: Sequence[Op], machine: Machine) -> Iterator[Schedule]:
+    x, (images, height, width, columns) = tensor(op.x), map(dims.upper, op.tensor.shape)
+    (down, across), channels = op.window.kernel, dims.upper(x.shape[-1])
+    joined = op.dilations[1] == 1 and (channels <= machine.lanes // 2 or channels % machine.lanes == 0)
+    runs, length = (down, across * channels) if joined else (down * across, channels)
+    weight_bytes = matrix.size * x.dtype.itemsize
+    for multiply, factor in _multiplies(op, machine):
+        steps = runs * dims.upper(cpu.Operands.of(x, multiply).steps(length))
+        cycles, tile = machine.best_tile(multiply, width, steps, columns, weight_bytes > L1_BYTES // 2)
+        cycles = images * height * (cycles * factor + 30) + weight_bytes / FAR_BYTES_PER_CYCLE
+        yield Schedule(cpu.Conv, cycles + elementwise_cycles(group, machine), {"multiply": multiply, "tile": tile})
+
+
+def _depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:
+    width, kernel = dims.upper(op.tensor.shape[2]), op.window.kernel
+    most = min(machine.registers - min(kernel[1], 7) - 2, 12)
+
+    def cycles(pixels: int) -> float:
+        tiles = [pixels] * (width // pixels) + [width % pixels] * (width % pixels > 0)
+        return sum(max(0.5 * count, 3) * kernel[0] * kernel[1] + 4 for count in tiles) * (1 + 0.01 * len(set(tiles)))
+
+    pixels = min(range(1, min(most, width) + 1), key=cycles)
+    total = cycles(pixels) * vectors_of(op.value, machine) / width + elementwise_cycles(group, machine)
+    return Schedule(cpu.Depthwise, total, {"pixels": pixels})
+
+
+def _attention(op: nn.Attention, machine: Machine) -> Schedule:
+    *heads, queries, width = map(dims.upper, op.tensor.shape)
+    length, depth = map(dims.upper, tensor(op.key).shape[-2:])
+    cycles, tile = machine.best_tile("f32", queries, length, width, False)
+    rows = max(L1_BYTES // 2 // (4 * length) // tile[0], 2) * tile[0]
+    cycles *= np.prod(heads) * (1 + depth / width)
+    return Schedule(cpu.Attention, float(cycles), {"tile": tile, "block_rows": rows})
+
+
+def _sweep(op: nn.Reduce | nn.ArgReduce | nn.Softmax | nn.LayerNorm, group: Sequence[Op], machine: Machine) -> Schedule:
+    shape = [dims.upper(size) for size in tensor(op.x).shape]
+    axes = op.axes if isinstance(op, nn.Reduce) else (len(shape) - 1,) if isinstance(op, nn.LayerNorm) else (op.axis,)
+    length, last = (
+        np.prod([shape[axis] for axis in axes]),
+        max((i for i, size in enumerate(shape) if size > 1), default=-1),
+    )
+    along = last in axes and (length > machine.lanes // 2 or length == np.prod(shape))
+    cycles = elementwise_cycles(group, machine) + vectors_of(op.x, machine)
+    return Schedule(cpu.Sweep, cycles, {"direction": "along" if along else "across"})
+
+
+def _merged_axes(group: Sequence[Op], machine: Machine) -> int:
+    """As many trailing axes as every operand either has whole or repeats along, and enough to fill a vector."""
+    shape = group[-1].tensor.shape
+    if any(isinstance(op, nn.Pool | nn.Resize) for op in group) or not shape:
+        return 1
+    inside = {op.value for op in group}
+    read = [value for op in group for value in op.operands if value not in inside]
+
+    def is_contiguous(count: int) -> bool:
+        if not all(isinstance(op, nn.Elementwise | nn.Broadcast) for op in group):
+            return False
+        repeats = (1,) * (count - 1) + shape[-1:] if shape[-1] % machine.lanes != 0 else None
+        return all(
+            tensor(value).shape[-count:] in (shape[-count:], (1,) * count)
+            or (
+                tensor(value).shape[-count:] == repeats
+                and tensor(value).size == shape[-1]
+                and isinstance(value.owner, nn.Constant)
+            )
+            for value in read
+        )
+
+    count = 1
+    while count < len(shape):
+        if not is_contiguous(count + 1) and dims.upper(dims.product(shape[-count:])) > machine.lanes // 2:
+            break
+        count += 1
+    return count
