@@ -140,7 +140,7 @@ def sub(b: nn.Builder, x: Value, y: Value, to: Tensor) -> Value:
 
 
 def mul(b: nn.Builder, x: Value, y: Value, to: Tensor) -> Value:
-    ratio = F32.type(scale_of(x)) * F32.type(scale_of(y)) / F32.type(scale_of(to))
+    ratio = scale_of(x) * scale_of(y) / scale_of(to)
     return rescale(b, b.mul(centred(b, x), centred(b, y)), to, ratio)
 
 

@@ -13,12 +13,13 @@ from intarsia.dialects.base import Value, new_block, require, tensor
 from intarsia.dialects.nn import fixed_point, integer
 from intarsia.dialects.nn.elementwise import erf
 from intarsia.dialects.nn.quantized import saturate
-from intarsia.dialects.types import F32, I16, I64, Array
+from intarsia.dialects.types import F32, I16, I64, Array, Tensor
 from intarsia.importers.common import activations, arithmetic
 from intarsia.importers.tflite import fixed, int16
 from intarsia.importers.tflite.node import BOUNDS, Node, Rule, Rules, is_quantized, refuse_quantized
 
 Real: TypeAlias = Callable[[nn.Builder, Value], Value]
+WideLayer: TypeAlias = Callable[[nn.Builder, Value, Tensor], Value]
 
 
 def _op(kind: type[nn.Unary]) -> Real:
@@ -35,15 +36,13 @@ def _either(real: Real, quantized: Callable[[Node], Value] | None = None) -> Rul
     return rule
 
 
-def _table(function: Callable[[Array], Any], interpolated: bool = False) -> Callable[[Node], Value]:
-    """`interpolated` says that LiteRT's 16-bit kernel samples the same function."""
+def _table(function: Callable[[Array], Any], wide: WideLayer | None = None) -> Callable[[Node], Value]:
+    """`wide` is for 16 bits, unless LiteRT samples the same function there."""
 
     def rule(n: Node) -> Value:
         if n.to.dtype != I16:
             return integer.table(n.b, n[0], n.to, function)
-        if not interpolated:
-            refuse_quantized(n[0])
-        return int16.table(n.b, n[0], n.to, function)
+        return wide(n.b, n[0], n.to) if wide else int16.table(n.b, n[0], n.to, function)
 
     return rule
 
@@ -120,7 +119,7 @@ def _gelu(n: Node) -> Value:
         gate = np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x * x * x)) if is_tanh else erf(x * 0.5**0.5)
         return 0.5 * x * (1 + gate)
 
-    return _table(gelu, interpolated=True)(n)
+    return _table(gelu)(n)
 
 
 def _rsqrt(n: Node) -> Value:
@@ -142,7 +141,7 @@ def _rsqrt(n: Node) -> Value:
 
 def _log(n: Node) -> Value:
     least = (np.iinfo(n.to.dtype).min - n.to.zero) * integer.scale_of(n.to)
-    return _table(lambda x: np.where(x > 0, np.log(x), least), interpolated=True)(n)
+    return _table(lambda x: np.where(x > 0, np.log(x), least))(n)
 
 
 def _softmax(n: Node) -> Value:
@@ -161,9 +160,9 @@ RULES: Rules = {
     "LOG_SOFTMAX": _either(activations.log_softmax),
     "HARD_SWISH": _either(activations.hard_swish, _hard_swish),
     "ELU": _either(activations.elu, _table(lambda x: np.where(x < 0, np.expm1(x), x))),
-    "LOGISTIC": _either(_op(nn.Sigmoid), _table(lambda x: 1 / (1 + np.exp(-x)))),
-    "TANH": _either(_op(nn.Tanh), _table(np.tanh)),
-    "EXP": _either(_op(nn.Exp), _table(np.exp, interpolated=True)),
+    "LOGISTIC": _either(_op(nn.Sigmoid), _table(lambda x: 1 / (1 + np.exp(-x)), int16.sigmoid)),
+    "TANH": _either(_op(nn.Tanh), _table(np.tanh, int16.tanh)),
+    "EXP": _either(_op(nn.Exp), _table(np.exp)),
     "LOG": _either(_op(nn.Log), _log),
     "ABS": _either(_op(nn.Abs), lambda n: _lookup(n, lambda steps: _scaled(np.abs(steps), _ratio(n)))),
     "RSQRT": _either(arithmetic.rsqrt, _rsqrt),

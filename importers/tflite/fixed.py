@@ -7,7 +7,7 @@ import numpy as np
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value
 from intarsia.dialects.nn import Builder, Operand, fixed_point, integer
-from intarsia.dialects.types import I64, Tensor
+from intarsia.dialects.types import I8, I64, Tensor
 
 
 def shift_up(b: Builder, x: Value, shift: Operand) -> Value:
@@ -59,4 +59,7 @@ def l2_normalize(b: Builder, x: Value, to: Tensor) -> Value:
     """The result's scale is 1/128."""
     steps = b.cast(integer.centred(b, x), I64)
     multiplier, shift = inverse_root(b, b.reduce(b.mul(steps, steps), "sum", [-1]))
-    return stored(b, shift_away(b, multiply(b, b.mul(steps, 128), multiplier), shift), to)
+    left: Operand = 7
+    if to.dtype == I8:  # its kernel takes the 7 bits out of the right shift first
+        left, shift = b.clamp(b.sub(7, shift), 0), b.clamp(b.sub(shift, 7), 0)
+    return stored(b, shift_away(b, multiply(b, b.apply(nn.ShiftLeft, steps, left), multiplier), shift), to)

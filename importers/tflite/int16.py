@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -71,6 +72,41 @@ def _interpolated(function: Callable[[Array], Any], scale: float, zero: int, res
 def table(b: Builder, x: Value, to: Tensor, function: Callable[[Array], Any]) -> Value:
     """Like `integer.table`."""
     return gathered(b, x, _interpolated(function, integer.scale_of(x), tensor(x).zero, integer.scale_of(to), F32), to)
+
+
+def _logistic_samples() -> Array:
+    """At each 24th, in Q0.16, moved as in `_interpolated`. The last one is as near 1 as can be."""
+    exact = 2**16 / (1 + np.exp(-np.arange(-1, 256) / 24))
+    return np.append(np.rint(exact[1:-1] - np.diff(exact, 2) / 16), 2**16 - 1).astype(I64)
+
+
+def _logistic_place(scale: float, plain_shifts: tuple[int, ...]) -> Array:
+    """Every value, in steps of 1 / (3 * 4096)."""
+    if abs(math.log2(scale) - round(math.log2(scale))) < 1e-3 and (left := 12 + round(math.log2(scale))) in plain_shifts:
+        return EVERY_VALUE * (3 << left)
+    multiplier, shift = scale * 4096 * 3, 0
+    while multiplier <= MOST / 2 and shift <= 30:
+        multiplier, shift = 2 * multiplier, shift + 1
+    return fixed_point.shift_up(EVERY_VALUE * int(multiplier), shift)
+
+
+def _logistic(size: Array, bits: int, limit: int) -> Array:
+    """Of a `size` with so many bits between two samples, which the result gains."""
+    samples, index = _logistic_samples(), np.minimum(size >> bits, 254)
+    between = (samples[index] << bits) + (size & (2**bits - 1)) * np.diff(samples)[index]
+    return np.where(size >> bits < 255, between, limit << bits)
+
+
+def sigmoid(b: Builder, x: Value, to: Tensor) -> Value:
+    place = _logistic_place(integer.scale_of(x), (0,))
+    upper = _logistic(np.abs(place), 9, 2**16 - 2)
+    return gathered(b, x, fixed_point.shift_up(np.where(place >= 0, upper, 2**25 - upper - 1), 10), to)
+
+
+def tanh(b: Builder, x: Value, to: Tensor) -> Value:
+    place = _logistic_place(integer.scale_of(x), (0, 1))
+    upper = _logistic(np.abs(place), 8, 2**16 - 1) - 2**23
+    return gathered(b, x, fixed_point.shift_up(np.where(place >= 0, upper, -upper - 1), 8), to)
 
 
 def softmax(b: Builder, x: Value, to: Tensor, beta: float) -> Value:

@@ -130,7 +130,7 @@ def _batch_matmul(n: Node) -> Value:
         return hybrid.matmul(b, x, y, options.AsymmetricQuantizeInputs())
     if n.to.quant is None:
         return b.matmul(x, y)
-    ratio = float(F32.type(integer.scale_of(x)) * F32.type(integer.scale_of(y))) / integer.scale_of(n.to)
+    ratio = integer.ratios(x, y, n.to)
     if tensor(x).dtype == I16:
         return int16.rescale(b, int16.product(b, x, y, None, b.matmul), n.to, ratio)
     return integer.rescale(b, b.matmul(x, y), n.to, ratio)

@@ -52,6 +52,8 @@ class Cell:
     """The cell's scale is 2 to this power."""
     bound: int
     hidden: Tensor
+    state: Tensor
+    """The scale that the last output is read with."""
 
     @staticmethod
     def of(n: Node, recurrence: Value, clip: float) -> Cell:
@@ -59,10 +61,10 @@ class Cell:
         exponent = round(math.log2(scale))
         require(len(intermediates) == 5 and -15 <= exponent <= -9, "its scales are not those of an integer LSTM")
         bound = int(min(F32.type(clip) / F32.type(scale), int16.MOST))
-        return Cell(recurrence, exponent, bound, n.scope.subgraph.tensors[intermediates[4]].element)
+        return Cell(recurrence, exponent, bound, n.scope.subgraph.tensors[intermediates[4]].element, tensor(n[18]))
 
     def __call__(self, b: Builder, x: Value, states: Values) -> Values:
-        hidden, cell = states
+        hidden, cell = b.cast(states[0], self.state.dtype, self.state.quant), states[1]
 
         def through(x: Value, entries: Array) -> Value:
             return b.cast(int16.gathered(b, x, entries, _SHORT), I32)
@@ -81,4 +83,4 @@ class Cell:
         cell = fixed.stored(b, b.clamp(total, -self.bound, self.bound) if self.bound > 0 else total, tensor(cell))
         shown = b.mul(through(output, sigmoids), through(cell, _tanh(int16.EVERY_VALUE, 15 + self.exponent)))
         shown = integer.rescale(b, shown, self.hidden, F32.type(2**-30 / integer.scale_of(self.hidden)))
-        return b.cast(shown, tensor(hidden).dtype, tensor(hidden).quant), cell
+        return b.cast(shown, self.state.dtype), cell

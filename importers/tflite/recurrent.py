@@ -93,7 +93,7 @@ def _lstm_cell(n: Node, x: Value, options: Any, first: int, norms: Sequence[Valu
 
 def _run(n: Node, projected: Value, cell: recurrent.Cell, states: Sequence[int], reverse: bool = False) -> Value:
     b = n.b
-    start = [b.reshape(n[position], [shape_of(projected)[1], -1]) for position in states]
+    start = [b.reshape(n.plain(n[position]), [shape_of(projected)[1], -1]) for position in states]
     outputs, last = recurrent.recur(b, projected, start, cell, reverse)
     for position, value in zip(states, last):
         n.assign(position, b.reshape(value, shape_of(n[position])))
