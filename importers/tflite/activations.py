@@ -13,7 +13,7 @@ from intarsia.dialects.base import Value, new_block, require, tensor
 from intarsia.dialects.nn import fixed_point, integer
 from intarsia.dialects.nn.elementwise import erf
 from intarsia.dialects.nn.quantized import saturate
-from intarsia.dialects.types import F32, I16, I64, Array, Tensor
+from intarsia.dialects.types import F32, F64, I16, I64, Array, Tensor
 from intarsia.importers.common import activations, arithmetic
 from intarsia.importers.tflite import fixed, int16
 from intarsia.importers.tflite.node import BOUNDS, Node, Rule, Rules, is_quantized, refuse_quantized
@@ -24,6 +24,14 @@ WideLayer: TypeAlias = Callable[[nn.Builder, Value, Tensor], Value]
 
 def _op(kind: type[nn.Unary]) -> Real:
     return lambda b, x: b.apply(kind, x)
+
+
+def _single(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """Correctly rounded, as NumPy's float32 functions are not, so that a table is the same on every machine."""
+    return lambda x: function(x.astype(F64)).astype(F32)
+
+
+_exp = _single(np.exp)
 
 
 def _either(real: Real, quantized: Callable[[Node], Value] | None = None) -> Rule:
@@ -48,8 +56,7 @@ def _table(function: Callable[[Array], Any], wide: WideLayer | None = None) -> C
 
 
 def _ratio(n: Node, gain: float = 1.0) -> float:
-    """LiteRT's activations divide their scales in single precision."""
-    return float(F32.type(integer.scale_of(n[0])) * F32.type(gain) / F32.type(integer.scale_of(n.to)))
+    return integer.scale_of(n[0]) * gain / integer.scale_of(n.to)
 
 
 def _scaled(steps: Array, ratio: float) -> Array:
@@ -61,7 +68,7 @@ def _relu(n: Node) -> Value:
     x, bounds = n[0], BOUNDS[n.operator.kind]
     if not is_quantized(x):
         return n.b.clamp(x, *bounds)
-    return integer.clamp(n.b, x if tensor(x).quant == n.to.quant else integer.rescale(n.b, x, n.to, _ratio(n)), *bounds)
+    return integer.clamp(n.b, integer.requantize(n.b, x, n.to), *bounds)
 
 
 def _leaky_relu(n: Node) -> Value:
@@ -116,7 +123,7 @@ def _gelu(n: Node) -> Value:
         return n.b.emit(nn.Gelu(n[0], "tanh" if is_tanh else "erf"))
 
     def gelu(x: Array) -> Any:
-        gate = np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x * x * x)) if is_tanh else erf(x * 0.5**0.5)
+        gate = _single(np.tanh)((2 / np.pi) ** 0.5 * (x + 0.044715 * x * x * x)) if is_tanh else erf(x * 0.5**0.5)
         return 0.5 * x * (1 + gate)
 
     return _table(gelu)(n)
@@ -126,8 +133,7 @@ def _rsqrt(n: Node) -> Value:
     highest = np.iinfo(n.to.dtype).max
     if n.to.dtype == I16:
         return int16.table(n.b, n[0], n.to, lambda x: np.where(x > 0, 1 / np.sqrt(x), highest * n.to.scales.item()))
-    root = np.sqrt(F32.type(integer.scale_of(n[0]))) * F32.type(integer.scale_of(n.to))
-    gain, gain_shift = fixed_point.factors(1 / float(root))
+    gain, gain_shift = fixed_point.factors(1 / (integer.scale_of(n[0]) ** 0.5 * integer.scale_of(n.to)))
 
     def steps(given: Array) -> Array:
         aside = nn.Builder(new_block())
@@ -141,7 +147,7 @@ def _rsqrt(n: Node) -> Value:
 
 def _log(n: Node) -> Value:
     least = (np.iinfo(n.to.dtype).min - n.to.zero) * integer.scale_of(n.to)
-    return _table(lambda x: np.where(x > 0, np.log(x), least))(n)
+    return _table(lambda x: np.where(x > 0, _single(np.log)(x), least))(n)
 
 
 def _softmax(n: Node) -> Value:
@@ -159,10 +165,10 @@ RULES: Rules = {
     "SOFTMAX": _softmax,
     "LOG_SOFTMAX": _either(activations.log_softmax),
     "HARD_SWISH": _either(activations.hard_swish, _hard_swish),
-    "ELU": _either(activations.elu, _table(lambda x: np.where(x < 0, np.expm1(x), x))),
-    "LOGISTIC": _either(_op(nn.Sigmoid), _table(lambda x: 1 / (1 + np.exp(-x)), int16.sigmoid)),
-    "TANH": _either(_op(nn.Tanh), _table(np.tanh, int16.tanh)),
-    "EXP": _either(_op(nn.Exp), _table(np.exp)),
+    "ELU": _either(activations.elu, _table(lambda x: np.where(x < 0, _single(np.expm1)(x), x))),
+    "LOGISTIC": _either(_op(nn.Sigmoid), _table(lambda x: 1 / (1 + _exp(-x)), int16.sigmoid)),
+    "TANH": _either(_op(nn.Tanh), _table(_single(np.tanh), int16.tanh)),
+    "EXP": _either(_op(nn.Exp), _table(_exp)),
     "LOG": _either(_op(nn.Log), _log),
     "ABS": _either(_op(nn.Abs), lambda n: _lookup(n, lambda steps: _scaled(np.abs(steps), _ratio(n)))),
     "RSQRT": _either(arithmetic.rsqrt, _rsqrt),

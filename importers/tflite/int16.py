@@ -82,7 +82,10 @@ def _logistic_samples() -> Array:
 
 def _logistic_place(scale: float, plain_shifts: tuple[int, ...]) -> Array:
     """Every value, in steps of 1 / (3 * 4096)."""
-    if abs(math.log2(scale) - round(math.log2(scale))) < 1e-3 and (left := 12 + round(math.log2(scale))) in plain_shifts:
+    if (
+        abs(math.log2(scale) - round(math.log2(scale))) < 1e-3
+        and (left := 12 + round(math.log2(scale))) in plain_shifts
+    ):
         return EVERY_VALUE * (3 << left)
     multiplier, shift = scale * 4096 * 3, 0
     while multiplier <= MOST / 2 and shift <= 30:
@@ -113,7 +116,7 @@ def softmax(b: Builder, x: Value, to: Tensor, beta: float) -> Value:
     """Exponentials span the last 10 below the largest, and the sum's reciprocal comes from a table too."""
     short, span = Tensor((), I16), 2**16 - 1
     wide = b.cast(x, I32)
-    ratio = float(F32.type(integer.scale_of(x)) * F32.type(beta)) / (10 / span)
+    ratio = integer.scale_of(x) * beta / (10 / span)
     below = integer.rescale(b, b.sub(wide, b.reduce(wide, "max", [-1])), integer.SUMS, ratio)
     places = b.add(b.clamp(below, -span), MOST)
     powers = b.cast(gathered(b, places, _interpolated(np.exp, 10 / span, MOST, 2 / span, F64), short), I64)

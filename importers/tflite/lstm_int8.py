@@ -19,15 +19,8 @@ GATE = Tensor((), I16, Quant.of(2**-12))
 _SHORT = Tensor((), I16)
 
 
-def ratios(x: Value, weight: Value, to: Tensor) -> Array:
-    """Recurrent layers work these out in single precision."""
-    return (
-        np.array(integer.quant_of(weight).scales, F32) * F32.type(integer.scale_of(x)) / F32.type(integer.scale_of(to))
-    )
-
-
 def scaled_product(b: Builder, x: Value, weight: Value, bias: Value | None, to: Tensor) -> Value:
-    return integer.rescale(b, b.matmul(x, weight, bias), to, ratios(x, weight, to))
+    return integer.rescale(b, b.matmul(x, weight, bias), to, integer.ratios(x, weight, to))
 
 
 def _inverse(x: Array, whole: int) -> Array:
@@ -70,7 +63,7 @@ class Cell:
             return b.cast(int16.gathered(b, x, entries, _SHORT), I32)
 
         recalled = integer.rescale(
-            b, b.matmul(hidden, self.recurrence), integer.SUMS, ratios(hidden, self.recurrence, GATE)
+            b, b.matmul(hidden, self.recurrence), integer.SUMS, integer.ratios(hidden, self.recurrence, GATE)
         )
         sums = b.clamp(b.add(b.cast(x, I32), recalled), int16.LEAST, int16.MOST)
         *first, candidate, output = movement.chunks(b, sums, shape_of(x)[-1] // shape_of(cell)[-1], -1)  # type: ignore[arg-type]

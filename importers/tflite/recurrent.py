@@ -176,7 +176,7 @@ def _svdf(n: Node) -> Value:
     terms = b.reshape(b.mul(wide(state), wide(n[2])), [batch, -1, options.Rank() * memory])
     y = affine(b, b.reduce(terms, "sum", [2], keep=False), None, n.optional(3))
     if is_quantized(n[0]):
-        return integer.rescale(b, y, n.to, lstm_int8.ratios(state, n[2], n.to))
+        return integer.rescale(b, y, n.to, integer.ratios(state, n[2], n.to))
     return activate(b, y, options)
 
 

@@ -46,7 +46,13 @@ def fixed(dtype, scale, zero):
 
 
 def window(stride=(1, 1), padding=SAME, activation=ACTIVATION.NONE, **more):
-    return {"strideH": stride[0], "strideW": stride[1], "padding": padding, "fusedActivationFunction": activation, **more}
+    return {
+        "strideH": stride[0],
+        "strideW": stride[1],
+        "padding": padding,
+        "fusedActivationFunction": activation,
+        **more,
+    }
 
 
 @case(*EVERY)
@@ -111,7 +117,11 @@ def hybrid(net, granularity):
         fully_connected(net, "float32", granularity, asymmetricQuantizeInputs=asymmetric)
     x = net.input("float32", (2, 3, 20))
     net.op("BATCH_MATMUL", [x, weighted(net, x, (20, 5), 1, "tensor")[0]], None, "BatchMatMul")
-    net.op("EMBEDDING_LOOKUP", [net.input("int32", values=[3, 0, 3]), weighted(net, x, (5, 8), 0, granularity)[0]], "float32")
+    net.op(
+        "EMBEDDING_LOOKUP",
+        [net.input("int32", values=[3, 0, 3]), weighted(net, x, (5, 8), 0, granularity)[0]],
+        "float32",
+    )
 
 
 @case(*SIGNED)
@@ -144,7 +154,9 @@ def arithmetic(net, dtype):
     x, y = (sweep(net, dtype) if small is None else net.input(dtype, values=small) for _ in range(2))
     y = net.op("RESHAPE", [y, [256, 1]], keep=False)
     for kind, reach in [("Add", 6), ("Sub", 6), ("Mul", 12)]:
-        net.op(kind.upper(), [x, y], net.type(dtype, reach), kind, **({"potScaleInt16": False} if kind != "Mul" else {}))
+        net.op(
+            kind.upper(), [x, y], net.type(dtype, reach), kind, **({"potScaleInt16": False} if kind != "Mul" else {})
+        )
     net.op("MUL", [x, x], net.type(dtype, 12), "Mul", fusedActivationFunction=ACTIVATION.RELU6)
     if dtype not in ("uint8", "int16"):
         net.op("SQUARED_DIFFERENCE", [x, y], net.type(dtype, 30))
@@ -320,9 +332,16 @@ def indexing(net, dtype):
     net.op("GATHER_ND", [x, index([[2, 3], [0, 1]])])
     net.op("EMBEDDING_LOOKUP", [index([2, 0]), x], x.type)
     net.op("SCATTER_ND", [index([[1], [3], [1]]), net.input(x.type, values=np.ones((3, 2))), [5, 2]], x.type)
-    net.op("SPARSE_TO_DENSE", [index([[0, 1], [2, 0]]), [3, 2], net.input(x.type, (2,)), net.input(x.type, ())], x.type, "SparseToDense")
+    net.op(
+        "SPARSE_TO_DENSE",
+        [index([[0, 1], [2, 0]]), [3, 2], net.input(x.type, (2,)), net.input(x.type, ())],
+        x.type,
+        "SparseToDense",
+    )
     net.op("DYNAMIC_UPDATE_SLICE", [x, net.input(x.type, (1, 2, 5, 6)), index([1, 3, 0, 0])])
-    net.op("ONE_HOT", [index([[1, 5], [-1, 0]]), 3, net.input(x.type, ()), net.input(x.type, ())], x.type, "OneHot", axis=1)
+    net.op(
+        "ONE_HOT", [index([[1, 5], [-1, 0]]), 3, net.input(x.type, ()), net.input(x.type, ())], x.type, "OneHot", axis=1
+    )
 
 
 @case(*FLOAT)
@@ -336,7 +355,17 @@ def segments(net, dtype):
 
 @case(*FLOAT)
 def spectra(net, dtype):
-    net.op("COMPLEX_ABS", [net.op("RESHAPE", [net.op("RFFT2D", [net.input(dtype, (3, 1, 50)), [1, 64]], "complex64", keep=False), [3, 33]], keep=False)], dtype)
+    net.op(
+        "COMPLEX_ABS",
+        [
+            net.op(
+                "RESHAPE",
+                [net.op("RFFT2D", [net.input(dtype, (3, 1, 50)), [1, 64]], "complex64", keep=False), [3, 33]],
+                keep=False,
+            )
+        ],
+        dtype,
+    )
     spectrum = net.op("RFFT2D", [net.input(dtype, (2, 5, 9)), [8, 8]], "complex64", keep=False)
     net.op("REAL", [spectrum], dtype)
     net.op("IMAG", [spectrum], dtype)
@@ -350,7 +379,9 @@ def lstm_weights(net, x, cells, kind, coupled=False, peepholes=False, outputs=No
             return None
         if kind == "float32":
             return random_array(net.rng, shape, kind) / 2
-        return net.constant(net.rng.integers(-127, 128, shape).astype("int8"), Type("int8", net.rng.uniform(0.004, 0.008)))
+        return net.constant(
+            net.rng.integers(-127, 128, shape).astype("int8"), Type("int8", net.rng.uniform(0.004, 0.008))
+        )
 
     def bias(size, absent=False):
         values = random_array(net.rng, (size,), "float32")
@@ -369,7 +400,11 @@ def lstm_weights(net, x, cells, kind, coupled=False, peepholes=False, outputs=No
 
 @case("float32", "hybrid")
 def recurrences(net, kind):
-    x, row, tanh = net.input("float32", (2, 6, 3)), net.input("float32", (2, 3)), {"fusedActivationFunction": ACTIVATION.TANH}
+    x, row, tanh = (
+        net.input("float32", (2, 6, 3)),
+        net.input("float32", (2, 3)),
+        {"fusedActivationFunction": ACTIVATION.TANH},
+    )
 
     def states(*sizes, batch=2):
         return [net.variable("float32", (batch, size)) for size in sizes]
@@ -380,8 +415,22 @@ def recurrences(net, kind):
     inputs = [x, *lstm_weights(net, x, 4, kind, True, True, 5), *states(5, 4, batch=6), *norms]
     net.op(sequence[0], inputs, None, sequence[1], timeMajor=True, projClip=0.9, asymmetricQuantizeInputs=True, **tanh)
     net.op("LSTM", [row, *lstm_weights(net, row, 4, kind, peepholes=True), *states(4, 4)], None, "LSTM", **tanh)
-    both = [x, *lstm_weights(net, x, 4, kind), *lstm_weights(net, x, 4, kind), *states(4, 4, 4, 4), *[None] * 9]
-    net.op("BIDIRECTIONAL_SEQUENCE_LSTM", both, None, "BidirectionalSequenceLSTM", mergeOutputs=True, timeMajor=False, **tanh)
+    both = [
+        x,
+        *lstm_weights(net, x, 4, kind),
+        *lstm_weights(net, x, 4, kind),
+        *states(4, 4, 4, 4, batch=6),
+        *[None] * 9,
+    ]
+    net.op(
+        "BIDIRECTIONAL_SEQUENCE_LSTM",
+        both,
+        None,
+        "BidirectionalSequenceLSTM",
+        mergeOutputs=True,
+        timeMajor=True,
+        **tanh,
+    )
 
     def rnn():
         weights = lstm_weights(net, x, 4, kind)
@@ -389,9 +438,18 @@ def recurrences(net, kind):
 
     net.op("RNN", [row, *rnn()], None, "RNN", fusedActivationFunction=ACTIVATION.RELU)
     net.op("UNIDIRECTIONAL_SEQUENCE_RNN", [x, *rnn()], None, "SequenceRNN", **tanh)
-    net.op("BIDIRECTIONAL_SEQUENCE_RNN", [x, *rnn(), *rnn(), *[None] * 3], [x.type] * 2, "BidirectionalSequenceRNN", **tanh)
+    net.op(
+        "BIDIRECTIONAL_SEQUENCE_RNN", [x, *rnn(), *rnn(), *[None] * 3], [x.type] * 2, "BidirectionalSequenceRNN", **tanh
+    )
     weights = lstm_weights(net, x, 4, kind)
-    net.op("SVDF", [row, weights[0], weights[4], [0.5, -1.0], *states(16)], None, "SVDF", rank=2, fusedActivationFunction=ACTIVATION.RELU)
+    net.op(
+        "SVDF",
+        [row, weights[0], weights[4], [0.5, -1.0], *states(16)],
+        None,
+        "SVDF",
+        rank=2,
+        fusedActivationFunction=ACTIVATION.RELU,
+    )
 
 
 @case("int8")
@@ -405,7 +463,13 @@ def integer_recurrences(net, dtype):
         net.op("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, hidden, "UnidirectionalSequenceLSTM", **options)
     row = net.input(dtype, (2, 5))
     ages = net.constant(net.rng.integers(-99, 99, (6, 4)).astype("int16"), Type("int16", 0.01))
-    inputs = [row, lstm_weights(net, row, 6, dtype)[0], ages, [900, -900, 0], net.variable(net.type("int16", 8), (2, 24))]
+    inputs = [
+        row,
+        lstm_weights(net, row, 6, dtype)[0],
+        ages,
+        [900, -900, 0],
+        net.variable(net.type("int16", 8), (2, 24)),
+    ]
     net.op("SVDF", inputs, net.type(dtype), "SVDF", rank=2, fusedActivationFunction=ACTIVATION.RELU)
 
 
@@ -418,10 +482,20 @@ def _subgraph(net, types, body):
 @case(*FLOAT)
 def control_flow(net, dtype):
     x, pair = net.input(dtype, (2, 3)), [(dtype, (2, 3))] * 2
-    then, otherwise = (_subgraph(net, pair, lambda n, x, y, k=k: [n.op(k.upper(), [x, y], None, k, (2, 3))]) for k in ("Add", "Mul"))
+    then, otherwise = (
+        _subgraph(net, pair, lambda n, x, y, k=k: [n.op(k.upper(), [x, y], None, k, (2, 3))]) for k in ("Add", "Mul")
+    )
     for condition in (net.input("bool", values=[True]), net.input("bool", values=[False]), [False]):
         net.op("IF", [condition, x, x], dtype, "If", thenSubgraphIndex=then, elseSubgraphIndex=otherwise)
-    net.op("STABLEHLO_COMPOSITE", [x, x], dtype, "StableHLOComposite", name="sum", compositeAttributes=list(flexbuffers.Dumps({})), decompositionSubgraphIndex=then)
+    net.op(
+        "STABLEHLO_COMPOSITE",
+        [x, x],
+        dtype,
+        "StableHLOComposite",
+        name="sum",
+        compositeAttributes=list(flexbuffers.Dumps({})),
+        decompositionSubgraphIndex=then,
+    )
 
     def loop(limit, step):
         carried = [("int32", ()), ("int32", ()), (dtype, (2, 3))]
@@ -453,13 +527,22 @@ def variables(net, dtype):
 
     shift(net, net.input(of, (2,)))
     branch = _subgraph(net, [(of, (2,))], shift)
-    net.op("IF", [net.input("bool", values=[True]), net.input(of, (2,))], of, "If", thenSubgraphIndex=branch, elseSubgraphIndex=branch)
+    net.op(
+        "IF",
+        [net.input("bool", values=[True]), net.input(of, (2,))],
+        of,
+        "If",
+        thenSubgraphIndex=branch,
+        elseSubgraphIndex=branch,
+    )
 
 
 @case("float32", "uint8")
 def detection(net, dtype):
     anchors = np.concatenate([net.rng.uniform(0.2, 0.8, (60, 2)), net.rng.uniform(0.2, 0.5, (60, 2))], 1)
-    anchors = net.constant((anchors * 255).astype(dtype), Type(dtype, 1 / 255)) if dtype == "uint8" else anchors.astype(dtype)
+    anchors = (
+        net.constant((anchors * 255).astype(dtype), Type(dtype, 1 / 255)) if dtype == "uint8" else anchors.astype(dtype)
+    )
     scores = net.input(Type(dtype, 1 / 256) if dtype == "uint8" else dtype, (1, 60, 4))
     for regular, threshold, limit in [(False, 0.5, 6), (True, 0.5, 6), (True, 0.95, 40)]:
         options = {"max_detections": limit, "max_classes_per_detection": 1, "detections_per_class": 4, "num_classes": 3}

@@ -124,10 +124,9 @@ class Net:
         path.write_bytes(self.contents())
         return path
 
-    def expected(self, feeds=None):
+    def expected(self, feeds=None, kernels="BUILTIN_REF"):
         """LiteRT's outputs for each feed in turn."""
-        kernels = OpResolverType.BUILTIN_REF
-        interpreter = Interpreter(model_content=self.contents(), experimental_op_resolver_type=kernels)
+        interpreter = Interpreter(model_content=self.contents(), experimental_op_resolver_type=OpResolverType[kernels])
         runs = []
         for feed in feeds or [self.feed]:
             for details in interpreter.get_input_details():
