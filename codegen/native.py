@@ -47,7 +47,7 @@ def native_entries(regions: Sequence[Function], generators: Generators, target: 
 
 
 def _linkable(program: Program, names: Sequence[str], target: Target) -> bytes:
-    """WebAssembly cannot load code: after a table of zeros come a prefix and an object, for `intarsia runtime --link`."""
+    """WebAssembly cannot load code. After a table of zeros come a name and an object, for `runtime --link`."""
     text = unit_of([*program.kernels.values(), *program.entries])
     prefix = f"inta_{xxhash.xxh64_hexdigest((text + repr(target)).encode())}_"
     renamed = [*(kernel.name for kernel in program.kernels.values()), *names]

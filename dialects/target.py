@@ -126,6 +126,11 @@ class Target:
         return Target.of(platform.machine(), "native")
 
     @staticmethod
+    def chosen(triple: str | None, cpu: str | None) -> Target:
+        """What `--target` and `--cpu` name. With neither, this machine."""
+        return Target.host() if triple is None and cpu is None else Target.of(triple or platform.machine(), cpu)
+
+    @staticmethod
     @cache
     def of(triple: str, cpu: str | None = None) -> Target:
         """With those features of `cpu`, such as "haswell" or "cortex-a76", that kernels use."""

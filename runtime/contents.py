@@ -33,6 +33,7 @@ class Contents:
                 self._data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         else:
             self._data = memoryview(source)
+        self.version: int = format.HEADER.unpack_from(self._data)[1]
         self._strings = bytes(self.section(Section.STRINGS))
 
     def section(self, section: Section) -> memoryview:

@@ -1,4 +1,4 @@
-"""`--max-ram`: strips layers, plans a copy of the model to see what that really takes, and tries again until it fits."""
+"""`--max-ram`: strips layers, plans a copy to see what that really takes, and tries again until it fits."""
 
 from __future__ import annotations
 

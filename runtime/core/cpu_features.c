@@ -50,7 +50,7 @@ static const feature FEATURES[] = {
     {"neon", ALWAYS, 0, 0}, {"fullfp16", HWCAP, 10, 0}, {"rdm", HWCAP, 12, 0},   {"dotprod", HWCAP, 20, 0},
     {"sve", HWCAP, 22, 0},  {"sve2", HWCAP2, 1, 0},     {"i8mm", HWCAP2, 13, 0}, {"bf16", HWCAP2, 14, 0},
 };
-#elif defined(__arm__)
+#elif defined(__arm__) && __ARM_ARCH_PROFILE != 'M'
 const char cpu_architecture[] = "arm";
 static const feature FEATURES[] = {
     {"neon", HWCAP, 12, 0},  {"vfp3", HWCAP, 13, 0},    {"vfp4", HWCAP, 16, 0},
@@ -61,6 +61,17 @@ const char cpu_architecture[] = "riscv64";
 static const feature FEATURES[] = {
     {"c", HWCAP, 'c' - 'a', 0}, {"d", HWCAP, 'd' - 'a', 0}, {"f", HWCAP, 'f' - 'a', 0},
     {"m", HWCAP, 'm' - 'a', 0}, {"v", HWCAP, 'v' - 'a', 0},
+};
+#elif defined(__arm__)
+const char cpu_architecture[] = "thumb";
+static const feature FEATURES[] = {
+    {"", ALWAYS, 0, 0},
+#ifdef __ARM_FEATURE_DSP
+    {"dsp", ALWAYS, 0, 0},
+#endif
+#ifdef __ARM_FEATURE_MVE
+    {"mve", ALWAYS, 0, 0},
+#endif
 };
 #else /* code is linked in here, so the toolchain has checked it */
 #ifdef __wasm32__

@@ -9,11 +9,15 @@ const char *os_map_file(const char *path, const void **data, size_t *size) {
   return "this build has no files (use inta_model_from_memory)";
 }
 
+#ifdef __thumb__ /* a Cortex-M runs code where it lies */
+void *os_map_code(const void *code, size_t size) { return (void)size, (void *)code; }
+#else
 void *os_map_code(const void *code, size_t size) {
   (void)code;
   (void)size;
   return NULL;
 }
+#endif
 void os_unmap(const void *data, size_t size) { (void)data, (void)size; }
 
 void *os_allocate(uint64_t size) {

@@ -3,11 +3,7 @@
 
 #include "../../support/kernel_abi.h"
 #include "../core/model.h"
-
-typedef struct {
-  const char *code;
-  size_t size;
-} image;
+#include "linked.h"
 
 static inta_status probe(void *context, const char *const *settings, void **device, inta_device_info *info,
                          inta_error *error) {
@@ -17,6 +13,26 @@ static inta_status probe(void *context, const char *const *settings, void **devi
   snprintf(info->version, sizeof info->version, "%u", FMT_VERSION);
   return INTA_OK;
 }
+
+#ifdef __wasm__
+static inta_status load(void *device, const inta_blob *blob, void **program, inta_error *error) {
+  (void)device;
+  for (const inta_linked_blob *linked = inta_linked_blobs; linked->name; linked++) {
+    const size_t start = 4 * linked->count, length = strlen(linked->name);
+    if (start + length <= blob->size && !memcmp(blob->data + start, linked->name, length))
+      return *program = (void *)linked, INTA_OK;
+  }
+  return inta_fail(error, INTA_DEVICE_FAILED, "its code is not linked in");
+}
+
+static void unload(void *device, void *program) { (void)device, (void)program; }
+static inta_entry *entry_of(const inta_linked_blob *linked, uint32_t index) { return linked->entries[index]; }
+
+#else
+typedef struct {
+  const char *code;
+  size_t size;
+} image;
 
 static inta_status load(void *device, const inta_blob *blob, void **program, inta_error *error) {
   (void)device;
@@ -38,15 +54,18 @@ static void unload(void *device, void *program) {
   free(loaded);
 }
 
+static inta_entry *entry_of(const image *loaded, uint32_t index) {
+  return (inta_entry *)(uintptr_t)(loaded->code + ((const int32_t *)loaded->code)[index]);
+}
+#endif
+
 /* `device` is the table of linked-in entries, where there is one. Generated code carries no type signatures. */
 #ifdef __clang__
 __attribute__((no_sanitize("function")))
 #endif
 static inta_status submit(void *device, const inta_call *call, void **event, inta_error *error) {
   (void)event, (void)error;
-  const image *loaded = call->program;
-  inta_entry *entry = device ? ((inta_entry *const *)device)[call->entry]
-                             : (inta_entry *)(uintptr_t)(loaded->code + ((const int32_t *)loaded->code)[call->entry]);
+  inta_entry *entry = device ? ((inta_entry *const *)device)[call->entry] : entry_of(call->program, call->entry);
   entry(call->frame);
   return INTA_OK;
 }

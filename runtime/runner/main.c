@@ -1,0 +1,150 @@
+/* intarsia-run: runs and times an artifact on a device. It uses the public header alone, as an application would. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "intarsia.h"
+
+static const char USAGE[] =
+    "Usage: intarsia-run ARTIFACT [INPUT.npy]... [-o PREFIX] [--runs N] [--threads N] [--no-fallback]\n"
+    "Takes a file for each input in order, or none to run on zeros. Writes output i to PREFIXi.npy.\n";
+static const char MAGIC[] = "\x93NUMPY\x01";
+enum { PRELUDE = 10, ALIGNMENT = 64 };
+
+static _Noreturn void fail(const char *subject, const char *reason) {
+  fprintf(stderr, "Error: %s%s%s\n", subject, *subject ? ": " : "", reason);
+  exit(1);
+}
+
+static void *allocate(size_t size) {
+  void *data = aligned_alloc(ALIGNMENT, size / ALIGNMENT * ALIGNMENT + ALIGNMENT);
+  if (!data) fail("", "There is not enough memory.");
+  return memset(data, 0, size);
+}
+
+static char *read_file(const char *path, size_t *size) {
+  FILE *file = fopen(path, "rb");
+  long length = file && !fseek(file, 0, SEEK_END) ? ftell(file) : -1;
+  if (length < 0) fail(path, strerror(errno));
+  char *data = allocate((*size = length) + 1);
+  rewind(file);
+  if (fread(data, 1, *size, file) != *size) fail(path, "it cannot be read as a file.");
+  fclose(file);
+  return data;
+}
+
+/* How the header of a .npy file begins, up to its shape. */
+static int describe(char *text, inta_type type) {
+  const char kind = *inta_type_name(type);
+  const size_t size = inta_type_size(type);
+  return sprintf(text, "{'descr': '%c%c%zu', 'fortran_order': False, 'shape': (", size == 1 ? '|' : '<', kind, size);
+}
+
+static void read_npy(const char *path, inta_tensor *tensor) {
+  size_t size;
+  char *file = read_file(path, &size), expected[80];
+  const size_t length = describe(expected, tensor->type);
+  if (size < PRELUDE || memcmp(file, MAGIC, sizeof MAGIC)) fail(path, "it is not a .npy file. Save it with numpy.save.");
+  const size_t start = PRELUDE + (unsigned char)file[8] + 256 * (unsigned char)file[9];
+  if (start > size || strncmp(file + PRELUDE, expected, length)) {
+    sprintf(expected, "it must hold %s, in row-major order.", inta_type_name(tensor->type));
+    fail(path, expected);
+  }
+  tensor->rank = 0;
+  for (char *at = file + PRELUDE + length; *at >= '0' && *at <= '9' && tensor->rank < INTA_MAX_RANK;) {
+    tensor->shape[tensor->rank++] = strtoll(at, &at, 10);
+    at += strspn(at, ", ");
+  }
+  tensor->capacity = size - start;
+  tensor->data = memmove(file, file + start, tensor->capacity);
+}
+
+static void write_npy(const char *prefix, uint32_t index, const inta_tensor *tensor) {
+  char header[512], *path = allocate(strlen(prefix) + 16);
+  size_t length = describe(header, tensor->type), size = inta_type_size(tensor->type);
+  for (uint32_t axis = 0; axis < tensor->rank; size *= tensor->shape[axis++])
+    length += sprintf(header + length, "%lld,", (long long)tensor->shape[axis]);
+  length += sprintf(header + length, ")}%*s\n", (int)(ALIGNMENT - (PRELUDE + length + 3) % ALIGNMENT), "");
+  sprintf(path, "%s%u.npy", prefix, (unsigned)index);
+  FILE *file = fopen(path, "wb");
+  if (!file) fail(path, strerror(errno));
+  fwrite(MAGIC, 1, sizeof MAGIC, file);
+  fprintf(file, "%c%c%s", (int)length % 256, (int)length / 256, header);
+  if (fwrite(tensor->data, 1, size, file) != size || fclose(file)) fail(path, strerror(errno));
+  free(path);
+}
+
+/* At their largest sizes. Those that no file is given for are zeros. */
+static inta_tensor *tensors(const inta_model *model, inta_role role, char **files) {
+  const uint32_t count = inta_model_tensor_count(model, role);
+  inta_tensor *all = allocate(count * sizeof *all);
+  for (uint32_t i = 0; i < count; i++) {
+    inta_tensor_info info;
+    inta_model_tensor(model, role, i, &info);
+    all[i] = (inta_tensor){.capacity = info.most_bytes, .type = info.type, .rank = info.rank};
+    memcpy(all[i].shape, info.most, sizeof info.most);
+    if (files) read_npy(files[i], &all[i]);
+    else all[i].data = allocate(info.most_bytes);
+  }
+  return all;
+}
+
+static double now_us(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1e6 + now.tv_nsec / 1e3;
+}
+
+static int ascending(const void *a, const void *b) {
+  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static void note_fallback(void *user, const inta_span *span) {
+  (void)user;
+  fprintf(stderr, "Note: %s left %s for the CPU: %s\n", span->region, span->backend, span->cause);
+}
+
+int main(int argc, char **argv) {
+  inta_session_options options = {.threads = 1, .on_fallback = note_fallback};
+  const char *prefix = NULL;
+  int runs = 1, paths = 0;
+  for (int i = 1; i < argc; i++) {
+    if (!strcmp(argv[i], "-o") && i + 1 < argc) prefix = argv[++i];
+    else if (!strcmp(argv[i], "--runs") && i + 1 < argc) runs = atoi(argv[++i]);
+    else if (!strcmp(argv[i], "--threads") && i + 1 < argc) options.threads = atoi(argv[++i]);
+    else if (!strcmp(argv[i], "--no-fallback")) options.no_fallback = 1;
+    else if (*argv[i] == '-') return fputs(USAGE, stderr), 2;
+    else argv[paths++] = argv[i];
+  }
+  if (!paths || runs < 1 || runs > 1 << 24 || (int)options.threads < 1) return fputs(USAGE, stderr), 2;
+
+  inta_error error;
+  inta_model *model;
+  inta_session *session;
+  size_t size;
+  const char *artifact = read_file(argv[0], &size);
+  if (inta_model_from_memory(artifact, size, NULL, &model, &error) ||
+      inta_session_create(model, &options, &session, &error))
+    fail(argv[0], error.message);
+  if (paths > 1 && paths - 1u != inta_model_tensor_count(model, INTA_INPUT))
+    fail(argv[0], "give one .npy file for each of its inputs, or none.");
+  const inta_tensor *inputs = tensors(model, INTA_INPUT, paths > 1 ? argv + 1 : NULL);
+  inta_tensor *outputs = tensors(model, INTA_OUTPUT, NULL);
+
+  double *times = allocate(runs * sizeof *times);
+  for (int run = 0; run < runs; run++) {
+    inta_session_reset(session);
+    const double start = now_us();
+    if (inta_run(session, inputs, outputs, &error)) fail("", error.message);
+    times[run] = now_us() - start;
+  }
+  qsort(times, runs, sizeof *times, ascending);
+  printf("plan %s: median %.1f us, least %.1f us, of %d\n", inta_session_last_run(session)->plan, times[runs / 2],
+         times[0], runs);
+  for (uint32_t i = 0; prefix && i < inta_model_tensor_count(model, INTA_OUTPUT); i++) write_npy(prefix, i, &outputs[i]);
+  inta_session_destroy(session);
+  inta_model_close(model);
+  return 0;
+}

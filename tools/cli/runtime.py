@@ -1,0 +1,56 @@
+"""`intarsia runtime`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from intarsia.dialects.target import Target
+from intarsia.runtime import sources
+from intarsia.support.errors import Error, OptionError
+from intarsia.support.files import write_files
+from intarsia.support.suggest import suggestion
+from intarsia.tools.cli import printable
+from intarsia.tools.runtime_package.build import RUNNER, Package
+from intarsia.tools.runtime_package.manifest import Manifest
+
+_FILE = click.Path(path_type=Path)
+_BUILT_IN = ("cpu", "portable")
+
+
+@click.command("runtime")
+@click.option("-o", "--output", "--build", "folder", type=_FILE, default="intarsia-runtime", show_default=True)
+@click.option("--target", metavar="TRIPLE", help="The machine to build for. [default: this one]")
+@click.option("--cpu", metavar="NAME", help="Its processor, which --check holds artifacts to.")
+@click.option("--backends", metavar="gpu,dsp,remote", default="", help="Those whose drivers to build in, besides cpu.")
+@click.option("--link", multiple=True, type=_FILE, metavar="ARTIFACT", help="For WebAssembly: links its code in.")
+@click.option("--check", multiple=True, type=_FILE, metavar="ARTIFACT", help="Whether it runs on the folder's build.")
+def command(
+    folder: Path, target: str | None, cpu: str | None, backends: str, link: Sequence[Path], check: Sequence[Path]
+) -> None:
+    """Builds the C runtime for a device: the library, its headers, a CMake package and a runner.
+
+    With --check and no option that describes a build, it only checks artifacts against the one in the folder.
+    """
+    if not check or target or cpu or backends or link:
+        package = Package(Target.chosen(target, cpu), _drivers(backends), link)
+        write_files(folder, package.files(), executable=[RUNNER])
+        kind = (
+            "the runtime" if package.is_prebuilt else "the runtime's sources, which CMake builds with your toolchain,"
+        )
+        click.echo(printable(f"Wrote {kind} for {package.target.triple} to {folder}."))
+    for artifact in check:
+        if problems := Manifest.read(folder).problems(artifact):
+            raise Error(f"{artifact} does not fit the runtime in {folder}. {' '.join(problems)}")
+        click.echo(printable(f"{artifact} fits the runtime in {folder}."))
+
+
+def _drivers(backends: str) -> list[str]:
+    wanted = sorted({name.strip() for name in backends.split(",")} - {"", *_BUILT_IN})
+    for name in wanted:
+        if name not in (known := sources.c_drivers()):
+            hint = suggestion(name, [*known, *_BUILT_IN])
+            raise OptionError(f"There is no C driver '{name}'. {hint} An application can register one of its own.")
+    return wanted
