@@ -39,7 +39,7 @@ def read(path: Path, of: Tensor, scaling: str | None) -> Array:
     except (OSError, Image.DecompressionBombError) as error:
         raise OptionError(f"Cannot read the image {path}: {error}. Mend or remove it.") from None
     pixels = np.atleast_3d(np.asarray(ImageOps.fit(upright, (shape[1], shape[0]), Image.Resampling.BILINEAR)))
-    scaled = np.moveaxis((pixels - mean) / deviation, 2, axis)
+    scaled: Array = np.moveaxis((pixels - mean) / deviation, 2, axis)
     return scaled if of.dtype.kind == "f" else np.rint(scaled).astype(np.int64)
 
 

@@ -53,7 +53,7 @@ def is_layer(op: Op) -> bool:
 def make_plan(graph: nn.Graph, seen: Mapping[Value, Histogram], settings: Settings, kept: Mapping[Op, str]) -> Plan:
     every = [op for op in graph.walk() if isinstance(op, nn.NnOp)]
     plan = Plan(obstacles={op: why for op in every if is_layer(op) and (why := _weight_obstacle(op))} | dict(kept))
-    able = []
+    able: list[Op] = []
     for op in every:
         if op not in plan.obstacles and _has_integer_form(op):
             if not (why := _range_obstacle(op, seen)):

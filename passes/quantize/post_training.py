@@ -10,6 +10,7 @@ from xdsl.ir import Block, Operation
 
 from intarsia.dialects import nn
 from intarsia.dialects.base import Op, Value, ops, tensor
+from intarsia.dialects.syntax import TensorType
 from intarsia.dialects.types import F32, U8, Quant, Tensor
 from intarsia.passes.placement.rules import matches
 from intarsia.passes.quantize import measure
@@ -123,7 +124,7 @@ def _insert_conversions(graph: nn.Graph, plan: Plan, settings: Settings) -> None
             use.operation.operands[use.index] = rounded
         erase_dead([rounded.owner] if isinstance(rounded.owner, Operation) else [])
     for value in inputs:
-        integer = graph.block.insert_arg(nn.TensorType(_outside(plan, value, settings)), graph.block.args.index(value))
+        integer = graph.block.insert_arg(TensorType(_outside(plan, value, settings)), graph.block.args.index(value))
         value.replace_all_uses_with(_builder_after(value).emit(nn.Dequantize(integer, tensor(value))))
         graph.block.erase_arg(graph.block.args[integer.index + 1])
 

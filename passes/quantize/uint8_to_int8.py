@@ -11,6 +11,7 @@ from xdsl.ir import Block, Operation
 
 from intarsia.dialects import nn
 from intarsia.dialects.base import Op, Value, ops, tensor
+from intarsia.dialects.syntax import TensorType
 from intarsia.dialects.types import I8, U8, Array, Payload, Tensor
 from intarsia.passes import rewriting
 from intarsia.passes.base import Pass, blocks
@@ -77,7 +78,7 @@ def _needs_converting(op: Op) -> bool:
 def _signed_op(op: Op, operands: list[Value], b: nn.Builder) -> Value:
     signed = op.create(
         operands=operands,
-        result_types=[nn.TensorType(_signed(op.tensor))],
+        result_types=[TensorType(_signed(op.tensor))],
         properties=dict(op.properties),
         attributes=dict(op.attributes),
     )

@@ -15,7 +15,7 @@ SOURCES = Path(__file__).parents[2] / "src"
 @contextmanager
 def serving(*arguments, port=0):
     """Gives the process, which also has the server's `url` and `port`."""
-    command = [sys.executable, "-c", "from intarsia.tools.cli import main; main()", "serve", "--port", str(port)]
+    command = [sys.executable, "-m", "intarsia.tools.cli", "serve", "--port", str(port)]
     environment = {k: v for k, v in os.environ.items() if k != "INTARSIA_TOKEN"} | {"PYTHONPATH": str(SOURCES)}
     with subprocess.Popen([*command, *arguments], env=environment, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -28,7 +28,7 @@ def serving(*arguments, port=0):
 
 @contextmanager
 def answering(answer):
-    """The URL of a server that says every model is ready, and writes the bytes `answer()` to each inference."""
+    """The URL of a server that says every model is ready, and writes the bytes `answer` to each inference."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -36,7 +36,7 @@ def answering(answer):
 
         def do_POST(self):
             self.rfile.read(int(self.headers["Content-Length"]))
-            self.wfile.write(answer())
+            self.wfile.write(answer)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()

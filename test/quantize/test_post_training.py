@@ -87,7 +87,9 @@ def test_integer_inputs_and_outputs_leave_no_float(dtype):
 def test_a_named_layer_stays_in_float():
     graph, report = quantized(keep_float=("blo*",))
     assert [op.tensor.dtype for op in graph.block.ops if isinstance(op, nn.Conv)] == [I32, F32]
-    assert [layer["name"] for layer in report["layers"] if layer["float_because"] == "--keep-float names it"] == ["block"]
+    assert [layer["name"] for layer in report["layers"] if layer["float_because"] == "--keep-float names it"] == [
+        "block"
+    ]
     with pytest.raises(OptionError, match=r"blok matches no op.*block"):
         quantized(keep_float=("blok",))
     with pytest.raises(OptionError, match="No layer can be quantized"):
@@ -103,7 +105,9 @@ def test_the_worst_layer_is_found_and_kept_in_float():
 
     assert error(quantized(lopsided)[0], lopsided) > 0.3
     graph, report = quantized(lopsided, keep_worst=1)
-    assert [(layer["name"], layer["error"] > 0.3) for layer in report["layers"] if layer["float_because"]] == [("delicate", True)]
+    assert [(layer["name"], layer["error"] > 0.3) for layer in report["layers"] if layer["float_because"]] == [
+        ("delicate", True)
+    ]
     assert error(graph, lopsided) < 0.03
 
 

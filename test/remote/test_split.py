@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from kit.servers import answering, response, serving
 import intarsia
 from intarsia.dialects import nn
 from intarsia.dialects.types import F32, Tensor
+from intarsia.runtime.contents import Contents
 
 pytestmark = [needs_module("starlette"), needs_module("uvicorn"), needs_library("curl", "libcurl4")]
 INPUTS = {"x": np.random.default_rng(0).standard_normal((1, 96, 96, 8)).astype(F32)}
@@ -31,15 +33,15 @@ throughput.f32 = {{ conv = 1, elementwise = 10 }}
 
 
 def funnel(seed=0):
-    """Each layer's result is smaller than the one before."""
+    """A cheap first layer shrinks the input, and costly ones follow."""
 
     def build(b, x):
         rng = np.random.default_rng(seed)
         b.source = "flip"
         x = b.slice(x, 1, 95, 96, -1)
-        for name in ("first", "second", "third"):
+        for name, size in (("first", 1), ("second", 5), ("third", 5)):
             b.source = name
-            weights = b.constant(rng.standard_normal((8, 3, 3, 8)) / 8, F32)
+            weights = b.constant(rng.standard_normal((8, size, size, 8)) / 8, F32)
             x = b.emit(nn.Conv(x, weights, None, "nhwc", strides=(2, 2)))
         return x, b.reduce(x, "max", [1, 2])
 
@@ -105,8 +107,8 @@ def test_a_split_model_gives_the_bits_of_the_whole(folder, server, expected):
 
 
 def test_the_cut_moves_with_the_bandwidth(tmp_path):
-    counts = [len(remote_layers(tmp_path, bandwidth)) for bandwidth in (1, 0.01, 1e-5)]
-    assert counts[0] == 3 and 0 < counts[1] < 3 and counts[2] == 0
+    counts = [len(remote_layers(tmp_path, bandwidth)) for bandwidth in (1, 0.03, 1e-5)]
+    assert counts == [3, 2, 0]
 
 
 def test_private_data_stays_on_the_device(tmp_path):
@@ -148,33 +150,53 @@ def test_a_stalled_server_is_survived(folder, server, expected, patience):
     assert recovers(session, expected)
 
 
-def test_garbage_is_survived(folder, expected):
-    half = intarsia.load(folder / "model.server.inta")
-    size = sum(np.empty(output.shape, output.dtype).nbytes for output in half.outputs)
-    version = split(quantize="int8", calibration=[INPUTS]).report()["regions"][0]["details"]["version"]
-    names = [{"name": output.name} for output in half.outputs]
+def sizes(tensors):
+    return [np.empty(tensor.shape, tensor.dtype).nbytes for tensor in tensors]
 
-    def framed(data, version=version, outputs=names):
+
+@pytest.fixture(scope="module")
+def answers(folder):
+    """A well-formed answer of zeros, and then many that are not well formed."""
+    half = Contents(folder / "model.server.inta")
+    size, names = sum(sizes(half.outputs)), [{"name": output.name} for output in half.outputs]
+    own_version, noise = half.report()["server_half"]["version"], np.random.default_rng(0).bytes
+
+    def framed(data, version=own_version, outputs=names):
         head = json.dumps({"model_version": version, "outputs": outputs}).encode()
         return response(head + data, len(head))
 
-    noise = np.random.default_rng(0).bytes
-    answers = [
+    return [
+        framed(bytes(size)),
         *(b"", noise(5000), response(b"<html>Sign in to this network</html>"), response(noise(400_000))),
-        *(
-            response(noise(size), 0),
-            response(noise(size), -1),
-            response(noise(size), 10**30),
-            response(b"\xff", status=500),
-        ),
-        *(framed(noise(size - 1)), framed(noise(size + 1)), framed(noise(size))[:-1]),
+        *(response(noise(size), length) for length in (0, -1, 2**18, 10**30)),
+        *(response(noise(900), status=500), framed(noise(size - 1)), framed(noise(size + 1)), framed(noise(size))[:-1]),
         *(framed(noise(size), version="0" * 32), framed(noise(size), outputs=names[::-1])),
     ]
-    for answer in answers:
-        with answering(lambda answer=answer: answer) as url, connect(folder, url) as session:
+
+
+def test_garbage_is_survived(folder, expected, answers):
+    with answering(answers[0]) as url, connect(folder, url, fallback=False) as session:
+        assert not session.run(INPUTS)["y0"].any()
+    for answer in answers[1:]:
+        with answering(answer) as url, connect(folder, url) as session:
             assert "server" in causes(session, expected)
-    with answering(lambda: framed(bytes(size))) as url, connect(folder, url, fallback=False) as session:
-        assert not session.run(INPUTS)["y0"].any(), "so each answer above has only the fault that it means to"
+
+
+@needs_program("gcc", "gcc")
+def test_the_driver_is_clean_under_the_sanitizers(folder, server, answers):
+    half, blobs = Contents(folder / "model.server.inta"), Contents(folder / "model.inta").blobs()
+    (folder / "blob").write_bytes(next(blob.data for blob in blobs if blob.driver == "remote"))
+    flags = ["-Wall", "-Wextra", "-Werror", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    subprocess.run(["gcc", *flags, Path(__file__).with_name("client.c"), "-o", folder / "client", "-ldl"], check=True)
+
+    def exit_code(url):
+        tensors = map(str, sizes(half.inputs + half.outputs))
+        return subprocess.run([folder / "client", folder / "blob", f"remote.url={url}", *tensors]).returncode
+
+    assert exit_code(server.url) == 0
+    for index, answer in enumerate(answers):
+        with answering(answer) as url:
+            assert exit_code(url) == (3 if index else 0)
 
 
 @needs_program("openssl", "openssl")
