@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -50,10 +50,23 @@ class Configuration:
 
     @cached_property
     def target(self) -> Target:
-        host = Target.host()
-        if self.options.target is None and self.options.cpu is None:
-            return host
-        return Target.of(self.options.target or host.triple, self.options.cpu)
+        """Of several processors, the one with the most features."""
+        return self._targets[0][1]
+
+    def variants(self) -> list[Configuration]:
+        """One for each listed processor, in the order that the runtime should try them."""
+        if len(self._targets) == 1:
+            return [self]
+        return [replace(self, options=replace(self.options, cpu=cpu)) for cpu, _ in self._targets]
+
+    @cached_property
+    def _targets(self) -> list[tuple[str | None, Target]]:
+        given, triple = self.options.cpu, self.options.target
+        if self.options.emit == "c" and not (given or triple):
+            triple = Target.host().triple  # C for an unnamed machine assumes nothing of its processor
+        names: Sequence[str | None] = [given] if given is None or isinstance(given, str) else given
+        distinct = {Target.chosen(triple, name): name for name in names}
+        return sorted(((name, target) for target, name in distinct.items()), key=lambda pair: -len(pair[1].features))
 
     @cached_property
     def system(self) -> System:

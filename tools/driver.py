@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, overload
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, overload
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -15,15 +17,16 @@ from intarsia.passes.contract import conform
 from intarsia.passes.outline import Inline, Outline, graphs
 from intarsia.passes.plan import plan_passes
 from intarsia.support.errors import ModelError, OptionError
-from intarsia.tools import quantization
-from intarsia.tools.assembly import assemble
+from intarsia.support.units import parse_bytes
+from intarsia.tools import quantization, ram
+from intarsia.tools.assembly import assemble, assemble_firmware
 from intarsia.tools.configuration import Configuration
 from intarsia.tools.lowering import lower
 from intarsia.tools.options import PHASE, PHASES, Options, Phase, phases_done
 from intarsia.tools.partitioning import partition
 from intarsia.tools.pipelines import check_assertions, configured
 from intarsia.tools.progress import Progress
-from intarsia.tools.results import Artifact, Ir
+from intarsia.tools.results import Artifact, CSources, Ir
 from intarsia.tools.split import server_halves
 
 LOWERED_FOR = Tag[tuple[str, ...]]("lowered_for")
@@ -34,7 +37,9 @@ LOWERED_FOR = Tag[tuple[str, ...]]("lowered_for")
 def compile(model: Any, *, emit: None = None, **options: Any) -> Artifact: ...
 @overload
 def compile(model: Any, *, emit: Phase, **options: Any) -> Ir: ...
-def compile(model: Any, **options: Any) -> Artifact | Ir:
+@overload
+def compile(model: Any, *, emit: Literal["c"], **options: Any) -> CSources: ...
+def compile(model: Any, **options: Any) -> Artifact | Ir | CSources:
     """Compiles a model file, an `onnx.ModelProto`, a `torch.export.ExportedProgram` or IR.
 
     Each flag of `intarsia compile` is a keyword, as docs/python.md lists them. With none, the model is compiled
@@ -47,12 +52,17 @@ def compile(model: Any, **options: Any) -> Artifact | Ir:
         configuration = configured(settings.resumed(module))
         configuration.check()
         quantization.check(settings, module)
-        module = _advance(module, configuration, progress)
+        (module, configuration), *variants = _advance_each(module, configuration, progress)
+        if settings.emit == "c":
+            progress.begin("generate code")
+            firmware, report = assemble_firmware(module, configuration)
+            check_assertions(configuration.schedule, report)
+            return CSources(firmware, report, Path(model).stem if isinstance(model, str | Path) else "model")
         if settings.emit:
             configuration.options.remember(module)
             return Ir(module)
         progress.begin("generate code")
-        artifact = assemble(module, configuration)
+        artifact = assemble(module, configuration, variants)
         check_assertions(configuration.schedule, artifact.report)
         return Artifact(artifact, server_halves(module, configuration, _server_half))
 
@@ -78,8 +88,23 @@ def _imported(model: Any, options: Options) -> ModuleOp:
     return module
 
 
-def _advance(module: ModuleOp, configuration: Configuration, progress: Progress) -> ModuleOp:
-    done, last = phases_done(module), configuration.options.emit or PHASES[-1]
+def _advance_each(
+    module: ModuleOp, configuration: Configuration, progress: Progress
+) -> list[tuple[ModuleOp, Configuration]]:
+    """A module for each instruction-set variant. They part ways after `partition`."""
+    emit, variants = configuration.options.emit, configuration.variants()
+    if emit == "c" and (devices := [backend.name for backend in configuration.offered if backend.is_device]):
+        raise OptionError(f"C sources run on the CPU alone. Leave {devices[0]} out, or compile an artifact.")
+    if len(variants) == 1 or emit in PHASES[: PHASES.index("lower")]:
+        return [(_advance(module, configuration, progress, None if emit == "c" else emit), configuration)]
+    if emit:
+        raise OptionError(f"--emit {emit} is for one processor. Give --cpu one name.")
+    module = _advance(module, configuration, progress, "partition")
+    return [(_advance(module.clone(), variant, progress), variant) for variant in variants]
+
+
+def _advance(module: ModuleOp, configuration: Configuration, progress: Progress, last: Phase | None = None) -> ModuleOp:
+    done, last = phases_done(module), last or PHASES[-1]
     if last in done[:-1]:
         raise OptionError(f"This IR is already past `{last}`. Emit `{done[-1]}` or a later phase.")
     if LOWERED_FOR.get(module) not in (None, _target_of(configuration)):
@@ -112,8 +137,17 @@ def _run_pipeline(module: ModuleOp, configuration: Configuration) -> None:
 def _partition(module: ModuleOp, configuration: Configuration) -> None:
     configuration.note_assumptions()
     conform(module, [backend.contract for backend in configuration.offered])
+    if (limit := configuration.options.max_ram) is not None:
+        ram.fit(module, parse_bytes(limit), configuration.options.emit == "c", partial(_planned, configuration))
     partition(module, configuration)
     Outline().run(module)
+
+
+def _planned(configuration: Configuration, trial: ModuleOp) -> list[ModuleOp]:
+    """What the remaining phases would make of a module, for each variant."""
+    partition(trial, configuration)
+    Outline().run(trial)
+    return [_plan_memory(lower(trial.clone(), variant), variant) for variant in configuration.variants()]
 
 
 def _lower(module: ModuleOp, configuration: Configuration) -> ModuleOp:
@@ -122,8 +156,15 @@ def _lower(module: ModuleOp, configuration: Configuration) -> ModuleOp:
 
 
 def _plan(module: ModuleOp, configuration: Configuration) -> None:
-    for step in plan_passes():
+    _plan_memory(module, configuration)
+    if (limit := configuration.options.max_ram) is not None:
+        ram.check(module, parse_bytes(limit))
+
+
+def _plan_memory(module: ModuleOp, configuration: Configuration) -> ModuleOp:
+    for step in plan_passes(configuration.target.alignment, io_in_arena=configuration.options.emit == "c"):
         step.run(module)
+    return module
 
 
 def _target_of(configuration: Configuration) -> tuple[str, ...]:

@@ -70,9 +70,10 @@ class Options:
     fallback: bool = _option("lower", True)
 
     target: str | None = _option("lower")
-    cpu: str | None = _option("lower")
+    cpu: str | Sequence[str] | None = _option("lower")
+    max_ram: str | int | None = _option("partition")
 
-    emit: Phase | None = field(default=None, metadata={"choices": PHASES})
+    emit: Phase | Literal["c"] | None = field(default=None, metadata={"choices": (*PHASES, "c")})
     verify_each: bool = False
     progress: bool = False
 
@@ -113,7 +114,7 @@ class Options:
         return replace(self, **{name: getattr(checked, name) for name in remembered})
 
 
-_LISTS = ("backends", "keep_float", "objective", "plan_without")
+_LISTS = ("cpu", "backends", "keep_float", "objective", "plan_without")
 _MAPPINGS = ("shapes", "dims", "backend_options", "place")
 
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable
 
 from xdsl.dialects.builtin import ModuleOp
 
-from intarsia.dialects import dims, host, nn
+from intarsia.dialects import host, nn
 from intarsia.dialects.base import tensor
 from intarsia.passes.outline import graphs
 from intarsia.passes.plan.check_plan import arena_use
-from intarsia.passes.strips.strip_layers import EXTRA_MACS, StripLayers
+from intarsia.passes.strips.strip_layers import StripLayers
 from intarsia.support.errors import OptionError
 from intarsia.support.units import bytes_text
 
@@ -26,25 +25,21 @@ def ram_bytes(program: host.Program) -> int:
     return (program.arena or 0) + sum(tensor(value).max_bytes for value in apart)
 
 
-def fit(module: ModuleOp, limit: int, io_in_arena: bool, plan: Callable[[ModuleOp], ModuleOp]) -> None:
-    """Rewrites an optimized module. `plan` takes one through the remaining phases."""
+def fit(module: ModuleOp, limit: int, io_in_arena: bool, plan: Callable[[ModuleOp], list[ModuleOp]]) -> None:
+    """Rewrites an optimized module. `plan` takes one through the remaining phases, for each variant."""
 
     def largest(budget: int | None) -> host.Program:
         trial = module.clone()
         if budget is not None:
             StripLayers(budget, io_in_arena).run(trial)
-        return max(_programs(plan(trial)), key=ram_bytes)
+        return max((program for planned in plan(trial) for program in _programs(planned)), key=ram_bytes)
 
     if ram_bytes(least := largest(None)) <= limit:
         return
     budget = limit
     for attempt in range(_TRIES):
         if (excess := ram_bytes(program := largest(budget)) - limit) <= 0:
-            macs = sum(dims.upper(op.macs) for op in module.walk() if isinstance(op, nn.NnOp))
             StripLayers(budget, io_in_arena).run(module)
-            extra = sum(EXTRA_MACS.get(graph) or 0 for graph in graphs(module)) / max(macs, 1)
-            note = f"To fit in {bytes_text(limit)}, some layers run in strips, with {extra:.1%} more multiply-adds."
-            logging.getLogger("intarsia").warning(note)
             return
         least = min(least, program, key=ram_bytes)
         if not budget:

@@ -75,6 +75,10 @@ class Memory(TypedDict):
     arena_bytes: int
     lower_bound_bytes: int
     device_bytes: dict[str, int]
+    ram_bytes: NotRequired[int]
+    """The arena, the states, and the inputs and outputs, for one thread."""
+    extra_macs: NotRequired[int]
+    """Those of `macs` that running in strips adds."""
 
 
 class PlanReport(TypedDict):
@@ -114,5 +118,7 @@ class Report(PlanReport):
     cpu_features: list[str]
     weight_bytes: int
     other_plans: list[PlanReport]
+    variants: NotRequired[list[list[str]]]
+    """The CPU features of each instruction-set variant, if there are several."""
     quantization: NotRequired[list[QuantizationReport]]
     server_half: NotRequired[ServerHalf]

@@ -79,6 +79,9 @@ def _prediction(plan: PlanReport) -> Iterator[str]:
     devices = "".join(f", {bytes_text(size)} on {name}" for name, size in memory["device_bytes"].items())
     bound = bytes_text(memory["lower_bound_bytes"])
     yield f"Memory: an arena of {bytes_text(memory['arena_bytes'])} (lower bound {bound}){devices}."
+    if extra := memory.get("extra_macs"):
+        share, total = extra / (plan["macs"] - extra), bytes_text(memory.get("ram_bytes", 0))
+        yield f"Running in strips takes {share:.1%} more multiply-adds, and {total} of RAM in all."
 
 
 def _regions(plan: PlanReport, limit: int | None) -> list[str]:

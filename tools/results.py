@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from intarsia.codegen import artifact
 from intarsia.codegen.artifact_writer import write_artifact
+from intarsia.codegen.firmware import Firmware
 from intarsia.dialects import text
-from intarsia.support.files import atomic_write
+from intarsia.support.files import atomic_write, write_files
 from intarsia.tools.options import File
 
 
@@ -43,6 +44,25 @@ class Artifact:
     def report(self) -> dict[str, Any]:
         """What `intarsia inspect --json` prints."""
         copied: dict[str, Any] = json.loads(json.dumps(self._contents.report))
+        return copied
+
+
+class CSources:
+    """A model as C, for a firmware project's own compiler."""
+
+    def __init__(self, firmware: Firmware, report: Mapping[str, object], name: str) -> None:
+        self._firmware, self._report, self._name = firmware, report, name
+
+    def save(self, path: File) -> list[Path]:
+        """Into a folder, under the model's name; or as NAME.c, under that name. Gives the files."""
+        path = Path(path)
+        folder, name = (path.parent, path.stem) if path.suffix == ".c" else (path, self._name)
+        files = self._firmware.files(name)
+        write_files(folder, {name: content.encode() for name, content in files.items()})
+        return [folder / name for name in files]
+
+    def report(self) -> dict[str, Any]:
+        copied: dict[str, Any] = json.loads(json.dumps(self._report))
         return copied
 
 

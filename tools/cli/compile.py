@@ -52,17 +52,22 @@ def _named(flag: str, keyword: str, metavar: str, help: str) -> Any:
 @click.option("--plan-without", metavar="npu,npu+gpu", help="Adds a plan for when these devices are absent.")
 @click.option("--fallback/--no-fallback", default=None, help="Whether each device's region also gets CPU code.")
 @click.option("--target", metavar="TRIPLE", help="The machine to compile for. [default: this one]")
-@click.option("--cpu", metavar="NAME", help="Its processor, as clang names it.")
+@click.option("--cpu", metavar="NAME,...", help="Its processor, as clang names it. A list gives a variant for each.")
+@click.option("--max-ram", metavar="48KiB", help="Runs layers in strips until the model fits, inputs included.")
 @click.option(
     "--emit",
-    type=click.Choice(["import", "optimize", "partition", "lower", "plan"]),
-    help="Stops after a phase and writes its IR, which compiles in turn. `-o -` prints it.",
+    type=click.Choice(["import", "optimize", "partition", "lower", "plan", "c"]),
+    help="Stops after a phase and writes its IR, which compiles in turn. `-o -` prints it. "
+    "`c` writes C for firmware, to a folder or as NAME.c.",
 )
 @click.option("--verify-each", is_flag=True, help="Verifies the IR after each phase.")
 @click.option("-q", "--quiet", is_flag=True, help="Prints no progress and no summary.")
 def command(model: Path, output: Path | None, quiet: bool, **options: Any) -> None:
     """Compiles a .onnx, .tflite, .pt2 or .mlir file."""
     emit = options["emit"]
+    if emit == "c":
+        _write_c(model, output or Path(), quiet, options)
+        return
     output = output or Path(model.stem + (f".{emit}.mlir" if emit else ".inta"))
     if str(output) != "-":
         check_output(output, model)
@@ -79,3 +84,14 @@ def command(model: Path, output: Path | None, quiet: bool, **options: Any) -> No
         for path in result.server_halves(output):
             click.echo(printable(f"Wrote {path} ({bytes_text(path.stat().st_size)}), for `intarsia serve`."))
         click.echo(printable(report_text.summary(cast(Report, result.report()))))
+
+
+def _write_c(model: Path, output: Path, quiet: bool, options: dict[str, Any]) -> None:
+    if str(output) == "-":
+        raise OptionError("Only IR can go to standard output. Give -o a folder, or NAME.c.")
+    del options["emit"]
+    sources = intarsia.compile(model, emit="c", progress=not quiet, **options)
+    paths = sources.save(output)
+    if not quiet:
+        click.echo(printable(f"Wrote {', '.join(map(str, paths))}."))
+        click.echo(printable(report_text.summary(cast(Report, sources.report()))))
