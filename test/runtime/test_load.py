@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xxhash
-from kit.artifacts import X, Y, call, native_blob, offloaded, plan, serialized
+from kit.artifacts import TESTS, MockDriver, X, Y, call, native_blob, offloaded, plan, serialized
 
 from intarsia.codegen import weights as pool
 from intarsia.runtime import sources
 from intarsia.runtime.contents import Contents
 from intarsia.runtime.session import load
 from intarsia.support import format
-from intarsia.support.errors import LoadError, OptionError
+from intarsia.support.errors import LoadError, OptionError, RunError
 from intarsia.support.format import Section
 
 
@@ -133,3 +133,18 @@ def test_the_c_header_mirrors_the_format():
     facts += [f"INTA_MAX_RANK == {format.MAX_RANK}"]
     text = '#include "core/model.h"\n' + "".join(f'_Static_assert({fact}, "{fact}");\n' for fact in facts)
     subprocess.run(["cc", "-fsyntax-only", "-I", sources.ROOT, "-xc", "-"], input=text, text=True, check=True)
+
+
+@pytest.mark.parametrize("drivers", [[], [MockDriver()]])
+def test_an_artifact_of_version_1_still_runs(drivers):
+    """Never regenerate this file. It has each kind of step, over kernels.c for x86-64 and Arm: y is the positive
+    values of a running sum of 3x + 1."""
+    path = TESTS / "version1.inta"
+    session = load(path, drivers=drivers)
+    assert [session.run({"x": [1, -5, 2]})["y"].tolist() for _ in range(2)] == [[4, 7], [8, 14]]
+    assert len(session.last_run.fallbacks) == 1 - len(drivers)
+    for x, message in [(-1, "negative"), (100, "Too large")]:
+        with pytest.raises(RunError, match=message):
+            session.run({"x": [x]})
+    assert (session.outputs[0].scale, session.outputs[0].zero_point) == (0.5, -3)
+    assert Contents(path).report() == {"macs": 0}
