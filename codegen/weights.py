@@ -21,6 +21,8 @@ class Weights:
 
     def __init__(self) -> None:
         self.size = 0
+        self.sizes: dict[int, int] = {}
+        """Of each chunk, by its offset."""
         self._offsets: dict[bytes, int] = {}
         self._store = SpooledTemporaryFile(_KEPT_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self._store.close)
@@ -32,6 +34,7 @@ class Weights:
         if digest not in self._offsets:
             self._append(content)
             self._offsets[digest] = self.size
+            self.sizes[self.size] = len(content)
             self.size += aligned(len(content))
         return self._offsets[digest]
 
