@@ -17,12 +17,12 @@ from intarsia.support.errors import OptionError
 from intarsia.tools.options import Options, phases_done
 
 _REPORTS = Tag[Payload]("quantization")
-_COMPANIONS = ("calibration", "image_scaling", "ranges", "percentile", "keep_float", "keep_worst", "quantize_io")
+COMPANIONS = ("calibration", "image_scaling", "ranges", "percentile", "keep_float", "keep_worst", "quantize_io")
 
 
 def check(options: Options, module: ModuleOp) -> None:
     if not options.quantize:
-        if given := [name for name in _COMPANIONS if getattr(options, name) is not None]:
+        if given := [name for name in COMPANIONS if getattr(options, name) is not None]:
             raise OptionError(f"--{given[0].replace('_', '-')} has no effect by itself. Add --quantize int8.")
     elif options.calibration is None:
         raise OptionError("Quantizing needs some of the model's real inputs. Give their path to --calibration.")

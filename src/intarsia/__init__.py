@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from intarsia.tools.driver import compile
     from intarsia.tools.jit import jit
     from intarsia.tools.results import Artifact
+    from intarsia.tools.verification import verify
 
-__all__ = ["Artifact", "Error", "Pass", "Pipeline", "Session", "compile", "jit", "load"]
+__all__ = ["Artifact", "Error", "Pass", "Pipeline", "Session", "compile", "jit", "load", "verify"]
 
 # Each is imported when it is first used, so that running a model never loads the compiler.
 _HOMES = {
@@ -24,6 +25,7 @@ _HOMES = {
     "compile": "tools.driver",
     "jit": "tools.jit",
     "load": "runtime.session",
+    "verify": "tools.verification",
 }
 
 if not TYPE_CHECKING:

@@ -30,31 +30,35 @@ def check_output(output: Path, *sources: Path) -> None:
         raise OptionError(f"Writing {output} would destroy an input. Give -o another file.")
 
 
+input_option = click.option(
+    "-i",
+    "--input",
+    "inputs",
+    multiple=True,
+    metavar="NAME=FILE",
+    help="A .npy file. The only input needs no name, and an .npz file gives several by their names.",
+)
+driver_option = click.option(
+    "--driver-option",
+    "driver_options",
+    multiple=True,
+    metavar="DRIVER.KEY=VALUE",
+    callback=lambda *given: dict(item.split("=", 1) for item in assignments(*given) or ()),
+    help="A setting of a driver.",
+)
+
+
 def session_options(command: F) -> F:
     """The artifact, its inputs, and keywords of `intarsia.load`."""
     options = [
         click.argument("artifact", type=click.Path(path_type=Path)),
-        click.option(
-            "-i",
-            "--input",
-            "inputs",
-            multiple=True,
-            metavar="NAME=FILE",
-            help="A .npy file. The only input needs no name, and an .npz file gives several by their names.",
-        ),
+        input_option,
         click.option("--threads", type=click.IntRange(1), default=1, show_default=True),
         click.option("--fallback/--no-fallback", default=True, help="Whether the CPU takes over from a failed device."),
         click.option("--objective", type=click.Choice(["latency", "energy", "energy-delay"]), default="latency"),
         click.option("--plan", metavar="NAME", help="Runs this plan of the artifact, and no other."),
         click.option("--denylist", type=click.Path(), help="A file of ops to keep off backends."),
-        click.option(
-            "--driver-option",
-            "driver_options",
-            multiple=True,
-            metavar="DRIVER.KEY=VALUE",
-            callback=lambda *given: dict(item.split("=", 1) for item in assignments(*given) or ()),
-            help="A setting of a driver.",
-        ),
+        driver_option,
     ]
     for option in reversed(options):
         command = option(command)

@@ -1,0 +1,120 @@
+"""When two answers count as the same."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from intarsia.dialects import host_evaluator, nn
+from intarsia.dialects.base import Op, tensor
+from intarsia.dialects.evaluator import Evaluator
+from intarsia.dialects.types import F16, F64, Array
+from intarsia.support.errors import RunError
+
+Arrays = Mapping[str, Array]
+
+TOLERANCE = 5e-4
+HALF_PRECISION_TOLERANCE = 1e-2
+JITTER = 1e-5
+"""Well above what the order of a float32 sum changes, and well below any fault."""
+
+_INEXACT = (nn.Conv, nn.MatMul, nn.Attention, nn.LayerNorm, nn.Softmax, nn.Resize, nn.Accumulate, nn.Pow)
+_FUNCTIONS = (nn.Exp, nn.Log, nn.Sin, nn.Cos, nn.Atan, nn.Tanh, nn.Erf, nn.Sigmoid, nn.Gelu)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Of one output."""
+
+    output: str
+    largest: float
+    allowed: float
+    example: str
+
+    def __str__(self) -> str:
+        return f"'{self.output}' is off by {self.largest:.3g}, where {self.allowed:.3g} is allowed: {self.example}"
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What a graph gives on the evaluator, as the measure of other answers.
+
+    A float may be off by `tolerance` times its output's largest magnitude, and an integer not at all. But where a
+    model rounds or compares floats that it computed, their last bits decide whole steps. So an output may also be
+    off by twice what a slight jitter of those floats does to it.
+    """
+
+    graph: nn.Graph
+    inputs: Arrays
+    tolerance: float
+
+    @cached_property
+    def outputs(self) -> Arrays:
+        return host_evaluator.evaluate(self.graph, self.inputs)
+
+    def differences(self, actual: Arrays) -> list[Difference]:
+        return [found for name in self.outputs if (found := self._difference(name, actual[name]))]
+
+    def _difference(self, name: str, actual: Array) -> Difference | None:
+        expected = self.outputs[name]
+        if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+            types = (f"{array.dtype}{list(array.shape)}" for array in (actual, expected))
+            return Difference(name, np.inf, 0, "it is {}, not {}".format(*types))
+        errors, allowed = _errors(actual, expected), 0.0
+        if expected.dtype.kind == "f":
+            share = max(self.tolerance, HALF_PRECISION_TOLERANCE) if expected.dtype == F16 else self.tolerance
+            allowed = share * float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+        if (largest := float(errors.max(initial=0))) <= allowed or largest <= (
+            allowed := max(allowed, self._slack(name))
+        ):
+            return None
+        worst = np.unravel_index(errors.argmax(), errors.shape)
+        where = f"at {list(map(int, worst))} it is {actual[worst]}, not {expected[worst]}"
+        return Difference(name, largest, allowed, where)
+
+    def _slack(self, name: str) -> float:
+        expected = self.outputs[name]
+        moved = (_errors(run[name], expected) for run in self._jittered if run[name].shape == expected.shape)
+        return 2 * max((float(errors[np.isfinite(errors)].max(initial=0)) for errors in moved), default=0)
+
+    @cached_property
+    def _jittered(self) -> list[Arrays]:
+        try:
+            return [
+                dict(zip(self.graph.outputs, _Jittery(seed).run(self.graph.block, arguments(self.graph, self.inputs))))
+                for seed in range(2)
+            ]
+        except RunError:  # the jitter moved an index out of range
+            return []
+
+
+def arguments(graph: nn.Graph, inputs: Arrays) -> list[Array]:
+    """For a first run, when every state is zero."""
+    states = map(tensor, graph.block.args[len(graph.inputs) :])
+    return [*(inputs[name] for name in graph.inputs), *(np.zeros(of.static_shape, of.dtype) for of in states)]
+
+
+def _errors(actual: Array, expected: Array) -> Array:
+    """NaN and the infinities must be matched exactly."""
+    same = (actual == expected) | ((actual != actual) & (expected != expected))
+    with np.errstate(all="ignore"):
+        gaps = np.nan_to_num(np.abs(actual.astype(F64) - expected), nan=np.inf, posinf=np.inf)
+    return np.where(same, 0, gaps if expected.dtype.kind == "f" else np.maximum(gaps, 1))
+
+
+class _Jittery(Evaluator):
+    """Jitters the floats that another implementation may round otherwise."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self.rng = np.random.default_rng(seed)
+
+    def step(self, op: Op, arrays: list[Array]) -> list[Array]:
+        results = super().step(op, arrays)
+        sums = isinstance(op, nn.Reduce | nn.Pool) and op.combine not in ("max", "min")
+        if not (sums or isinstance(op, _INEXACT + _FUNCTIONS)) or op.tensor.dtype.kind != "f":
+            return results
+        return [np.asarray(y * (1 + JITTER * self.rng.uniform(-1, 1, y.shape)), y.dtype) for y in results]
