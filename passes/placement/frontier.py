@@ -8,11 +8,13 @@ A set of devices, each standing for its newest region, is a mask with bit `place
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from intarsia.passes.placement.problem import HOST, Problem
 
 ELSEWHERE = -1
+
+Reads: TypeAlias = tuple[int, ...]
 
 
 class Mark(NamedTuple):
@@ -66,21 +68,21 @@ def stages(problem: Problem) -> Iterator[tuple[Stage, list[int]]]:
     """For each node, its stage and the flow in each slot."""
     last_reader = {flow: index for index, node in enumerate(problem.nodes) for flow in node.reads}
     last_fused = {flow: index for index, node in enumerate(problem.nodes) for flow in node.unfused}
-    unlocked: dict[int, list[int]] = {}
-    for index, sources in enumerate(problem.before):
-        unlocked.setdefault(max(sources, default=-1), []).append(index)
-    live, ready = _initial(problem), set(unlocked.get(-1, ()))
+    spans, unlocked = _ready_spans(problem), dict[int, list[Reads]]()
+    for reads, (first, _) in spans.items():
+        unlocked.setdefault(first, []).append(reads)
+    live, ready = _initial(problem), unlocked.get(-1, [])
     for index, node in enumerate(problem.nodes):
         flows = live + problem.made[index]
         live = [flow for flow in flows if last_reader.get(flow, -1) > index]
         slots, later = ({flow: slot for slot, flow in enumerate(each)} for each in (flows, live))
-        ready = ready - {index} | set(unlocked.get(index, ()))
+        ready = [reads for reads in ready + unlocked.get(index, []) if spans[reads][1] > index]
         stage = Stage(
             reads=tuple(slots[flow] for flow in node.reads),
             outputs=tuple(problem.flows[flow].is_output for flow in problem.made[index]),
             kept=tuple(slots[flow] for flow in live),
             fusible=tuple(last_fused.get(flow, -1) > index for flow in live),
-            ready=tuple(sorted({tuple(later[flow] for flow in problem.nodes[other].reads) for other in ready})),
+            ready=tuple(tuple(later[flow] for flow in reads) for reads in ready),
         )
         yield stage, flows
 
@@ -89,7 +91,13 @@ def total_width(problem: Problem) -> int:
     """The marks and ready nodes of all stages together, which is what a search of one state costs."""
     last_reader = {flow: index for index, node in enumerate(problem.nodes) for flow in node.reads}
     marks = sum(reader - (problem.flows[flow].producer or 0) for flow, reader in last_reader.items())
-    return marks + sum(index - max(sources, default=0) for index, sources in enumerate(problem.before))
+    return marks + sum(last - first for first, last in _ready_spans(problem).values())
+
+
+def _ready_spans(problem: Problem) -> dict[Reads, tuple[int, int]]:
+    """For the flows that some node reads: the node after which all are there, and the last that reads just them."""
+    pairs = enumerate(zip(problem.nodes, problem.before))
+    return {tuple(node.reads): (max(sources, default=-1), index) for index, (node, sources) in pairs}
 
 
 def _initial(problem: Problem) -> list[int]:

@@ -39,6 +39,24 @@ def predict(problem: Problem, assignment: Assignment) -> Prediction:
     return Prediction(assignment, [groups[index] for index in order], serial, serial)
 
 
+def optimistic(problem: Problem, assignment: Assignment) -> Cost:
+    """No more than `predict` gives, and much quicker: the longest path, and the energy of the nodes alone."""
+    done: list[float] = []
+    energy = 0.0
+    for node, place in zip(problem.nodes, assignment):
+        start = 0.0
+        for index in node.reads:
+            if (producer := (flow := problem.flows[index]).producer) is not None:
+                arrival = done[producer]
+                if (source := assignment[producer]) != place:
+                    arrival += flow.crossing[source].latency_us + flow.crossing[place].latency_us
+                    arrival += problem.places[place].launch.latency_us
+                start = max(start, arrival)
+        done.append(start + node.costs[place].latency_us)
+        energy += node.costs[place].energy_uj
+    return Cost(max(done, default=0.0), energy)
+
+
 def _costs(problem: Problem, groups: list[list[int]], places: list[int]) -> list[Cost]:
     """Each group's compute and lost fusion, and on a device its launch and crossings."""
     group_of = {node: index for index, group in enumerate(groups) for node in group}

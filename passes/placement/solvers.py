@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from intarsia.passes.placement.prediction import Prediction, predict
+from intarsia.passes.placement.prediction import Prediction, optimistic, predict
 from intarsia.passes.placement.problem import HOST, Assignment, Cost, Node, Objective, Problem, total
 from intarsia.passes.placement.search import Search
 
 Partitioner: TypeAlias = Literal["cost", "greedy", "priority"]
 
-EFFORT = 300_000
-EFFORT_PER_NODE = 100
+EFFORT = 170_000
+EFFORT_PER_NODE = 50
 """What a search may spend, in moves of a few microseconds each."""
 
 
@@ -27,24 +27,21 @@ class Solution:
 
 def priority(problem: Problem, objective: Objective) -> Solution:
     """Each node goes to the first place that admits it and has room."""
-    return Solution(predict(problem, _in_order(problem, lambda node, _: node.costs)))
+    return Solution(predict(problem, _by_priority(problem)))
 
 
 def greedy(problem: Problem, objective: Objective) -> Solution:
     """Each node goes where it costs least, given where its operands are."""
-
-    def by_cost(node: Node, placed: list[int]) -> list[int]:
-        return sorted(node.costs, key=lambda place: unlimited.of(marginal_cost(problem, node, place, placed)))
-
-    unlimited = Objective(objective.goal)
-    return Solution(predict(problem, _in_order(problem, by_cost)))
+    return Solution(predict(problem, _greedily(problem, objective)))
 
 
 def optimal(problem: Problem, objective: Objective) -> Solution:
     """The optimum with one step at a time, unless overlap makes some priority order better still."""
     if all(len(node.costs) == 1 for node in problem.nodes):
         return priority(problem, objective)
-    plans = [predict(problem, assignment) for assignment in dict.fromkeys(priority_orders(problem))]
+    rivals = dict.fromkeys([*priority_orders(problem), _by_priority(problem), _greedily(problem, objective)])
+    hopes = sorted((objective.of(optimistic(problem, rival)), rival) for rival in rivals)
+    plans = [predict(problem, rival) for _, rival in hopes[:2]]
     effort = EFFORT + EFFORT_PER_NODE * len(problem.nodes)
 
     def search(aim: Objective, share: float) -> bool:
@@ -59,7 +56,11 @@ def optimal(problem: Problem, objective: Objective) -> Solution:
         search(Objective("latency"), 0.2)
         search(Objective("energy"), 0.2)
         is_exact = search(objective, 0.6)
-    return Solution(min(plans, key=lambda plan: objective.of(plan.cost)), not is_exact)
+    best = min(plans, key=lambda plan: objective.of(plan.cost))
+    for hope, rival in hopes[2:]:
+        if hope < objective.of(best.cost):
+            best = min(best, predict(problem, rival), key=lambda plan: objective.of(plan.cost))
+    return Solution(best, not is_exact)
 
 
 SOLVERS: Mapping[Partitioner, Callable[[Problem, Objective], Solution]] = {
@@ -71,16 +72,27 @@ SOLVERS: Mapping[Partitioner, Callable[[Problem, Objective], Solution]] = {
 
 def priority_orders(problem: Problem) -> Iterator[Assignment]:
     """What `priority` gives for each order of each choice of the devices."""
-    kinds = {(frozenset(node.costs), node.host_is_last_resort): node for node in problem.nodes}
-    seen = set()
+    kinds = [(frozenset(node.costs), node.host_is_last_resort) for node in problem.nodes]
+    examples, outcomes = dict(zip(kinds, problem.nodes)), dict[tuple[tuple[int, ...], ...], None]()
     for count in range(len(problem.places)):
         for devices in itertools.permutations(range(1, len(problem.places)), count):
-            for at in range(count + 1):
-                order = (*devices[:at], HOST, *devices[at:])
-                outcome = tuple(_until_room(problem, _ranked(node, order)) for node in kinds.values())
-                if outcome not in seen:
-                    seen.add(outcome)
-                    yield _in_order(problem, lambda node, _, order=order: _ranked(node, order))  # type: ignore[misc]
+            for order in ((*devices[:at], HOST, *devices[at:]) for at in range(count + 1)):
+                outcomes[tuple(_until_room(problem, _ranked(node, order)) for node in examples.values())] = None
+    for outcome in outcomes:
+        rankings = list(map(dict(zip(examples, outcome)).__getitem__, kinds))
+        yield _in_order(problem, lambda _, placed: rankings[len(placed)])  # noqa: B023
+
+
+def _by_priority(problem: Problem) -> Assignment:
+    return _in_order(problem, lambda node, _: node.costs)
+
+
+def _greedily(problem: Problem, objective: Objective) -> Assignment:
+    def by_cost(node: Node, placed: list[int]) -> list[int]:
+        return sorted(node.costs, key=lambda place: unlimited.of(_marginal_cost(problem, node, place, placed)))
+
+    unlimited = Objective(objective.goal)
+    return _in_order(problem, by_cost)
 
 
 def _ranked(node: Node, order: tuple[int, ...]) -> list[int]:
@@ -108,7 +120,7 @@ def _in_order(problem: Problem, ranking: Callable[[Node, list[int]], Iterable[in
     return tuple(placed)
 
 
-def marginal_cost(problem: Problem, node: Node, place: int, placed: list[int] | Assignment) -> Cost:
+def _marginal_cost(problem: Problem, node: Node, place: int, placed: list[int]) -> Cost:
     """A node's own cost on a place, with that of bringing its operands there."""
     parts, joins = [node.costs[place]], place == HOST
     for index in node.reads:

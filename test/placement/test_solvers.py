@@ -1,0 +1,173 @@
+import itertools
+import math
+import random
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+
+import pytest
+
+from intarsia.passes.placement import frontier, solvers
+from intarsia.passes.placement.graphs import largest_regions
+from intarsia.passes.placement.prediction import predict
+from intarsia.passes.placement.problem import HOST, Cost, Flow, Node, Objective, Place, Problem
+from intarsia.passes.placement.regions import all_regions
+from kit.problems import random_objective, random_problem
+
+
+def exhaustive(problem, objective):
+    """The least score of all assignments. It shares no code with the solver or the cost model.
+
+    Each node tries its device's newest region, and a search of the regions' graph says whether that makes a cycle.
+    """
+    nodes, flows, places = problem.nodes, problem.flows, problem.places
+    region_of, place_of, follows, newest = [], [], {}, {}
+
+    def reaches(region, goal):
+        return any(earlier == goal or reaches(earlier, goal) for earlier in follows[region])
+
+    def fits(place):
+        own = [node for node, at in zip(nodes, place_of) if at == place]
+        weights = sum(node.weight_bytes for node in own) if places[place].holds_weights else 0
+        return weights + max(node.working_bytes for node in own) <= places[place].capacity
+
+    def best(index, paid, latency, energy, least):
+        score = objective.score(latency, energy)
+        if index == len(nodes) or score >= least:  # no cost is negative
+            return min(score, least)
+        node = nodes[index]
+        sources = {flow: flows[flow].producer for flow in node.reads}
+        for place, compute in node.costs.items():
+            needed, last = {region_of[source] for source in sources.values() if source is not None}, newest.get(place)
+            joins = place != HOST and last is not None and not any(reaches(other, last) for other in needed)
+            region = last if joins else index
+            earlier = follows.get(region, set())
+            follows[region], newest[place] = (earlier | needed) - {region}, region
+            region_of.append(region)
+            place_of.append(place)
+            bills = {("compute", index): compute, ("launch", region): places[place].launch}
+            for flow, source in sources.items():
+                home = HOST if source is None else place_of[source]
+                if (source is None or region_of[source] != region) and (home, place) != (HOST, HOST):
+                    bills["down", flow], bills["up", flow, region] = (flows[flow].crossing[at] for at in (home, place))
+                    bills["cut", flow, index] = node.unfused.get(flow, {}).get(place, Cost())
+            bills |= {
+                ("down", flow): flows[flow].crossing[place] for flow in problem.made[index] if flows[flow].is_output
+            }
+            if fits(place):
+                due = [bill for key, bill in bills.items() if key not in paid]
+                sums = latency + sum(bill.latency_us for bill in due), energy + sum(bill.energy_uj for bill in due)
+                least = best(index + 1, paid | bills.keys(), *sums, least)
+            del region_of[-1], place_of[-1]
+            follows[region], newest[place] = earlier, last
+        return least
+
+    return best(0, set(), 0.0, 0.0, (math.inf,))
+
+
+def one_at_a_time(problem):
+    return replace(problem, places=[replace(place, concurrent=False) for place in problem.places])
+
+
+@pytest.mark.parametrize("first", range(0, 1000, 250))
+def test_cost_equals_exhaustive_search(first):
+    beats_priority = 0
+    for seed in range(first, first + 250):
+        problem = one_at_a_time(random_problem(seed, size=2 + seed % 9, admits=0.6))
+        objective = random_objective(seed, problem)
+        solution = solvers.optimal(problem, objective)
+        score = objective.of(solution.prediction.cost)
+        assert not solution.is_bounded, seed
+        assert score == pytest.approx(exhaustive(problem, objective)), seed
+        beats_priority += solution.prediction.assignment not in solvers.priority_orders(problem)
+    assert beats_priority > 100  # the problems are not ones that the search could leave to the priority orders
+
+
+def test_the_search_charges_any_assignment_what_the_cost_model_does():
+    for seed in range(60):
+        problem = random_problem(seed, size=60, reach=3 + seed % 6, admits=1, limited=0)
+        rng = random.Random(seed)
+        assignment = tuple(rng.choice([0, 1, 1, 2, 2, 3]) for _ in problem.nodes)
+        state, latency = frontier.start(problem), 0
+        for node, place, (stage, flows) in zip(problem.nodes, assignment, frontier.stages(problem)):
+            state, charges = frontier.advance(state, stage, place)
+            bills = [node.costs[place], *[problem.places[place].launch] * charges.launch]
+            bills += [problem.flows[flows[slot]].crossing[at] for slot, at in charges.crossings]
+            bills += [node.unfused[flows[slot]][place] for slot in charges.cuts if flows[slot] in node.unfused]
+            latency += sum(bill.latency_us for bill in bills)
+        assert latency == pytest.approx(predict(problem, assignment).serial.latency_us), seed
+
+
+def is_acyclic(groups, before):
+    owner = {node: index for index, group in enumerate(groups) for node in group}
+    edges = {index: {owner[s] for node in group for s in before[node]} - {index} for index, group in enumerate(groups)}
+    try:
+        TopologicalSorter(edges).prepare()
+    except CycleError:
+        return False
+    return True
+
+
+def test_no_two_regions_could_merge():
+    for seed in range(150):
+        before, rng = random_problem(seed, size=25).before, random.Random(seed)
+        labels = [rng.choice([None, "a", "a", "b", "b", "c"]) for _ in before]
+        groups = largest_regions(range(len(before)), before.__getitem__, labels.__getitem__)
+        assert sorted(itertools.chain(*groups)) == list(range(len(before)))
+        assert is_acyclic(groups, before)
+        for a, b in itertools.combinations(groups, 2):
+            if labels[a[0]] == labels[b[0]] is not None:
+                assert not is_acyclic([a + b, *(group for group in groups if group not in (a, b))], before), seed
+
+
+@pytest.mark.parametrize("partitioner", solvers.SOLVERS)
+def test_larger_plans_run_in_order_and_fit(partitioner, monkeypatch):
+    monkeypatch.setattr(solvers, "EFFORT", 0)
+    for seed in range(8):
+        problem = random_problem(seed, size=100, reach=4 + seed)
+        objective = random_objective(seed, problem)
+        solution = solvers.SOLVERS[partitioner](problem, objective)
+        assignment, rng = solution.prediction.assignment, random.Random(seed)
+        backends = [f"device{place}" if place else rng.choice(["cpu", "cpu", "portable", None]) for place in assignment]
+        regions = all_regions(problem, solution.prediction, backends, [rng.randrange(3) for _ in assignment])
+        order = {node: index for index, region in enumerate(regions) for node in region}
+        assert sorted(itertools.chain(*regions)) == list(range(100))
+        assert all(order[source] <= order[node] for node in order for source in problem.before[node])
+        assert all(len({backends[node] for node in region}) == 1 for region in regions)
+        assert problem.memory_of(assignment) is not None
+        assert solution.is_bounded == (partitioner == "cost")
+
+
+def test_a_bounded_search_is_never_worse_than_a_priority_order(monkeypatch):
+    monkeypatch.setattr(solvers, "EFFORT", 0)
+    for seed in range(8):
+        problem = random_problem(seed, size=60)
+        objective = random_objective(seed, problem)
+        score = objective.of(solvers.optimal(problem, objective).prediction.cost)
+        assert score <= objective.of(solvers.priority(problem, objective).prediction.cost)
+        for count in range(4):
+            for order in itertools.permutations((1, 2, 3), count):
+                nodes = [
+                    replace(n, costs={at: n.costs[at] for at in (*order, HOST) if at in n.costs}) for n in problem.nodes
+                ]
+                assert score <= objective.of(solvers.priority(replace(problem, nodes=nodes), objective).prediction.cost)
+
+
+@pytest.mark.parametrize(("concurrent", "latency", "host_regions"), [(True, 12, 3), (False, 22, 2)])
+def test_a_branch_on_a_device_overlaps_one_on_the_host(concurrent, latency, host_regions):
+    def on(place, time, *reads):
+        return Node({place: Cost(time, time)}, reads)
+
+    nodes = [on(HOST, 1, 0), on(HOST, 10, 1), on(1, 10, 1), on(HOST, 1, 2, 3)]
+    flows = [Flow(producer, [Cost(), Cost()], producer == 3) for producer in (None, 0, 1, 2, 3)]
+    problem = Problem([Place(), Place(concurrent=concurrent)], nodes, flows)
+    prediction = predict(problem, (HOST, HOST, 1, HOST))
+    assert prediction.cost == Cost(latency, 22)
+    assert len(all_regions(problem, prediction, ["cpu", "cpu", "gpu", "cpu"], [None] * 4)) == host_regions + 1
+
+
+def test_greedy_never_pays_for_a_first_step_that_only_later_ones_repay():
+    nodes = [Node({1: Cost(1, 1), HOST: Cost(3, 3)}, [index]) for index in range(10)]
+    flows = [Flow(index - 1 if index else None, [Cost(), Cost(2, 2)], index == 10) for index in range(11)]
+    problem = Problem([Place(), Place(Cost(1, 1))], nodes, flows)
+    assert solvers.greedy(problem, Objective()).prediction.cost.latency_us == 30
+    assert solvers.optimal(problem, Objective()).prediction.cost.latency_us == 15
