@@ -81,8 +81,6 @@ class Configuration:
         for each in (*wanted, *(pin.backend for pin in self.pins)):
             by_name.setdefault(each if isinstance(each, str) else each.name, each)
         last = by_name.pop(PORTABLE, PORTABLE)
-        if CPU not in backends._built_in():
-            by_name.pop(CPU, None)
         return [self._configured(each) for each in (*by_name.values(), last)]
 
     def backend(self, name: str) -> Backend:

@@ -6,7 +6,6 @@ import logging
 
 from xdsl.dialects.builtin import ModuleOp
 
-from intarsia import backends
 from intarsia.dialects import host, nn
 from intarsia.dialects.base import ops
 from intarsia.lowering.host import ConvertNnToHost
@@ -60,8 +59,7 @@ def _lower_regions(module: ModuleOp, configuration: Configuration) -> dict[str, 
 def _add_fallback(region: host.Region) -> None:
     assert region.parent is not None
     region.fallback = f"{region.symbol}_fallback"
-    backend = CPU if CPU in backends._built_in() else PORTABLE
-    region.parent.insert_op_after(host.Region(region.fallback, region.body.clone(), backend), region)
+    region.parent.insert_op_after(host.Region(region.fallback, region.body.clone(), CPU), region)
 
 
 def _refuse(region: host.Region, reason: Reason) -> None:

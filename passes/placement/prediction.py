@@ -40,9 +40,10 @@ def predict(problem: Problem, assignment: Assignment) -> Prediction:
 
 
 def optimistic(problem: Problem, assignment: Assignment) -> Cost:
-    """No more than `predict` gives, and much quicker: the longest path, and the energy of the nodes alone."""
+    """No more than `predict` gives, and much quicker: the longer of the longest path and the busiest place's work."""
     done: list[float] = []
-    energy = 0.0
+    crossings: set[tuple[int, int]] = set()
+    work: list[list[Cost]] = [[] for _ in problem.places]
     for node, place in zip(problem.nodes, assignment):
         start = 0.0
         for index in node.reads:
@@ -51,10 +52,14 @@ def optimistic(problem: Problem, assignment: Assignment) -> Cost:
                 if (source := assignment[producer]) != place:
                     arrival += flow.crossing[source].latency_us + flow.crossing[place].latency_us
                     arrival += problem.places[place].launch.latency_us
+                    crossings |= {(index, source), (index, place)}
                 start = max(start, arrival)
         done.append(start + node.costs[place].latency_us)
-        energy += node.costs[place].energy_uj
-    return Cost(max(done, default=0.0), energy)
+        work[place].append(node.costs[place])
+    for index, place in crossings:
+        work[place].append(problem.flows[index].crossing[place])
+    busy = list(map(total, work))
+    return Cost(max(done + [cost.latency_us for cost in busy]), total(busy).energy_uj)
 
 
 def _costs(problem: Problem, groups: list[list[int]], places: list[int]) -> list[Cost]:
