@@ -271,19 +271,19 @@ class KernelSource(Source):
     def size_text(self, number: int) -> str:
         return self._sizes.setdefault(number, f"size{number}")
 
+    def parameter(self, operand: Operand, type_name: str, name: str) -> str:
+        """Declares a pointer to an operand, which aliases no other unless the kernel works in place."""
+        kernel = self.kernel
+        shared = () if kernel.in_place is None else (kernel.inputs[kernel.in_place], kernel.results[0])
+        return f"{'const ' * (not operand.is_written)}{type_name} *{'restrict ' * (operand.target not in shared)}{name}"
+
     def text(self, name: str) -> str:
         """The definition of `void name(...)`. Its pointers become parameters, where compilers heed `restrict`."""
         statements = self.statements()
         used = set(_IDENTIFIER.findall(statements))
-        shared = (
-            () if self.kernel.in_place is None else (self.kernel.inputs[self.kernel.in_place], self.kernel.results[0])
-        )
         passed = [(slot, operand) for slot, operand in enumerate(self.operands) if operand.name in used]
-        parameters = ["inta_frame *frame", "inta_index first", "inta_index last", "void *restrict scratch"] + [
-            f"{'const ' * (not operand.is_written)}{c_type(operand.dtype)} *"
-            f"{'restrict ' * (operand.target not in shared)}{operand.name}"
-            for _, operand in passed
-        ]
+        parameters = ["inta_frame *frame", "inta_index first", "inta_index last", "void *restrict scratch"]
+        parameters += [self.parameter(operand, c_type(operand.dtype), operand.name) for _, operand in passed]
         arguments = ["frame", "first", "last", "scratch"] + [f"operands[{slot}]" for slot, _ in passed]
         sizes = "".join(
             f"  const inta_index {size} = {super(KernelSource, self).size_text(number)};\n"

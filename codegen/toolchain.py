@@ -15,7 +15,7 @@ from intarsia.support.errors import Error
 INCLUDE_FOLDERS = (Path(__file__).parent, Path(support.__file__).parent)
 
 FLAGS = (
-    *("-std=c11", "-O2", "-Wall", "-Wextra", "-Werror", "-Wno-unused-function"),
+    *("-std=c11", "-O2", "-Wall", "-Wextra", "-Werror", "-Wno-unused"),
     *("-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing"),
     *("-ffreestanding", "-fno-stack-protector", "-fno-unwind-tables", "-fno-asynchronous-unwind-tables"),
     *("-fomit-frame-pointer", "-ffunction-sections", "-fdata-sections"),

@@ -10,6 +10,7 @@ from intarsia.dialects import host, nn, stages
 from intarsia.dialects.base import Function, Op
 from intarsia.dialects.dataflow import users
 from intarsia.dialects.kernel import Kernel
+from intarsia.passes.backend import PORTABLE
 from intarsia.passes.base import Pass
 from intarsia.passes.fuse import groups
 
@@ -21,9 +22,14 @@ class ConvertNnToPortable(Pass):
     name = "convert-nn-to-portable"
 
     def run(self, root: Operation) -> None:
-        for function in [op for op in root.walk() if isinstance(op, Function)]:
-            if not isinstance(function, host.Region) or function.backend == "portable":
-                lower_block(function.block)
+        for function in functions_of(root, PORTABLE):
+            lower_block(function.block)
+
+
+def functions_of(root: Operation, backend: str) -> list[Function]:
+    """A backend's regions, and any graph, so that a lowering can be tried by itself."""
+    functions = (op for op in root.walk() if isinstance(op, Function))
+    return [each for each in functions if not isinstance(each, host.Region) or each.backend == backend]
 
 
 def lower_block(block: Block) -> None:

@@ -24,11 +24,17 @@ def generate(kernel: Kernel, source: KernelSource) -> None:
     write_stages(stages, Nest(Elements(source), stages.is_parallel))
 
 
-def write_stages(stages: Stages, nest: Nest) -> None:
-    source = nest.source
-    homes = {value: [nest.scratch(tensor(value).dtype, offset)] for value, offset in stages.spills.items()}
+def result_homes(source: KernelSource) -> dict[Value, list[str]]:
+    """The pointers at which each of the body's outputs is stored."""
+    homes: dict[Value, list[str]] = {}
     for position, value in enumerate(source.kernel.outputs):
         homes.setdefault(value, []).append(source.result(position))
+    return homes
+
+
+def write_stages(stages: Stages, nest: Nest) -> None:
+    homes = result_homes(nest.source)
+    homes |= {value: [nest.scratch(tensor(value).dtype, offset)] for value, offset in stages.spills.items()}
     for stage in stages.stages:
         if isinstance(stage.anchor, nn.Truncate):
             _set_length(stage.anchor, nest)

@@ -64,6 +64,17 @@ def inside(source: Source, index: Shape, shape: Shape) -> str | None:
     return " && ".join(tests)
 
 
+def guarded(source: Source, test: str | None, type_name: str, element: Callable[[], str], otherwise: str) -> str:
+    """An element that is only worked out where a test of `inside` holds."""
+    if not test:
+        return otherwise if test is None else element()
+    result = source.variable(type_name, otherwise)
+    source.line(f"(void){result};")
+    with source.block(f"if ({test})"):
+        source.line(f"{result} = {element()};")
+    return result
+
+
 def _concat(op: nn.Concat, elements: Elements, index: Shape) -> str:
     source, position = elements.source, index[op.axis]
     choices = []
@@ -105,13 +116,7 @@ def _pad(op: nn.Pad, elements: Elements, index: Shape) -> str:
     with np.errstate(all="ignore"):
         fill = c_literal(np.array(op.fill).astype(x.dtype).item(), x.dtype)
     test = inside(source, tuple(place[axis] for axis in padded), tuple(x.shape[axis] for axis in padded))
-    if not test:
-        return fill if test is None else elements.at(op.x, place)
-    result = source.variable(held(x.dtype), fill)
-    source.line(f"(void){result};")
-    with source.block(f"if ({test})"):
-        source.line(f"{result} = {elements.at(op.x, place)};")
-    return result
+    return guarded(source, test, held(x.dtype), lambda: elements.at(op.x, place), fill)
 
 
 def _gather(op: nn.Gather, elements: Elements, index: Shape) -> str:

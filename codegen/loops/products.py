@@ -111,12 +111,12 @@ def _pool(op: nn.Pool, nest: Nest) -> Produced:
         with taps(source, op.window, ranges) as (_, place), strip.lanes(totals) as (index, total):
             seen = convert(nest.elements.at(op.x, op.join(batch, place, op.split(index)[2])), computed(x.dtype), dtype)
             source.line(f"{total} = {call(function, dtype, total, seen)};")
-        inside = source.let(dims.product(dims.maximum(stop - first, 0) for _, first, stop in ranges))
         with strip.lanes(totals) as (index, total):
-            yield index, total if op.combine == "max" else average(op, source, total, dtype, inside)
+            yield index, total if op.combine == "max" else average(op, source, total, dtype, ranges)
 
 
-def average(op: nn.Pool, source: Source, total: str, dtype: DType, inside: Dim) -> str:
+def average(op: nn.Pool, source: Source, total: str, dtype: DType, ranges: list[tuple[Dim, Dim, Dim]]) -> str:
+    inside = source.let(dims.product(dims.maximum(stop - first, 0) for _, first, stop in ranges))
     count = dims.product(op.kernel) if op.count_padding else inside
     divisor = f"({held(dtype)})({source.index(count)})"
     if dtype.kind == "f":

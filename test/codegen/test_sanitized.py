@@ -40,9 +40,8 @@ def compiled(sources, folder):
 def launch(number, source, values, sizes):
     """What the launcher reads for one kernel, and the buffers among it. Results start as rubbish."""
     kernel, tables, targets = source.kernel, source.tables, [operand.target for operand in source.operands]
-    ends = sorted({*tables.weights._offsets.values(), tables.weights.size})
     buffers = [
-        tables.weights.read(target, next((end - target for end in ends if end > target), 0))
+        tables.weights.read(target, tables.weights.sizes[target])
         if isinstance(target, int)
         else b"\xa5" * values[target].nbytes
         if target in kernel.results

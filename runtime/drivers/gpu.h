@@ -1,0 +1,78 @@
+/* The little of OpenCL 1.2 that the gpu driver uses. It is found at run time, so no build needs its headers. */
+#ifndef INTARSIA_GPU_H
+#define INTARSIA_GPU_H
+
+#include "../include/intarsia_hal.h"
+
+typedef void *cl_object;
+
+enum {
+  CL_DEVICE_TYPE_GPU = 4,
+  CL_DEVICE_TYPE_ANY = 2 | 4 | 8,
+  CL_MEM_READ_WRITE = 1,
+  CL_MEM_READ_ONLY = 4,
+  CL_MEM_USE_HOST_PTR = 8,
+  CL_MAP_READ = 1,
+  CL_DEVICE_NAME = 0x102b,
+  CL_DRIVER_VERSION = 0x102d,
+  CL_DEVICE_VERSION = 0x102f,
+  CL_DEVICE_HOST_UNIFIED_MEMORY = 0x1035,
+  CL_PROGRAM_BINARY_SIZES = 0x1165,
+  CL_PROGRAM_BINARIES = 0x1166,
+  CL_PROGRAM_BUILD_LOG = 0x1183,
+};
+
+#define CL_AFTER uint32_t, const cl_object *, cl_object * /* the events to wait for, and the one to make */
+
+/* Each function's result, name and parameters. */
+#define CL_FUNCTIONS(F)                                                                                             \
+  F(int32_t, GetPlatformIDs, uint32_t, cl_object *, uint32_t *)                                                     \
+  F(int32_t, GetDeviceIDs, cl_object, uint64_t, uint32_t, cl_object *, uint32_t *)                                  \
+  F(int32_t, GetDeviceInfo, cl_object, uint32_t, size_t, void *, size_t *)                                          \
+  F(cl_object, CreateContext, const intptr_t *, uint32_t, const cl_object *, void *, void *, int32_t *)             \
+  F(cl_object, CreateCommandQueue, cl_object, cl_object, uint64_t, int32_t *)                                       \
+  F(cl_object, CreateBuffer, cl_object, uint64_t, size_t, void *, int32_t *)                                        \
+  F(cl_object, CreateProgramWithSource, cl_object, uint32_t, const char **, const size_t *, int32_t *)              \
+  F(cl_object, CreateProgramWithBinary, cl_object, uint32_t, const cl_object *, const size_t *, const uint8_t **,   \
+    int32_t *, int32_t *)                                                                                           \
+  F(int32_t, BuildProgram, cl_object, uint32_t, const cl_object *, const char *, void *, void *)                    \
+  F(int32_t, GetProgramInfo, cl_object, uint32_t, size_t, void *, size_t *)                                         \
+  F(int32_t, GetProgramBuildInfo, cl_object, cl_object, uint32_t, size_t, void *, size_t *)                         \
+  F(cl_object, CreateKernel, cl_object, const char *, int32_t *)                                                    \
+  F(int32_t, SetKernelArg, cl_object, uint32_t, size_t, const void *)                                               \
+  F(int32_t, EnqueueNDRangeKernel, cl_object, cl_object, uint32_t, const size_t *, const size_t *, const size_t *,  \
+    CL_AFTER)                                                                                                       \
+  F(int32_t, EnqueueWriteBuffer, cl_object, cl_object, uint32_t, size_t, size_t, const void *, CL_AFTER)            \
+  F(int32_t, EnqueueReadBuffer, cl_object, cl_object, uint32_t, size_t, size_t, void *, CL_AFTER)                   \
+  F(void *, EnqueueMapBuffer, cl_object, cl_object, uint32_t, uint64_t, size_t, size_t, CL_AFTER, int32_t *)        \
+  F(int32_t, EnqueueUnmapMemObject, cl_object, cl_object, void *, CL_AFTER)                                         \
+  F(int32_t, EnqueueMarkerWithWaitList, cl_object, CL_AFTER)                                                        \
+  F(int32_t, WaitForEvents, uint32_t, const cl_object *)                                                            \
+  F(int32_t, Flush, cl_object)                                                                                      \
+  F(int32_t, Finish, cl_object)                                                                                     \
+  F(int32_t, ReleaseEvent, cl_object)                                                                               \
+  F(int32_t, ReleaseKernel, cl_object)                                                                              \
+  F(int32_t, ReleaseProgram, cl_object)                                                                             \
+  F(int32_t, ReleaseMemObject, cl_object)                                                                           \
+  F(int32_t, ReleaseCommandQueue, cl_object)                                                                        \
+  F(int32_t, ReleaseContext, cl_object)
+
+typedef struct {
+#define CL_POINTER(result, name, ...) result (*name)(__VA_ARGS__);
+  CL_FUNCTIONS(CL_POINTER)
+  cl_object id, context, queue;
+  inta_device_info info;
+  uint32_t shares_memory;
+  char cache[1024]; /* the folder of built programs, or empty */
+} gpu_device;
+
+/* gpu_device.c */
+inta_status gpu_open(gpu_device *gpu, const char *const *settings, inta_error *error);
+void gpu_close(gpu_device *gpu);
+inta_status gpu_failed(inta_error *error, const char *action, int32_t code);
+
+/* gpu_cache.c */
+void gpu_choose_cache(gpu_device *gpu, const char *const *settings);
+inta_status gpu_build(const gpu_device *gpu, const char *source, size_t size, cl_object *program, inta_error *error);
+
+#endif

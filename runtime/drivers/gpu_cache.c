@@ -1,0 +1,94 @@
+/* Builds an OpenCL program, or reads it back from the last time. The cache is a help, and never a need. */
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "gpu.h"
+
+#define OPTIONS "-cl-std=CL1.2 -w"
+
+typedef struct {
+  uint64_t size, checksum;
+} cached_header;
+
+/* FNV-1a. */
+#define NO_BYTES UINT64_C(0xcbf29ce484222325)
+static uint64_t digest(uint64_t state, const void *data, size_t size) {
+  for (const uint8_t *byte = data; size--; byte++) state = (state ^ *byte) * UINT64_C(0x100000001b3);
+  return state;
+}
+
+void gpu_choose_cache(gpu_device *gpu, const char *const *settings) {
+  static const char *const HOMES[][2] = {
+      {"INTARSIA_CACHE", "/opencl"}, {"XDG_CACHE_HOME", "/intarsia/opencl"}, {"HOME", "/.cache/intarsia/opencl"}};
+  const char *folder = inta_setting(settings, "gpu.cache"), *below = "";
+  char version[1024] = "";
+  gpu->GetDeviceInfo(gpu->id, CL_DEVICE_VERSION, sizeof version - 1, version, NULL);
+  /* PoCL keeps a cache of its own, and compiles every kernel a second time when it is asked for a binary. */
+  for (size_t i = 0; !folder && !strstr(version, "PoCL") && i < sizeof HOMES / sizeof *HOMES; i++)
+    if (getenv(HOMES[i][0]) && *getenv(HOMES[i][0])) folder = getenv(HOMES[i][0]), below = HOMES[i][1];
+  if (!folder || !strcmp(folder, "off")) return;
+  if ((size_t)snprintf(gpu->cache, sizeof gpu->cache, "%s%s", folder, below) >= sizeof gpu->cache) *gpu->cache = 0;
+}
+
+static cl_object recall(const gpu_device *gpu, const char *path) {
+  FILE *file = fopen(path, "rb");
+  if (!file) return NULL;
+  cached_header header;
+  uint8_t *binary = fread(&header, sizeof header, 1, file) == 1 && header.size >> 30 == 0 ? malloc(header.size) : NULL;
+  const size_t size = binary ? fread(binary, 1, header.size, file) : 0;
+  cl_object program = NULL;
+  if (size && size == header.size && digest(NO_BYTES, binary, size) == header.checksum)
+    program = gpu->CreateProgramWithBinary(gpu->context, 1, &gpu->id, &size, (const uint8_t **)&binary, NULL, NULL);
+  free(binary);
+  fclose(file);
+  if (program && gpu->BuildProgram(program, 1, &gpu->id, OPTIONS, NULL, NULL)) return gpu->ReleaseProgram(program), NULL;
+  return program;
+}
+
+static void replace_file(const char *path, const uint8_t *binary, size_t size) {
+  char partial[1100];
+  snprintf(partial, sizeof partial, "%s.XXXXXX", path);
+  for (char *slash = partial; (slash = strchr(slash + 1, '/')); *slash = '/') *slash = 0, mkdir(partial, 0700);
+  const int descriptor = mkstemp(partial);
+  if (descriptor < 0) return;
+  const cached_header header = {size, digest(NO_BYTES, binary, size)};
+  const int whole = write(descriptor, &header, sizeof header) == sizeof header &&
+                    write(descriptor, binary, size) == (ssize_t)size;
+  if (close(descriptor) || !whole || rename(partial, path)) unlink(partial);
+}
+
+static void remember(const gpu_device *gpu, cl_object program, const char *path) {
+  size_t size = 0;
+  if (gpu->GetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL) || !size) return;
+  uint8_t *binary = malloc(size);
+  if (binary && !gpu->GetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL))
+    replace_file(path, binary, size);
+  free(binary);
+}
+
+static inta_status refuse(const gpu_device *gpu, cl_object program, int32_t code, inta_error *error) {
+  size_t size = 0;
+  gpu->GetProgramBuildInfo(program, gpu->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
+  char *log = calloc(size + 1, 1);
+  if (log) gpu->GetProgramBuildInfo(program, gpu->id, CL_PROGRAM_BUILD_LOG, size, log, NULL);
+  inta_fail(error, INTA_DEVICE_FAILED, "OpenCL could not build the kernels (error %d): %s", (int)code, log ? log : "");
+  free(log);
+  gpu->ReleaseProgram(program);
+  return error->status;
+}
+
+inta_status gpu_build(const gpu_device *gpu, const char *source, size_t size, cl_object *program, inta_error *error) {
+  char path[sizeof gpu->cache + 32];
+  const uint64_t key = digest(digest(digest(NO_BYTES, OPTIONS, sizeof OPTIONS), &gpu->info, sizeof gpu->info), source, size);
+  snprintf(path, sizeof path, "%s/%016llx", gpu->cache, (unsigned long long)key);
+  if (*gpu->cache && (*program = recall(gpu, path))) return INTA_OK;
+
+  int32_t code;
+  cl_object built = gpu->CreateProgramWithSource(gpu->context, 1, &source, &size, &code);
+  if (!built) return gpu_failed(error, "take the kernels' source", code);
+  if ((code = gpu->BuildProgram(built, 1, &gpu->id, OPTIONS, NULL, NULL))) return refuse(gpu, built, code, error);
+  if (*gpu->cache) remember(gpu, built, path);
+  *program = built;
+  return INTA_OK;
+}
