@@ -23,6 +23,8 @@ class Cpu(Backend):
     target: Target = field(default_factory=Target.host)
 
     def decline(self, op: nn.NnOp) -> Reason | None:
+        if "dsp" in self.target.features:
+            return None  # 8-bit products get kernels of their own, and the rest plain loops
         if not has_vectors(self.target):
             return Reason("unsupported", f"there are no vector kernels for {self.target.cpu}")
         if isinstance(op, nn.Reshape) or cpu.vectorizes(op):

@@ -120,6 +120,8 @@ class Target:
     triple: str
     cpu: str
     features: tuple[str, ...] = ()
+    best_variant: Target | None = None
+    """In an artifact for several processors: the one whose layout of the weights this one shares."""
 
     @staticmethod
     def host() -> Target:

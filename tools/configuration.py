@@ -33,6 +33,7 @@ class Configuration:
     options: Options
     schedule: Schedule = field(default_factory=Schedule)
     """What the pipeline script comes to. The pins of the options win over its own."""
+    best_variant: Target | None = None
 
     def check(self) -> None:
         """Refuses a wrong option before any long work."""
@@ -51,19 +52,16 @@ class Configuration:
     @cached_property
     def target(self) -> Target:
         """Of several processors, the one with the most features."""
-        return self._targets[0][1]
+        return replace(self._targets[0][1], best_variant=self.best_variant)
 
     def variants(self) -> list[Configuration]:
         """One for each listed processor, in the order that the runtime should try them."""
-        if len(self._targets) == 1:
-            return [self]
-        return [replace(self, options=replace(self.options, cpu=cpu)) for cpu, _ in self._targets]
+        lesser = (replace(self.options, cpu=cpu) for cpu, _ in self._targets[1:])
+        return [self, *(replace(self, options=options, best_variant=self.target) for options in lesser)]
 
     @cached_property
     def _targets(self) -> list[tuple[str | None, Target]]:
         given, triple = self.options.cpu, self.options.target
-        if self.options.emit == "c" and not (given or triple):
-            triple = Target.host().triple  # C for an unnamed machine assumes nothing of its processor
         names: Sequence[str | None] = [given] if given is None or isinstance(given, str) else given
         distinct = {Target.chosen(triple, name): name for name in names}
         return sorted(((name, target) for target, name in distinct.items()), key=lambda pair: -len(pair[1].features))
@@ -76,7 +74,9 @@ class Configuration:
     @cached_property
     def offered(self) -> list[Backend]:
         """In the order of preference. A backend that only a pin names comes after the others, and portable last."""
-        wanted = self.options.backends or (tuple(self.system.devices) if self.options.system else (CPU,))
+        is_for_any_machine = self.options.emit == "c" and not (self.options.target or self.options.cpu)
+        usual = PORTABLE if is_for_any_machine else CPU
+        wanted = self.options.backends or (tuple(self.system.devices) if self.options.system else (usual,))
         by_name: dict[str, str | Backend] = {}
         for each in (*wanted, *(pin.backend for pin in self.pins)):
             by_name.setdefault(each if isinstance(each, str) else each.name, each)

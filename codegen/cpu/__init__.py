@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from intarsia.codegen import loops
-from intarsia.codegen.cpu import arithmetic, attention, chain, maps, matmul, movement, sweep, winograd  # noqa: F401 (rules)
+from intarsia.codegen.cpu import arithmetic, attention, chain, maps, matmul, micro, movement, sweep, winograd  # noqa: F401 (rules)
 from intarsia.codegen.source import KernelSource
 from intarsia.dialects import cpu
 from intarsia.dialects.kernel import Kernel
@@ -15,6 +15,7 @@ GENERATORS: Mapping[type[Kernel], Callable[[Any, KernelSource], None]] = {
     cpu.Loops: loops.generate,
     cpu.Map: maps.generate,
     cpu.MatMul: matmul.generate,
+    cpu.Micro: micro.generate,
     cpu.Sweep: sweep.generate,
     cpu.Winograd: winograd.generate,
 }

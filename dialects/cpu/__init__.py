@@ -17,6 +17,7 @@ from intarsia.dialects.cpu.kernels import (
     round_up,
     suits_winograd,
 )
+from intarsia.dialects.cpu.micro import Micro
 from intarsia.dialects.cpu.products import (
     Multiply,
     Operands,
@@ -38,6 +39,7 @@ __all__ = [
     "Loops",
     "Map",
     "MatMul",
+    "Micro",
     "Multiply",
     "Operands",
     "Problem",

@@ -11,9 +11,10 @@ from intarsia.dialects.base import Function, Op, ops
 from intarsia.dialects.target import Target
 from intarsia.lowering.cpu.absorb import absorb_into, absorb_transposes
 from intarsia.lowering.cpu.chains import form_chains
-from intarsia.lowering.cpu.kernels import allot_memory, wrap
+from intarsia.lowering.cpu.kernels import allot_memory, dissolve, wrap
 from intarsia.lowering.cpu.machine import Machine
 from intarsia.lowering.cpu.prepare import prepare
+from intarsia.lowering.cpu.variants import narrow
 from intarsia.lowering.portable import fit_to_loops, is_view
 from intarsia.passes.base import Pass
 from intarsia.passes.fuse import groups
@@ -39,7 +40,7 @@ def has_vectors(target: Target) -> bool:
 
 
 def lower(function: Function, target: Target) -> None:
-    block, machine = function.block, Machine.of(target)
+    block, machine = function.block, Machine.of(target.best_variant or target)
     if has_vectors(target):
         prepare(function)
     for group in groups(block):
@@ -48,7 +49,17 @@ def lower(function: Function, target: Target) -> None:
     absorb_into(block, (cpu.Map,), machine)
     form_chains(block, machine)
     absorb_into(block, (cpu.MatMul, cpu.Attention, cpu.Sweep), machine)
+    if target.best_variant:
+        narrow(block, Machine.of(target))
+    if "dsp" in target.features:
+        _choose_micro(block)
     _allot_memory(block)
+
+
+def _choose_micro(block: Block) -> None:
+    for kernel in ops(block):
+        if isinstance(kernel, cpu.Loops) and cpu.Micro.suits(kernel.block):
+            fit_to_loops(cpu.Micro.around(dissolve(kernel)))
 
 
 def _wrap(group: list[Op], machine: Machine | None) -> None:

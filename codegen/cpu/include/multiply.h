@@ -20,7 +20,7 @@ INLINE vf vf_dot(vf sum, vf x, vf y) { return vf_fma(x, y, sum); }
 #define DEFINE_MULTIPLY(name, type, word, dot, load, bytes)                                                      \
   INLINE void multiply_##name(type *sums, int rows, int vectors, const char *x, inta_index stride,               \
                               const char *weights, inta_index steps, uintptr_t ahead, int pace) {                \
-    _Pragma("clang loop unroll_count(2)") for (inta_index step = 0; step < steps; step++) {                      \
+    IN_PAIRS for (inta_index step = 0; step < steps; step++) {                                                   \
       if (pace && step % 2 == 0) __builtin_prefetch((const void *)(ahead + step * pace), 0, 2);                  \
       UNROLL for (int row = 0; row < rows; row++) {                                                              \
         word part;                                                                                               \
@@ -37,14 +37,9 @@ INLINE vf vf_dot(vf sum, vf x, vf y) { return vf_fma(x, y, sum); }
 DEFINE_MULTIPLY(f32, vf, float, vf_dot, weights_f32, 4 * LANES)
 DEFINE_MULTIPLY(i16, vi, int32_t, vi_dot_i16, weights_whole, 4 * LANES)
 DEFINE_MULTIPLY(i16_narrow, vi, int32_t, vi_dot_i16, weights_widened, 2 * LANES)
-#ifdef vi_dot_u8_dot
 DEFINE_MULTIPLY(u8_dot, vi, int32_t, vi_dot_u8_dot, weights_whole, 4 * LANES)
-#endif
-#ifdef vi_dot_i8_dot
 DEFINE_MULTIPLY(i8_dot, vi, int32_t, vi_dot_i8_dot, weights_whole, 4 * LANES)
-#endif
 
-#ifdef vi_dot_u8_pairs
 DEFINE_MULTIPLY(u8_pairs, vi, int32_t, vi_dot_u8_pairs, weights_whole, 4 * LANES)
 
 /* Adds to one vector of a tile's columns what was taken from its weights so that no pair could saturate.
@@ -57,7 +52,6 @@ INLINE void multiply_excess(vi *sums, int rows, int vectors, const char *const *
       multiply_u8_pairs(&sums[row * vectors], 1, 1, x + row * stride, 0, weights + i * 4 * LANES, 1, 0, 0);
   }
 }
-#endif
 
 /* Adds one row of a depthwise window to `pixels` sums. Each input is loaded once, for all the sums that it is in. */
 INLINE void multiply_depthwise(vf *sums, int pixels, const float *x, inta_index pitch, const float *weights, int taps,

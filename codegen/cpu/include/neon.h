@@ -1,9 +1,13 @@
-/* AArch64's NEON, and its dot product where there is that. Part of vector.h. */
+/* NEON, on 64-bit and 32-bit Arm, and its dot product where there is that. Part of vector.h. */
 
 #define KEEP(vector) __asm__("" : "+w"(vector))
+#ifdef __ARM_FEATURE_FMA
 #define vf_fma __builtin_elementwise_fma
+#endif
+#ifdef __aarch64__
 #define vf_round __builtin_elementwise_roundeven
 #define vf_floor __builtin_elementwise_floor
+#endif
 #define vf_max __builtin_elementwise_maximum
 #define vf_min __builtin_elementwise_minimum
 #define vf_at_least vf_max
@@ -20,7 +24,7 @@ INLINE vi vi_dot_i16(vi sum, vi x, vi y) {
 #undef HALF
 }
 
-#ifdef __ARM_FEATURE_DOTPROD
+#if defined __ARM_FEATURE_DOTPROD && defined __aarch64__
 #define vi_dot_i8_dot vi_dot_i8_dot
 INLINE vi vi_dot_i8_dot(vi sum, vi x, vi y) {
   __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(x), "w"(y));

@@ -4,8 +4,11 @@
 #define INTARSIA_CPU_VECTOR_H
 
 #define INLINE static inline __attribute__((always_inline, unused))
+#ifdef __clang__
 #define UNROLL _Pragma("clang loop unroll(full)")
 #define ROLLED _Pragma("clang loop unroll(disable)")
+#define IN_PAIRS _Pragma("clang loop unroll_count(2)")
+#endif
 
 #ifndef LANES
 #if defined __AVX512BW__
@@ -25,12 +28,18 @@ typedef VECTOR(int64_t, LANES) vi_wide;
 typedef VECTOR(int16_t, 2 * LANES) v_shorts;
 typedef VECTOR(int8_t, 4 * LANES) v_bytes;
 
-#if defined __AVX512BW__ && LANES == 16
+#ifndef __clang__
+#include "gcc.h"
+#elif defined __AVX512BW__ && LANES == 16
 #include "avx512.h"
 #elif defined __AVX2__ && LANES == 8
 #include "avx2.h"
-#elif defined __aarch64__ && LANES == 4
+#elif defined __SSE2__ && LANES == 4
+#include "sse2.h"
+#elif defined __ARM_NEON && LANES == 4
 #include "neon.h"
+#elif defined __wasm_simd128__ && LANES == 4
+#include "wasm.h"
 #endif
 
 /* Holds a sum in a register at this point, so that the compiler does not reorder a tile into spills. */
@@ -100,6 +109,24 @@ INLINE vi vi_mul_high(vi x, vi y) {
 INLINE vi vi_dot_i16(vi sum, vi x, vi y) {
   return vi_add(sum, vi_add((x >> 16) * (y >> 16), (vi_shift_left(x, 16) >> 16) * (vi_shift_left(y, 16) >> 16)));
 }
+#endif
+
+/* The same of four bytes, as two such steps, for weights that were laid out for a better processor. */
+INLINE vi vi_dot_bytes(vi sum, vi x, int is_signed, vi y) {
+  typedef VECTOR(uint16_t, 2 * LANES) v_pairs;
+  const v_pairs a = (v_pairs)x, b = (v_pairs)y;
+  const vi even = is_signed ? (vi)((v_shorts)(a << 8) >> 8) : (vi)(a & 255);
+  const vi odd = is_signed ? (vi)((v_shorts)a >> 8) : (vi)(a >> 8);
+  return vi_dot_i16(vi_dot_i16(sum, even, (vi)((v_shorts)(b << 8) >> 8)), odd, (vi)((v_shorts)b >> 8));
+}
+#ifndef vi_dot_u8_dot
+#define vi_dot_u8_dot(sum, x, y) vi_dot_bytes(sum, x, 0, y)
+#endif
+#ifndef vi_dot_u8_pairs
+#define vi_dot_u8_pairs vi_dot_u8_dot
+#endif
+#ifndef vi_dot_i8_dot
+#define vi_dot_i8_dot(sum, x, y) vi_dot_bytes(sum, x, 1, y)
 #endif
 
 /* Combines all lanes, and gives the result in each. */

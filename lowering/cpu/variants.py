@@ -1,0 +1,21 @@
+"""Fits schedules to a processor with fewer or narrower registers, and leaves the layout of their weights alone.
+
+So the instruction-set variants of an artifact, all scheduled for the best of them, share one copy of the weights.
+"""
+
+from __future__ import annotations
+
+from xdsl.ir import Block
+
+from intarsia.dialects import cpu
+from intarsia.lowering.cpu.machine import Machine
+
+
+def narrow(block: Block, machine: Machine) -> None:
+    for kernel in (op for op in block.walk() if isinstance(op, cpu.Vectorized)):
+        if isinstance(kernel, cpu.Tiled):
+            rows, vectors = kernel.tile[0], kernel.panel // machine.lanes
+            tiles = set(machine.tiles(kernel.multiply))
+            fitting = (fewer for fewer in range(rows, 0, -1) if rows % fewer == 0 and (fewer, vectors) in tiles)
+            kernel.tile = next(fitting, 1), vectors
+        kernel.lanes = machine.lanes
