@@ -99,7 +99,8 @@ class Program:
         """Translation units that take about as long to compile as each other."""
         kernels = list(self.kernels.values())
         count = min(len(kernels) // _KERNELS_IN_A_UNIT + 1, _MAX_UNITS)
-        declarations = "".join(f"inta_kernel {kernel.name};\n" for kernel in kernels)
+        # Hidden, or Arm and RISC-V would reach a kernel of another unit through a table of addresses.
+        declarations = "".join(f'__attribute__((visibility("hidden"))) inta_kernel {k.name};\n' for k in kernels)
         entries = [Definition("", declarations, ["prelude.h"]), *self.entries]
         return [unit_of([*kernels[number::count], *(() if number else entries)]) for number in range(count)]
 
