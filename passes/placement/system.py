@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from intarsia.support.errors import OptionError
+from intarsia.support.files import atomic_write
 from intarsia.support.suggest import suggestion
 from intarsia.support.units import parse_bytes
 
@@ -112,6 +113,10 @@ class System(_Table, frozen=True, kw_only=True):
     source: str = ""
     devices: dict[str, Device]
     """By backend, in the order of preference."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        with atomic_write(path) as stream:
+            stream.write(msgspec.toml.encode(self))
 
 
 def presets() -> list[str]:

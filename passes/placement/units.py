@@ -9,8 +9,8 @@ from typing import Literal, TypeAlias
 from xdsl.ir import Block
 
 from intarsia.dialects import dataflow, nn
-from intarsia.dialects.base import Op, Value, tensor
-from intarsia.dialects.types import I32
+from intarsia.dialects.base import Op, Value
+from intarsia.passes.fuse import accumulators
 from intarsia.passes.placement.graphs import cones
 
 Granularity: TypeAlias = Literal["operator", "fused", "layer"]
@@ -51,7 +51,7 @@ def units_of(block: Block, granularity: Granularity) -> list[Unit]:
     for op in (*placed, end):
         for source in before[op]:
             users[source].append(op)
-    summing, granule = _summing(placed), _GRANULES[granularity]
+    summing, granule = {value.owner for value in accumulators(block)}, _GRANULES[granularity]
 
     def joins(op: Op, user: Op) -> bool:
         alike = granule(op) is not None and granule(op) == granule(user)
@@ -81,15 +81,3 @@ def _reads(cone: list[Op], before: Mapping[Op, list[Op]]) -> list[Value]:
     values += [source.results[0] for op in cone for source in before[op] if source not in owners]
     inside = set(cone)
     return [v for v in dict.fromkeys(values) if v.owner not in inside and not isinstance(v.owner, nn.Constant)]
-
-
-def _summing(ops: list[Op]) -> set[Op]:
-    """The ops that give 32-bit intermediates of an integer layer."""
-    found: set[Op] = set()
-    for op in ops:
-        if len(op.results) != 1 or op.tensor.dtype != I32 or op.tensor.quant or isinstance(op, nn.ArgReduce):
-            continue
-        starts = isinstance(op, nn.Rescale) or (isinstance(op, nn.Conv | nn.MatMul) and tensor(op.x).dtype != I32)
-        if starts or any(tensor(value).quant or value.owner in found for value in op.operands):
-            found.add(op)
-    return found

@@ -51,7 +51,7 @@ def macs(op: Op) -> int:
 def signature(op: Op) -> str:
     """What two ops share if they take the same time."""
     operands = (("fused " if is_fused(value, op) else "") + str(tensor(value)) for value in op.operands)
-    variant = getattr(op, "permutation", None) or getattr(op, "kernel", "")
+    variant = getattr(op, "perm", None) or getattr(op, "kernel", "")
     return f"{op.kind}{variant}: {', '.join(operands)} -> {', '.join(str(tensor(r)) for r in op.results)}"
 
 
@@ -59,7 +59,8 @@ def _work(op: Op) -> tuple[OpClass, int]:
     made = max((dims.upper(tensor(result).size) for result in op.results), default=0)
     match op:
         case nn.Conv():
-            return "depthwise" if op.is_depthwise else "conv", macs(op)
+            is_pointwise = set(op.window.kernel) == {1}
+            return "depthwise" if op.is_depthwise else "matmul" if is_pointwise else "conv", macs(op)
         case nn.MatMul() | nn.Attention():
             return "matmul", macs(op)
         case nn.Pool():

@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from intarsia.runtime.session import Session, load
     from intarsia.tools.driver import compile
     from intarsia.tools.jit import jit
+    from intarsia.tools.measurement import measure
     from intarsia.tools.results import Artifact
     from intarsia.tools.verification import verify
 
-__all__ = ["Artifact", "Error", "Pass", "Pipeline", "Session", "compile", "jit", "load", "verify"]
+__all__ = ["Artifact", "Error", "Pass", "Pipeline", "Session", "compile", "jit", "load", "measure", "verify"]
 
 # Each is imported when it is first used, so that running a model never loads the compiler.
 _HOMES = {
@@ -25,6 +26,7 @@ _HOMES = {
     "compile": "tools.driver",
     "jit": "tools.jit",
     "load": "runtime.session",
+    "measure": "tools.measurement",
     "verify": "tools.verification",
 }
 

@@ -22,6 +22,11 @@ def assignments(context: click.Context, option: click.Parameter, given: Sequence
     return given or None
 
 
+def named(flag: str, keyword: str, metavar: str, help: str) -> Callable[[F], F]:
+    """A repeated `NAME=VALUE` option."""
+    return click.option(flag, keyword, multiple=True, metavar=metavar, callback=assignments, help=help)
+
+
 def check_output(output: Path, *sources: Path) -> None:
     """Refuses before the work what would fail, or do harm, after it."""
     if os.path.isdir(output) or not os.path.isdir(output.parent):  # noqa: PTH112 (Path.is_dir raises on a long name)

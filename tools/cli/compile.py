@@ -12,19 +12,15 @@ from intarsia.support.errors import OptionError
 from intarsia.support.units import bytes_text
 from intarsia.tools import report_text
 from intarsia.tools.cli import printable
-from intarsia.tools.cli._common import assignments, check_output
+from intarsia.tools.cli._common import check_output, named
 from intarsia.tools.report_format import Report
-
-
-def _named(flag: str, keyword: str, metavar: str, help: str) -> Any:
-    return click.option(flag, keyword, multiple=True, metavar=metavar, callback=assignments, help=help)
 
 
 @click.command("compile")
 @click.argument("model", type=click.Path(path_type=Path))
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="[default: the model's name, with .inta]")
-@_named("--shape", "shapes", "NAME=1x3x224x224", "The shape of an input.")
-@_named("--dim", "dims", "NAME=128|1..512|1,8", "A named dimension: one size, a range, or a plan for each of a list.")
+@named("--shape", "shapes", "NAME=1x3x224x224", "The shape of an input.")
+@named("--dim", "dims", "NAME=128|1..512|1,8", "A named dimension: one size, a range, or a plan for each of a list.")
 @click.option("--pipeline", type=click.Path(), help="A script of passes, placement rules and assertions.")
 @click.option("--quantize", type=click.Choice(["int8"]), help="Quantizes a float model. It needs --calibration.")
 @click.option("--calibration", type=click.Path(), help="Real inputs: .npy, .npz or image files, or a folder of them.")
@@ -41,10 +37,10 @@ def _named(flag: str, keyword: str, metavar: str, help: str) -> Any:
 @click.option("--keep-worst", type=click.IntRange(0), metavar="N", help="Keeps the N worst layers in float.")
 @click.option("--quantize-io", type=click.Choice(["float", "int8", "uint8"]), help="[default: float]")
 @click.option("--backends", metavar="npu,gpu,cpu", help="Those to use, the preferred first. [default: cpu]")
-@_named("--backend-option", "backend_options", "npu.chip=u55-128", "An option of a backend.")
+@named("--backend-option", "backend_options", "npu.chip=u55-128", "An option of a backend.")
 @click.option("--partitioner", type=click.Choice(["cost", "greedy", "priority"]), help="[default: cost]")
 @click.option("--granularity", type=click.Choice(["operator", "fused", "layer"]), help="What is placed as one.")
-@_named("--place", "place", "PATTERN=BACKEND", "Pins the ops with this name or kind.")
+@named("--place", "place", "PATTERN=BACKEND", "Pins the ops with this name or kind.")
 @click.option("--denylist", type=click.Path(), help="A file of ops to keep off backends.")
 @click.option("--system", metavar="PRESET|FILE", help="The board that costs are predicted for. [default: host]")
 @click.option("--objective", metavar="latency|energy|energy-delay", help="What to minimize. A list gives a plan each.")

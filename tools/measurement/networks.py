@@ -1,0 +1,105 @@
+"""Small networks, with random weights, that are made as real ones are. Their timings calibrate the cost model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Region
+
+from intarsia.dialects import nn
+from intarsia.dialects.base import Value, new_block, tensor
+from intarsia.dialects.types import F32, Ints, Tensor
+
+
+class _Layers(nn.Builder):
+    def weights(self, *shape: int) -> Value:
+        return self.constant(np.random.default_rng(len(self.block.ops)).normal(0, 0.1, shape).astype(F32))
+
+    def conv(self, x: Value, channels: int, size: int = 1, stride: int = 1, groups: int = 1) -> Value:
+        weight, edge = self.weights(channels, size, size, _channels(x) // groups), (size // 2,) * 2
+        return self.emit(nn.Conv(x, weight, self.weights(channels), "nhwc", (stride,) * 2, (1, 1), edge, edge, groups))
+
+    def dense(self, x: Value, channels: int) -> Value:
+        return self.emit(nn.MatMul(x, self.weights(_channels(x), channels), self.weights(channels)))
+
+    def relu(self, x: Value) -> Value:
+        return self.emit(nn.Clamp(x, 0.0, 6.0))
+
+    def classify(self, x: Value) -> Value:
+        pooled = self.emit(nn.Pool(x, "average", "nhwc", tensor(x).static_shape[1:3]))
+        return self.emit(nn.Softmax(self.dense(self.reshape(pooled, (1, _channels(x))), 10), 1))
+
+
+def _channels(x: Value) -> int:
+    return tensor(x).static_shape[-1]
+
+
+def _separable(b: _Layers, x: Value, width: int, expansion: int) -> Value:
+    x = b.relu(b.conv(x, width, 3, 2))
+    for stride in (1, 2, 1, 2, 1, 2, 1):
+        inner = b.relu(b.conv(x, _channels(x) * expansion)) if expansion > 1 else x
+        inner = b.relu(b.conv(inner, _channels(inner), 3, stride, _channels(inner)))
+        y = b.conv(inner, _channels(x) * stride)
+        x = b.emit(nn.Add(x, y)) if stride == 1 else y
+    return b.classify(x)
+
+
+def _residual(b: _Layers, x: Value, width: int) -> Value:
+    x = b.emit(nn.Pool(b.relu(b.conv(x, width, 3)), "max", "nhwc", (2, 2), (2, 2)))
+    for channels in (2 * width, 4 * width):
+        x = b.relu(b.emit(nn.Add(x, b.conv(b.relu(b.conv(x, _channels(x), 3)), _channels(x), 3))))
+        x = b.relu(b.conv(x, channels, 3, 2))
+    return b.classify(x)
+
+
+def _encoder(b: _Layers, x: Value) -> Value:
+    tokens, width = tensor(x).static_shape
+    query, key, values = (b.transpose(b.reshape(b.dense(x, width), (tokens, 8, width // 8)), (1, 0, 2)) for _ in "qkv")
+    mixed = b.reshape(b.transpose(b.emit(nn.Attention(query, key, values, None, 0.1)), (1, 0, 2)), (tokens, width))
+    x = b.emit(nn.LayerNorm(b.emit(nn.Add(x, b.dense(mixed, width))), 1e-5))
+    return b.emit(nn.Softmax(b.dense(b.emit(nn.Gelu(b.dense(x, 4 * width))), width), 1))
+
+
+def _perceptron(b: _Layers, x: Value) -> Value:
+    for channels in (128, 128, 32, 512):
+        x = b.relu(b.dense(x, channels))
+    return x
+
+
+def _pointwise(b: _Layers, x: Value) -> Value:
+    return b.emit(nn.Mul(x, x))
+
+
+@dataclass(frozen=True)
+class Network:
+    name: str
+    shape: Ints
+    layers: Callable[[_Layers, Value], Value]
+    is_small: bool = False
+    """Whether it is quick even on portable kernels."""
+    quantized: bool = False
+
+    def module(self) -> ModuleOp:
+        builder = _Layers(new_block([Tensor(self.shape, F32)]))
+        builder.insert(nn.Yield((self.layers(builder, builder.block.args[0]),)))
+        return ModuleOp([nn.Graph("main", Region(builder.block), ("x",), ("y",))])
+
+
+NETWORKS = (
+    Network("one tiny op", (1, 16), _pointwise, is_small=True),
+    Network("one large op", (1, 128, 128, 16), _pointwise, is_small=True),
+    Network("perceptron", (1, 512), _perceptron, is_small=True),
+    Network("small separable", (1, 96, 96, 3), partial(_separable, width=8, expansion=1), is_small=True),
+    Network("small residual", (1, 48, 48, 3), partial(_residual, width=16), is_small=True),
+    Network("separable", (1, 160, 160, 3), partial(_separable, width=16, expansion=4)),
+    Network("residual", (1, 64, 64, 3), partial(_residual, width=64)),
+    Network("encoder", (96, 256), _encoder),
+    Network("int8 perceptron", (1, 512), _perceptron, quantized=True),
+    Network("int8 small separable", (1, 96, 96, 3), partial(_separable, width=8, expansion=1), True, True),
+    Network("int8 separable", (1, 160, 160, 3), partial(_separable, width=16, expansion=4), quantized=True),
+    Network("int8 small residual", (1, 48, 48, 3), partial(_residual, width=16), quantized=True),
+)
