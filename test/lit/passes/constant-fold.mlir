@@ -21,10 +21,10 @@ nn.graph @a_large_fill_stays {
 
 // CHECK-LABEL: @a_weight_that_is_also_read_as_it_is_gets_no_copy
 // CHECK: nn.transpose
-nn.graph @a_weight_that_is_also_read_as_it_is_gets_no_copy(%ids: tensor<2xi64>) {
-  %table = nn.constant 1.0 : tensor<100x64xf32>
+nn.graph @a_weight_that_is_also_read_as_it_is_gets_no_copy(%ids: tensor<2xi8>) {
+  %table = nn.constant 1.0 : tensor<128x64xf32>
   %rows = nn.gather(%table, %ids) {axis = 0} : tensor<2x64xf32>
-  %turned = nn.transpose(%table) {perm = [1, 0]} : tensor<64x100xf32>
+  %turned = nn.transpose(%table) {perm = [1, 0]} : tensor<64x128xf32>
   nn.yield(%rows, %turned)
 }
 
