@@ -101,8 +101,8 @@ class Program:
         count = min(len(kernels) // _KERNELS_IN_A_UNIT + 1, _MAX_UNITS)
         # Hidden, or Arm and RISC-V would reach a kernel of another unit through a table of addresses.
         declarations = "".join(f'__attribute__((visibility("hidden"))) inta_kernel {k.name};\n' for k in kernels)
-        entries = [Definition("", declarations, ["prelude.h"]), *self.entries]
-        return [unit_of([*kernels[number::count], *(() if number else entries)]) for number in range(count)]
+        first = [Definition("", declarations, ["prelude.h"]), *kernels[::count], *self.entries]
+        return [unit_of(first), *(unit_of(kernels[number::count]) for number in range(1, count))]
 
     def _launches(self, kernels: Iterable[Kernel]) -> str:
         entry = Source(self.tables)
