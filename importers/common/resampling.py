@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -59,11 +60,15 @@ class Stretch:
 
 
 def scaled(size: Dim, scale: float) -> Dim:
-    """`floor(size * scale)`"""
+    """`floor(size * scale)`, with the product in float32."""
+    ratio = Fraction(scale).limit_denominator(1024)
+    sizes = np.arange(dims.lower(size), dims.upper(size) + 1)
+    results = (sizes.astype(F32) * F32.type(scale)).astype(I64)
     if isinstance(size, int):
-        return int(F32.type(size) * F32.type(scale))
-    numerator, denominator = scale.as_integer_ratio()
-    return size * numerator // denominator
+        return int(results.item())
+    if (results != sizes * ratio.numerator // ratio.denominator).any():
+        raise Unsupported(f"its scale {scale} rounds unevenly over the range of {size}, which --dim must fix or list")
+    return size * ratio.numerator // ratio.denominator
 
 
 def resize(b: Builder, x: Value, stretches: Sequence[Stretch], how: Resampling) -> Value:

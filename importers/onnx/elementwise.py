@@ -7,7 +7,7 @@ from typing import Any, Literal
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, require, tensor
 from intarsia.dialects.types import BOOL, F32, F64
-from intarsia.importers.common import activations, arithmetic
+from intarsia.importers.common import activations, arithmetic, ratios
 from intarsia.importers.onnx import files
 from intarsia.importers.onnx.node import Node
 from intarsia.importers.refusals import Unsupported
@@ -113,7 +113,7 @@ def bit_shift(b: Node, x: Value, count: Value, *, direction: Literal["LEFT", "RI
 @RULES("Cast")
 def cast(b: Node, x: Value, *, to: int, saturate: Any = None, round_mode: Any = None) -> Value:
     """The last two attributes concern only 8-bit floats."""
-    return b.cast(x, files.dtype_of(to))
+    return ratios.cast(b, x, files.dtype_of(to))
 
 
 @RULES("CastLike")

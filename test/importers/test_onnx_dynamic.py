@@ -1,0 +1,118 @@
+"""Control flow, variable shapes and sizes that depend on data, compiled and against ONNX Runtime."""
+
+import numpy as np
+import pytest
+from kit.onnx_models import assert_same, check, feed_for, imported, kinds, model_of, oracle
+
+import intarsia
+from intarsia.dialects import evaluator
+
+NUMBERS = {
+    **{name: np.array(value) for name, value in {"i0": 0, "i1": 1, "i2": 2, "i5": 5}.items()},
+    **{name: np.array([value]) for name, value in {"v0": 0, "v1": 1, "v2": 2, "v5": 5, "last": -1}.items()},
+    **{"zero": np.float32(0), "half": np.float32(0.5), "three": np.float32(3), "yes": np.array(True)},
+}
+
+
+def branches(then, otherwise):
+    return f"<then_branch = t () => (float[] t) {{ {then} }}, else_branch = e () => (float[] e) {{ {otherwise} }}>"
+
+
+def compiled(model, **options):
+    return intarsia.load(bytes(intarsia.compile(model, **options)), fallback=False)
+
+
+def test_a_condition_on_shapes_folds():
+    graph = f"""(float[2,3] x) => (float[] y) {{ n = Size(x) c = Equal(n, i5)
+        y = If(c) {branches("t = Neg(x)", "e = Relu(x)")} }}"""
+    assert kinds(check(model_of(graph, **NUMBERS))) == {"clamp"}
+
+
+def test_an_invalid_branch_fails_only_the_runs_that_take_it(caplog):
+    graph = (
+        f"(float[2,3] x, bool c) => (float[] y) {{ y = If(c) {branches('[square] t = MatMul(x, x)', 'e = Neg(x)')} }}"
+    )
+    session, x = compiled(model_of(graph)), np.ones((2, 3), "float32")
+    assert "'square' (MatMul) is invalid" in caplog.text
+    assert_same(session.run({"x": x, "c": np.array(False)}), {"y": -x})
+    with pytest.raises(intarsia.Error, match="'square'"):
+        session.run({"x": x, "c": np.array(True)})
+
+
+CONTROL = f"""(float[6,3] x, int64 n, bool c) => (float[] a, float[] total, float[] rows, float[] grown, float[] kept,
+        float[] w, float[] ws, float[] state, float[] scanned) {{
+    a = If(c) {branches("t = Concat<axis=0>(x, x)", "e = Slice(x, v0, v2, v1)")}
+    total, rows = Loop(i5, yes, zero) <body = b (int64 i, bool go, float s) => (bool again, float s2, float[] row) {{
+        start = Unsqueeze(i, v0) end = Add(start, v1) row = Slice(x, start, end, v0)
+        r = ReduceSum<keepdims=0>(row) s2 = Add(s, r) again = Identity(go) }}>
+    grown = Loop(i2, "", x) <body = b (int64 i, bool go, float[] s) => (bool again, float[] s2) {{
+        s2 = Concat<axis=1>(s, x) again = Identity(go) }}>
+    kept = Loop(n, "") <body = b (int64 i, bool go) => (bool again, float[] row) {{
+        row = Gather(x, i) again = Identity(go) }}>
+    w, ws = Loop("", yes, half) <body = b (int64 i, bool go, float s) => (bool again, float s2, float seen) {{
+        s2 = Add(s, s) again = LessOrEqual(i, n) seen = Identity(s) }}>
+    first = Gather(x, i0)
+    state, scanned = Scan(first, x) <num_scan_inputs=1, scan_input_directions=[1], scan_output_axes=[1],
+        body = b (float[3] s, float[3] item) => (float[3] s2, float[3] out) {{ s2 = Max(s, item) out = Neg(s2) }}>
+}}"""
+
+
+def test_branches_and_loops():
+    model = model_of(CONTROL, **NUMBERS)
+    session = compiled(model, dims={"unbounded": 5})
+    for n, c in ((1, True), (3, False)):
+        feed = feed_for(model) | {"n": np.array(n), "c": np.array(c)}
+        assert_same(session.run(feed), oracle(model, feed))
+    with pytest.raises(intarsia.Error, match="needs more than its room of 5 entries.*--dim unbounded="):
+        session.run(feed | {"n": np.array(4)})
+
+
+DETECTOR = """(float[12,4] boxes, float[12] scores, int64[1] k) => (float[] best, int64[] chosen, float[] tail) {
+    good = Greater(scores, zero) found = NonZero(good) at = Squeeze(found, v0)
+    b = Gather(boxes, at) s = Gather(scores, at)
+    count = Shape(s) both = Concat<axis=0>(count, v5) most = ReduceMin(both)
+    top, order = TopK(s, most) tb = Gather(b, order)
+    b3 = Unsqueeze(tb, v0) s2 = Unsqueeze(top, v0) s3 = Unsqueeze(s2, v0)
+    chosen = NonMaxSuppression(b3, s3, v5, low) index = Gather<axis=1>(chosen, i2) best = Gather(tb, index)
+    tail = Slice(best, k, v5, v0)
+}"""
+
+
+def test_a_detector_gives_results_of_their_true_size():
+    model = model_of(DETECTOR, low=np.float32(0.05), **NUMBERS)
+    session, sizes = compiled(model), set()
+    for seed in range(8):
+        feed = feed_for(model, seed)
+        assert_same(results := session.run(feed), oracle(model, feed))
+        sizes.add(len(results["best"]))
+    assert len(sizes) > 1
+    assert session.run(feed | {"scores": -np.ones(12, "float32")})["best"].shape == (0, 4)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Slice(x, v1, last, v2, v2)",
+        "y = Slice(x, last, v1, v2, last)",
+        "n = Shape<start=2, end=3>(x) m = Sub(n, v5) y = Slice(x, m, n, v2)",
+        'y = Conv<auto_pad="SAME_UPPER", strides=[2,2]>(x, w)',
+        "y = ConvTranspose<strides=[2,2], pads=[1,1,1,1]>(x, u)",
+        "y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(x)",
+        'y = Resize<mode="linear">(x, "", scales)',
+        """s = Shape(x) f = Cast<to=1>(s) g = Mul(f, scales) h = Floor(g) t = Cast<to=7>(h)
+           y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, "", "", t)""",
+        """s = Shape<start=2, end=3>(x) f = Cast<to=1>(s) g = Div(f, three) h = Ceil(g) t = Cast<to=7>(h)
+           y = ConstantOfShape(t)""",
+        "s = Shape(x) n = Gather(s, i2) r = Range(i1, n, i2) y = Gather<axis=2>(x, r)",
+        "t = Squeeze(x, v0) s = Transpose<perm=[1,0,2]>(t) y = GRU<hidden_size=2>(s, gw, gr)",
+        "s = Shape<start=2, end=3>(x) t = Concat<axis=0>(s, last) y = Reshape(x, t)",
+    ],
+)
+def test_one_graph_is_right_at_every_size(nodes):
+    weights = {"w": (3, 2, 3, 3), "u": (2, 3, 3, 3), "gw": (1, 6, 4), "gr": (1, 6, 2)}
+    graph = f"(float[1,2,height,4] x) => (float[] y) {{ {nodes} }}"
+    model = model_of(graph, scales=np.float32([1, 1, 1.5, 2]), **weights, **NUMBERS)
+    graph = imported(model, dims={"height": "1..9"})
+    for height in (1, 2, 3, 6, 9):
+        feed = feed_for(model, height=height)
+        assert_same(evaluator.evaluate(graph, feed), oracle(model, feed))
