@@ -111,18 +111,20 @@ def _rolled(
     endless = np.iinfo(I64).max
     trips = endless if fixed is None else dims.maximum(fixed.item(), 0)
     is_bounded = dims.upper(trips) < 2**31 - 1  # exporters write the largest integer for a `while`
-    room = trips if is_bounded or not has_rows else sources.room_for(b)
+    bound = b.constant(endless, I64) if limit is None else b.reshape(limit, ())
+    if may_overflow := has_rows and not is_bounded:
+        trips = sources.room_for(b) + 1  # the extra iteration shows that the room ran out
+        bound = b.clamp(bound, high=trips)
     sure = [proceed is None or nn.constant_of(proceed) == 1]
 
     def body(b: Node, index: Value, carried: Values) -> loops.Step:
         again, following, rows = iterate(b, index, carried)
         sure.append(nn.constant_of(again) == 1)
-        if rows and not is_bounded:
-            sources.check_room(b, b.add(index, 1))
         return loops.Step(_tensors(following), _tensors(rows), again)
 
-    bound = endless if limit is None else b.reshape(limit, ())
-    count, carried, stacks = loops.loop(b, bound, carried, body, room, proceed)
+    count, carried, stacks = loops.loop(b, bound, carried, body, trips, proceed)
+    if may_overflow:
+        sources.check_room(b, count)
     if stacks and not (is_bounded and all(sure)):
         first = b.truncate(stacks[0], count)
         stacks = (first, *(b.slice(stack, 0, 0, shape_of(first)[0]) for stack in stacks[1:]))
