@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
-from onnxruntime.quantization import CalibrationDataReader, quantize_static
+from onnxruntime.quantization import CalibrationDataReader, quant_pre_process, quantize_static
 from PIL import Image
 
 import intarsia
@@ -70,7 +70,8 @@ def main(arguments: argparse.Namespace, work: Path) -> None:
     intarsia.compile(arguments.model, quantize="int8", calibration=calibration, ranges=arguments.ranges).save(
         work / "int8.inta"
     )
-    quantize_static(arguments.model, work / "int8.onnx", Reader(name, calibration), per_channel=True)
+    quant_pre_process(arguments.model, work / "folded.onnx", skip_symbolic_shape=True)
+    quantize_static(work / "folded.onnx", work / "int8.onnx", Reader(name, calibration), per_channel=True)
     ours, theirs = intarsia.load(work / "int8.inta", threads=1), open_peer(work / "int8.onnx")
     classifiers: dict[str, Classifier] = {
         "ONNX Runtime float": lambda crop: exact.run(None, {name: crop})[0],
@@ -80,6 +81,7 @@ def main(arguments: argparse.Namespace, work: Path) -> None:
 
     large, small = ((work / file).stat().st_size for file in ("float.inta", "int8.inta"))
     print(f"The artifact has {large:,} bytes in float and {small:,} in int8: {large / small:.2f} times smaller.")
+    print(f"The model's own file has {arguments.model.stat().st_size:,}.")
     judged = list(crops(arguments.photos, arguments.judged, size, seed=1))
     tops = {label: np.array([classify(crop).argmax() for crop in judged]) for label, classify in classifiers.items()}
     times = milliseconds(classifiers, judged[0])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
 from xdsl.ir import Operation
 
 from intarsia.dialects import nn
@@ -45,7 +46,7 @@ def _dequantize_later(
     of = tensor(operands[0])
     if not (is_activation(of) or isinstance(op, nn.Reshape | nn.Transpose)):
         return None
-    if any(stored.dequantized(stored.quantized(n, of), of).item() != n for n in stored.numbers_in(op).values()):
+    if any(stored.rounded(np.array(n), of).item() != n for n in stored.numbers_in(op).values()):
         return None
     try:
         return b.emit(nn.Dequantize(stored.choose_stored(op, operands, b), op.tensor))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -14,12 +14,13 @@ from xdsl.ir import Block
 from intarsia.dialects import nn
 from intarsia.dialects.base import Op, Value, tensor
 from intarsia.dialects.evaluator import Evaluator
-from intarsia.dialects.types import F32, F64, Array, Tensor
+from intarsia.dialects.types import F32, F64, Array
+from intarsia.passes.quantize.biases import ChannelMeans
 from intarsia.passes.quantize.plan import Plan, keeps_scale
 from intarsia.passes.quantize.ranges import Histogram
 from intarsia.passes.quantize.report import OutputReport
 from intarsia.passes.quantize.samples import Sample
-from intarsia.passes.quantize.stored import dequantized, quantized
+from intarsia.passes.quantize.stored import dequantized, quantized, rounded
 
 MEASURED_SAMPLES = 32
 """Errors are measured on at most this many samples, drawn evenly from all."""
@@ -45,8 +46,23 @@ class Difference:
 @dataclass
 class Observations:
     histograms: dict[Value, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
+    means: dict[Op, ChannelMeans] = field(default_factory=lambda: defaultdict(ChannelMeans))
     count: int = 0
     kept: list[Sample] = field(default_factory=list)
+    _rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+
+    def note(self, values: Iterable[Value], arrays: Iterable[Array]) -> None:
+        for value, array in zip(values, arrays):
+            if array.dtype == F32:
+                self.histograms[value].add(array)
+
+    def counted(self, sample: Sample) -> Sample:
+        """Reservoir sampling. What is kept is copied, since an iterable may reuse its arrays."""
+        slot = self.count if self.count < MEASURED_SAMPLES else self._rng.integers(self.count + 1)
+        if slot < MEASURED_SAMPLES:
+            self.kept[slot : slot + 1] = [{name: array.copy() for name, array in sample.items()}]
+        self.count += 1
+        return sample
 
 
 def answers(
@@ -64,33 +80,22 @@ def answers(
 
 
 def observe(graph: nn.Graph, samples: Iterable[Sample]) -> Observations:
-    seen, rng = Observations(), np.random.default_rng(0)
-
-    def watch(value: Value, array: Array) -> None:
-        if array.dtype == F32:
-            seen.histograms[value].add(array)
+    seen = Observations()
 
     class Observer(Evaluator):
         def run(self, block: Block, arguments: Sequence[Array]) -> list[Array]:
-            for value, array in zip(block.args, arguments):
-                watch(value, array)
+            seen.note(block.args, arguments)
             return super().run(block, arguments)
 
-    def counted() -> Iterator[Sample]:
-        for sample in samples:
-            seen.count += 1
-            if (
-                slot := seen.count - 1 if seen.count <= MEASURED_SAMPLES else rng.integers(seen.count)
-            ) < MEASURED_SAMPLES:
-                seen.kept[slot : slot + 1] = [{name: array.copy() for name, array in sample.items()}]
-            yield sample
+        def step(self, op: Op, arrays: list[Array]) -> list[Array]:
+            results = super().step(op, arrays)
+            if not isinstance(op, nn.Constant):
+                seen.note(op.results, results)
+            if isinstance(op, nn.Conv | nn.MatMul) and nn.constant_of(op.weight) is not None:
+                seen.means[op].add(op, arrays[0])
+            return results
 
-    def watch_results(value: Value, array: Array) -> None:
-        if not isinstance(value.owner, nn.Constant):
-            watch(value, array)
-
-    for _ in answers(graph, counted(), "Calibrating", lambda: Observer(watch_results)):
-        pass
+    deque(answers(graph, map(seen.counted, samples), "Calibrating", Observer), maxlen=0)
     return seen
 
 
@@ -103,7 +108,7 @@ def layer_errors(
         inner = (value.owner for value in op.operands if value not in plan.types and isinstance(value.owner, Op))
         first[op] = next((first[earlier] for earlier in inner if earlier in first), op)
     constants = {
-        (op, value): _rounded(array, plan.operand_type(op, value))
+        (op, value): rounded(array, plan.operand_type(op, value))
         for op in plan.ops
         for value in op.operands
         if (array := nn.constant_of(value)) is not None
@@ -114,7 +119,7 @@ def layer_errors(
     def rough(op: Op, value: Value, exact: Array) -> Array:
         if (op, value) in constants:
             return constants[op, value]
-        return unstored[value] if value in unstored else _rounded(exact, plan.types.get(value))
+        return unstored[value] if value in unstored else rounded(exact, plan.types.get(value))
 
     class Comparer(Evaluator):
         def step(self, op: Op, arrays: list[Array]) -> list[Array]:
@@ -122,7 +127,7 @@ def layer_errors(
             if op in first and not keeps_scale(op):
                 (result,) = super().step(op, [rough(op, *operand) for operand in zip(op.operands, arrays)])
                 if op.value in plan.types:
-                    differences[first[op]].add(exact[0], _rounded(result, plan.types[op.value]))
+                    differences[first[op]].add(exact[0], rounded(result, plan.types[op.value]))
                 else:
                     unstored[op.value] = result
             return exact
@@ -145,7 +150,3 @@ def compare(name: str, exact: Sequence[Array], rough: Sequence[Array]) -> Output
             matches.append(np.ravel(x.argmax(axes[-1]) == y.argmax(axes[-1])))
     same = np.concatenate(matches)
     return OutputReport(name=name, error=difference.relative, agreement=float(same.mean()) if same.size else None)
-
-
-def _rounded(array: Array, to: Tensor | None) -> Array:
-    return array if to is None else dequantized(quantized(array, to), to)

@@ -14,6 +14,7 @@ from intarsia.dialects.syntax import TensorType
 from intarsia.dialects.types import F32, U8, Quant, Tensor
 from intarsia.passes.placement.rules import matches
 from intarsia.passes.quantize import measure
+from intarsia.passes.quantize.biases import correct_bias
 from intarsia.passes.quantize.integer_ops import IntegerOps
 from intarsia.passes.quantize.plan import Plan, boundary, is_layer, make_plan
 from intarsia.passes.quantize.ranges import Histogram
@@ -59,7 +60,9 @@ def _quantize(graph: nn.Graph, samples: Iterable[Sample], settings: Settings) ->
         raise OptionError(f"No layer can be quantized. For '{_name(op)}', {why}. Check the options and the data.")
 
     listed = [op for op in graph.walk() if isinstance(op, Op) and (op in errors or op in plan.obstacles)]
-    _insert_conversions(graph, plan, settings)
+    for op in plan.ops:
+        _quantize_constants(op, plan, seen)
+    _quantize_activations(graph, plan, settings)
     IntegerOps().run(graph)
     layers = [
         LayerReport(name=_name(op), op=op.kind, error=errors.get(op), float_because=_float_because(op, plan))
@@ -101,17 +104,21 @@ def _check_boundary(graph: nn.Graph, seen: Mapping[Value, Histogram]) -> None:
             raise OptionError(f"'{name}' cannot be an integer: {why}. Check the data, or leave out --quantize-io.")
 
 
-def _insert_conversions(graph: nn.Graph, plan: Plan, settings: Settings) -> None:
+def _quantize_constants(op: Op, plan: Plan, seen: measure.Observations) -> None:
+    before = [value.owner for value in op.operands if isinstance(value.owner, nn.Constant)]
+    types = [plan.operand_type(op, value) for value in op.operands]
+    if isinstance(op, nn.Conv | nn.MatMul) and types[1]:
+        correct_bias(op, seen.means[op], types[1])
+    b = nn.Builder.before(op)
+    for index, (value, to) in enumerate(zip(op.operands, types)):
+        if to and (array := nn.constant_of(value)) is not None:
+            op.operands[index] = b.emit(nn.Dequantize(b.constant(quantized(array, to), quant=to.quant), tensor(value)))
+    erase_dead(before)
+
+
+def _quantize_activations(graph: nn.Graph, plan: Plan, settings: Settings) -> None:
     inputs, outputs = boundary(graph) if settings.io != "float" else ([], [])
     members, end = set(plan.ops), ops(graph.block)[-1]
-    for op in plan.ops:
-        b = nn.Builder.before(op)
-        for index, value in enumerate(op.operands):
-            if (array := nn.constant_of(value)) is not None and (to := plan.operand_type(op, value)):
-                op.operands[index] = b.emit(
-                    nn.Dequantize(b.constant(quantized(array, to), quant=to.quant), tensor(value))
-                )
-                erase_dead([value.owner] if isinstance(value.owner, Operation) else [])
     for index, value in enumerate(end.operands[: len(graph.outputs)]):
         if value in outputs:
             end.operands[index] = nn.Builder.before(end).insert(nn.Quantize(value, _outside(plan, value, settings)))[0]

@@ -25,6 +25,11 @@ def dequantized(stored: Array, of: Tensor) -> Array:
     return np.asarray((stored - of.zeros).astype(F32) * of.scales)
 
 
+def rounded(real: Array, to: Tensor | None) -> Array:
+    """The numbers that an array becomes when it is stored in that type, if any."""
+    return real if to is None else dequantized(quantized(real, to), to)
+
+
 def stored_of(value: Value) -> Value | None:
     """The quantized value that a float32 was dequantized from."""
     op = producer(value, nn.Dequantize)

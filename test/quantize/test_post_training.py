@@ -111,6 +111,15 @@ def test_the_worst_layer_is_found_and_kept_in_float():
     assert error(graph, lopsided) < 0.03
 
 
+def test_a_bias_takes_back_what_rounding_the_weights_loses():
+    def build(b, x):
+        """Beside the weight of 1, each of the others is under half a step, and rounds to 0."""
+        return b.matmul(x, b.constant(np.array([[1]] + [[0.003]] * 99, F32)))
+
+    rows, data = Tensor((1, 100), F32), np.random.default_rng(0).uniform(0.9, 1, (20, 100)).astype(F32)
+    assert error(quantized(build, data, rows)[0], build, data[:1], rows) < 0.01  # 0.23 if uncorrected
+
+
 def test_dead_channels_keep_their_bias():
     def dead(b, x):
         filters = weights(4, 3, 3, 4) * np.array([1, 0, 0, 1e-12], F32).reshape(4, 1, 1, 1)
