@@ -13,6 +13,8 @@ from intarsia.dialects.types import F64, I64, Array
 
 ONE = 2**31 - 1
 """The nearest that Q0.31 comes to 1."""
+FIRST_ESTIMATE = (12 / 17, -8 / 17)
+"""The line that is nearest to `1 / (4 * x)` on [1/2, 1]."""
 
 
 def round_away(x: Any) -> Array:
@@ -72,7 +74,7 @@ def scale(x: Any, multiplier: Any, shift: Any, twice: bool = True) -> Array:
     return shift_away(shift_up(np.asarray(x, I64) * multiplier, first), shift - first)
 
 
-def _constant(real: float, bits: int) -> int:
+def constant(real: float, bits: int = 31) -> int:
     return int(shift_away(round(real * 2**31), 31 - bits))
 
 
@@ -85,11 +87,11 @@ def exp_of_negative(x: Array, whole: int = 5, bits: int = 31) -> Array:
     quarter = (x & (2 ** (fraction - 2) - 1)) - 2 ** (fraction - 2)
     t = (quarter << whole) + 2 ** (bits - 3)
     square = times(t, t)
-    higher = times(shift_away(times(square, square), 2) + times(square, t), _constant(1 / 3, bits))
-    centre = _constant(math.exp(-1 / 8), bits)
+    higher = times(shift_away(times(square, square), 2) + times(square, t), constant(1 / 3, bits))
+    centre = constant(math.exp(-1 / 8), bits)
     result = np.minimum(centre + times(centre, t + shift_away(higher + square, 1)), 2**bits - 1)
     for power in range(-2, min(whole, 5)):
-        factor = _constant(math.exp(-(2.0**power)), bits)
+        factor = constant(math.exp(-(2.0**power)), bits)
         result = np.where((quarter - x) >> (fraction + power) & 1, times(result, factor), result)
     return np.where(x == 0, 2**bits - 1, np.where(x < -(32 << fraction), 0, result))
 
@@ -97,7 +99,7 @@ def exp_of_negative(x: Array, whole: int = 5, bits: int = 31) -> Array:
 def inverse(x: Array, bits: int = 31) -> Array:
     """`1 / x` with two whole bits, for an `x` in [1/2, 1) with none, by three steps of Newton's method."""
     times = partial(multiply, bits=bits)
-    estimate = _constant(12 / 17, bits) + times(x, _constant(-8 / 17, bits))
+    estimate = constant(FIRST_ESTIMATE[0], bits) + times(x, constant(FIRST_ESTIMATE[1], bits))
     for _ in range(3):
         estimate = estimate + 4 * times(estimate, 2 ** (bits - 2) - times(x, estimate))
     return np.asarray(estimate)

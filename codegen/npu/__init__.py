@@ -1,0 +1,1 @@
+"""`npu` networks as TOSA files, and what Arm's Vela compiles from those."""

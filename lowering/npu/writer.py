@@ -1,0 +1,59 @@
+"""Builds a block of `npu` ops from `nn` values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Block
+
+from intarsia.dialects import nn, npu
+from intarsia.dialects.base import Op, Value, new_block, tensor
+from intarsia.dialects.types import I32, Array, DType, Ints, Payload, Tensor
+
+
+@dataclass
+class Writer:
+    """A value is reshaped only when an operator needs that, so that Vela sees a rescale right after its product."""
+
+    block: Block = field(default_factory=new_block)
+    twins: dict[Value, Value] = field(default_factory=dict)
+    """For each `nn` value, its elements in some shape."""
+    origins: dict[Value, Op] = field(default_factory=dict)
+    """For each `npu` value, the `nn` op that it is part of."""
+    current: Op | None = None
+
+    def emit(self, op: Op) -> Value:
+        self.block.add_op(op)
+        if self.current is not None:
+            op.source, self.origins[op.value] = self.current.source, self.current
+        return op.value
+
+    def constant(self, array: Array) -> Value:
+        return self.emit(nn.Constant(Payload(array), Tensor(array.shape, array.dtype)))
+
+    def reshaped(self, x: Value, shape: Ints) -> Value:
+        return x if tensor(x).shape == shape else self.emit(npu.Reshape(x, tensor(x).with_shape(shape)))
+
+    def take(self, value: Value, shape: Ints = ()) -> Value:
+        """In the given shape, or else in its own."""
+        shape = shape or npu.plain(tensor(value)).static_shape
+        if (array := nn.constant_of(value)) is not None:
+            return self.constant(array.reshape(shape))
+        return self.reshaped(self.twins[value], shape)
+
+    def as_it_is(self, value: Value) -> Value:
+        return self.twins[value] if value in self.twins else self.take(value)
+
+    def cast(self, x: Value, dtype: DType) -> Value:
+        return x if tensor(x).dtype == dtype else self.emit(npu.Cast(x, tensor(x).with_dtype(dtype)))
+
+    def apply(self, kind: type[npu.Binary], x: Value | int, y: Value | int, **parameters: Any) -> Value:
+        rank = tensor(y if isinstance(x, int) else x).rank  # type: ignore[arg-type]
+        operands = (self.constant(np.full((1,) * rank, v, I32)) if isinstance(v, int) else v for v in (x, y))
+        return self.emit(kind(*operands, **parameters))
+
+    def moved(self, x: Value, dtype: DType, zeros: Ints = (0, 0)) -> Value:
+        """With another zero point, and saturated."""
+        return self.emit(npu.Rescale(x, tensor(x).with_dtype(dtype), (2**30,), (30,), zeros))

@@ -1,0 +1,87 @@
+"""Stands in for an Ethos-U on a workstation: runs each region's TOSA on Arm's reference model."""
+
+import logging
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from intarsia.runtime.hal import Bytes, Call, Device, Driver, Program
+from intarsia.support import tosa_tools
+from intarsia.support.errors import DeviceLostError, RunError
+from intarsia.support.npu_blob import Manifest, NpuBlob
+
+
+class Simulator(Device):
+    name = "Ethos-U, simulated by Arm's TOSA reference model"
+    version = "1.0"  # of TOSA
+
+    def __init__(self, program: str) -> None:
+        self.program = program
+        self.folder = tempfile.TemporaryDirectory(prefix="intarsia-npu-")
+
+    def load(self, blob: Bytes, weights: Bytes) -> Program:
+        contents = NpuBlob.read(blob.tobytes())
+        folder = Path(tempfile.mkdtemp(dir=self.folder.name))
+        (folder / "network.tosa").write_bytes(contents.tosa)
+        return partial(self._run, contents.manifest, folder)
+
+    def close(self) -> None:
+        self.folder.cleanup()
+
+    def _run(self, manifest: Manifest, folder: Path, call: Call) -> None:
+        arguments = ["--tosa_file=network.tosa", f"--flatbuffer_dir={folder}", f"--output_dir={folder}"]
+        for side, ports in (("ifm", manifest.inputs), ("ofm", manifest.outputs)):
+            files = ",".join(f"{side}{index}.npy" for index in range(len(ports)))
+            arguments += [f"--{side}_name={','.join(port.name for port in ports)}", f"--{side}_file={files}"]
+        for index, (port, data) in enumerate(zip(manifest.inputs, call.inputs, strict=True)):
+            np.save(folder / f"ifm{index}.npy", data.view(port.dtype).reshape(port.shape))
+        self._call(arguments, call.timeout)
+        for index, (port, data) in enumerate(zip(manifest.outputs, call.outputs, strict=True)):
+            path = folder / f"ofm{index}.npy"
+            data[:] = np.load(path).astype(port.dtype).reshape(-1).view(np.uint8)
+            path.unlink()
+
+    def _call(self, arguments: list[str], timeout: float | None) -> None:
+        """The program is a script that starts another, so a late one is ended with its whole process group."""
+        command = [self.program, *arguments]
+        try:
+            process = subprocess.Popen(
+                command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace", process_group=0
+            )
+        except OSError as error:
+            raise DeviceLostError(f"cannot start {self.program}: {error.strerror}") from None
+        with process:
+            try:
+                printed, _ = process.communicate(timeout=timeout)
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)
+                raise
+        if process.returncode:
+            lines = [line for line in printed.splitlines() if not line.startswith("WARNING: ")]
+            raise RunError(f"{tosa_tools.PROGRAM} ended with status {process.returncode}: {' '.join(lines[:3])}")
+
+
+class SimulatorDriver(Driver):
+    name = "npu"
+
+    def probe(self, options: Mapping[str, str]) -> Device:
+        given = options.get("npu.reference_model")
+        if (program := shutil.which(given) if given else tosa_tools.reference_model()) is None:
+            raise DeviceLostError(
+                f"npu.reference_model is {given}, which is no program" if given else tosa_tools.MISSING
+            )
+        device = Simulator(program)
+        logging.getLogger("intarsia").warning(
+            "Simulating the NPU on Arm's TOSA reference model: its results are exact, and its times mean nothing."
+        )
+        return device
+
+
+DRIVER = SimulatorDriver()

@@ -1,0 +1,33 @@
+"""`intarsia extract`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from intarsia.runtime.contents import Contents
+from intarsia.support.errors import OptionError
+from intarsia.support.files import atomic_write
+from intarsia.support.npu_blob import NpuBlob
+from intarsia.tools.cli import printable
+
+
+@click.command("extract")
+@click.argument("artifact", type=click.Path(path_type=Path))
+@click.option("-o", "--output", type=click.Path(path_type=Path), required=True, help="The folder to write to.")
+def command(artifact: Path, output: Path) -> None:
+    """Writes each npu region's Ethos-U command stream, weights, memory map and TOSA, for use on a board."""
+    blobs = [blob for blob in Contents(artifact).blobs() if blob.driver == "npu"]
+    if not blobs:
+        raise OptionError(f"{artifact} has no npu region. Compile an int8 model with --backends npu,cpu.")
+    for index, blob in enumerate(blobs):
+        folder = output / f"npu{index}"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise OptionError(f"Cannot make {folder}: {error.strerror}. Give another folder with -o.") from None
+        for name, contents in NpuBlob.read(bytes(blob.data)).files().items():
+            with atomic_write(folder / name) as stream:
+                stream.write(contents)
+        click.echo(printable(f"{folder}: {', '.join(blob.regions)}"))
