@@ -47,7 +47,7 @@ class InvalidNode(NodeError, ShapeError):
     """A node whose operands do not fit. In a branch, that fails only the runs which take it."""
 
 
-_MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, MemoryError)
+MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, MemoryError)
 """What a rule raises when a node's attributes or operands are not those of its operator."""
 
 
@@ -63,5 +63,5 @@ def blaming(node: str, operator: str, where: str = "") -> Iterator[None]:
         raise InvalidNode(f"{subject} is invalid: {error}. Check the model and its input shapes.") from None
     except Unsupported as error:
         raise NodeError(f"{subject} is not supported: {error}. Export the model without that.") from None
-    except _MALFORMED as error:
+    except MALFORMED as error:
         raise NodeError(f"{subject} is malformed ({type(error).__name__}: {error}). Export the model again.") from error

@@ -149,7 +149,9 @@ def _convert(value: Any, hint: Any, name: str) -> Any:
 
 
 def _numbers(value: Any, name: str) -> list[Any]:
-    if isinstance(value, Value) and (value := nn.known(value)) is None:
+    if isinstance(value, Value):
+        value = nn.known(value)
+    if value is None or (isinstance(value, tuple) and any(isinstance(item, Value) for item in value)):
         raise Unsupported(f"its `{name}` is computed from data, and must be a constant or follow from shapes")
     return list(np.array(value, object).ravel())
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from functools import reduce
 
-from intarsia.dialects import nn
+from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.nn import Builder, Operand
 from intarsia.dialects.types import BOOL
@@ -95,11 +95,17 @@ def is_inf(b: Builder, x: Value, detect_positive: bool = True, detect_negative: 
     return fold_over(b, nn.Or, *(b.equal(x, end) for end in ends))
 
 
+def _are_sizes(*values: Value) -> bool:
+    """Whether they are known integers, none of them negative, for which every way to divide agrees."""
+    arrays = [nn.known(value) if tensor(value).dtype.kind == "i" else None for value in values]
+    return all(array is not None and all(dims.lower(item) >= 0 for item in array.flat) for array in arrays)
+
+
 def floor_mod(b: Builder, x: Operand, y: Operand) -> Value:
     """Has the sign of `y`, as in Python."""
     x, y = b.align(x, y)
     rest = b.apply(nn.Rem, x, y)
-    if tensor(x).dtype.kind == "u":
+    if tensor(x).dtype.kind == "u" or _are_sizes(x, y):
         return rest
     is_zero = b.equal(rest, 0)
     differ = b.apply(nn.And, b.apply(nn.Xor, b.less(rest, 0), b.less(y, 0)), b.apply(nn.Not, is_zero))
@@ -111,6 +117,8 @@ def floor_mod(b: Builder, x: Operand, y: Operand) -> Value:
 
 def floor_div(b: Builder, x: Operand, y: Operand) -> Value:
     x, y = b.align(x, y)
+    if _are_sizes(x, y):
+        return b.div(x, y)
     quotient = b.div(b.sub(x, floor_mod(b, x, y)), y)
     return b.apply(nn.Round, quotient) if tensor(x).dtype.kind == "f" else quotient
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -59,11 +59,11 @@ class Stretch:
     crop: tuple[Operand, Operand] = (0.0, 1.0)
 
 
-def scaled(size: Dim, scale: float) -> Dim:
-    """`floor(size * scale)`, with the product in float32."""
+def scaled(size: Dim, scale: float, precision: type[np.floating[Any]] = np.float32) -> Dim:
+    """`floor(size * scale)`, with the product rounded to `precision`."""
     ratio = Fraction(scale).limit_denominator(1024)
     sizes = np.arange(dims.lower(size), dims.upper(size) + 1)
-    results = (sizes.astype(F32) * F32.type(scale)).astype(I64)
+    results = (sizes.astype(precision) * precision(scale)).astype(I64)
     if isinstance(size, int):
         return int(results.item())
     if (results != sizes * ratio.numerator // ratio.denominator).any():

@@ -10,7 +10,7 @@ from intarsia.dialects import evaluator
 NUMBERS = {
     **{name: np.array(value) for name, value in {"i0": 0, "i1": 1, "i2": 2, "i5": 5}.items()},
     **{name: np.array([value]) for name, value in {"v0": 0, "v1": 1, "v2": 2, "v5": 5, "last": -1}.items()},
-    **{"zero": np.float32(0), "half": np.float32(0.5), "three": np.float32(3), "yes": np.array(True)},
+    "zero": np.float32(0), "half": np.float32(0.5), "three": np.float32(3), "yes": np.array(True),
 }
 
 
@@ -63,7 +63,7 @@ def test_branches_and_loops():
     for n, c in ((1, True), (3, False)):
         feed = feed_for(model) | {"n": np.array(n), "c": np.array(c)}
         assert_same(session.run(feed), oracle(model, feed))
-    with pytest.raises(intarsia.Error, match="needs more than its room of 5 entries.*--dim unbounded="):
+    with pytest.raises(intarsia.Error, match=r"needs more than its room of 5 entries.*--dim unbounded="):
         session.run(feed | {"n": np.array(4)})
 
 

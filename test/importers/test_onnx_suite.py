@@ -16,7 +16,14 @@ from intarsia.dialects.types import DTYPE_NAMES
 from intarsia.importers.onnx.functions import NEWEST_OPSET
 
 RANDOM = ("bernoulli", "random", "training_dropout", "multinomial")
-REFUSED = ("image_decoder", "bitcast", "dilations_large_count_include_pad_is_1_ceil_mode_is_True", "dequantizepacked", "nd_mean", "elements_mean")
+REFUSED = (
+    "image_decoder",
+    "bitcast",
+    "dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "dequantizepacked",
+    "nd_mean",
+    "elements_mean",
+)
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,82 @@
+"""Reads what `torch.export` makes. A .pt2 file needs neither PyTorch nor pickle."""
+
+from __future__ import annotations
+
+import io
+import logging
+from collections.abc import Collection, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from xdsl.ir import Region
+
+from intarsia.dialects import dims, nn
+from intarsia.dialects.base import Value, new_block
+from intarsia.dialects.dims import Shape
+from intarsia.dialects.types import BOOL, I64, Tensor
+from intarsia.importers.refusals import blaming, refuse_missing
+from intarsia.importers.sizes import Input, Sizes
+from intarsia.importers.torch import archive
+from intarsia.importers.torch.aliasing import Storage
+from intarsia.importers.torch.archive import Name, Program
+from intarsia.importers.torch.node import Node
+from intarsia.importers.torch.table import TABLE
+from intarsia.support.errors import OptionError
+
+
+def read(source: Any, sizes: Sizes) -> nn.Graph:
+    """`source` is a path or an `ExportedProgram`."""
+    if not isinstance(source, Path):
+        import_module("torch.export").save(source, saved := io.BytesIO())
+        source = saved.getvalue()
+    program = archive.read(source)
+    refuse_missing(TABLE.missing(program.body))
+    if any(meta.code == archive.BFLOAT16 for meta in program.body.tensors.values()):
+        logging.getLogger("intarsia").warning("The model's bfloat16 tensors, inputs and outputs too, become float32.")
+    with blaming("forward", "the exported graph"):
+        inputs = _inputs(program, sizes)
+        graph, changed = _graph(program, inputs, ())
+        return _graph(program, inputs, changed)[0] if changed else graph
+
+
+def _inputs(program: Program, sizes: Sizes) -> dict[str, Tensor]:
+    names = [name.text for name in program.body.inputs if isinstance(name, Name) and name.text not in program.weights]
+    metas = [program.body.tensors.get(name) for name in names]
+    declared = [Input(name, meta.sizes, meta.example) if meta else Input(name, ()) for name, meta in zip(names, metas)]
+    shapes = sizes.resolve(declared)
+    _check_ranges(program, declared, shapes)
+    return {name: Tensor(shape, meta.dtype if meta else I64) for name, meta, shape in zip(names, metas, shapes)}
+
+
+def _check_ranges(program: Program, inputs: Sequence[Input], shapes: Sequence[Shape]) -> None:
+    """A graph holds only for the sizes that it was exported for. Export writes a least size of 2 for any."""
+    for input, shape in zip(inputs, shapes):
+        for axis, (symbol, size) in enumerate(zip(input.shape or (), shape)):
+            low, high = program.ranges.get(str(symbol), (None, None))
+            if (low and low > 2 and dims.lower(size) < low) or (high is not None and dims.upper(size) > high):
+                raise OptionError(
+                    f"Dimension {axis} of input '{input.name}' was exported for sizes {low}..{high or ''}. "
+                    "Keep to those, or export it with a wider torch.export.Dim."
+                )
+
+
+def _graph(program: Program, inputs: dict[str, Tensor], states: Collection[str]) -> tuple[nn.Graph, list[str]]:
+    """The graph with those weights as its state, and the weights that it changes.
+
+    A state starts as zeros, so one more says whether the others hold anything yet.
+    """
+    kept = [Tensor(program.weights[name].shape, program.weights[name].dtype) for name in states]
+    block = new_block([*inputs.values(), *kept, *([Tensor((), BOOL)] if states else [])])
+    b = Node(block, table=TABLE)
+    start: dict[str, Value] = {name: b.constant(array) for name, array in program.weights.items()}
+    for name, argument in zip([*inputs, *states], block.args):
+        start[name] = argument if name in inputs else b.select(block.args[-1], argument, start[name])
+    places = {name: Storage(value) for name, value in start.items()}
+    frame = b.run(program.body, [places[item.text] if isinstance(item, Name) else item for item in program.body.inputs])
+
+    results = [frame.place(name).read() for name in program.outputs.values()]
+    final = {name: frame.place(program.updates.get(name, Name(name))).read() for name in program.weights}
+    b.insert(nn.Yield((*results, *(final[name] for name in states), *([b.constant(True)] if states else []))))
+    graph = nn.Graph("main", Region(block), tuple(inputs), tuple(program.outputs), len(block.args) - len(inputs))
+    return graph, [name for name, value in final.items() if value is not start[name]]

@@ -1,0 +1,53 @@
+"""Gives in-place ops their meaning: a write to a tensor shows in all its views, and a write to a view in its base."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from intarsia.dialects import nn
+from intarsia.dialects.base import Value, tensor
+from intarsia.importers.common import indexing
+from intarsia.importers.rules import shape_of
+
+
+@dataclass
+class Storage:
+    value: Value
+
+    def read(self) -> Value:
+        return self.value
+
+    def write(self, b: nn.Builder, value: Value) -> None:
+        self.value = value
+
+
+@dataclass
+class View:
+    base: Storage | View
+    look: Callable[[Value], Value]
+    """Builds the view of any tensor that is shaped like the base."""
+    seen: Value
+    """What the base held when `value` was built."""
+    value: Value
+
+    def read(self) -> Value:
+        if (current := self.base.read()) is not self.seen:
+            self.seen, self.value = current, self.look(current)
+        return self.value
+
+    def write(self, b: nn.Builder, value: Value) -> None:
+        whole, part = self.base.read(), self.read()
+        is_reshaped = part is whole or (isinstance(part.owner, nn.Reshape) and part.owner.x is whole)
+        self.base.write(b, b.reshape(value, shape_of(whole)) if is_reshaped else written(b, whole, self.look, value))
+        self.seen, self.value = self.base.read(), value
+
+
+Place = Storage | View
+
+
+def written(b: nn.Builder, whole: Value, look: Callable[[Value], Value], part: Value) -> Value:
+    """`whole`, with `part` in place of `look(whole)`. The view of its offsets says where each element goes."""
+    offsets = look(b.reshape(b.iota(tensor(whole).size), shape_of(whole)))
+    scatter = nn.Scatter(*(indexing.flatten(b, operand) for operand in (whole, offsets, part)))
+    return b.reshape(b.emit(scatter), shape_of(whole))

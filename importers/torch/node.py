@@ -1,0 +1,174 @@
+"""Walks an exported graph, and gives each call to its rule."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from intarsia.dialects import dims, nn
+from intarsia.dialects.base import Value, require, tensor
+from intarsia.dialects.types import DType
+from intarsia.importers import rules
+from intarsia.importers.common import ratios
+from intarsia.importers.refusals import Unsupported, blaming
+from intarsia.importers.torch.aliasing import Place, Storage, View
+from intarsia.importers.torch.archive import Body, Call, Meta, Name
+
+_OF_NO_CONSEQUENCE = {
+    *("dtype", "output_dtype", "half_to_float"),  # the result's type is recorded
+    *("device", "layout", "pin_memory", "memory_format", "non_blocking", "copy", "implicit"),
+    *("cudnn_enable", "cudnn_enabled", "sparse", "sparse_grad", "scale_grad_by_freq", "padding_idx"),
+}
+_BLOCKS = {"higher_order.wrap_with_set_grad_enabled", "higher_order.wrap_with_autocast"}
+_VIEWS_IF_STRIDES_ALLOW = {"aten.reshape", "aten.reshape_as", "aten.flatten"}
+_SAME_TENSOR_IF_UNCHANGED = {"aten.contiguous", "aten.to", "aten.type_as"}
+
+
+@dataclass(frozen=True)
+class Table:
+    rules: Mapping[str, rules.Rule]
+    """By operator, or by operator and overload."""
+    views: Container[str]
+
+    def key(self, call: Call) -> str | None:
+        """An in-place operator has the rule of its namesake, and so has the copying form of a view."""
+        plain = re.sub(r"(?<!_)_$|(?<=\.__)i", "", call.operator) if _is_in_place(call) else call.operator
+        names = (plain, *([viewing] if (viewing := plain.removesuffix("_copy")) in self.views else []))
+        return next((key for name in names for key in (f"{name}.{call.overload}", name) if key in self.rules), None)
+
+    def missing(self, body: Body) -> Iterator[tuple[str, str]]:
+        for call in body.walk():
+            if not (self.key(call) or call.operator in _BLOCKS):
+                yield call.operator, f"{_name_of(call)} at {call.line}" if call.line else _name_of(call)
+
+
+def _is_in_place(call: Call) -> bool:
+    return bool(re.fullmatch(r"aten\.(.*[^_]_|__i[a-z]+__)", call.operator))
+
+
+def _name_of(call: Call) -> str:
+    return f"{call.module}/{call.name}" if call.module else call.name
+
+
+@dataclass
+class Node(rules.Emitter):
+    """The builder that a rule gets."""
+
+    table: Table = field(kw_only=True)
+    operand: Meta | None = None
+    result: Meta | None = None
+
+    @property
+    def dtype(self) -> DType:
+        """That of the first result, which is what the operands are promoted to."""
+        require(self.result, "it gives no tensor")
+        assert self.result is not None
+        return self.result.dtype
+
+    def typed(self, item: nn.Operand, dtype: DType | None = None) -> Value:
+        """A tensor or a number, in the type of the result."""
+        dtype = self.dtype if dtype is None else dtype
+        with np.errstate(over="ignore"):
+            return ratios.cast(self, item if isinstance(item, Value) else self.constant(item), dtype)
+
+    def run(self, body: Body, arguments: Sequence[Any]) -> Frame:
+        frame = Frame(self, body, {})
+        for name, argument in zip(body.inputs, arguments, strict=True):
+            if isinstance(name, Name):
+                is_place = isinstance(argument, Place)
+                frame.places[name.text] = argument if is_place else Storage(self._value(argument))
+        for call in body.calls:
+            with blaming(_name_of(call), call.operator, call.line):
+                frame.apply(call)
+        return frame
+
+    def _value(self, item: nn.Operand) -> Value:
+        return item if isinstance(item, Value) else self.constant(item)
+
+
+@dataclass
+class Frame:
+    """The names of one body."""
+
+    b: Node
+    body: Body
+    places: dict[str, Place]
+
+    def place(self, name: Name) -> Place:
+        if name.text not in self.places:
+            raise Unsupported(f"it reads '{name.text}', a result that is only for training")
+        return self.places[name.text]
+
+    def read(self, argument: Any) -> Any:
+        """A number that is known comes as a number or a dimension."""
+        if isinstance(argument, tuple):
+            return tuple(map(self.read, argument))
+        if not isinstance(argument, Name):
+            return argument
+        value = self.place(argument).read()
+        return known.item() if argument.is_number and (known := nn.known(value)) is not None else value
+
+    def apply(self, call: Call) -> None:
+        first = call.arguments[0][1] if call.arguments else None
+        metas = [
+            self.body.tensors.get(name.text) if isinstance(name, Name) else None for name in (first, *call.results)
+        ]
+        b = replace(self.b, source=_name_of(call), operand=metas[0], result=[*metas, None][1])
+        if call.operator in _BLOCKS:
+            return self._inline(b, call)
+        key = self.b.table.key(call) or ""
+        is_aten = call.operator.startswith("aten.")
+        operands = [self.read(argument) for _, argument in (call.arguments[:1] if is_aten else call.arguments)]
+        named = {name: self.read(argument) for name, argument in call.arguments[len(operands) :]}
+        named = {name: argument for name, argument in named.items() if name not in _OF_NO_CONSEQUENCE}
+
+        def build(*operands: Any) -> list[Any]:
+            results = rules.call(self.b.table.rules[key], b, operands, named)
+            return list(results) if isinstance(results, list | tuple) else [results]
+
+        for index, (name, meta, result) in enumerate(zip(call.results, metas[1:], build(*operands))):
+            if name is None or result is None:
+                continue
+            value = _as_recorded(b, result if isinstance(result, Value) else b.constant(result), meta)
+            place: Place = Storage(value)
+            if isinstance(first, Name) and self._is_view(call, key, b):
+                place = View(self.place(first), lambda x, i=index: build(x)[i], operands[0], value)  # type: ignore[misc]
+            elif isinstance(first, Name) and _is_in_place(call):
+                place = self.place(first)
+                place.write(b, value)
+            self.places[name.text] = place
+        return None
+
+    def _is_view(self, call: Call, key: str, b: Node) -> bool:
+        if b.operand is None or b.result is None or call.operator.endswith("_copy"):
+            return False
+        if key in _VIEWS_IF_STRIDES_ALLOW:
+            return b.operand.is_contiguous == b.result.is_contiguous
+        if key in _SAME_TENSOR_IF_UNCHANGED:
+            return b.operand == b.result and ("copy", True) not in call.arguments
+        return key in self.b.table.views
+
+    def _inline(self, b: Node, call: Call) -> None:
+        """A block under `no_grad` or `autocast`, which works on the same tensors as the code around it."""
+        arguments = [argument for _, argument in call.arguments]
+        start = next(index for index, argument in enumerate(arguments) if isinstance(argument, Body))
+        operands = [self.place(item) if isinstance(item, Name) else item for item in arguments[start + 1 :]]
+        inner = b.run(arguments[start], operands)
+        for name, output in zip(call.results, inner.body.outputs):
+            if name is not None:
+                self.places[name.text] = inner.place(output)
+
+
+def _as_recorded(b: Node, value: Value, meta: Meta | None) -> Value:
+    """Export recorded each result's type and fixed sizes, so a rule that misreads an overload is caught here."""
+    if meta is None:
+        return value
+    shape = tensor(value).shape
+    fixed = [(size, own) for size, own in zip(meta.sizes, shape) if isinstance(size, int)]
+    if len(shape) != len(meta.sizes) or any(not dims.lower(own) <= size <= dims.upper(own) for size, own in fixed):
+        raise Unsupported(f"this form of it gives the shape {list(meta.example)}, and its rule {tensor(value)}")
+    return b.cast(value, meta.dtype)
