@@ -27,6 +27,11 @@ class Vector:
     offset: int = 0
     low: int = WORD.min
     high: int = WORD.max
+    real: str | None = None
+    """`text` as a `vf`, where that is nearer to hand than by converting it."""
+
+    def as_floats(self, less: int = 0) -> str:
+        return self.real if self.real and less == self.offset else f"vf_of({self.less(less)})"
 
     def less(self, amount: int = 0) -> str:
         rest = self.offset - amount
@@ -73,4 +78,4 @@ class Buffer:
         if self.holds == BOOL:
             return f"({vector.text} & 1)"
         as_floats = self.format.dtype.kind == "f" != self.holds.kind
-        return f"vf_of({vector.less(self.format.shift)})" if as_floats else vector.less(self.format.shift)
+        return vector.as_floats(self.format.shift) if as_floats else vector.less(self.format.shift)

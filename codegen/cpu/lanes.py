@@ -44,6 +44,8 @@ class Body:
     output: Buffer
     vectors: dict[str, Vector] = field(default_factory=dict)
     """What each C variable stands for."""
+    lines: dict[nn.Rescale, tuple[Array, Array] | None] = field(default_factory=dict)
+    """What `as_line` found for each rescale."""
 
     @staticmethod
     def of(kernel: cpu.Vectorized, source: KernelSource) -> Body:

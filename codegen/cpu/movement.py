@@ -82,7 +82,7 @@ def _pool(op: nn.Pool, lanes: Lanes, index: Shape) -> Vector:
     source, x, kind = lanes.source, tensor(op.x), vector_type(op.tensor.dtype)
     is_max = op.combine == "max"
     total = source.variable(kind, splat(nn.extremes(x.dtype)[0] if is_max else 0, x.dtype).text)
-    seen_count = None if is_max else source.variable("int32_t", "0")
+    seen_count = None if is_max or (kind == "vf" and op.count_padding) else source.variable("int32_t", "0")
     with source.loops(op.kernel) as tap:
         steps = zip(place, op.strides, tap, op.dilations, op.before)
         seen = [position * stride + t * dilation - before for position, stride, t, dilation, before in steps]

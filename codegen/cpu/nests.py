@@ -101,7 +101,9 @@ def begin(source: KernelSource, kernel: cpu.Vectorized, tasks: Dim) -> tuple[Dim
     """Starts a kernel of so many tasks, and gives the range of them that this thread does."""
     for header in ("math.h", "multiply.h"):
         source.include(f"cpu/include/{header}")
-    source.line(f'_Static_assert(LANES == {kernel.lanes}, "scheduled for another vector width");')
+    source.line(
+        f'_Static_assert(LANES == {kernel.lanes} && FUSED >= {kernel.fused:d}, "scheduled for another processor");'
+    )
     if not kernel.parallel or tasks == 1:
         return 0, tasks
     source.tasks = tasks

@@ -74,9 +74,8 @@ class Product:
         batches, columns = len(matrix), matrix.shape[-1]
         bias = None if op.bias is None else nn.constant_of(op.bias)
         bias = np.zeros((batches, columns), op.tensor.dtype) if bias is None else bias.reshape(batches, columns)
-        steps, excess, reach = packing.as_steps(matrix, operands.per_step, kernel.lanes), None, WORD.max
+        steps, excess = packing.as_steps(matrix, operands.per_step, kernel.lanes), None
         if x.dtype != F32:
-            reach = sum_reach(op, np.abs(matrix).sum((1, 2), I64), bias)
             bias = (bias - operands.fill * matrix.sum((1, 2), I64)).astype(I32)
         if kernel.multiply == "u8_pairs":
             steps, excess = packing.split_excess(steps, runs.places())
@@ -89,7 +88,7 @@ class Product:
             bias=source.constant(packing.padded(bias, 1, kernel.lanes)) if bias.any() else None,
             excess=excess
             and (source.constant(excess.spans), source.constant(excess.places), source.constant(excess.weights)),
-            reach=reach,
+            reach=sum_reach(op),
         )
         return Product(body, kernel, weights, runs)
 
@@ -178,17 +177,15 @@ def spilled(body: Body, kind: str, sums: str, count: int) -> str:
     return name
 
 
-def sum_reach(op: nn.Conv | nn.MatMul, magnitudes: Array, bias: Array) -> int:
-    """A bound on the op's integer sums, from the sums of its weights' magnitudes."""
-    x = tensor(op.x)
-    farthest = max(np.iinfo(x.dtype).max - x.zero, x.zero - np.iinfo(x.dtype).min)
-    return int(min((magnitudes * farthest + np.abs(bias.astype(I64))).max(), WORD.max))
+def sum_reach(op: nn.Conv | nn.MatMul) -> int:
+    """A bound on the magnitude of the op's integer sums, bias included."""
+    bounds = cpu.sum_bounds(op)
+    return WORD.max if bounds is None else int(max(-bounds[0].min(), bounds[1].max()))
 
 
 def finish(lanes: Lanes, op: nn.Conv | nn.MatMul, index: Shape, total: Vector, has_bias: bool) -> None:
     """Runs the epilogue on one vector of sums. `has_bias` says whether a constant bias is among them already."""
     if op.bias is not None and not (has_bias and nn.constant_of(op.bias) is not None):
         kind, bias = "vf" if op.tensor.dtype == F32 else "vi", lanes.at(op.bias, index[-1:])
-        reach = total.high if nn.constant_of(op.bias) is not None else WORD.max
-        total = Vector(f"{kind}_add({total.text}, {bias.less()})", 0, -reach, reach)
+        total = Vector(f"{kind}_add({total.text}, {bias.less()})", 0, total.low, total.high)
     lanes.finish(index, op.value, total if total.high < WORD.max else replace(total, low=WORD.min))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from intarsia.codegen.cpu.buffers import Vector, limits
+from intarsia.codegen.cpu.float_rescale import as_line
 from intarsia.codegen.cpu.lanes import Lanes, pull, splat
-from intarsia.dialects import nn
+from intarsia.dialects import cpu, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Shape
 from intarsia.dialects.types import I32, Array
@@ -20,7 +19,7 @@ def clamped(x: Vector, low: int, high: int) -> Vector:
         text = f"vi_max({text}, {splat(low - x.offset, I32).text})"
     if max(x.high, low) > high:
         text = f"vi_min({text}, {splat(high - x.offset, I32).text})"
-    return replace(x, text=text, low=min(max(x.low, low), high), high=min(max(x.high, low), high))
+    return Vector(text, x.offset, low=min(max(x.low, low), high), high=min(max(x.high, low), high))
 
 
 @pull.register
@@ -35,6 +34,8 @@ def rescaled(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) ->
         return lanes.constant(array.astype(I32), index).text
 
     x, zeros, new_zeros = lanes.at(op.x, index), tensor(op.x).zeros, op.result.zeros
+    if fast := _in_floats(op, lanes, index, low, high):
+        return fast
     multipliers, shifts = op.factors()
     reach = int(max(x.high - zeros.min(), zeros.max() - x.low))
     result_reach = int(((reach * multipliers >> shifts) + 1).max())
@@ -66,3 +67,20 @@ def rescaled(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) ->
         total += f" - (({steps} >> 31) & {constant((twice & ~vanishes) << left - 1)})"
     result = f"(({total}) >> {constant(np.where(vanishes, 0, shifts - 32 + left))})"
     return clamped(Vector(result, zero, zero - result_reach, zero + result_reach), low, high)
+
+
+def _in_floats(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) -> Vector | None:
+    product, zeros, lines = op.x.owner, op.result.zeros, lanes.body.lines
+    if not isinstance(product, nn.Conv | nn.MatMul) or not lanes.body.kernel.fused or not 0 < high - low < 256:
+        return None
+    if zeros.size > 1 or op.axis not in (None, op.result.rank - 1):
+        return None
+    if op not in lines:
+        sums = cpu.sum_bounds(product)
+        lines[op] = sums and as_line(op, sums, low - op.result.zero, high - op.result.zero)
+    if (line := lines[op]) is None:
+        return None
+    slope, intercept = (lanes.constant(part, index[-1:]).text for part in line)
+    scaled = f"vf_fma({lanes.at(op.x, index).as_floats()}, {slope}, {intercept})"
+    steps = lanes.source.define("vf", f"vf_clamp({scaled}, 0, {high - low})")
+    return Vector(f"vi_of({steps})", low, low, high, real=f"vf_floor({steps})")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from intarsia.codegen.cpu import packing
-from intarsia.codegen.cpu.buffers import WORD, Vector
+from intarsia.codegen.cpu.buffers import Vector
 from intarsia.codegen.cpu.lanes import Body
 from intarsia.codegen.cpu.nests import counted, spans, tiles, unflatten
 from intarsia.codegen.cpu.product import Product, Runs, finish, pointer_array, spilled, sum_reach
@@ -13,7 +13,7 @@ from intarsia.codegen.cpu.rings import RingMemory
 from intarsia.dialects import cpu, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim
-from intarsia.dialects.types import F32, I64
+from intarsia.dialects.types import F32
 
 _REGISTER_TAPS = 7
 """A longer row of depthwise weights is taken one tap at a time."""
@@ -92,7 +92,7 @@ def _depthwise(body: Body, kernel: cpu.Depthwise, memory: RingMemory, image: Dim
     assert matrix is not None
     bias = None if op.bias is None else nn.constant_of(op.bias)
     bias = np.zeros(len(matrix), op.tensor.dtype) if bias is None else bias
-    reach = WORD.max if matrix.dtype == F32 else sum_reach(op, np.abs(matrix).sum((1, 2), I64), bias)
+    reach = sum_reach(op)
     has_bias = matrix.dtype == F32 or reach <= 2**24
     # For each vector of channels: its bias, then its taps.
     table = np.concatenate([(bias if has_bias else 0 * bias)[:, None], matrix[..., 0]], 1).astype(F32)
@@ -116,5 +116,5 @@ def _depthwise(body: Body, kernel: cpu.Depthwise, memory: RingMemory, image: Dim
                 sums = spilled(body, "vf", sums, pixels)
             with counted(source, pixels, unroll=not body.is_heavy) as offset:
                 total = f"{sums}[{text(offset)}]"
-                vector = Vector(total if matrix.dtype == F32 else f"vi_of({total})", 0, -reach, reach)
+                vector = Vector(total) if matrix.dtype == F32 else Vector(f"vi_of({total})", 0, -reach, reach, total)
                 finish(lanes, op, (image, row, pixel + offset, channel + lanes.lane), vector, has_bias)

@@ -16,6 +16,8 @@ from intarsia.dialects.types import F32, I32, DType
 
 _LONG = 32
 """From so many vectors on, a fold keeps four totals, so that it does not wait for each step's latency."""
+_BLOCK = 256
+"""The vectors after which those totals start afresh, which keeps the error of a long sum small."""
 
 
 @dataclass(frozen=True)
@@ -64,22 +66,24 @@ class Line:
         source, kind, length = self.lanes.source, vector_type(dtype), self.kernel.length
         identity = splat({"add": 0, "mul": 1}.get(combine, nn.extremes(dtype)[combine == "min"]), dtype).text
         width = self.kernel.lanes if self.is_along else 1
-        totals = [source.variable(kind, identity) for _ in range(4 if dims.upper(length) >= _LONG * width else 1)]
+        total = source.variable(kind, identity)
         done: Dim = 0
-        if len(totals) > 1:
+        if dims.upper(length) >= _LONG * width:
             done = length - length % (4 * width)
-            with source.loop(0, done, 4 * width) as position:
-                for number, total in enumerate(totals):
-                    step = self._step(position + number * width, width)
-                    source.line(f"{total} = {kind}_{combine}({total}, {term(step)});")
+            with source.loop(0, done, _BLOCK * width) as start:
+                parts = [source.variable(kind, identity) for _ in range(4)]
+                with source.loop(start, smaller(source, start + _BLOCK * width, done), 4 * width) as position:
+                    for number, part in enumerate(parts):
+                        step = self._step(position + number * width, width)
+                        source.line(f"{part} = {kind}_{combine}({part}, {term(step)});")
+                pairs = (f"{kind}_{combine}({', '.join(pair)})" for pair in (parts[:2], parts[2:]))
+                source.line(f"{total} = {kind}_{combine}({total}, {kind}_{combine}({', '.join(pairs)}));")
         for step in self.steps(done) if done != length else ():
             text = term(step)
             if self.is_along and step.lanes.count != width:
                 text = f"{kind}_select(vi_lanes() < (int32_t)({source.index(step.lanes.count)}), {text}, {identity})"
-            source.line(f"{totals[0]} = {kind}_{combine}({totals[0]}, {text});")
-        for total in totals[1:]:
-            source.line(f"{totals[0]} = {kind}_{combine}({totals[0]}, {total});")
-        return source.define(kind, f"{kind}_{combine}_across({totals[0]})" if self.is_along else totals[0])
+            source.line(f"{total} = {kind}_{combine}({total}, {text});")
+        return source.define(kind, f"{kind}_{combine}_across({total})" if self.is_along else total)
 
     def read(self, step: Step) -> Vector:
         return step.lanes.at(self.kernel.anchor.x, step.index)

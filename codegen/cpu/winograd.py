@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from intarsia.codegen.cpu import packing
-from intarsia.codegen.cpu.buffers import WORD, Buffer, Vector
+from intarsia.codegen.cpu.buffers import Buffer, Vector
 from intarsia.codegen.cpu.lanes import Body, vector_type
 from intarsia.codegen.cpu.matmul import shares, turns
 from intarsia.codegen.cpu.nests import counted, provided, scratch, smaller, spans, tiles, within
@@ -16,7 +16,7 @@ from intarsia.codegen.source import KernelSource
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim, Shape
-from intarsia.dialects.types import F32, I8, I16, I64, Array
+from intarsia.dialects.types import F32, I8, I16, Array
 
 _WEIGHT_TRANSFORMS: Mapping[int, Array] = {
     2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
@@ -60,15 +60,13 @@ def _product(body: Body, kernel: cpu.Winograd, op: nn.Conv) -> Product:
     assert matrix is not None
     operands, transform = cpu.Operands.of(x, kernel.multiply), _WEIGHT_TRANSFORMS[kernel.patch]
     planes = np.kron(transform, transform).astype(F32) @ matrix.reshape(9, -1).astype(F32, copy=False)
-    planes, reach = planes.reshape(1, len(planes), -1, matrix.shape[-1]), WORD.max
+    planes = planes.reshape(1, len(planes), -1, matrix.shape[-1])
     if x.dtype != F32:
         planes = (planes * 2**_INTEGER_SHIFT).astype(I16)
-        bias = None if op.bias is None else nn.constant_of(op.bias)
-        reach = sum_reach(op, np.abs(matrix).sum(1, I64), np.zeros(1) if bias is None else bias)
     steps = packing.as_steps(planes, operands.per_step, kernel.lanes)
     panels = packing.as_panels(steps, kernel.tile[1])
     pointer = f"(const char *){body.source.constant(panels)}"
-    weights = Weights(pointer, matrix.shape[-1], steps.shape[1], narrow=panels.dtype == I8, reach=reach)
+    weights = Weights(pointer, matrix.shape[-1], steps.shape[1], narrow=panels.dtype == I8, reach=sum_reach(op))
     row_bytes = cpu.round_up(x.shape[-1], kernel.lanes) * operands.dtype.itemsize
     return Product(body, kernel, weights, Runs(operands.steps(x.shape[-1]), row_bytes))
 

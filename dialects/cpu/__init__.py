@@ -26,6 +26,7 @@ from intarsia.dialects.cpu.products import (
     fits_int8,
     pair_excess,
     problem_of,
+    sum_bounds,
 )
 from intarsia.dialects.cpu.vectorizable import LANE_TYPES, vectorizes
 
@@ -58,6 +59,7 @@ __all__ = [
     "rings_of",
     "round_up",
     "suits_winograd",
+    "sum_bounds",
     "vectorizes",
 ]
 

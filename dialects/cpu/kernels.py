@@ -32,6 +32,8 @@ class Loops(Kernel):
 class Vectorized(Kernel):
     lanes: int = 4
     """The 32-bit lanes of one vector."""
+    fused: bool = False
+    """Whether a multiply-add rounds once."""
     parallel: bool = False
     """Whether it has enough work to share between threads."""
 

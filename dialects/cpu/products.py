@@ -11,7 +11,7 @@ import numpy as np
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim
-from intarsia.dialects.types import F32, I8, I16, U8, Array, DType, Tensor
+from intarsia.dialects.types import F32, I8, I16, I32, I64, U8, Array, DType, Tensor
 
 Multiply: TypeAlias = Literal["f32", "i16", "u8_pairs", "u8_dot", "i8_dot"]
 """Each step takes four bytes of one row of activations, and adds their products with weights to 32-bit sums.
@@ -74,6 +74,20 @@ def centred_weights(op: nn.Conv | nn.MatMul) -> Array | None:
     if isinstance(op, nn.MatMul):
         return weights[None]
     return weights.reshape(op.groups, len(weights) // op.groups, -1).swapaxes(1, 2)
+
+
+def sum_bounds(op: nn.Conv | nn.MatMul) -> tuple[Array, Array] | None:
+    """The least and the most that each channel of an integer product can be, unless its sums may overflow."""
+    matrix, x = centred_weights(op), tensor(op.x)
+    bias = np.zeros((), I32) if op.bias is None else nn.constant_of(op.bias)
+    if matrix is None or bias is None or x.dtype.kind == "f":
+        return None
+    down, up = np.iinfo(x.dtype).min - x.zero, np.iinfo(x.dtype).max - x.zero
+    down, up = min(down, 0), max(up, 0)  # padding is 0
+    positive = np.maximum(matrix, 0).sum(1, I64).ravel()
+    negative = matrix.sum(1, I64).ravel() - positive
+    least, most = bias + positive * down + negative * up, bias + positive * up + negative * down
+    return (least, most) if max(-least.min(), most.max()) < 2**31 else None
 
 
 def fits_int8(weights: Array) -> bool:

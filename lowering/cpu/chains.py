@@ -96,5 +96,5 @@ def _chain(layers: Sequence[_Layer], machine: Machine) -> None:
             stage.operands[stage.inputs.index(source)] = fetch.value
         stages.append(stage)
     cycles = sum(layer.staged.cycles for layer in layers if layer.staged)
-    chain = cpu.Chain.around(stages, lanes=machine.lanes, parallel=cycles >= PARALLEL_CYCLES)
+    chain = cpu.Chain.around(stages, lanes=machine.lanes, fused=machine.fused, parallel=cycles >= PARALLEL_CYCLES)
     chain.source = next(stage.source for stage in stages if not isinstance(stage, cpu.Map))

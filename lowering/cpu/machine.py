@@ -30,16 +30,18 @@ _BYTE_MULTIPLIES: Mapping[str, cpu.Multiply] = {"dotprod": "i8_dot", "avx2": "u8
 class Machine:
     lanes: int = 8
     registers: int = 16
+    fused: bool = True
     byte_multiply: cpu.Multiply | None = "u8_pairs"
 
     @staticmethod
     def of(target: Target) -> Machine:
         has = set(target.features)
-        lanes = 16 if "avx512bw" in has else 8 if {"avx2", "fma"} <= has else 4
+        lanes = 16 if "avx512bw" in has else 8 if "avx2" in has else 4
+        fused = "fma" in has or target.architecture == "aarch64"
         if ("avx512vnni" if lanes == 16 else "avxvnni") in has:
-            return Machine(lanes, target.vector_registers, "u8_dot")
+            return Machine(lanes, target.vector_registers, fused, "u8_dot")
         byte_multiply = next((multiply for name, multiply in _BYTE_MULTIPLIES.items() if name in has), None)
-        return Machine(lanes, target.vector_registers, byte_multiply)
+        return Machine(lanes, target.vector_registers, fused, byte_multiply)
 
     def vectors(self, elements: int) -> int:
         return -(-elements // self.lanes)
@@ -47,8 +49,9 @@ class Machine:
     def tiles(self, multiply: cpu.Multiply) -> Iterator[tuple[int, int]]:
         """Those whose sums fit the registers beside one step's weights, which a lone row has no use for keeping."""
         free = self.registers - _SPARE_REGISTERS[multiply]
-        for rows in range(1, 9):
-            yield from ((rows, n) for n in range(1, 9) if rows * n + (n if rows > 1 else 0) <= free)
+        yield from ((1, vectors) for vectors in range(1, 9))
+        for rows in range(2, 9):
+            yield from ((rows, vectors) for vectors in range(1, rows + 2) if (rows + 1) * vectors <= free)
 
     @cache  # noqa: B019 (machines are few, and live as long as the process)
     def best_tile(
@@ -72,7 +75,8 @@ class Machine:
 
     def _step(self, multiply: cpu.Multiply, rows: int, vectors: int) -> float:
         loads = 0.6 * (rows + vectors)
-        return max(rows * vectors * _CYCLES[multiply], loads, _LATENCY[multiply]) + 0.1 * loads
+        widening = 0.4 * vectors * (multiply == "i16")
+        return max(rows * vectors * _CYCLES[multiply] + widening, loads, _LATENCY[multiply]) + 0.2 * loads
 
 
 def _pieces(total: int, size: int) -> list[tuple[int, int]]:

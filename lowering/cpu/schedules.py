@@ -28,7 +28,12 @@ class Schedule:
     parameters: Mapping[str, Any] = field(default_factory=dict)
 
     def arguments(self, machine: Machine) -> dict[str, Any]:
-        return {"lanes": machine.lanes, "parallel": self.cycles >= PARALLEL_CYCLES, **self.parameters}
+        return {
+            "lanes": machine.lanes,
+            "fused": machine.fused,
+            "parallel": self.cycles >= PARALLEL_CYCLES,
+            **self.parameters,
+        }
 
 
 def alone(group: Sequence[Op], machine: Machine) -> Schedule:

@@ -1,7 +1,6 @@
 /* AVX2 with FMA. Part of vector.h. */
 
 #define KEEP(vector) __asm__("" : "+x"(vector))
-#define vf_fma __builtin_elementwise_fma
 #define vf_round __builtin_elementwise_roundeven
 #define vf_floor __builtin_elementwise_floor
 

@@ -1,7 +1,6 @@
 /* AVX-512 with BW, and VNNI where there is that. Part of vector.h. */
 
 #define KEEP(vector) __asm__("" : "+v"(vector))
-#define vf_fma __builtin_elementwise_fma
 #define vf_round __builtin_elementwise_roundeven
 #define vf_floor __builtin_elementwise_floor
 

@@ -1,9 +1,6 @@
 /* NEON, on 64-bit and 32-bit Arm, and its dot product where there is that. Part of vector.h. */
 
 #define KEEP(vector) __asm__("" : "+w"(vector))
-#ifdef __ARM_FEATURE_FMA
-#define vf_fma __builtin_elementwise_fma
-#endif
 #ifdef __aarch64__
 #define vf_round __builtin_elementwise_roundeven
 #define vf_floor __builtin_elementwise_floor

@@ -76,7 +76,11 @@ INLINE vi vi_lanes(void) {
 }
 
 /* x * y + z, rounded once where the machine can. */
-#ifndef vf_fma
+#if (defined __FMA__ || defined __aarch64__) && defined __clang__
+#define FUSED 1
+#define vf_fma __builtin_elementwise_fma
+#else
+#define FUSED 0
 #define vf_fma(x, y, z) ((x) * (y) + (z))
 #endif
 
