@@ -1,21 +1,17 @@
 """The loop generator's C, as gcc compiles it, under the address and undefined-behaviour sanitizers."""
 
-import io
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
+from kit.launching import check_kernels
 from kit.needs import needs_program
 from kit.numerics import build
 from kit.sweeps import SUITES
 
-from intarsia.codegen import loops, toolchain
-from intarsia.codegen.source import KernelSource, Tables
+from intarsia.backends.portable import GENERATORS
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import ops, tensor
-from intarsia.dialects.evaluator import Evaluator
-from intarsia.dialects.kernel import Kernel
 from intarsia.dialects.stages import Stages
 from intarsia.dialects.types import F32, I32
 from intarsia.lowering.portable import lower_block, portable_kernel
@@ -23,61 +19,10 @@ from intarsia.lowering.portable import lower_block, portable_kernel
 pytestmark = needs_program("gcc", "gcc")
 
 GCC = ("gcc", "-std=c11", "-pedantic", "-Wall", "-Wextra", "-Werror", "-ffp-contract=off")
-SANITIZERS = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
 
 
-def compiled(sources, folder):
-    headers = dict.fromkeys(header for source in sources for header in source.headers)
-    names = [f"kernel{number}" for number in range(len(sources))]
-    text = [f'#include "{header}"' for header in headers] + list(map(KernelSource.text, sources, names))
-    text += [f"static inta_kernel *const KERNELS[] = {{{', '.join(names)}}};", '#include "launcher.h"\n']
-    (folder / "kernels.c").write_text("\n".join(text))
-    includes = [f"-I{include}" for include in (*toolchain.INCLUDE_FOLDERS, Path(__file__).parent)]
-    subprocess.run([*GCC, *SANITIZERS, *includes, "kernels.c", "-lm", "-o", "kernels"], cwd=folder, check=True)
-    return folder / "kernels"
-
-
-def launch(number, source, values, sizes):
-    """What the launcher reads for one kernel, and the buffers among it. Results start as rubbish."""
-    kernel, tables, targets = source.kernel, source.tables, [operand.target for operand in source.operands]
-    buffers = [
-        tables.weights.read(target, tables.weights.sizes[target])
-        if isinstance(target, int)
-        else b"\xa5" * values[target].nbytes
-        if target in kernel.results
-        else values[target].tobytes()
-        for target in targets
-    ]
-    shared = [0, 0]
-    if kernel.in_place is not None and kernel.inputs[kernel.in_place] in targets:
-        shared = [targets.index(kernel.inputs[kernel.in_place]), targets.index(kernel.results[0])]
-    symbols = [sizes[symbol] for symbol in tables.symbols]
-    head = [number, dims.substitute(source.tasks, sizes), kernel.scratch, len(symbols), *symbols, len(buffers), *shared]
-    return np.array(head, np.int64).tobytes() + b"".join(np.int64(len(b)).tobytes() + b for b in buffers), buffers
-
-
-def check_kernels(cases, folder):
-    """Gives each kernel the evaluator's operands, and compares its results."""
-    tables = Tables()
-    sources = [KernelSource(op, tables) for op in ops(cases.block) if isinstance(op, Kernel)]
-    for source in sources:
-        loops.generate(source.kernel, source)
-    program = compiled(sources, folder)
-    for sizes in cases.runs:
-        inputs = list(cases.inputs(sizes).values())
-        values = dict(zip(cases.block.args, inputs))
-        (evaluator := Evaluator(values.__setitem__)).run(cases.block, inputs)
-        launches = [launch(number, source, values, evaluator.sizes) for number, source in enumerate(sources)]
-        script = b"".join(script for script, _ in launches)
-        output = io.BytesIO(subprocess.run([program], input=script, stdout=subprocess.PIPE, check=True).stdout)
-        actual = dict(values)
-        for source, (_, buffers) in zip(sources, launches):
-            for operand, buffer in zip(source.operands, buffers):
-                data = output.read(len(buffer))
-                if operand.is_written:
-                    actual[operand.target] = np.frombuffer(data, operand.dtype).reshape(values[operand.target].shape)
-        results = dict(enumerate(nn.yielded(cases.block)))
-        cases.compare(*({f"y{i}": arrays[value] for i, value in results.items()} for arrays in (actual, values)))
+def gcc(*arguments, folder):
+    subprocess.run([*GCC, *arguments], cwd=folder, check=True)
 
 
 def grouped_with_their_operands(block):
@@ -93,7 +38,7 @@ def test_every_op(suite, tmp_path):
     cases, _ = build(suite)
     grouped_with_their_operands(cases.block)
     lower_block(cases.block)
-    check_kernels(cases, tmp_path)
+    check_kernels(cases, tmp_path, GENERATORS, gcc)
 
 
 def test_bodies_that_no_fusion_would_make(tmp_path):
@@ -133,4 +78,4 @@ def test_bodies_that_no_fusion_would_make(tmp_path):
     kernels = list(map(portable_kernel, members))
     assert [Stages.of(kernel.block).is_parallel for kernel in kernels] == [True, True, False, False, False]
     assert kernels[2].scratch == tensor(kernels[2].results[0]).max_bytes
-    check_kernels(cases, tmp_path)
+    check_kernels(cases, tmp_path, GENERATORS, gcc)

@@ -1,0 +1,84 @@
+"""The schedules of other processors, on this one's instructions or the generic forms, and under the sanitizers."""
+
+import re
+import subprocess
+
+import pytest
+from kit import networks, sweeps
+from kit.launching import check_kernels
+from kit.needs import needs_program
+from kit.numerics import build
+
+import intarsia
+from intarsia.codegen.cpu import GENERATORS
+from intarsia.dialects import cpu
+from intarsia.dialects.target import Target
+from intarsia.lowering.cpu.convert_nn_to_cpu import lower
+from intarsia.lowering.cpu.machine import Machine
+from intarsia.runtime.contents import Contents
+from intarsia.support import llvm
+
+AVX2, AVX512, NEON = (
+    Target.of("x86_64", "haswell"),
+    Target.of("x86_64", "icelake-server"),
+    Target.of("aarch64", "cortex-a76"),
+)
+
+
+def lowered(suite, target):
+    cases, module = build(suite)
+    lower(module.body.block.first_op, target)
+    module.verify()
+    return cases
+
+
+def system_includes():
+    search = subprocess.run(["gcc", "-E", "-v", "-xc", "-"], input="", capture_output=True, text=True).stderr
+    return [f"-idirafter{folder}" for folder in re.findall(r"^ (/usr/include\S*)$", search, re.MULTILINE)]
+
+
+@needs_program("gcc", "gcc")
+@pytest.mark.parametrize(
+    ("suite", "target"),
+    [
+        *((suite, AVX2) for suite in (networks.varying_chains, networks.winograd, sweeps.variable_shapes)),
+        *((suite, AVX512) for suite in (networks.integer_chains, networks.large_products, sweeps.reductions)),
+        *((suite, NEON) for suite in (networks.float_chains, networks.large_products)),
+    ],
+)
+def test_under_the_sanitizers(suite, target, tmp_path):
+    def clang(*arguments, folder):
+        flags = (
+            "-O0",
+            "-fpie",
+            "-ffp-contract=off",
+            "-Wno-psabi",
+            "-fno-sanitize=function",
+            f"-DLANES={Machine.of(target).lanes}",
+        )
+        llvm.clang(*Target.host().flags, *flags, *system_includes(), *arguments, folder=folder)
+
+    check_kernels(lowered(suite, target), tmp_path, GENERATORS, clang)
+
+
+@pytest.mark.parametrize("processor", ["skylake-avx512", "icelake-server", "alderlake"])
+def test_wider_x86_builds(processor):
+    target = Target.of("x86_64", processor)
+    artifact = intarsia.compile(build(networks.large_products)[1], target="x86_64", cpu=processor)
+    (blob,) = Contents(bytes(artifact)).blobs()
+    assert set(blob.features) == set(target.features)
+
+
+def test_the_networks_reach_every_algorithm():
+    kernels = [op for suite in networks.NETWORKS for op in lowered(suite, AVX2).block.walk()]
+    tiled = {(op.kind, op.multiply) for op in kernels if isinstance(op, cpu.Tiled)}
+    assert {(kind, multiply) for kind in ("conv", "matmul") for multiply in ("f32", "i16", "u8_pairs")} <= tiled
+    assert {(op.multiply, op.patch) for op in kernels if isinstance(op, cpu.Winograd)} == {
+        ("f32", 2),
+        ("f32", 4),
+        ("i16", 2),
+    }
+    assert {op.split for op in kernels if isinstance(op, cpu.MatMul)} == {"rows", "columns"}
+    chains = [op for op in kernels if isinstance(op, cpu.Chain)]
+    assert max(len(chain.stages) for chain in chains) >= 5
+    assert any(ring.planar for chain in chains for ring in chain.rings.values())
