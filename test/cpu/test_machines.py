@@ -48,15 +48,10 @@ def system_includes():
 )
 def test_under_the_sanitizers(suite, target, tmp_path):
     def clang(*arguments, folder):
-        flags = (
-            "-O0",
-            "-fpie",
-            "-ffp-contract=off",
-            "-Wno-psabi",
-            "-fno-sanitize=function",
-            f"-DLANES={Machine.of(target).lanes}",
+        flags = ("-O0", "-fpie", "-ffp-contract=off", "-Wno-psabi", f"-DLANES={Machine.of(target).lanes}")
+        llvm.clang(
+            *Target.host().flags, *flags, *system_includes(), *arguments, "-fno-sanitize=function", folder=folder
         )
-        llvm.clang(*Target.host().flags, *flags, *system_includes(), *arguments, folder=folder)
 
     check_kernels(lowered(suite, target), tmp_path, GENERATORS, clang)
 

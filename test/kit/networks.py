@@ -15,7 +15,9 @@ WIDTHS = (3, 8, 12, 16, 21, 32, 40)
 class Network:
     """Layers in float32 or in 8 bits, whose values keep about the same spread."""
 
-    def __init__(self, cases, seed, dtype):
+    def __init__(self, cases, seed, dtype, spreads=(12, 30, 70)):
+        """`spreads` are of integer weights: from no pair that saturates to many."""
+        self.spreads = spreads
         self.c, self.rng, self.dtype = cases, np.random.default_rng(seed), dtype
 
     def pick(self, *choices):
@@ -33,7 +35,7 @@ class Network:
         spread = (np.prod(shape) / shape[axis]) ** -0.5
         if self.dtype == F32:
             return self.c.constant(self.rng.normal(0, spread, shape), F32), self.c.weights((shape[axis],))
-        steps = self.pick(12, 30, 70)  # from no pair that saturates to many
+        steps = self.pick(*self.spreads)
         stored = np.clip(self.rng.normal(0, steps, shape), -127, 127)
         bias = self.c.constant(self.rng.integers(-2000, 2000, shape[axis]), I32)
         if self.dtype == U8:
@@ -66,10 +68,7 @@ class Network:
                 return self.add(x, y) if stride == 1 else y
             case "separable":  # with a residual that is pooled, and padded to more channels
                 y = self.conv(self.depthwise(x, kernel, stride, relu=False), channels + (more := self.pick(0, 4, 11)))
-                odd = tuple(size % stride for size in tensor(x).shape[1:3])
-                if stride == 2 and odd not in ((0, 0), (0, 1), (1, 0), (1, 1)):
-                    return y
-                x = c.emit(nn.Pool(x, "max", "nhwc", (2, 2), (2, 2), after=odd)) if stride == 2 else x
+                x = c.emit(nn.Pool(x, "max", "nhwc", (2, 2), (2, 2), after=(1, 1))) if stride == 2 else x
                 return self.add(y, c.emit(nn.Pad(x, (0,) * 4, (0, 0, 0, more), fill=tensor(x).zero)) if more else x)
             case "dense":
                 return self.conv(x, self.pick(*WIDTHS), self.pick((3, 3), (1, 1), (2, 3)), stride, self.pick(1, 2))
@@ -112,7 +111,7 @@ def winograd(c):
     for seed, (dtype, shape, outputs) in enumerate(
         [(F32, (1, 23, 18, 20), 27), (F32, (2, 5, 6, 96), 80), (I8, (1, 15, 17, 35), 41), (U8, (2, 8, 8, 32), 32)]
     ):
-        net = Network(c, seed, dtype)
+        net = Network(c, seed, dtype, spreads=(70,))
         y = net.conv(net.input(*shape), outputs, (3, 3), padded=seed != 2, relu=seed % 2)
         c.expect(net.add(y, net.input(*tensor(y).shape)) if seed < 3 else y, WINOGRAD)
 

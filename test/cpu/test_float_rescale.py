@@ -1,0 +1,48 @@
+"""A float multiply-add stands in for a rescale only where every possible sum gives the same bits."""
+
+import numpy as np
+import pytest
+
+from intarsia.codegen.cpu.float_rescale import as_line
+from intarsia.dialects import nn
+from intarsia.dialects.base import new_block
+from intarsia.dialects.types import I8, I32, Quant, Tensor
+
+REACH = 150_000
+
+
+def rescale(multipliers, shifts, rounding, zero):
+    shape = (2 * REACH + 1, len(shifts))
+    (sums,) = new_block([Tensor(shape, I32)]).args
+    return nn.Rescale(sums, Tensor(shape, I8, Quant.of(1, zero)), multipliers, shifts, rounding, 1)
+
+
+def line_of(op):
+    ends = np.full(len(op.shifts), REACH)
+    return as_line(op, (-ends, ends), -128 - op.result.zero, 127 - op.result.zero)
+
+
+@pytest.mark.parametrize(("rounding", "zero"), [("double", -128), ("single", -128), ("single", 9)])
+def test_a_line_gives_the_same_bits_for_every_sum(rounding, zero):
+    rng, sums, found = np.random.default_rng(0), np.arange(-REACH, REACH + 1)[:, None], 0
+    factors = [(int(rng.integers(2**30, 2**31)), shift) for shift in range(29, 45)] + [
+        (2**30, 36),
+        (0, 31),
+        (2**30, 62),
+    ]
+    for multiplier, shift in factors:
+        op = rescale([multiplier], [shift], rounding, zero)
+        if line := line_of(op):
+            fused = (sums * line[0].astype(np.float64) + line[1]).astype(np.float32)
+            assert np.array_equal(np.floor(np.clip(fused, 0, 255)) - 128, op.evaluate(sums))
+            found += 1
+    assert found >= 12
+
+
+def test_no_line_rounds_twice_on_both_sides_of_zero():
+    assert line_of(rescale([1234567891], [36], "double", 0)) is None
+
+
+def test_no_line_is_given_where_floats_are_too_coarse():
+    op, ends = rescale([1234567891], [52], "single", -128), np.array([2**31 - 1])
+    assert as_line(op, (-ends, ends), 0, 255) is None

@@ -1,0 +1,120 @@
+// RUN: intarsia-opt %s -p convert-nn-to-cpu | filecheck %s
+// RUN: intarsia-opt %s -p 'convert-nn-to-cpu{target="aarch64" cpu="cortex-a76"}' | filecheck %s --check-prefix NEON
+
+// A product with its residual and activation is one kernel. It may overwrite the residual, and never its rows.
+// CHECK-LABEL: @product
+// CHECK-NEXT:  cpu.matmul(%x, %residual) {in_place = 1, lanes = 8, fused = true, parallel = true, tile = [6, 2]
+// CHECK:         nn.matmul
+// CHECK-NEXT:    nn.add
+// CHECK-NEXT:    nn.clamp
+// NEON-LABEL:  @product
+// NEON-NEXT:   cpu.matmul(%x, %residual) {in_place = 1, fused = true, parallel = true, tile = [6, 4]
+nn.graph @product(%x: tensor<120x64xf32>, %residual: tensor<120x64xf32>) {
+  %w = nn.constant 0.5 : tensor<64x64xf32>
+  %product = nn.matmul(%x, %w) : tensor<120x64xf32>
+  %sum = nn.add(%product, %residual) : tensor<120x64xf32>
+  %y = nn.clamp(%sum) {low = 0.0} : tensor<120x64xf32>
+  nn.yield(%y)
+}
+
+// Too little work for threads, and one row, whose tile is as wide as the registers allow.
+// CHECK-LABEL: @vector
+// CHECK-NEXT:  cpu.matmul(%x) {lanes = 8, fused = true, tile = [1, 8]
+nn.graph @vector(%x: tensor<1x16xf32>) {
+  %w = nn.constant 0.5 : tensor<16x64xf32>
+  %y = nn.matmul(%x, %w) : tensor<1x64xf32>
+  nn.yield(%y)
+}
+
+// CHECK-LABEL: @winograd
+// CHECK-NEXT:  cpu.winograd(%x) {{.*}} patch = 4
+nn.graph @winograd(%x: tensor<1x30x30x64xf32>) {
+  %w = nn.constant 0.5 : tensor<64x3x3x64xf32>
+  %y = nn.conv(%x, %w) {layout = "nhwc"} : tensor<1x28x28x64xf32>
+  nn.yield(%y)
+}
+
+// Not with a stride, nor with a weight that its transform would turn into NaN.
+// CHECK-LABEL: @no_winograd
+// CHECK-NOT:   cpu.winograd
+nn.graph @no_winograd(%x: tensor<1x30x30x64xf32>) {
+  %w = nn.constant 0.5 : tensor<64x3x3x64xf32>
+  %infinite = nn.constant inf : tensor<64x3x3x64xf32>
+  %y = nn.conv(%x, %w) {layout = "nhwc", strides = [2, 2]} : tensor<1x14x14x64xf32>
+  %z = nn.conv(%x, %infinite) {layout = "nhwc"} : tensor<1x28x28x64xf32>
+  nn.yield(%y, %z)
+}
+
+// The wide tensors of an inverted residual exist only a few rows at a time.
+// CHECK-LABEL: @chain
+// CHECK-NEXT:  cpu.chain(%x)
+// CHECK-NEXT:    cpu.conv
+// CHECK:         cpu.depthwise
+// CHECK:         cpu.conv
+// CHECK:           nn.add
+nn.graph @chain(%x: tensor<1x56x56x24xf32>) {
+  %expand = nn.constant 0.5 : tensor<144x1x1x24xf32>
+  %filter = nn.constant 0.5 : tensor<144x3x3x1xf32>
+  %project = nn.constant 0.5 : tensor<24x1x1x144xf32>
+  %wide = nn.conv(%x, %expand) {layout = "nhwc"} : tensor<1x56x56x144xf32>
+  %seen = nn.conv(%wide, %filter) {layout = "nhwc", before = [1, 1], after = [1, 1], groups = 144} : tensor<1x56x56x144xf32>
+  %narrow = nn.conv(%seen, %project) {layout = "nhwc"} : tensor<1x56x56x24xf32>
+  %y = nn.add(%narrow, %x) : tensor<1x56x56x24xf32>
+  nn.yield(%y)
+}
+
+// A tensor that is also an output ends a chain, and the next one copies it into a ring.
+// CHECK-LABEL: @no_chain
+// CHECK-NEXT:  cpu.matmul(%x)
+// CHECK:       cpu.chain
+// CHECK-NEXT:    cpu.map
+// CHECK:         cpu.depthwise
+nn.graph @no_chain(%x: tensor<1x56x56x24xf32>) {
+  %expand = nn.constant 0.5 : tensor<144x1x1x24xf32>
+  %filter = nn.constant 0.5 : tensor<144x3x3x1xf32>
+  %wide = nn.conv(%x, %expand) {layout = "nhwc"} : tensor<1x56x56x144xf32>
+  %y = nn.conv(%wide, %filter) {layout = "nhwc", groups = 144} : tensor<1x54x54x144xf32>
+  nn.yield(%wide, %y)
+}
+
+// Pairs of small weights cannot saturate 16 bits, so bytes are multiplied. Pairs of large ones can.
+// CHECK-LABEL: @integers
+// CHECK-NEXT:  cpu.matmul(%x) {{.*}} multiply = "u8_pairs"
+// CHECK:       cpu.matmul(%x) {{.*}} multiply = "i16"
+// NEON-LABEL:  @integers
+// NEON-NEXT:   cpu.matmul(%x) {{.*}} multiply = "i8_dot"
+// NEON:        cpu.matmul(%x) {{.*}} multiply = "i8_dot"
+nn.graph @integers(%x: tensor<60x128xi8, scale 0.5, zero 3>) {
+  %small = nn.constant 64 : tensor<128x64xi8, scale 0.5, zero 0>
+  %large = nn.constant 65 : tensor<128x64xi8, scale 0.5, zero 0>
+  %y = nn.matmul(%x, %small) : tensor<60x64xi32>
+  %z = nn.matmul(%x, %large) : tensor<60x64xi32>
+  nn.yield(%y, %z)
+}
+
+// Attention reads and writes through the transposes around it.
+// CHECK-LABEL: @attention
+// CHECK-NEXT:  cpu.attention(%x)
+// CHECK-NEXT:    nn.transpose
+// CHECK-NEXT:    nn.attention
+// CHECK-NEXT:    nn.transpose
+nn.graph @attention(%x: tensor<32x4x16xf32>) {
+  %heads = nn.transpose(%x) {perm = [1, 0, 2]} : tensor<4x32x16xf32>
+  %mixed = nn.attention(%heads, %heads, %heads) : tensor<4x32x16xf32>
+  %y = nn.transpose(%mixed) {perm = [1, 0, 2]} : tensor<32x4x16xf32>
+  nn.yield(%y)
+}
+
+// Short rows are swept side by side. What has no vector form gets loops, and a reshape no code.
+// CHECK-LABEL: @others
+// CHECK-NEXT:  cpu.sweep(%x) {{.*}} direction = "across"
+// CHECK:       cpu.loops
+// CHECK:         nn.yield
+// CHECK-NEXT:  }
+// CHECK-NEXT:  nn.reshape
+nn.graph @others(%x: tensor<100x2xf32>) {
+  %odds = nn.softmax(%x) {axis = 1} : tensor<100x2xf32>
+  %angle = nn.atan(%x) : tensor<100x2xf32>
+  %flat = nn.reshape(%angle) : tensor<200xf32>
+  nn.yield(%odds, %flat)
+}
