@@ -146,7 +146,8 @@ class _Tile:
 class _Gemm:
     def __init__(self, kernel: gpu.Gemm, source: GpuSource) -> None:
         self.kernel, self.source, self.elements, self.stage = kernel, source, Elements(source), kernel.stage
-        assert isinstance(op := self.stage.anchor, nn.Conv | nn.MatMul)
+        op = self.stage.anchor
+        assert isinstance(op, nn.Conv | nn.MatMul)
         self.op, self.product, self.real = op, gpu.Product.of(op), "inta_narrow" if kernel.half else "float"
         self.memory = source.local_array("float4", kernel.local_floats // QUAD)
         grid, self.item = source.in_groups(self.product.grid(kernel.tile), kernel.group)
@@ -185,7 +186,7 @@ class _Gemm:
             left = source.define(vector, self.left.vector(turn * kernel.splits + split, row))
             right = source.define(vector, self.right.vector(turn * kernel.splits + split, column))
             for lane, total in enumerate(sums):
-                source.line(f"{total} += {left}.s{lane} * {right};")
+                source.line(f"{total} = mad(({vector})({left}.s{lane}), {right}, {total});")
         for total, part in zip(self.sums, sums) if kernel.half else ():
             source.line(f"{total} += convert_float4({part});")
 

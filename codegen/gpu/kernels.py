@@ -27,7 +27,7 @@ def map_kernel(kernel: gpu.Map, source: GpuSource) -> None:
 
 
 def _map_vectors(kernel: gpu.Map, source: GpuSource) -> None:
-    """An operand of the result's shape is loaded as a vector. If nothing reads it at that place, the load is dropped."""
+    """An operand of the result's shape is loaded as a vector. The load is dropped if nothing reads it there."""
     elements, result = Elements(source), kernel.tensor
     with source.items((result.size // gpu.QUAD,)) as (quad,):
         places = [source.unravel(gpu.QUAD * quad + lane, result.shape) for lane in range(gpu.QUAD)]
@@ -46,7 +46,8 @@ def rows_kernel(kernel: gpu.Rows, source: GpuSource) -> None:
 
 def window_kernel(kernel: gpu.Window, source: GpuSource) -> None:
     stage, elements = kernel.stage, Elements(source)
-    assert isinstance(op := stage.anchor, nn.Conv | nn.Pool)
+    op = stage.anchor
+    assert isinstance(op, nn.Conv | nn.Pool)
     window, space = op.window, op.split(tensor(op.x).shape)[1]
     batches, (height, width), channels = op.split(op.tensor.shape)
     is_max = isinstance(op, nn.Pool) and op.combine == "max"
@@ -66,10 +67,11 @@ def window_kernel(kernel: gpu.Window, source: GpuSource) -> None:
                             elements.at, op.x, op.join(batch, (top + down * window.dilations[0], column), plane)
                         )
                         loaded[column] = guarded(source, inside(source, (column,), space[1:]), "float", load, nothing)
-                    term = loaded[column]
                     if isinstance(op, nn.Conv):
-                        term = call("mul", F32, term, elements.at(op.weight, (channel, down, across, 0)))
-                    source.line(f"{total} = {call(function, F32, total, term)};")
+                        weight = elements.at(op.weight, (channel, down, across, 0))
+                        source.line(f"{total} = mad({loaded[column]}, {weight}, {total});")
+                    else:
+                        source.line(f"{total} = {call(function, F32, total, loaded[column])};")
         for x, total in totals.items():
             with source.where((x,), (width,)):
                 text = _window_result(op, elements, total, (y, x), channel)

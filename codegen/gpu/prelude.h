@@ -1,4 +1,6 @@
 /* OpenCL C: gives the loop generator's code the types and functions that it has on a CPU. */
+#pragma OPENCL FP_CONTRACT OFF /* only the sums of products ask for `mad` */
+
 #define int8_t char
 #define int16_t short
 #define int32_t int
