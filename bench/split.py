@@ -7,9 +7,10 @@ model is a small convolutional net. It fails unless the cut moves, and is always
 """
 
 import contextlib
+import logging
+import math
 import re
 import socket
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -24,9 +25,10 @@ from onnx import numpy_helper
 
 import intarsia
 
-MEGABITS = (2, 10, 40, 200, 2000)
+MEGABITS = (5, 40, 200, 1000)
+RUNS = 25
 ROUND_TRIP = 0.004
-WIDTHS = (3, 16, 16, 32, 32, 64, 64)
+WIDTHS, KERNELS = (3, 4, 8, 16, 64, 256, 256), (3, 5, 7, 7, 5, 5)
 INPUTS = {"x": np.random.default_rng(0).standard_normal((1, 3, 192, 192), np.float32)}
 SYSTEM = """
 [devices.remote]
@@ -51,14 +53,13 @@ throughput.f32 = {{ conv = {server}, elementwise = {server} }}
 def network() -> onnx.ModelProto:
     """Stages of a convolution and a pool, named pool1, pool2, ..."""
     lines, weights, rng, x = [], [], np.random.default_rng(0), "x"
-    for stage, (inputs, outputs) in enumerate(zip(WIDTHS, WIDTHS[1:]), 1):
-        size = 1 if stage == 1 else 5
+    for stage, (inputs, outputs, size) in enumerate(zip(WIDTHS, WIDTHS[1:], KERNELS), 1):
         filters = rng.standard_normal((outputs, inputs, size, size), np.float32) / (size * inputs**0.5)
         weights.append(numpy_helper.from_array(filters, f"w{stage}"))
         lines.append(f'[conv{stage}] c{stage} = Conv<auto_pad = "SAME_UPPER">({x}, w{stage})')
         lines.append(f"[pool{stage}] p{stage} = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(c{stage})")
         x = f"p{stage}"
-    header = '<ir_version: 8, opset_import: ["" : 17]> net (float[1, 3, 192, 192] x) => (float[1, 64, 1, 1] y)'
+    header = '<ir_version: 8, opset_import: ["" : 17]> net (float[1, 3, 192, 192] x) => (float[1, 256, 1, 1] y)'
     model = onnx.parser.parse_model(f"{header} {{ {' '.join(lines)} y = GlobalMaxPool({x}) }}")
     model.graph.initializer.extend(weights)
     return model
@@ -93,12 +94,15 @@ class Link:
             target.shutdown(socket.SHUT_WR)
 
 
-def milliseconds(session: Any, runs: int = 9) -> float:
-    times: list[float] = []
-    while len(times) < 3 or (len(times) < runs and sum(times) < 1000):
-        session.run(INPUTS)
-        times.append(session.last_run.time_us / 1e3)
-    return statistics.median(times)
+def milliseconds(sessions: dict[str, Any]) -> dict[str, float]:
+    """The best of runs that take turns, since three processes share the machine. The hopeless drop out early."""
+    best = dict.fromkeys(sessions, math.inf)
+    for turn in range(RUNS):
+        for name, session in sessions.items():
+            if turn < 2 or best[name] < 3 * min(best.values()) or len(sessions) < 3:
+                session.run(INPUTS)
+                best[name] = min(best[name], session.last_run.time_us / 1e3)
+    return best
 
 
 def remote_ops(artifact: intarsia.Artifact) -> list[str]:
@@ -115,9 +119,8 @@ def main(work: Path) -> bool:
         )
 
     macs = cuts["device"].report()["macs"]
-    device, server = (
-        macs / milliseconds(intarsia.load(bytes(a))) / 1e6 for a in (cuts["device"], intarsia.compile(model))
-    )
+    alone = {"device": intarsia.load(bytes(cuts["device"])), "server": intarsia.load(bytes(intarsia.compile(model)))}
+    device, server = (macs / taken / 1e6 for taken in milliseconds(alone).values())
     print(f"The device does {device:.1f} and the server {server:.1f} billion multiply-adds a second.")
     chosen = {}
     for megabits in MEGABITS:
@@ -141,7 +144,7 @@ def main(work: Path) -> bool:
             losses = []
             for megabits in MEGABITS:
                 link.bytes_a_second = megabits * 1e6 / 8
-                times = {name: milliseconds(session) for name, session in sessions.items()}
+                times = milliseconds(sessions)
                 losses.append(times[chosen[megabits]] / min(times.values()) - 1)
                 cells = "".join(f"{taken:9.1f}" for taken in times.values())
                 print(f"{megabits:6}{cells}{chosen[megabits]:>9}  {losses[-1]:.1%}")
@@ -151,5 +154,6 @@ def main(work: Path) -> bool:
 
 
 if __name__ == "__main__":
+    logging.getLogger("intarsia").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as folder:
         sys.exit(0 if main(Path(folder)) else "The chosen cut did not move, or was over 10% from the best.")
