@@ -42,7 +42,8 @@ class ConstantFold(Pass):
 def _inline(op: nn.If, branch: Block) -> list[Op]:
     *moved, _ = ops(branch)
     for inner in moved:
-        nn.Builder.before(op).insert(branch.detach_op(inner))
+        inner.detach()
+        nn.Builder.before(op).insert(inner)
     replace(op, *nn.yielded(branch))
     return moved
 

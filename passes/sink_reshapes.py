@@ -9,7 +9,7 @@ from xdsl.ir import Operation
 
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Op, Value, ops, tensor
-from intarsia.dialects.dims import Shape
+from intarsia.dialects.dims import Dim, Shape
 from intarsia.passes.base import Pass, blocks
 from intarsia.passes.fuse import ANCHORS
 from intarsia.passes.rewriting import erase_dead, replace, sole_producer, with_operands
@@ -77,7 +77,7 @@ def _in_shape(op: nn.Elementwise, shape: Shape) -> Op:
         return op
     b = nn.Builder.before(op)
     moved = with_operands(op, [b.reshape(_origin(v), fitted) for v, fitted in zip(op.operands, shapes)], **changes)
-    replace(op, b.reshape(*b.insert(moved), old))
+    replace(op, b.reshape(b.insert(moved)[0], old))
     return moved
 
 
@@ -85,7 +85,7 @@ def _fitted(operand: Shape, old: Shape, new: Shape) -> Shape | None:
     """The shape that broadcasts to `new` as `operand` does to `old`, unless an axis would be broadcast in part."""
     axes = [(size, own != 1) for size, own in zip(old, operand) if size != 1]
     spans = [(dims.product(size for size, _ in span), varies) for varies, span in groupby(axes, lambda axis: axis[1])]
-    fitted = []
+    fitted: list[Dim] = []
     for size in new:
         if size == 1:
             fitted.append(size)

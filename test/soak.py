@@ -5,16 +5,18 @@ import time
 import click
 from kit.random_graphs import compiled, evaluated, faults
 
+MAX_FAULTS = 12
+
 
 def isolated(seeds, run):
     """If a model of many graphs cannot be compiled or run, its halves are tried, down to the graphs at fault."""
     try:
-        return faults(seeds, run)
+        yield from faults(seeds, run)
     except Exception as error:
-        if len(seeds) == 1:
-            return [f"g{seeds[0]} raised {error!r:.300}"]
-        halves = isolated(seeds[: len(seeds) // 2], run) + isolated(seeds[len(seeds) // 2 :], run)
-        return halves or [f"g{seeds[0]} to g{seeds[-1]} together raised {error!r:.300}"]
+        halves = [seeds[: len(seeds) // 2], seeds[len(seeds) // 2 :]] if len(seeds) > 1 else []
+        found = (fault for half in halves for fault in isolated(half, run))
+        yield next(found, f"g{seeds[0]} (of {len(seeds)} together) raised {error!r:.300}")
+        yield from found
 
 
 @click.command(context_settings={"show_default": True})
@@ -32,6 +34,8 @@ def main(graphs, first, batch, backends):
         for fault in isolated(range(low, min(low + batch, first + graphs)), run):
             click.echo(f"{fault}, on {','.join(order)}{' with random denials' * (index % 2)}")
             found += 1
+            if found == MAX_FAULTS:
+                raise click.ClickException(f"Stopped after {found} faults.")
     click.echo(f"{graphs} graphs, {found} faults, {time.monotonic() - start:.0f} s")
     raise SystemExit(bool(found))
 

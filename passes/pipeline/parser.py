@@ -43,6 +43,11 @@ def _grammar() -> lark.Lark:
     return lark.Lark.open("grammar.lark", rel_to=__file__, parser="lalr", propagate_positions=True)
 
 
+def _parts(node: Tree) -> list[Any]:
+    """Trees, tokens, and None for what is left out, as the grammar says."""
+    return node.children
+
+
 @dataclass(frozen=True)
 class Parser:
     registry: Registry
@@ -109,7 +114,7 @@ class Parser:
         return tuple(statement for child in nodes for statement in self._deeper(child)._statements(child, source))
 
     def _statements(self, node: Tree, source: str) -> st.Script:
-        place, parts = self._place(node), node.children
+        place, parts = self._place(node), _parts(node)
         if next(self.tally) > MAX_STATEMENTS:
             raise place.error(f"the script, with its includes, is over the limit of {MAX_STATEMENTS} statements.")
         match node.data:
@@ -170,8 +175,8 @@ class Parser:
         if node.data != "comparison":
             parts = tuple(map(self._deeper(node)._condition, node.children))
             return st.Negation(parts[0]) if node.data == "negated" else st.Junction(node.data == "all_of", parts)
-        subject, operator, value = node.children
-        argument = subject.children[1] if subject.data == "fact" else None
+        subject, operator, value = _parts(node)
+        argument = _parts(subject)[1] if subject.data == "fact" else None
         return st.Comparison(
             self._text(subject),
             argument and self._text(argument),
@@ -180,6 +185,6 @@ class Parser:
         )
 
     def _text(self, node: Tree) -> st.Text:
-        token = node.children[0]
+        token = _parts(node)[0]
         text = token[1:-1] if node.data == "string" else token.removeprefix("$")
         return st.Text(str(text), self._place(token), node.data == "variable")

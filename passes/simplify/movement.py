@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-
-import numpy as np
+from itertools import pairwise
 
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, tensor
@@ -73,7 +72,7 @@ def gather_as_slice(op: nn.Gather, b: nn.Builder) -> Value | None:
     if indices is None or not indices.size:
         return None
     least, most, sure = int(indices.min()), int(indices.max()), dims.lower(length)
-    steps = set(np.diff(indices.ravel().astype(np.int64)).tolist()) or {1}
+    steps = {second - first for first, second in pairwise(map(int, indices.flat))} or {1}
     if least < -sure or most >= sure or least < 0 <= most or len(steps) > 1 or steps == {0}:
         return None
     start = int(indices.flat[0]) + (length if least < 0 else 0)

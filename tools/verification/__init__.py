@@ -60,7 +60,7 @@ def verify(
     module = intarsia.compile(model, **{**options, "emit": "optimize" if is_quantized else _phase_of(model)}).module
     options = {name: value for name, value in options.items() if name not in _SPENT}
     Inline().run(module)
-    runtime = {"threads": threads, "drivers": drivers, "driver_options": driver_options}
+    runtime: Mapping[str, Any] = {"threads": threads, "drivers": drivers, "driver_options": driver_options}
     compiled = artifact or bytes(intarsia.compile(module, **options))
     baseline = "the quantized model" if is_quantized else "the unoptimized model"
     with intarsia.load(compiled, fallback=False, **runtime) as session:
