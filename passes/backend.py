@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, TypeAlias
 
 from intarsia.dialects import nn
-from intarsia.dialects.base import Function, Op, Value, tensor
+from intarsia.dialects.base import Function, Op, Tag, Value, tensor
 from intarsia.dialects.types import Tensor
 from intarsia.passes.contract import QuantizationContract
 
@@ -96,3 +96,12 @@ def needs_static_shapes(op: Op) -> Reason | None:
     if all(tensor(value).is_static for value in (*op.operands, *op.results)):
         return None
     return Reason("dynamic shape", "its shape varies from run to run", "list the sizes, as in --dim batch=1,8")
+
+
+SAVES_MEMORY = Tag[bool]("saves_memory")
+"""On a module that would not fit `--max-ram` otherwise."""
+
+
+def saves_memory(region: Function) -> bool:
+    """Whether its kernels should need the least scratch, at some cost in speed."""
+    return (module := region.parent_op()) is not None and bool(SAVES_MEMORY.get(module))

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from intarsia.dialects import host, nn
 from intarsia.dialects.base import tensor
+from intarsia.passes.backend import SAVES_MEMORY
 from intarsia.passes.outline import graphs
 from intarsia.passes.plan.check_plan import arena_use
 from intarsia.passes.strips.strip_layers import StripLayers
@@ -15,6 +16,7 @@ from intarsia.support.errors import OptionError
 from intarsia.support.units import bytes_text
 
 _TRIES = 6
+_NAME_LENGTH = 80
 
 
 def ram_bytes(program: host.Program) -> int:
@@ -35,6 +37,9 @@ def fit(module: ModuleOp, limit: int, io_in_arena: bool, plan: Callable[[ModuleO
         return max((program for planned in plan(trial) for program in _programs(planned)), key=ram_bytes)
 
     if ram_bytes(least := largest(None)) <= limit:
+        return
+    SAVES_MEMORY.set(module, True)
+    if ram_bytes(largest(None)) <= limit:
         return
     budget = limit
     for attempt in range(_TRIES):
@@ -64,7 +69,8 @@ def _too_large(program: host.Program, limit: int) -> OptionError:
     parts = [f"{of} ({bytes_text(of.max_bytes)})" for of in tensors[:4]]
     if scratch := getattr(peak, "scratch", 0):
         parts.append(f"{bytes_text(scratch)} of scratch")
-    where = f" Its peak is at '{peak.source or peak.kind}', which works on {', '.join(parts)}." if parts else ""
+    name = peak.source if len(peak.source) <= _NAME_LENGTH else f"{peak.source[:_NAME_LENGTH]}..."
+    where = f" Its peak is at '{name or peak.kind}', which works on {', '.join(parts)}." if parts else ""
     if apart := needed - (program.arena or 0):
         where += f" {bytes_text(apart)} of it are inputs, outputs or states, which lie outside the arena."
     return OptionError(

@@ -8,14 +8,17 @@ from xdsl.ir import Block, Operation
 
 from intarsia.dialects import cpu, host, nn
 from intarsia.dialects.base import Function, Op, ops
+from intarsia.dialects.kernel import Kernel
 from intarsia.dialects.target import Target
 from intarsia.lowering.cpu.absorb import absorb_into, absorb_transposes
 from intarsia.lowering.cpu.chains import form_chains
 from intarsia.lowering.cpu.kernels import allot_memory, dissolve, wrap
 from intarsia.lowering.cpu.machine import Machine
 from intarsia.lowering.cpu.prepare import prepare
+from intarsia.lowering.cpu.schedules import leanest
 from intarsia.lowering.cpu.variants import narrow
 from intarsia.lowering.portable import fit_to_loops, is_view
+from intarsia.passes.backend import saves_memory
 from intarsia.passes.base import Pass
 from intarsia.passes.fuse import groups
 
@@ -41,37 +44,46 @@ def has_vectors(target: Target) -> bool:
 
 def lower(function: Function, target: Target) -> None:
     block, machine = function.block, Machine.of(target.best_variant or target)
-    if has_vectors(target):
+    if has_vectors(target) and not saves_memory(function):
         prepare(function)
-    for group in groups(block):
-        _wrap(group, machine if has_vectors(target) else None)
-    absorb_transposes(block, machine)
-    absorb_into(block, (cpu.Map,), machine)
-    form_chains(block, machine)
-    absorb_into(block, (cpu.MatMul, cpu.Attention, cpu.Sweep), machine)
+        for group in groups(block):
+            _wrap(group, machine)
+        absorb_transposes(block, machine)
+        absorb_into(block, (cpu.Map,), machine)
+        form_chains(block, machine)
+        absorb_into(block, (cpu.MatMul, cpu.Attention, cpu.Sweep), machine)
+    else:
+        for group in filter(_needs_kernel, groups(block)):
+            _wrap_lean(group, machine if has_vectors(target) else None, "dsp" in target.features)
     if target.best_variant:
         narrow(block, Machine.of(target))
-    if "dsp" in target.features:
-        _choose_micro(block)
     _allot_memory(block)
 
 
-def _choose_micro(block: Block) -> None:
-    for kernel in ops(block):
-        if isinstance(kernel, cpu.Loops) and cpu.Micro.suits(kernel.block):
-            fit_to_loops(cpu.Micro.around(dissolve(kernel)))
+def _needs_kernel(group: list[Op]) -> bool:
+    return not (is_view(group) or group[0].regions or isinstance(group[0], nn.Fail))
 
 
-def _wrap(group: list[Op], machine: Machine | None) -> None:
-    if is_view(group) or group[0].regions or isinstance(group[0], nn.Fail):
+def _wrap(group: list[Op], machine: Machine) -> None:
+    if not _needs_kernel(group):
         return
-    if machine and all(map(cpu.vectorizes, group)):
+    if all(map(cpu.vectorizes, group)):
         wrap(group, machine)
-    elif machine and len(group) > 1 and any(isinstance(op, nn.Conv | nn.MatMul) for op in group):
+    elif len(group) > 1 and any(isinstance(op, nn.Conv | nn.MatMul) for op in group):
         for op in group:  # the product matters more than the fusion
             _wrap([op], machine)
     else:
         fit_to_loops(cpu.Loops.around(group))
+
+
+def _wrap_lean(group: list[Op], machine: Machine | None, has_dsp: bool) -> None:
+    if machine and all(map(cpu.vectorizes, group)) and (schedule := leanest(group, machine)):
+        wrap(group, machine, schedule)
+        return
+    kernel: Kernel = cpu.Loops.around(group)
+    if has_dsp and cpu.Micro.suits(kernel.block):
+        kernel = cpu.Micro.around(dissolve(kernel))
+    fit_to_loops(kernel)
 
 
 def _allot_memory(block: Block) -> None:

@@ -51,6 +51,17 @@ def alone(group: Sequence[Op], machine: Machine) -> Schedule:
     return Schedule(cpu.Map, elementwise_cycles(group, machine), {"merged": _merged_axes(group, machine)})
 
 
+def leanest(group: Sequence[Op], machine: Machine) -> Schedule | None:
+    """One that needs next to no scratch: a product gathers one tile's rows at a time. A depthwise layer has none."""
+    product = next((op for op in group if isinstance(op, nn.Conv | nn.MatMul)), None)
+    if product is None:
+        return alone(group, machine)
+    if isinstance(product, nn.Conv) and is_depthwise(product):
+        return None
+    best = min(_matmuls(product, group, machine), key=lambda schedule: schedule.cycles)
+    return Schedule(best.kind, best.cycles, {**best.parameters, "block_rows": best.parameters["tile"][0]})
+
+
 def as_stage(group: Sequence[Op], machine: Machine) -> Schedule | None:
     """For a group that makes one row at a time in a chain, if it can."""
     result = group[-1].tensor
