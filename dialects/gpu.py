@@ -51,7 +51,7 @@ class Rows(GpuKernel):
 
     name = "gpu.rows"
     anchors = (nn.Reduce, nn.Softmax, nn.LayerNorm)
-    group: Literal[32, 64, 128, 256]
+    group: Literal[32, 64, 128, 256] = 64
 
 
 class Window(GpuKernel):
@@ -59,7 +59,7 @@ class Window(GpuKernel):
 
     name = "gpu.window"
     anchors = (nn.Conv, nn.Pool)
-    width: Literal[1, 2, 4]
+    width: Literal[1, 2, 4] = 1
 
     def check(self) -> None:
         super().check()
@@ -80,8 +80,8 @@ class Gemm(GpuKernel):
 
     name = "gpu.gemm"
     anchors = (nn.Conv, nn.MatMul)
-    tile: tuple[int, int]
-    depth: int
+    tile: tuple[int, int] = (32, 32)
+    depth: int = 16
     splits: int = 1
     half: bool = False
     """Weights are stored as float16, and multiplied so where the device can."""

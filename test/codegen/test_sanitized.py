@@ -79,3 +79,42 @@ def test_bodies_that_no_fusion_would_make(tmp_path):
     assert [Stages.of(kernel.block).is_parallel for kernel in kernels] == [True, True, False, False, False]
     assert kernels[2].scratch == tensor(kernels[2].results[0]).max_bytes
     check_kernels(cases, tmp_path, GENERATORS, gcc)
+
+
+def random_step(c, rng, x):
+    shape = tensor(x).shape
+    axis = int(rng.integers(len(shape)))
+    size, step, amounts = shape[axis], int(rng.choice([-2, -1, 2, 3])), rng.integers(0, 3, (2, len(shape))).tolist()
+    return rng.choice(
+        [
+            lambda: c.transpose(x, rng.permutation(len(shape))),
+            lambda: c.reshape(x, [shape[i] for i in rng.permutation(len(shape))]),
+            lambda: c.reshape(x, (1, *shape[2:], shape[0] * shape[1])),
+            lambda: c.slice(x, axis, size - 1 if step < 0 else 0, dims.ceil_div(size, abs(step)), step),
+            lambda: c.concat([x, c.input((*shape[:axis], 2, *shape[axis + 1 :]))][:: int(np.sign(step))], axis),
+            lambda: c.emit(nn.Pad(x, *amounts, str(rng.choice(["constant", "edge", "reflect", "symmetric", "wrap"])))),
+            lambda: c.gather(x, c.given(np.array([-1, 0, -1])), axis),
+            lambda: c.add(x, c.input([1 if i == axis else each for i, each in enumerate(shape)])),
+            lambda: c.reduce(x, "max", [axis]),
+            lambda: c.emit(nn.Pool(x, "max", "nhwc", (3,), (abs(step),), (1,), (1,), (1,))),
+        ]
+    )()
+
+
+def test_random_bodies(tmp_path):
+    n, rng, members = dims.symbol("n", 1, 6), np.random.default_rng(0), []
+
+    def suite(c):
+        c.runs = [dict.fromkeys(dims.symbols(n), size) for size in (1, 2, 5)]
+        c.input((n,))
+        for _ in range(30):
+            start, x = len(c.block.ops), c.input([rng.choice([1, 2, 3, 4, 6, n]) for _ in range(3)])
+            for _ in range(4):
+                x = random_step(c, rng, x)
+            c.expect(nn.Neg(x), steps=0)
+            members.append([op for op in ops(c.block)[start:] if not isinstance(op, nn.Constant)])
+
+    cases, _ = build(suite)
+    for body in members:
+        portable_kernel(body)
+    check_kernels(cases, tmp_path, GENERATORS, gcc)

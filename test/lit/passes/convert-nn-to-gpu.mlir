@@ -5,7 +5,7 @@
 // CHECK-LABEL: @block
 // CHECK:       gpu.map(%x) {vector = 4}
 // CHECK-NEXT:    nn.transpose
-// CHECK:       gpu.gemm({{.*}}) {tile = [64, 64], depth = 16} : tensor<1x64x56x56xf32>
+// CHECK:       gpu.gemm({{.*}}) {tile = [64, 64]} : tensor<1x64x56x56xf32>
 // CHECK:         nn.conv({{.*}}) {layout = "nchw"}
 // CHECK-NEXT:    nn.clamp
 // CHECK-NOT:   nn.transpose
@@ -15,7 +15,7 @@
 
 // More units get smaller tiles. Halves pass between layers, and never across the edge.
 // WIDE-LABEL: @block
-// WIDE:       gpu.gemm({{.*}}) {tile = [32, 32], depth = 32, splits = 4, half = true} : tensor<1x64x56x56xf16>
+// WIDE:       gpu.gemm({{.*}}) {depth = 32, splits = 4, half = true} : tensor<1x64x56x56xf16>
 // WIDE:       gpu.window({{.*}}) {width = 2} : tensor<1x64x54x54xf32>
 // WIDE:         nn.cast
 nn.graph @block(%x: tensor<1x56x56x32xf32>) {
