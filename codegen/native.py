@@ -79,6 +79,7 @@ class Program:
     kernels: dict[str, Definition] = field(default_factory=dict)
     """By their text, less the name."""
     entries: list[Definition] = field(default_factory=list)
+    source_kind: type[KernelSource] = KernelSource
 
     def add_region(self, region: Function) -> str:
         """Gives the name of its entry."""
@@ -107,7 +108,7 @@ class Program:
     def _launches(self, kernels: Iterable[Kernel]) -> str:
         entry = Source(self.tables)
         for kernel in kernels:
-            source = KernelSource(kernel, self.tables)
+            source = self.source_kind(kernel, self.tables)
             self.generators[type(kernel)](kernel, source)
             if source.tasks == 0:
                 continue

@@ -97,8 +97,8 @@ def _pool(op: nn.Pool, lanes: Lanes, index: Shape) -> Vector:
     if kind == "vf":
         return Vector(f"{total} / (float){count}")
     total = source.define("vi", f"{total} + ({count} - {seen_count}) * {x.zero + op.offset}")
-    rounded = f"(vi_abs({total}) + {count} / 2) / ({count} + !{count})"
-    return Vector(f"vi_select({total} < 0, -({rounded}), {rounded})", -op.offset, *limits(x.dtype))
+    rounded = f"vi_divide(vi_abs({total}) + {count} / 2, {count} + !{count})"
+    return Vector(f"vi_select({total} < 0, -{rounded}, {rounded})", -op.offset, *limits(x.dtype))
 
 
 @pull.register

@@ -65,6 +65,7 @@ INLINE vi vi_shift_left(vi x, int count) { return (vi)((vu)x << count); }
 INLINE vi vi_abs(vi x) { return __builtin_elementwise_abs(x); }
 INLINE vi vi_max(vi x, vi y) { return __builtin_elementwise_max(x, y); }
 INLINE vi vi_min(vi x, vi y) { return __builtin_elementwise_min(x, y); }
+INLINE vi vi_divide(vi x, int32_t divisor) { return x / divisor; }
 INLINE vf vf_add(vf x, vf y) { return x + y; }
 INLINE vf vf_sub(vf x, vf y) { return x - y; }
 INLINE vf vf_mul(vf x, vf y) { return x * y; }
