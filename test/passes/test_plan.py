@@ -1,6 +1,7 @@
 """The planner and its checker, on random programs that run in real bytes."""
 
 import random
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from intarsia.dialects.host_evaluator import HostEvaluator
 from intarsia.lowering.host import ConvertNnToHost
 from intarsia.passes.plan import plan_passes
 from intarsia.passes.plan.check_plan import check_plan
+from intarsia.passes.plan.packing import Rectangle, pack
 from intarsia.passes.plan.spans import PlanError
 
 
@@ -72,3 +74,20 @@ def test_the_checker_accepts_no_planted_overlap_that_changes_an_answer():
             host.AT.set(op, right)
     assert refused > 50
     assert accepted > 5
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_packing_comes_within_two_percent_of_the_bound(seed):
+    """On the lifetimes of a network: most tensors are read by the next layer, and some a few layers on."""
+    rng = random.Random(seed)
+    boxes = [Rectangle(i, i + rng.choice([1, 1, 1, 2, 4]), 0, 64 * rng.randint(1, 100)) for i in range(60)]
+    offsets, size = pack([[box] for box in boxes])
+    uses = [sorted((at, at + b.high) for at, b in zip(offsets, boxes) if b.start <= i <= b.end) for i in range(64)]
+    assert all(a[0] >= 0 and a[1] <= b[0] and b[1] <= size for spans in uses for a, b in pairwise(spans))
+    assert size <= 1.02 * max(sum(high - low for low, high in spans) for spans in uses)
+
+
+def test_of_equal_places_the_one_just_freed_is_taken():
+    early, late, fresh = Rectangle(0, 1, 0, 64), Rectangle(0, 2, 0, 64), Rectangle(3, 4, 0, 64)
+    offsets, size = pack([[early], [late], [fresh]])
+    assert (offsets[2], size) == (offsets[1], 128)

@@ -21,3 +21,7 @@
 #define __builtin_elementwise_sqrt(x) LANEWISE(x, x, __builtin_sqrtf(a))
 #define __builtin_elementwise_max(x, y) LANEWISE(x, y, a > b ? a : b)
 #define __builtin_elementwise_min(x, y) LANEWISE(x, y, a < b ? a : b)
+
+/* Rounded once, as a schedule may count on. Without the instruction, gcc calls the C library. */
+#define vf_fma vf_fma
+INLINE vf vf_fma(vf x, vf y, vf z) { return LANEWISE(x, y, __builtin_fmaf(a, b, z[lane])); }
