@@ -109,6 +109,11 @@ def _window(op: nn.Conv | nn.Pool) -> Objections:
         yield "it sees only padding"
 
 
+def _shallow(op: nn.Conv | nn.MatMul) -> Objections:
+    if (depth := tensor(op.x).static_shape[-1]) > MAX_AXIS:
+        yield f"it sums over {depth} channels, and the limit is {MAX_AXIS}"
+
+
 def _conv(op: nn.Conv) -> Objections:
     if any(nn.constant_of(operand) is None for operand in op.operands[1:]):
         yield "its weights are computed at run time"
@@ -178,6 +183,7 @@ _EVERY_CHIP: Mapping[Any, Callable[[Any], Objections]] = {
     nn.Conv | nn.MatMul | nn.Pool | nn.Resize | nn.Table | nn.FixedSoftmax: _bytes_only,
     nn.Conv | nn.Pool | nn.Resize: _image,
     nn.Conv | nn.Pool: _window,
+    nn.Conv | nn.MatMul: _shallow,
     nn.Conv: _conv,
     nn.MatMul: _matmul,
     nn.Pool: _pool,
@@ -222,6 +228,8 @@ def _doubling(op: nn.Resize) -> Objections:
     factors = {target / source for target, source in zip(op.size, tensor(op.x).static_shape[1:3])}
     if op.mode != "nearest" or op.coordinates == "align_corners" or factors not in ({2}, {4}, {8}):
         yield "only repeating each pixel 2, 4 or 8 times gives the same bits"
+    if op.tensor.shape[0] != 1:
+        yield "one image is resized at a time"
 
 
 def _small_transpose(op: nn.Transpose) -> Objections:
@@ -230,10 +238,24 @@ def _small_transpose(op: nn.Transpose) -> Objections:
         yield f"only bytes are transposed, in up to {MAX_AXIS} planes"
 
 
+def _no_mirrored_channels(op: nn.Slice) -> Objections:
+    if op.steps and op.steps[-1] < 0 and op.sizes[-1] != 1:
+        yield "the last axis is never reversed"
+
+
+def _short_sums(op: nn.Reduce) -> Objections:
+    shape = tensor(op.x).static_shape
+    for axis in op.axes if op.combine == "sum" else ():
+        if axis < len(shape) - 1 and max(math.prod(shape[:axis]), math.prod(shape[axis + 1 :])) > MAX_AXIS:
+            yield f"a sum has at most {MAX_AXIS} elements on either side of its axis"
+
+
 _SMALL_CHIPS: Mapping[Any, Callable[[Any], Objections]] = {
     Op: _short_axes,
     nn.Conv | nn.Pool: _small_window,
     nn.Conv | nn.MatMul: _light_weights,
     nn.Resize: _doubling,
     nn.Transpose: _small_transpose,
+    nn.Slice: _no_mirrored_channels,
+    nn.Reduce: _short_sums,
 }

@@ -105,7 +105,8 @@ class Sampling:
         shrink, half = int(op.coordinates == "align_corners" and target > 1), op.coordinates == "half_pixel"
         span, steps = source - shrink, target - shrink
         if op.mode == "nearest":  # TOSA rounds to the nearest, where LiteRT mostly rounds down
-            unit, step, offset = 2 * steps, 2 * span, (span if half else 0) - (0 if shrink else steps)
+            centred = half or steps % max(span, 1) == 0  # the same samples, in the one form that every chip takes
+            unit, step, offset = 2 * steps, 2 * span, 0 if shrink else span * centred - steps
             places = np.clip((np.arange(target) * step + offset + steps) // unit, 0, source - 1)
             if not np.array_equal(places, op.samples(axis)[0]):
                 return None
