@@ -32,7 +32,7 @@ class Network(Kernel):
     """Its body says in `nn` what `tosa` computes."""
 
     name = "npu.network"
-    tosa: Region
+    tosa: Region  # type: ignore[misc]
     chip: Chip = DEFAULT_CHIP
 
     def check(self) -> None:

@@ -147,10 +147,11 @@ def serialize(block: Block) -> bytes:
             graph.operator(number, attribute, [*(names[value] for value in op.operands), *extra], name)
     inputs, outputs = ([names[value] for value in values] for values in (block.args, nn.yielded(block)))
     main: Table = ("main", graph.operators, graph.tensors, inputs, outputs, graph.shapes)
+    region: Table = ("main", [main])
     version: Table = (1, 0, 0, Byte(0))
     builder = flatbuffers.Builder()
     builder.ForceDefaults(True)
-    builder.Finish(_write(builder, (version, [("main", [main])])), b"TOSA")
+    builder.Finish(_write(builder, (version, [region])), b"TOSA")
     return bytes(builder.Output())
 
 

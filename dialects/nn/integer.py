@@ -38,7 +38,7 @@ def scale_of(of: Value | Tensor) -> float:
 def stored_values(of: Tensor) -> Array:
     """Every value of an 8-bit type, lowest first."""
     require(of.dtype.kind in "iu" and of.dtype.itemsize == 1, f"it takes 8-bit integers, not {of.dtype}")
-    return np.arange(256, dtype=I64) + np.iinfo(of.dtype).min
+    return np.arange(np.iinfo(of.dtype).min, np.iinfo(of.dtype).max + 1, dtype=I64)
 
 
 def _rescale(
@@ -83,7 +83,7 @@ def clamp(b: nn.Builder, x: Value, low: float = -math.inf, high: float = math.in
 
 
 def _units(x: Value, weight: Value) -> Array:
-    return scale_of(x) * np.array(quant_of(weight).scales)
+    return np.array([scale_of(x) * scale for scale in quant_of(weight).scales])
 
 
 def ratios(x: Value, weight: Value, to: Tensor) -> Array:
@@ -131,7 +131,7 @@ def add(b: nn.Builder, x: Value, y: Value, to: Tensor, combine: type[nn.Add | nn
     if left == 20 and np.array_equal(every_result(True), every_result(False)):
         wide = [_rescale(b, value, SUMS, multiplier, shift - left) for value, multiplier, shift in operands]
     else:
-        wide = [_rescale(b, rescale(b, value, SUMS, 2**left), SUMS, *factors) for value, *factors in operands]
+        wide = [_rescale(b, rescale(b, value, SUMS, 2**left), SUMS, m, shift) for value, m, shift in operands]
     return rescale(b, b.apply(combine, *wide), to, back)
 
 

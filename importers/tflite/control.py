@@ -40,7 +40,7 @@ def _tensors(items: Iterable[Item]) -> Values:
 def _refilled(items: Sequence[Item], state: State, fresh: Iterable[Value]) -> list[Item]:
     """Takes `fresh` for the tensors among `items`, and then for the variables."""
     supply = iter(fresh)
-    results = [item if isinstance(item, Handle) else next(supply) for item in items]
+    results: list[Item] = [item if isinstance(item, Handle) else next(supply) for item in items]
     state.update(zip(list(state), supply))
     return results
 

@@ -83,7 +83,7 @@ class Declared:
         if (sparsity := self.table.Sparsity()) is not None:
             return _dense(values, self.shape, sparsity)
         require(values.size == of.size, f"tensor '{self.name}' is {of}, but holds {values.size} values")
-        return np.require(values.reshape(self.shape), requirements="A")
+        return np.asarray(np.require(values.reshape(self.shape), requirements="A"))
 
 
 @dataclass(frozen=True)

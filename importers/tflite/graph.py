@@ -12,6 +12,7 @@ from xdsl.ir import Region
 
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, new_block, require, tensor
+from intarsia.dialects.syntax import TensorType
 from intarsia.importers.refusals import Unsupported, blaming, check_limits, refuse_missing
 from intarsia.importers.rules import Emitter
 from intarsia.importers.sizes import Input, Sizes
@@ -54,7 +55,7 @@ def _graph(model: Model, sizes: Sizes) -> nn.Graph:
     for declared, shape in zip(inputs, shapes):
         with blaming(declared.name, "an input"):
             _refuse_complex(declared)
-            block.insert_arg(nn.TensorType(declared.element.with_shape(shape)), len(block.args))
+            block.insert_arg(TensorType(declared.element.with_shape(shape)), len(block.args))
     b, arguments = Emitter(block), tuple(block.args)
     scope = _Scope(model, main, b, {}, _Budget())
     with blaming("variables", "their first values"):
@@ -66,8 +67,8 @@ def _graph(model: Model, sizes: Sizes) -> nn.Graph:
     b.source = ""
     states = kept.close(b, scope.state)
     b.insert(nn.Yield((*control.values(results), *states)))
-    names = [tuple(declared.name for declared in tensors) for tensors in (inputs, outputs)]
-    return nn.Graph("main", Region(block), *names, len(states))
+    taken, given = (tuple(declared.name for declared in tensors) for tensors in (inputs, outputs))
+    return nn.Graph("main", Region(block), taken, given, len(states))
 
 
 def _refuse_complex(declared: Declared) -> None:

@@ -77,7 +77,7 @@ def table(b: Builder, x: Value, to: Tensor, function: Callable[[Array], Any]) ->
 def _logistic_samples() -> Array:
     """At each 24th, in Q0.16, moved as in `_interpolated`. The last one is as near 1 as can be."""
     exact = 2**16 / (1 + np.exp(-np.arange(-1, 256) / 24))
-    return np.append(np.rint(exact[1:-1] - np.diff(exact, 2) / 16), 2**16 - 1).astype(I64)
+    return np.array([*np.rint(exact[1:-1] - np.diff(exact, 2) / 16), 2**16 - 1], I64)
 
 
 def _logistic_place(scale: float, plain_shifts: tuple[int, ...]) -> Array:

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import numpy as np
 import tflite
 
-from intarsia.dialects import nn
-from intarsia.dialects.base import Value, require, tensor
+from intarsia.dialects import dims, nn
+from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.dims import Shape
 from intarsia.dialects.nn import integer
 from intarsia.dialects.types import F32, I16, U8, Ints, Quant
@@ -35,13 +35,19 @@ def _padding(options: Any, space: Shape, window: nn.Window) -> tuple[Shape, Shap
     return window.before, window.after
 
 
+def _fixed(sizes: Shape) -> Ints:
+    if not all(isinstance(size, int) for size in sizes):
+        raise Unsupported("it depends on a variable dimension, which --dim must then fix or list")
+    return tuple(map(dims.upper, sizes))
+
+
 def _fit(
     b: nn.Builder, x: Value, options: Any, window: nn.Window, fill: float, inside: bool = True
 ) -> tuple[Value, nn.Window]:
     """Padding goes `inside` the window, unless it varies with a dimension."""
     before, after = _padding(options, shape_of(x)[1:-1], window)
     if inside and all(isinstance(amount, int) for amount in before + after):
-        return x, replace(window, before=before, after=after)  # type: ignore[arg-type]
+        return x, replace(window, before=_fixed(before), after=_fixed(after))
     return movement.pad(b, x, (*before, 0), (*after, 0), fill=fill), window
 
 
@@ -55,12 +61,11 @@ def _convolve(n: Node, options: Any, weight: Value, is_asymmetric: bool = False)
     b, bias, is_hybrid = n.b, _bias(n, 2), hybrid.is_hybrid(n[0], weight)
     window = _window(options, tensor(weight).static_shape[1:-1])
     x, window = _fit(b, n[0], options, window, tensor(n[0]).zero, inside=not (is_hybrid and is_asymmetric))
-    groups = ranked(x, tensor(weight).rank)[-1] // shape_of(weight)[-1]
-    require(isinstance(groups, int), "its channels are not fixed")
+    (groups,) = _fixed((ranked(x, tensor(weight).rank)[-1] // shape_of(weight)[-1],))
 
     def sums(x: Value, weight: Value, bias: Value | None = None) -> Value:
         geometry = (window.strides, window.dilations, window.before, window.after)
-        return b.emit(nn.Conv(x, weight, bias, "nhwc", *geometry, int(groups)))  # type: ignore[arg-type]
+        return b.emit(nn.Conv(x, weight, bias, "nhwc", *geometry, groups))
 
     def weight_sums(steps: Value) -> Value:
         return b.reshape(hybrid.summed(b, steps, (1, 2, 3)), [-1])
@@ -88,7 +93,7 @@ def _transposed(n: Node, options: Any, weight: Value) -> Value:
     """`weight` is [outputs, kernel..., inputs]."""
     b, x, bias, space = n.b, n[2], _bias(n, 3), n.sizes(0)[1:-1]
     window = _window(options, tensor(weight).static_shape[1:-1])
-    window = replace(window, before=_padding(options, space, window)[0])  # type: ignore[arg-type]
+    window = replace(window, before=_fixed(_padding(options, space, window)[0]))
 
     def sums(x: Value, weight: Value, bias: Value | None) -> Value:
         y = convolution.conv_transpose(b, b.move_axis(x, -1, 1), b.move_axis(weight, -1, 0), None, window, 1, space)

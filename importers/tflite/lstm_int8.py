@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from intarsia.dialects import dims
 from intarsia.dialects.base import Value, Values, require, tensor
 from intarsia.dialects.nn import Builder, fixed_point, integer
 from intarsia.dialects.types import F32, I16, I32, I64, Array, Quant, Tensor
@@ -66,7 +67,7 @@ class Cell:
             b, b.matmul(hidden, self.recurrence), integer.SUMS, integer.ratios(hidden, self.recurrence, GATE)
         )
         sums = b.clamp(b.add(b.cast(x, I32), recalled), int16.LEAST, int16.MOST)
-        *first, candidate, output = movement.chunks(b, sums, shape_of(x)[-1] // shape_of(cell)[-1], -1)  # type: ignore[arg-type]
+        *first, candidate, output = movement.chunks(b, sums, dims.upper(shape_of(x)[-1] // shape_of(cell)[-1]), -1)
         sigmoids = _sigmoid(int16.EVERY_VALUE)
         keep = through(first[-1], sigmoids)
         admit = through(first[0], sigmoids) if len(first) == 2 else b.sub(int16.MOST, keep)

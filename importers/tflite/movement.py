@@ -9,7 +9,7 @@ import tflite
 
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, Values, tensor
-from intarsia.dialects.dims import Shape
+from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.nn import fixed_point, integer
 from intarsia.dialects.types import F32, U8, Tensor
 from intarsia.importers.common import movement
@@ -122,7 +122,7 @@ def _range(n: Node) -> Value:
     if isinstance(step, dims.Expr):
         raise Unsupported("its step depends on a variable dimension")
     if n.to.dtype.kind == "f":
-        count = int(np.ceil(F32.type(limit - start) / F32.type(step)))
+        count: Dim = int(np.ceil(F32.type(limit - start) / F32.type(step)))
     else:
         count = dims.ceil_div((limit - start) * (1 if step > 0 else -1), abs(step))
     return n.b.add(n.b.mul(n.b.cast(n.b.iota(dims.maximum(count, 0)), n.to.dtype), step), start)

@@ -10,6 +10,7 @@ import tflite
 
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, Values, tensor
+from intarsia.dialects.syntax import TensorType
 from intarsia.dialects.types import BOOL, Tensor
 from intarsia.importers.tflite.file import Model, Operator, Subgraph, text
 from intarsia.importers.tflite.node import Handle, Node, Rules, Scope, State
@@ -71,7 +72,7 @@ class Kept:
 
 
 def _argument(b: nn.Builder, of: Tensor) -> Value:
-    return b.block.insert_arg(nn.TensorType(of), len(b.block.args))
+    return b.block.insert_arg(TensorType(of), len(b.block.args))
 
 
 def _is_zero(value: Value) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from intarsia.dialects import nn, npu
+from intarsia.dialects import dims, nn, npu
 from intarsia.dialects.base import Op, Value, tensor
 from intarsia.dialects.types import I8, I32, I64, U8
 from intarsia.lowering.npu import softmax, spatial
@@ -57,12 +57,14 @@ def reach(value: Value, depth: int = 8) -> int:
         return int(np.abs(array - of.zeros).max(initial=0))
     if of.dtype.itemsize == 1:
         return 255
-    inner = [reach(operand, depth - 1) for operand in op.operands] if depth and isinstance(op, Op) else []
+    inner = (
+        [reach(operand, depth - 1) for operand in op.operands] if depth and of.size != 0 and isinstance(op, Op) else []
+    )
     match op if inner else None:
         case nn.Rescale() as rescale:
             return max((inner[0] * m >> shift) + 1 for m, shift in zip(rescale.multipliers, rescale.shifts))
-        case nn.Conv() | nn.MatMul():
-            return op.macs // max(of.max_bytes // 4, 1) * inner[0] * inner[1] + sum(inner[2:])  # type: ignore[union-attr,return-value]
+        case nn.Conv() | nn.MatMul() as product:
+            return dims.upper(product.macs) // dims.upper(of.size) * inner[0] * inner[1] + sum(inner[2:])
         case nn.Add() | nn.Sub():
             return sum(inner)
         case nn.Mul():
@@ -117,7 +119,7 @@ def _shallow(op: nn.Conv | nn.MatMul) -> Objections:
 def _conv(op: nn.Conv) -> Objections:
     if any(nn.constant_of(operand) is None for operand in op.operands[1:]):
         yield "its weights are computed at run time"
-    if op.groups > 1 and tensor(op.weight).shape[-1] > 1:
+    if op.groups > 1 and tensor(op.weight).shape[-1] != 1:
         yield f"it has {op.groups} groups, and is not depthwise"
 
 
@@ -139,7 +141,10 @@ def _pool(op: nn.Pool) -> Objections:
 def _resize(op: nn.Resize) -> Objections:
     if op.mode == "bilinear" or op.offset:
         yield "it rounds as float32 does, which the NPU cannot reproduce"
-    if not all(spatial.Sampling.of(op, axis) for axis in (0, 1)) or max(*op.size, *tensor(op.x).shape[1:3]) >= 16384:
+    if (
+        not all(spatial.Sampling.of(op, axis) for axis in (0, 1))
+        or max(*op.size, *tensor(op.x).static_shape[1:3]) >= 16384
+    ):
         yield "TOSA has no scale that picks the same samples"
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from intarsia.dialects import nn, npu
+from intarsia.dialects import dims, nn, npu
 from intarsia.dialects.base import Op, Value, tensor
+from intarsia.dialects.syntax import TensorType
 from intarsia.dialects.types import I32, Ints
 from intarsia.lowering.npu import softmax, spatial
 from intarsia.lowering.npu.writer import Writer
@@ -49,7 +50,7 @@ def _reduce(w: Writer, op: nn.Reduce) -> Value:
 
 def _slice(w: Writer, op: nn.Slice) -> Value:
     sizes = op.tensor.static_shape
-    starts = tuple(int(start) - (size - 1) * (step < 0) for start, size, step in zip(op.starts, sizes, op.steps))  # type: ignore[arg-type]
+    starts = tuple(dims.upper(start) - (size - 1) * (step < 0) for start, size, step in zip(op.starts, sizes, op.steps))
     x = w.take(op.x)
     if sizes != tensor(op.x).shape:
         x = w.emit(npu.Slice(x, npu.plain(op.tensor), starts))
@@ -87,7 +88,7 @@ def translate(inputs: Sequence[Value], members: Sequence[Op], outputs: Sequence[
     """`members` are in order, and hold no constants."""
     w = Writer()
     for value in inputs:
-        w.twins[value] = w.block.insert_arg(nn.TensorType(npu.plain(tensor(value))), len(w.block.args))
+        w.twins[value] = w.block.insert_arg(TensorType(npu.plain(tensor(value))), len(w.block.args))
     for op in members:
         w.current = op
         w.twins[op.value] = RULES[type(op)](w, op)

@@ -50,7 +50,7 @@ class Writer:
         return x if tensor(x).dtype == dtype else self.emit(npu.Cast(x, tensor(x).with_dtype(dtype)))
 
     def apply(self, kind: type[npu.Binary], x: Value | int, y: Value | int, **parameters: Any) -> Value:
-        rank = tensor(y if isinstance(x, int) else x).rank  # type: ignore[arg-type]
+        rank = max(tensor(v).rank for v in (x, y) if not isinstance(v, int))
         operands = (self.constant(np.full((1,) * rank, v, I32)) if isinstance(v, int) else v for v in (x, y))
         return self.emit(kind(*operands, **parameters))
 

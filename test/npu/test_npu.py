@@ -26,7 +26,8 @@ pytestmark = [
     needs_module("ethosu", "ethos-u-vela"),
     pytest.mark.skipif(not tosa_tools.reference_model(), reason=tosa_tools.MISSING),
 ]
-ON_NPU = {"backends": ["npu", "portable"], "partitioner": "priority", "fallback": False}
+BACKENDS = {"backends": ["npu", "portable"], "fallback": False}
+ON_NPU = BACKENDS | {"partitioner": "priority"}
 IMAGE = Tensor((1, 9, 9, 4), I8, Quant.of(0.1, 3))
 
 
@@ -65,7 +66,7 @@ def test_a_whole_model_has_the_bits_of_litert(dtype, chip, tmp_path, caplog):
 
 @pytest.mark.parametrize("chip", ["u85-256", "u55-64"])
 def test_what_is_admitted_compiles_and_is_exact(chip):
-    report = numerics.check(npu_layers.suite(range(65)), backend_options={"npu.chip": chip}, **ON_NPU).report()
+    report = numerics.check(npu_layers.suite(range(65)), backend_options={"npu.chip": chip}, **BACKENDS).report()
     assert not [entry for entry in report["declined"] if "Vela" in entry["reason"]]
     kinds = {kind for region in report["regions"] if region["backend"] == "npu" for kind in region["ops"]}
     assert kinds >= {"conv", "matmul", "pool", "add", "mul", "reduce", "fixed_softmax", "table"}
@@ -73,7 +74,7 @@ def test_what_is_admitted_compiles_and_is_exact(chip):
 
 
 def test_the_shared_suite():
-    regions = numerics.check(sweeps.integer_layers, **ON_NPU).report()["regions"]
+    regions = numerics.check(sweeps.integer_layers, **BACKENDS).report()["regions"]
     assert any(region["backend"] == "npu" for region in regions)
 
 

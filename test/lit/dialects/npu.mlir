@@ -1,6 +1,6 @@
 // RUN: intarsia-opt %s | intarsia-opt - | filecheck %s
 
-// CHECK: %y = npu.network(%x) {chip = "u65-512"} : tensor<1x2xi8, scale 0.5> body(
+// CHECK: %y = npu.network(%x) {chip = "u65-512"} : tensor<1x2xi8, scale 0.5, zero 0> body(
 // CHECK: } tosa(%b: tensor<3x2xi8>) {
 // CHECK-NEXT: %wide = npu.cast(%b) : tensor<3x2xi32>
 // CHECK-NEXT: %sum = npu.reduce_sum(%wide) {axis = 0} : tensor<1x2xi32>
