@@ -70,7 +70,7 @@ def _outline_block(block: Block, counts: Counter[str]) -> list[host.Region]:
             continue
         backend, driver = tags.BACKEND.get(first), tags.DRIVER.get(first) or NATIVE_DRIVER
         if backend is None:
-            raise ModelError(f"{label(first).capitalize()} has no backend. Run `partition` before `outline`.")
+            raise ModelError(f"There is no backend for {label(first)}. Run `partition` before `outline`.")
         body, inputs, outputs = outline(members)
         for op in members:
             for tag in (tags.BACKEND, tags.DRIVER, tags.REGION):

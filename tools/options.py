@@ -126,7 +126,8 @@ def phases_done(module: ModuleOp) -> tuple[Phase, ...]:
 
 def _listed(name: str, value: Any) -> tuple[Any, ...]:
     items = [item.strip() for item in value.split(",")] if isinstance(value, str) else value
-    if not isinstance(items, Iterable) or not (listed := tuple(item for item in items if item != "")):
+    listed = tuple(item for item in items if item != "") if isinstance(items, Iterable) else ()
+    if not listed or not all(isinstance(item, str | Backend) for item in listed):
         raise OptionError(f"The option {name} takes a list of names, and got {value!r}.")
     return listed
 

@@ -23,8 +23,10 @@ class Progress:
         if self._wanted:
             from tqdm import tqdm
 
-            layout = "{desc:24} {bar:20} {n}/{total} {elapsed}"
-            bar = tqdm(total=self._steps, bar_format=layout, leave=False, delay=_TICK_SECONDS, miniters=0)
+            layout = "{desc:32} {bar:20} {n}/{total} {elapsed}"
+            bar = tqdm(
+                total=self._steps, bar_format=layout, leave=False, delay=_TICK_SECONDS, miniters=0, ncols=70, nrows=2
+            )
             self._bar = self._exits.enter_context(bar)
             ended = threading.Event()
             (clock := threading.Thread(target=self._tick, args=[ended], daemon=True)).start()

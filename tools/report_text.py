@@ -12,6 +12,7 @@ from intarsia.tools.report_format import DeclinedOp, PlanReport, Predicted, Repo
 
 LITTLE = 0.5
 """The share of the work under which an accelerator that was asked for earns a warning."""
+_PASSED_OVER = "not worth the transfer"
 _ROWS = 12
 _NATIVE = ("cpu", "portable")
 
@@ -27,9 +28,11 @@ def warnings(report: Report) -> Iterator[str]:
     for row in report["coverage"]:
         if row["backend"] not in _NATIVE and left >= LITTLE and row["cost_share"] < LITTLE * left:
             groups = _grouped(entry for entry in report["declined"] if entry["backend"] == row["backend"])
-            cause = f" Chiefly, for {_members(groups[0])}: {groups[0][0]['reason']}." if groups else ""
+            cause = f" Chiefly {_cause(groups[0])}." if groups else ""
             got = f"{row['backend']} got {row['cost_share']:.0%} of the work, in {_plural(row['regions'], 'region')}"
-            yield f"{got}.{cause} `intarsia inspect` gives each reason."
+            is_preset = report["system"] == "host" and groups and groups[0][0]["category"] == _PASSED_OVER
+            advice = ", and `intarsia measure` replaces the preset's figures with this machine's" if is_preset else ""
+            yield f"{got}.{cause} `intarsia inspect` gives each reason{advice}."
         left -= row["cost_share"] if row["backend"] not in _NATIVE else 0
 
 
@@ -124,6 +127,11 @@ def _reasons(plan: PlanReport, limit: int | None) -> list[str]:
     return ["Ops that are not on a preferred backend", *lines, *_rest(len(groups), limit)] if groups else []
 
 
+def _cause(group: Sequence[DeclinedOp]) -> str:
+    others = f", and likewise {len(group) - 1} more" if len(group) > 1 else ""
+    return f"{_name(group[0])}{others}: {group[0]['reason']}"
+
+
 def _remedy(entry: DeclinedOp) -> str:
     return entry["remedy"] and f"To change it, {entry['remedy']}"
 
@@ -132,7 +140,7 @@ def _grouped(declined: Iterable[DeclinedOp]) -> list[list[DeclinedOp]]:
     """Ops with one cause, the costliest first. Those that were not worth moving differ only in their figures."""
     groups: dict[tuple[str, ...], list[DeclinedOp]] = {}
     for entry in declined:
-        cause = "" if entry["category"] == "not worth the transfer" else entry["reason"]
+        cause = "" if entry["category"] == _PASSED_OVER else entry["reason"]
         groups.setdefault((entry["backend"], entry["category"], cause), []).append(entry)
     return sorted(groups.values(), key=lambda group: (-sum(entry["cost_us"] for entry in group), -len(group)))
 

@@ -66,6 +66,11 @@ class Admission:
                     verdict.refuse(name, reason)
         return verdict
 
+    def native(self, op: Op) -> str:
+        """The first backend on the host that takes an op as it is."""
+        hosts = (backend for backend in self.backends if not backend.is_device)
+        return next((b.name for b in hosts if not (self._forbidden(b, op) or _declined(b, op))), PORTABLE)
+
     def pin_of(self, unit: Unit) -> Pin | None:
         return next((pin for pin in reversed(self.pins) if any(matches(pin.pattern, op) for op in unit.ops)), None)
 

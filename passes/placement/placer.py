@@ -55,7 +55,7 @@ class _Placing:
     def block(self, block: Block) -> tuple[Cost, Cost]:
         """Its predicted cost, and that with no device. A loop counts as one trip, and an `if` as its slower branch."""
         inner = {op: max(map(self.block, _bodies(op)), key=_latency) for op in ops(block) if op.regions}
-        units = units_of(block, self.placer.granularity)
+        units = units_of(block, self.placer.granularity, self.placer.admission.native)
         survey = Survey.of(units, self.placer.admission, self.prices, {op: cost for op, (cost, _) in inner.items()})
         self.verdicts += zip(units, survey.verdicts)
         problem, solution, regions = self._solve(survey)

@@ -116,6 +116,6 @@ def _unfit(unit: Unit, limited: Sequence[Prices]) -> dict[str, Reason]:
     for prices in limited:
         needed = _working_bytes(unit) + weight_bytes(unit) * (not prices.device.streams_weights)
         if needed > (capacity := prices.device.capacity or 0):
-            text = f"it needs {bytes_text(needed)}, and the device has {bytes_text(capacity)}"
+            text = f"it needs {bytes_text(needed)}, and the device has room for {bytes_text(capacity)}"
             reasons[prices.backend.name] = Reason("capacity", text, "give it more `memory`, or use a smaller input")
     return reasons

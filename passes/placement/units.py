@@ -43,8 +43,11 @@ def is_control(op: Op) -> bool:
     return isinstance(op, nn.If | nn.Loop | nn.Fail)
 
 
-def units_of(block: Block, granularity: Granularity) -> list[Unit]:
-    """A block's ops, but for constants and the yield, in topological order."""
+def units_of(block: Block, granularity: Granularity, native: Callable[[Op], str]) -> list[Unit]:
+    """A block's ops, but for constants and the yield, in topological order.
+
+    A granule is cut where its ops' `native` backends differ, so that one odd op takes no other off tuned code.
+    """
     before = {op: _computed(sources) for op, sources in dataflow.predecessors(block).items()}
     *placed, end = _computed(list(before))
     users: dict[Op, list[Op]] = {op: [] for op in placed}
@@ -54,8 +57,11 @@ def units_of(block: Block, granularity: Granularity) -> list[Unit]:
     summing, granule = {value.owner for value in accumulators(block)}, _GRANULES[granularity]
 
     def joins(op: Op, user: Op) -> bool:
-        alike = granule(op) is not None and granule(op) == granule(user)
-        return (op in summing or alike) and not is_control(op) and not is_control(user)
+        if is_control(op) or is_control(user):
+            return False
+        return op in summing or (
+            granule(op) is not None and granule(op) == granule(user) and native(op) == native(user)
+        )
 
     yielded = set(end.operands)
     units = [

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from msgspec import structs
 
 import intarsia
 from intarsia.tools.cli import printable
@@ -26,7 +27,7 @@ def command(models: Sequence[Path], output: Path, **options: Any) -> None:
     """Writes this machine's system file, with the times of the ops of any MODELS. Run it when the machine is idle."""
     check_output(output, *models)
     system = intarsia.measure(*models, progress=True, **options)
-    system.save(output)
+    structs.replace(system, name=output.stem).save(output)
     for name, device in system.devices.items():
         rates = ", ".join(f"{table.conv:.3g} in {arithmetic}" for arithmetic, table in device.throughput.items())
         launch = f"; {device.launch_us:.3g} us a launch" if device.launch_us else ""

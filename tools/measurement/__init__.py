@@ -48,9 +48,9 @@ def measure(
     chosen = Options.of({"backends": backends or [*optional, CPU], "backend_options": backend_options})
     chosen = Options.of({"backends": [*(chosen.backends or ()), CPU], "backend_options": chosen.backend_options})
     loading = {"threads": threads, "drivers": drivers, "driver_options": driver_options}
-    samplers = {each.name: Sampler(each, seconds, loading) for each in Configuration(chosen).offered}
-    if simulated := [name for name in samplers if name in SIMULATED]:
+    if simulated := [name for name in chosen.backends or () if name in SIMULATED]:
         raise OptionError(f"{simulated[0]} is simulated here, so its times would mean nothing. Describe it by hand.")
+    samplers = {each.name: Sampler(each, seconds, loading) for each in Configuration(chosen).offered}
     own = [intarsia.compile(model, emit="optimize", **options) for model in models]
     devices = {}
     with Progress(len(samplers) * (len(NETWORKS) + len(own)), progress) as shown, _without_notes():

@@ -95,8 +95,11 @@ def _terms(backend: Backend, sample: Sample) -> Mapping[_Term, float]:
 
 
 def _throughput(rates: Mapping[str, float]) -> Throughput:
-    slowest = min(rates.values())
-    return Throughput(**{"conv": rates.get("matmul", slowest), "elementwise": slowest, **rates})
+    """Work whose time was lost in that of other work is still no faster than multiply-adds are."""
+    slowest, products = min(rates.values()), [rates[kind] for kind in ("conv", "depthwise", "matmul") if kind in rates]
+    peak = max((rate for rate in products if rate < _FASTEST), default=_FASTEST)
+    filled = {"conv": rates.get("matmul", slowest), "elementwise": slowest, **rates}
+    return Throughput(**{kind: min(rate, peak) for kind, rate in filled.items()})
 
 
 def _rounded(figure: float) -> float:
