@@ -47,7 +47,7 @@ class InvalidNode(NodeError, ShapeError):
     """A node whose operands do not fit. In a branch, that fails only the runs which take it."""
 
 
-MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, MemoryError)
+MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, MemoryError, SyntaxError)
 """What a rule raises when a node's attributes or operands are not those of its operator."""
 
 

@@ -19,6 +19,7 @@ from functools import cache, wraps
 from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 import numpy as np
+from xdsl.ir import Block
 
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, Values, require, tensor
@@ -33,9 +34,11 @@ R = TypeVar("R", bound=Rule)
 
 @dataclass
 class Emitter(nn.Builder):
-    """A builder that can also make sizes which depend on data. Those of one graph share `serials`."""
+    """A builder that can also make sizes which depend on data. Those of one graph share its fields."""
 
     serials: Iterator[int] = field(default_factory=itertools.count)
+    selections: dict[tuple[Block, Value], Value] = field(default_factory=dict)
+    """What each mask has selected, so that all which it selects has one size."""
 
     def truncate(self, x: Value, count: Value, axis: int = 0) -> Value:
         axis = self.axis(x, axis)
@@ -96,7 +99,7 @@ def call(rule: Rule, b: nn.Builder, operands: Sequence[Any], attributes: Mapping
     attributes = dict(attributes)
     for name, hint in hints.items():
         if isinstance(hint, type) and issubclass(hint, Attributes):
-            own = {key: kind for key, kind in _declaration(hint)[1].items() if key in attributes}
+            own = {key: kind for key, kind in _fields(hint).items() if key in attributes}
             attributes[name] = hint(**{key: _convert(attributes.pop(key), kind, key) for key, kind in own.items()})
     if unknown := [name for name in attributes if name not in signature.parameters]:
         raise Unsupported(f"it has the attribute `{unknown[0]}`")
@@ -115,8 +118,12 @@ def call(rule: Rule, b: nn.Builder, operands: Sequence[Any], attributes: Mapping
 
 
 @cache
-def _declaration(rule: Rule) -> tuple[inspect.Signature, Mapping[str, Any]]:
+def _declaration(rule: Any) -> tuple[inspect.Signature, Mapping[str, Any]]:
     return inspect.signature(rule), typing.get_type_hints(rule)
+
+
+def _fields(group: Any) -> Mapping[str, Any]:
+    return _declaration(group)[1]
 
 
 def _convert(value: Any, hint: Any, name: str) -> Any:

@@ -125,7 +125,14 @@ def true_offsets(b: Emitter, mask: Value) -> Value:
     """The row-major offsets of the elements that are not zero, in a vector as long as there are such elements."""
     if (fixed := nn.constant_of(mask)) is not None:
         return b.constant(np.flatnonzero(fixed), I64)
-    flags = flatten(b, b.cast(mask, BOOL))
+    while isinstance(op := mask.owner, nn.Reshape | nn.Cast) and (op.kind == "reshape" or tensor(op.x).dtype == BOOL):
+        mask = op.x
+    if (b.block, mask) not in b.selections:
+        b.selections[b.block, mask] = _packed_offsets(b, flatten(b, b.cast(mask, BOOL)))
+    return b.selections[b.block, mask]
+
+
+def _packed_offsets(b: Emitter, flags: Value) -> Value:
     ones, size = b.cast(flags, I64), tensor(flags).size
     slots = b.select(flags, b.emit(nn.Accumulate(ones, "sum", 0)), 0)  # slot 0 takes the rest
     packed = b.emit(nn.Scatter(b.full([size + 1], 0, I64), slots, b.iota(size)))

@@ -21,6 +21,8 @@ from intarsia.importers.common.arithmetic import affine, fold_over
 from intarsia.importers.refusals import Unsupported
 from intarsia.importers.rules import Attributes, in_single_precision, shape_of
 
+_TABULATED = 1 << 20
+
 Mode: TypeAlias = Literal["nearest", "linear", "cubic"]
 Border: TypeAlias = Literal["zeros", "border", "reflection"]
 Tap: TypeAlias = tuple[Value, Value]
@@ -62,7 +64,7 @@ class Stretch:
 def scaled(size: Dim, scale: float, precision: type[np.floating[Any]] = np.float32) -> Dim:
     """`floor(size * scale)`, with the product rounded to `precision`."""
     ratio = Fraction(scale).limit_denominator(1024)
-    sizes = np.arange(dims.lower(size), dims.upper(size) + 1)
+    sizes = np.arange(dims.lower(size), min(dims.upper(size), dims.lower(size) + _TABULATED) + 1)
     results = (sizes.astype(precision) * precision(scale)).astype(I64)
     if isinstance(size, int):
         return int(results.item())
@@ -96,7 +98,8 @@ def _places(b: Builder, source: Dim, stretch: Stretch, how: Resampling) -> Value
     """Where each result index lies in the source, in float32 as ONNX Runtime has it."""
     size = stretch.size
     require(dims.upper(source) > 0 or size == 0, "there is nothing to resize")
-    index = b.constant(np.arange(size), F32) if isinstance(size, int) else b.cast(b.iota(size), F32)
+    is_tabulated = isinstance(size, int) and size <= _TABULATED
+    index = b.constant(np.arange(dims.upper(size)), F32) if is_tabulated else b.cast(b.iota(size), F32)
     scale = b.div(_float(b, size), source) if stretch.scale is None else _float(b, stretch.scale)
     match how.coordinate_transformation_mode:
         case "asymmetric":

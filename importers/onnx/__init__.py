@@ -32,9 +32,8 @@ def read(source: Path | onnx.ModelProto, sizes: Sizes) -> nn.Graph:
     b = Node(block, scope=Scope(model, opsets))
     results = b.run(graph, block.args)
     b.insert(nn.Yield(tuple(map(_output, graph.output, results))))
-    return nn.Graph(
-        "main", Region(block), *(tuple(files.text(v.name) for v in side) for side in (inputs, graph.output))
-    )
+    input_names, output_names = (tuple(files.text(value.name) for value in side) for side in (inputs, graph.output))
+    return nn.Graph("main", Region(block), input_names, output_names)
 
 
 def _declared(value: onnx.ValueInfoProto) -> Input:

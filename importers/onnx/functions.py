@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import onnx
 from onnx import defs, helper
@@ -46,11 +46,11 @@ def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
 
 
 @cache
-def standard_schema(operator: str, opset: int) -> defs.OpSchema | None:
-    """The schema of a standard operator that ONNX defines by a function."""
-    if not defs.has(operator, opset, ""):
+def standard_schema(operator: str, opset: int) -> Any:
+    """The schema of a standard operator that ONNX defines by a function, or None."""
+    if operator == "Bernoulli" or not defs.has(operator, opset, ""):  # its body draws random numbers
         return None
-    schema = defs.get_schema(operator, opset, "")
+    schema: Any = defs.get_schema(operator, opset, "")
     return schema if schema.function_opset_versions or schema.context_dependent_function_opset_versions else None
 
 
@@ -67,7 +67,7 @@ def standard_body(node: onnx.NodeProto, opset: int, operands: Sequence[object]) 
     else:
         types = [_type_of(operand).SerializeToString() for operand in operands]
         encoded = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
-    body = onnx.FunctionProto.FromString(encoded)
+    body: onnx.FunctionProto = onnx.FunctionProto.FromString(encoded)
     if not body.node:
         raise ValueError("ONNX does not define it for these attributes and operands")
     body.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)

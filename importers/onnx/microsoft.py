@@ -5,17 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any, Literal
 
-import numpy as np
-
 from intarsia.dialects import nn
-from intarsia.dialects.base import Value, require, tensor
-from intarsia.dialects.types import F32, I32, U8, Array, Ints
+from intarsia.dialects.base import Value, tensor
+from intarsia.dialects.types import I32, Ints
 from intarsia.importers.common import activations, indexing, movement, statistics
 from intarsia.importers.common.arithmetic import affine
-from intarsia.importers.onnx import quantized
+from intarsia.importers.onnx import elementwise, layers, linear
 from intarsia.importers.onnx.node import Item, Node
 from intarsia.importers.refusals import Unsupported
-from intarsia.importers.rules import Rules, ranked, shape_of
+from intarsia.importers.rules import Floats, Rules, ranked, shape_of
 
 RULES = Rules()
 
@@ -149,119 +147,41 @@ def fused_matmul(
     return affine(b, b.matmul(arranged(x, transBatchA, transA), arranged(y, transBatchB, transB)), alpha)
 
 
-def _unpacked(packed: Array, rows: int, bits: int) -> Array:
-    """Each row's fields, low bits first."""
-    fields = packed.reshape(rows, -1, 1) >> np.arange(0, 8, bits, dtype=U8) & np.uint8((1 << bits) - 1)
-    return np.asarray(fields.reshape(rows, -1))
+def _activated(b: Node, x: Value, activation: str, parameters: Floats) -> Value:
+    if activation not in ("Relu", "LeakyRelu", "Tanh", "Sigmoid", "HardSigmoid", "Clip"):
+        raise Unsupported(f"it has the activation {activation}")
+    activated: Value = elementwise.RULES[activation](b, x, *parameters)
+    return activated
 
 
-@RULES("com.microsoft.MatMulNBits")
-def matmul_n_bits(
-    b: Node,
-    x: Value,
-    packed: Value,
-    scales: Value,
-    zeros: Value | None = None,
-    groups: Value | None = None,
-    bias: Value | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: Literal[2, 4, 8] = 4,
-    accuracy_level: Any = None,
-) -> Value:
-    """The weights are widened to floats here, so that the product has the speed of any other."""
-
-    def fixed(value: Value) -> Array:
-        if (array := nn.constant_of(value)) is None:
-            raise Unsupported("its weights are not constants")
-        return array
-
-    steps, gains = _unpacked(fixed(packed), N, bits), fixed(scales).astype(F32).reshape(N, -1)
-    require(steps.shape[1] >= K > 0 and block_size > 0, f"its weights do not have {K} rows")
-    block = np.arange(K) // block_size if groups is None else fixed(groups)[:K]
-    weight = steps[:, :K].astype(F32)
-    if zeros is None:
-        weight -= 1 << bits - 1
-    else:
-        weight -= (_unpacked(fixed(zeros), N, bits) if tensor(zeros).dtype == U8 else fixed(zeros).reshape(N, -1))[
-            :, block
-        ]
-    weight *= gains[:, block]
-    return b.matmul(x, b.constant(weight.T, tensor(x).dtype), bias)
-
-
-@RULES("com.microsoft.MatMulIntegerToFloat")
-def matmul_integer_to_float(
+@RULES("com.microsoft.FusedConv")
+def fused_conv(
     b: Node,
     x: Value,
     weight: Value,
-    x_scale: Value,
-    weight_scale: Value,
-    x_zero: Value | None = None,
-    weight_zero: Value | None = None,
     bias: Value | None = None,
-) -> Value:
-    sums = b.cast(quantized.matmul_integer(b, x, weight, x_zero, weight_zero), tensor(x_scale).dtype)
-    return affine(b, sums, b.mul(x_scale, weight_scale), bias)
-
-
-@RULES("com.microsoft.DynamicQuantizeMatMul")
-def dynamic_quantize_matmul(
-    b: Node, x: Value, weight: Value, scale: Value, zero: Value | None = None, bias: Value | None = None
-) -> Value:
-    steps, x_scale, x_zero = quantized.dynamic_quantize(b, x)
-    return matmul_integer_to_float(b, steps, weight, x_scale, scale, x_zero, zero, bias)
-
-
-def _through_floats(kind: type[nn.Binary]) -> Any:
-    def rule(
-        b: Node,
-        x: Value,
-        x_scale: Value,
-        x_zero: Value | None,
-        y: Value,
-        y_scale: Value,
-        y_zero: Value | None,
-        scale: Value,
-        zero: Value | None = None,
-    ) -> Value:
-        real = b.apply(kind, quantized.dequantize(b, x, x_scale, x_zero), quantized.dequantize(b, y, y_scale, y_zero))
-        return quantized.quantize(b, real, scale, zero or b.constant(0, tensor(x).dtype))
-
-    return rule
-
-
-RULES.update({f"com.microsoft.QLinear{kind.__name__}": _through_floats(kind) for kind in (nn.Add, nn.Mul)})
-
-
-@RULES("com.microsoft.QLinearGlobalAveragePool")
-def qlinear_global_average_pool(
-    b: Node, x: Value, x_scale: Value, x_zero: Value, scale: Value, zero: Value, *, channels_last: bool = False
-) -> Value:
-    space = range(2 - channels_last, tensor(x).rank - channels_last)
-    return quantized.quantize(b, b.reduce(quantized.dequantize(b, x, x_scale, x_zero), "mean", space), scale, zero)
-
-
-@RULES("com.microsoft.QGemm")
-def qgemm(
-    b: Node,
-    x: Value,
-    x_scale: Value,
-    x_zero: Value,
-    weight: Value,
-    weight_scale: Value,
-    weight_zero: Value,
-    bias: Value | None = None,
-    scale: Value | None = None,
-    zero: Value | None = None,
+    residual: Value | None = None,
     *,
+    activation: str = "",
+    activation_params: Floats = (),
+    group: int = 1,
+    sliding: layers.Sliding,
+) -> Value:
+    y = affine(b, layers.conv(b, x, weight, bias, group=group, sliding=sliding), None, residual)
+    return _activated(b, y, activation, activation_params) if activation else y
+
+
+@RULES("com.microsoft.FusedGemm")
+def fused_gemm(
+    b: Node,
+    *operands: Value,
+    activation: str,
+    activation_alpha: Floats = (),
+    activation_beta: Floats = (),
     alpha: float = 1.0,
+    beta: float = 1.0,
     transA: bool = False,
     transB: bool = False,
 ) -> Value:
-    x, weight = (b.transpose(v, (1, 0)) if flag else v for v, flag in ((x, transA), (weight, transB)))
-    sums = affine(b, quantized.matmul_integer(b, x, weight, x_zero, weight_zero), None, bias)
-    factor = b.mul(affine(b, x_scale, alpha), weight_scale)
-    return b.mul(b.cast(sums, F32), factor) if scale is None else quantized.requantized(b, sums, factor, scale, zero)
+    y = linear.gemm(b, *operands, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    return _activated(b, y, activation, activation_alpha + activation_beta)

@@ -98,8 +98,8 @@ class Node(rules.Emitter):
         scope.model.nodes_read += len(nodes)
         check_limits(scope.model.nodes_read, scope.depth)
         for node in _in_order(nodes):
-            name = "/".join(filter(None, (scope.caller, not scope.is_standard_body and functions.name_of(node))))
-            b = Node(self.block, None, name, self.serials, node.output, scope=scope)
+            name = "/".join(filter(None, (scope.caller, "" if scope.is_standard_body else functions.name_of(node))))
+            b = replace(self, source=name, outputs=node.output, scope=scope)
             with blaming(name, functions.key_of(node)[0]):
                 results = b._apply(_bound(node, scope.attributes), _look_up(scope, node.input))
                 require(not any(node.output[len(results) :]), f"it gives only {len(results)} outputs here")

@@ -111,8 +111,9 @@ def dynamic_quantize(b: Node, x: Value) -> list[Value]:
 def _offset(b: Node, x: Value, zero: Value | None, axis: int) -> Value | None:
     """`x` in a type that has its zero points, if they are constants."""
     require(tensor(x).dtype.kind in "iu" and tensor(x).dtype.itemsize == 1, f"{tensor(x)} should have 8 bits")
-    quant = _quant(b, x, None, zero, axis)
-    return quant and _typed(b, x, Quant.of(1, quant.zero) if len(set(quant.zeros)) == 1 else quant)
+    if (quant := _quant(b, x, None, zero, axis)) is None:
+        return None
+    return _typed(b, x, Quant.of(1, quant.zero) if len(set(quant.zeros)) == 1 else quant)
 
 
 def _centred(b: Node, x: Value, zero: Value | None, axis: int) -> Value:
@@ -136,7 +137,7 @@ def matmul_integer(
     b: Node, x: Value, weight: Value, x_zero: Value | None = None, weight_zero: Value | None = None
 ) -> Value:
     typed = _offset(b, weight, weight_zero, -1)
-    if typed is None or tensor(weight).rank < 2 or (x_zero is not None and tensor(x_zero).size > 1):
+    if typed is None or tensor(weight).rank < 2 or (x_zero is not None and tensor(x_zero).size != 1):
         return b.matmul(_centred(b, x, x_zero, -2), _centred(b, weight, weight_zero, -1))
     if x_zero is None or nn.constant_of(x_zero) is not None:
         return b.matmul(_offset(b, x, x_zero, 0) or x, typed)

@@ -17,6 +17,15 @@ from intarsia.importers.rules import Attributes, Floats, Rule, Rules, ranked, sh
 
 RULES = Rules()
 
+
+def _affine(b: Node, x: Value, alpha: float = 1, beta: float = 0) -> Value:
+    return arithmetic.affine(b, x, alpha, beta)
+
+
+def _scaled_tanh(b: Node, x: Value, alpha: float = 1, beta: float = 1) -> Value:
+    return b.mul(activations.tanh(b, b.mul(x, beta)), alpha)
+
+
 _ACTIVATIONS: dict[str, Rule] = {
     "relu": activations.relu,
     "tanh": activations.tanh,
@@ -27,8 +36,8 @@ _ACTIVATIONS: dict[str, Rule] = {
     "elu": activations.elu,
     "softsign": activations.softsign,
     "softplus": activations.softplus,
-    "affine": lambda b, x, alpha=1.0, beta=0.0: arithmetic.affine(b, x, alpha, beta),
-    "scaledtanh": lambda b, x, alpha=1.0, beta=1.0: b.mul(activations.tanh(b, b.mul(x, beta)), alpha),
+    "affine": _affine,
+    "scaledtanh": _scaled_tanh,
 }
 
 

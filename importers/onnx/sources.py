@@ -12,7 +12,7 @@ from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, require, tensor
 from intarsia.dialects.dims import Shape
 from intarsia.dialects.types import F32, F64, I64
-from intarsia.importers.common import arithmetic, indexing, loops
+from intarsia.importers.common import arithmetic, indexing, loops, ratios
 from intarsia.importers.onnx import files
 from intarsia.importers.onnx.node import Node, Stored
 from intarsia.importers.rules import Rules, in_single_precision, ranked, shape_of
@@ -70,7 +70,7 @@ def range_(b: Node, start: Value, limit: Value, delta: Value, *, stash_type: int
     span, step = nn.known(b.sub(limit, start)), nn.constant_of(delta)
     if span is None or step is None:
         exact = b.div(b.cast(b.sub(limit, start), F64), b.cast(delta, F64))
-        indices = counted(b, b.cast(arithmetic.ceil(b, exact), I64))
+        indices = counted(b, ratios.cast(b, arithmetic.ceil(b, exact), I64))
     else:
         length, stride = span.item(), step.item()
         require(stride, "its step is 0")
@@ -83,7 +83,9 @@ def range_(b: Node, start: Value, limit: Value, delta: Value, *, stash_type: int
 
 
 def counted(b: Node, count: Value) -> Value:
-    """0, 1, ... up to a count that only the run knows."""
+    """0, 1, ... up to a count that perhaps only the run knows."""
+    if (fixed := nn.known(count)) is not None:
+        return b.iota(dims.maximum(fixed.item(), 0))
     check_room(b, count)
     return b.truncate(b.iota(room_for(b)), count)
 

@@ -11,6 +11,7 @@ from intarsia.importers.onnx import (
     layers,
     linear,
     microsoft,
+    microsoft_quantized,
     movement,
     quantized,
     recurrent,
@@ -25,6 +26,6 @@ from intarsia.importers.rules import Rule
 
 TOPICS = (
     *(sources, elementwise, movement, indexing, reduction, selection, linear, layers),
-    *(sampling, signals, recurrent, control, sequences, quantized, microsoft),
+    *(sampling, signals, recurrent, control, sequences, quantized, microsoft, microsoft_quantized),
 )
 RULES: Mapping[str, Rule] = {operator: rule for topic in TOPICS for operator, rule in topic.RULES.items()}

@@ -4,25 +4,23 @@ from __future__ import annotations
 
 import io
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from xdsl.ir import Region
 
-from intarsia.dialects import dims, nn
+from intarsia.dialects import nn
 from intarsia.dialects.base import Value, new_block
-from intarsia.dialects.dims import Shape
 from intarsia.dialects.types import BOOL, I64, Tensor
 from intarsia.importers.refusals import blaming, refuse_missing
 from intarsia.importers.sizes import Input, Sizes
-from intarsia.importers.torch import archive
+from intarsia.importers.torch import archive, guards
 from intarsia.importers.torch.aliasing import Storage
 from intarsia.importers.torch.archive import Name, Program
 from intarsia.importers.torch.node import Node
 from intarsia.importers.torch.table import TABLE
-from intarsia.support.errors import OptionError
 
 
 def read(source: Any, sizes: Sizes) -> nn.Graph:
@@ -36,6 +34,7 @@ def read(source: Any, sizes: Sizes) -> nn.Graph:
         logging.getLogger("intarsia").warning("The model's bfloat16 tensors, inputs and outputs too, become float32.")
     with blaming("forward", "the exported graph"):
         inputs = _inputs(program, sizes)
+        guards.check(program, inputs)
         graph, changed = _graph(program, inputs, ())
         return _graph(program, inputs, changed)[0] if changed else graph
 
@@ -45,20 +44,7 @@ def _inputs(program: Program, sizes: Sizes) -> dict[str, Tensor]:
     metas = [program.body.tensors.get(name) for name in names]
     declared = [Input(name, meta.sizes, meta.example) if meta else Input(name, ()) for name, meta in zip(names, metas)]
     shapes = sizes.resolve(declared)
-    _check_ranges(program, declared, shapes)
     return {name: Tensor(shape, meta.dtype if meta else I64) for name, meta, shape in zip(names, metas, shapes)}
-
-
-def _check_ranges(program: Program, inputs: Sequence[Input], shapes: Sequence[Shape]) -> None:
-    """A graph holds only for the sizes that it was exported for. Export writes a least size of 2 for any."""
-    for input, shape in zip(inputs, shapes):
-        for axis, (symbol, size) in enumerate(zip(input.shape or (), shape)):
-            low, high = program.ranges.get(str(symbol), (None, None))
-            if (low and low > 2 and dims.lower(size) < low) or (high is not None and dims.upper(size) > high):
-                raise OptionError(
-                    f"Dimension {axis} of input '{input.name}' was exported for sizes {low}..{high or ''}. "
-                    "Keep to those, or export it with a wider torch.export.Dim."
-                )
 
 
 def _graph(program: Program, inputs: dict[str, Tensor], states: Collection[str]) -> tuple[nn.Graph, list[str]]:

@@ -49,5 +49,5 @@ Place = Storage | View
 def written(b: nn.Builder, whole: Value, look: Callable[[Value], Value], part: Value) -> Value:
     """`whole`, with `part` in place of `look(whole)`. The view of its offsets says where each element goes."""
     offsets = look(b.reshape(b.iota(tensor(whole).size), shape_of(whole)))
-    scatter = nn.Scatter(*(indexing.flatten(b, operand) for operand in (whole, offsets, part)))
-    return b.reshape(b.emit(scatter), shape_of(whole))
+    rows, offsets, part = (indexing.flatten(b, operand) for operand in (whole, offsets, part))
+    return b.reshape(b.emit(nn.Scatter(rows, offsets, part)), shape_of(whole))

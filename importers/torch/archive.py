@@ -24,7 +24,11 @@ SCHEMA = 8
 BFLOAT16 = 13
 _DTYPES: Mapping[int, DType] = {
     **dict(enumerate((U8, types.I8, types.I16, types.I32, types.I64, types.F16, F32, types.F64), 1)),
-    12: types.BOOL, BFLOAT16: F32, 28: U16, 34: U32, 35: types.U64,
+    12: types.BOOL,
+    BFLOAT16: F32,
+    28: U16,
+    34: U32,
+    35: types.U64,
 }
 _AGAIN = "Export it again with torch.export.save, from PyTorch 2.9 or later."
 
@@ -108,6 +112,8 @@ class Program:
     """For a weight that a functional graph changes, its next value."""
     outputs: Mapping[str, Any]
     ranges: Mapping[str, tuple[int | None, int | None]]
+    guards: tuple[str, ...]
+    """Conditions on the inputs, as Python text."""
 
 
 def read(source: Path | bytes) -> Program:
@@ -169,6 +175,7 @@ def _program(archive: _Archive) -> Program:
         },
         _outputs(module, [_argument(spec["arg"], 0) for kind, spec in results if kind == "user_output"]),
         {name: (limits["min_val"], limits["max_val"]) for name, limits in root["range_constraints"].items()},
+        tuple(map(str, root.get("guards_code", ()))),
     )
 
 

@@ -78,8 +78,11 @@ def _primitive(kind: type[nn.Arithmetic]) -> Callable[..., Value]:
 
 _PRIMITIVES: Mapping[str, type[nn.Arithmetic]] = {
     **{f"_operator.{kind.__name__.lower()}": kind for kind in (nn.Add, nn.Sub, nn.Mul, nn.Neg, nn.Pow)},
-    "_operator.and_": nn.And, "_operator.or_": nn.Or,
-    "torch.sym_not": nn.Not, "torch.sym_min": nn.Min, "torch.sym_max": nn.Max,
+    "_operator.and_": nn.And,
+    "_operator.or_": nn.Or,
+    "torch.sym_not": nn.Not,
+    "torch.sym_min": nn.Min,
+    "torch.sym_max": nn.Max,
 }
 _FUNCTIONS: Mapping[str, Callable[..., Value]] = {
     **{name: _primitive(kind) for name, kind in _PRIMITIVES.items()},

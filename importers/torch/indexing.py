@@ -17,8 +17,13 @@ from intarsia.importers.torch.node import Node
 RULES = Rules()
 
 _COMBINE: Mapping[str | None, indexing.Combine] = {
-    None: "replace", "add": "add", "multiply": "mul",
-    "sum": "add", "prod": "mul", "amax": "max", "amin": "min",
+    None: "replace",
+    "add": "add",
+    "multiply": "mul",
+    "sum": "add",
+    "prod": "mul",
+    "amax": "max",
+    "amin": "min",
 }
 
 

@@ -151,7 +151,8 @@ def _pools(rank: int) -> dict[str, Rule]:
         return rule
 
     return {
-        **dict.fromkeys((f"max_pool{rank}d", f"max_pool{rank}d_with_indices"), maximum),
+        f"max_pool{rank}d": maximum,
+        f"max_pool{rank}d_with_indices": maximum,
         f"avg_pool{rank}d": average,
         **dict.fromkeys((f"adaptive_avg_pool{rank}d", f"_adaptive_avg_pool{rank}d"), adaptive("mean")),
         f"adaptive_max_pool{rank}d": adaptive("max"),

@@ -10,7 +10,10 @@ from intarsia.dialects import evaluator
 NUMBERS = {
     **{name: np.array(value) for name, value in {"i0": 0, "i1": 1, "i2": 2, "i5": 5}.items()},
     **{name: np.array([value]) for name, value in {"v0": 0, "v1": 1, "v2": 2, "v5": 5, "last": -1}.items()},
-    "zero": np.float32(0), "half": np.float32(0.5), "three": np.float32(3), "yes": np.array(True),
+    "zero": np.float32(0),
+    "half": np.float32(0.5),
+    "three": np.float32(3),
+    "yes": np.array(True),
 }
 
 
@@ -69,7 +72,7 @@ def test_branches_and_loops():
 
 DETECTOR = """(float[12,4] boxes, float[12] scores, int64[1] k) => (float[] best, int64[] chosen, float[] tail) {
     good = Greater(scores, zero) found = NonZero(good) at = Squeeze(found, v0)
-    b = Gather(boxes, at) s = Gather(scores, at)
+    b = Gather(boxes, at) again = Compress(scores, good) twice = Gather(scores, at) s = Add(again, twice)
     count = Shape(s) both = Concat<axis=0>(count, v5) most = ReduceMin(both)
     top, order = TopK(s, most) tb = Gather(b, order)
     b3 = Unsqueeze(tb, v0) s2 = Unsqueeze(top, v0) s3 = Unsqueeze(s2, v0)
@@ -104,6 +107,8 @@ def test_a_detector_gives_results_of_their_true_size():
         """s = Shape<start=2, end=3>(x) f = Cast<to=1>(s) g = Div(f, three) h = Ceil(g) t = Cast<to=7>(h)
            y = ConstantOfShape(t)""",
         "s = Shape(x) n = Gather(s, i2) r = Range(i1, n, i2) y = Gather<axis=2>(x, r)",
+        """s = Shape(x) n = Gather(s, i2) f = Cast<to=1>(n) r = Range(zero, f, half) t = Reshape(r, pairs)
+           c = ReduceSum(t, v1) y = Add(x, c)""",
         "t = Squeeze(x, v0) s = Transpose<perm=[1,0,2]>(t) y = GRU<hidden_size=2>(s, gw, gr)",
         "s = Shape<start=2, end=3>(x) t = Concat<axis=0>(s, last) y = Reshape(x, t)",
     ],
@@ -111,7 +116,7 @@ def test_a_detector_gives_results_of_their_true_size():
 def test_one_graph_is_right_at_every_size(nodes):
     weights = {"w": (3, 2, 3, 3), "u": (2, 3, 3, 3), "gw": (1, 6, 4), "gr": (1, 6, 2)}
     graph = f"(float[1,2,height,4] x) => (float[] y) {{ {nodes} }}"
-    model = model_of(graph, scales=np.float32([1, 1, 1.5, 2]), **weights, **NUMBERS)
+    model = model_of(graph, scales=np.float32([1, 1, 1.5, 2]), pairs=np.array([-1, 2]), **weights, **NUMBERS)
     graph = imported(model, dims={"height": "1..9"})
     for height in (1, 2, 3, 6, 9):
         feed = feed_for(model, height=height)

@@ -33,6 +33,7 @@ def integers(dtype, *shape):
         ("GatherND<batch_dims=1>(x, i)", {"i": np.array([[[3, -1]], [[0, 2]]])}),
         ('ScatterND<reduction="add">(x, i, u)', {"i": np.array([[1, -1], [1, 3], [0, 0]]), "u": (3, 7, 6)}),
         ("ScatterElements<axis=-2>(x, i, u)", {"i": np.array([[[[6, -2], [0, 1]]]]), "u": (1, 1, 2, 2)}),
+        ('com.microsoft.FusedConv<activation="Clip", activation_params=[0.0, 0.6]>(x, w)', {"w": (3, 4, 2, 3)}),
         ("com.microsoft.Gelu(x)", {}),
         ("com.microsoft.BiasGelu(x, b)", {"b": (6,)}),
         ("com.microsoft.FastGelu(x, b)", {"b": (6,)}),
@@ -115,6 +116,11 @@ def test_a_recurrent_layer_takes_its_own_activations():
     check(model_of(f"(float[3,2,4] x) => (float[] y) {{ y = {node}(x, w, r) }}", w=(1, 9, 4), r=(1, 9, 3)))
 
 
+def test_fused_gemm():
+    node = 'com.microsoft.FusedGemm<transB=1, activation="LeakyRelu", activation_alpha=0.3>(x, w, c)'
+    check(model_of(f"(float[3,4] x) => (float[] y) {{ y = {node} }}", w=(5, 4), c=(5,)))
+
+
 def test_skip_layer_norms():
     graph = """(float[2,3,8] x, float[2,3,8] s) => (float[] y, float[] total, float[] z) {
         y, "", "", total = com.microsoft.SkipLayerNormalization<epsilon=0.01>(x, s, g, beta, b)
@@ -139,6 +145,7 @@ def test_four_bit_weights(zeros):
 
 
 SCALES = {"s": np.float32(0.02), "z": np.uint8(121), "t": np.float32(0.3), "u": np.uint8(100)}
+SCALES |= {"fine": np.float32(1 / 256), "nought": np.uint8(0)}
 WEIGHTS = {
     "w": integers("uint8", 3, 4, 3, 3),
     "m": integers("uint8", 6, 3),
@@ -155,6 +162,11 @@ WEIGHTS = {
         "QLinearConv<pads=[1,1,1,1]>(q, s, z, w, ws, wz, t, u, b)",
         "QLinearMatMul(q, s, z, m, ws, mz, t, u)",
         "com.microsoft.QLinearAdd(q, s, z, q, t, u, t, z)",
+        "com.microsoft.QLinearConcat<axis=1>(t, u, q, s, z, q, t, u)",
+        "com.microsoft.QLinearSigmoid(q, s, z, s, u)",
+        "com.microsoft.QLinearSoftmax<opset=13, axis=1>(q, s, z, fine, nought)",
+        "com.microsoft.QLinearLeakyRelu<alpha=0.13>(q, s, z, s, u)",
+        "com.microsoft.QLinearAveragePool<kernel_shape=[3,3]>(q, s, z, s, u)",
         "com.microsoft.QLinearMul(q, s, z, q, s, u, t, z)",
         "com.microsoft.QLinearGlobalAveragePool<channels_last=0>(q, s, z, s, u)",
     ],
