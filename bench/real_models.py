@@ -1,6 +1,6 @@
 """Checks real models that are too heavy for CI: `python bench/real_models.py [CHECK...]`.
 
-It needs `pip install -e '.[dev]' transformers onnxscript`, and downloads models from Hugging Face.
+It needs `pip install -e '.[dev,test-torch]' transformers onnxscript`, and downloads models from Hugging Face.
 """
 
 import argparse

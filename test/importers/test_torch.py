@@ -13,7 +13,7 @@ from kit.onnx_models import imported
 import intarsia
 from intarsia.dialects import evaluator
 
-torch = pytest.importorskip("torch", reason="needs `pip install torch`")
+torch = pytest.importorskip("torch", reason="needs torch: `make .venv/test-torch.done`")
 nn, F = torch.nn, torch.nn.functional
 pytestmark = pytest.mark.filterwarnings("ignore")
 
