@@ -40,7 +40,7 @@ _SPELLINGS: Mapping[type[nn.Elementwise], str] = {
     nn.Tanh: "vf_tanh({0})",
     nn.Xor: "{0} ^ {1}",
 }
-_BOUNDED = {nn.Add: np.add, nn.Sub: np.subtract, nn.Mul: np.multiply}
+_BOUNDED: Mapping[type[nn.Elementwise], np.ufunc] = {nn.Add: np.add, nn.Sub: np.subtract, nn.Mul: np.multiply}
 
 
 @pull.register

@@ -98,6 +98,7 @@ class Lanes:
         elif (array := nn.constant_of(value)) is not None:
             vector = self.constant(array, index)
         else:
+            assert isinstance(value.owner, Op)
             vector = pull(value.owner, self, index)
         return self.bind(value, index, vector)
 

@@ -12,7 +12,7 @@ from intarsia.dialects.types import I8, I16, I32, Array
 
 @dataclass(frozen=True)
 class Excess:
-    """The steps of `multiply_excess`. Those of a batch's vector `v` of columns are from `spans[v]` to `spans[v + 1]`."""
+    """The steps of `multiply_excess`. Those of vector `v` of the columns are from `spans[v]` to `spans[v + 1]`."""
 
     spans: Array
     places: Array

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class Weights:
     narrow: bool = False
     """Whether 16-bit weights are kept in 8 bits."""
     bias: str | None = None
-    excess: tuple[str, str, str] | None = None
+    excess: tuple[str, ...] | None = None
     reach: int = WORD.max
     """No integer sum is larger."""
 
@@ -86,8 +86,7 @@ class Product:
             steps.shape[1],
             narrow=kernel.multiply == "i16" and panels.dtype == I8,
             bias=source.constant(packing.padded(bias, 1, kernel.lanes)) if bias.any() else None,
-            excess=excess
-            and (source.constant(excess.spans), source.constant(excess.places), source.constant(excess.weights)),
+            excess=None if excess is None else tuple(map(source.constant, astuple(excess))),
             reach=sum_reach(op),
         )
         return Product(body, kernel, weights, runs)

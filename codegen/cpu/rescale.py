@@ -55,8 +55,8 @@ def rescaled(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) ->
     centre = int(zeros.flat[0])
     steps = lanes.source.define("vi", x.less(centre))
     if is_whole:
-        ends = [(end - centre) * factor + zero for end in (x.low, x.high)]
-        return clamped(Vector(steps if factor == 1 else f"({steps} * {factor})", zero, *ends), low, high)
+        least, most = ((end - centre) * factor + zero for end in (x.low, x.high))
+        return clamped(Vector(steps if factor == 1 else f"({steps} * {factor})", zero, least, most), low, high)
 
     # `vi_mul_high` drops the lowest 32 - left bits of the product, which no rounding looks at.
     vanishes = shifts - 32 + left > 30

@@ -107,11 +107,11 @@ def _depthwise(body: Body, kernel: cpu.Depthwise, memory: RingMemory, image: Dim
             source.line(f"vf {sums}[{pixels}];")
             source.line(f"UNROLL for (int i = 0; i < {pixels}; i++) {sums}[i] = load_float32({first}, LANES);")
             with counted(source, down, unroll=down <= 3) as line, counted(source, across // taps, unroll=False) as tap:
-                start = (pixel * stride + tap * dilation) * pitch + channel
-                source.line(
-                    f"multiply_depthwise({sums}, {pixels}, (const float *){pointers}[{text(line)}] + ({text(start)}), {pitch}, "
-                    f"{first} + ({text((1 + line * across + tap) * kernel.lanes)}), {taps}, {stride}, {dilation if taps > 1 else 1});"
-                )
+                start = text((pixel * stride + tap * dilation) * pitch + channel)
+                seen = f"(const float *){pointers}[{text(line)}] + ({start}), {pitch}"
+                window = f"{taps}, {stride}, {dilation if taps > 1 else 1}"
+                skipped = text((1 + line * across + tap) * kernel.lanes)
+                source.line(f"multiply_depthwise({sums}, {pixels}, {seen}, {first} + ({skipped}), {window});")
             if body.is_heavy and pixels > 1:
                 sums = spilled(body, "vf", sums, pixels)
             with counted(source, pixels, unroll=not body.is_heavy) as offset:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -79,7 +80,7 @@ def as_stage(group: Sequence[Op], machine: Machine) -> Schedule | None:
 def is_depthwise(conv: nn.Conv) -> bool:
     """Whether `cpu.depthwise` takes it: above 258 taps, a float cannot hold every integer sum."""
     known, kernel = nn.constant_of(conv.weight) is not None, conv.window.kernel
-    return conv.is_depthwise and known and len(kernel) == 2 and (conv.tensor.dtype == F32 or np.prod(kernel) <= 258)
+    return conv.is_depthwise and known and len(kernel) == 2 and (conv.tensor.dtype == F32 or math.prod(kernel) <= 258)
 
 
 def vectors_of(value: Value, machine: Machine) -> int:

@@ -1,6 +1,7 @@
 /* AVX2 with FMA. Part of vector.h. */
 
-#define KEEP(vector) __asm__("" : "+x"(vector))
+/* Volatile, or loads are hoisted into a full tile and a sum spills. The processor reorders them anyway. */
+#define KEEP(vector) __asm__ volatile("" : "+x"(vector))
 #define vf_round __builtin_elementwise_roundeven
 #define vf_floor __builtin_elementwise_floor
 

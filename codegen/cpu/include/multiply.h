@@ -57,8 +57,7 @@ INLINE void multiply_excess(vi *sums, int rows, int vectors, const char *const *
 INLINE void multiply_depthwise(vf *sums, int pixels, const float *x, inta_index pitch, const float *weights, int taps,
                                int stride, int dilation) {
   UNROLL for (int place = 0; place <= (pixels - 1) * stride + (taps - 1) * dilation; place++) {
-    vf seen = load_float32(x + place * pitch, LANES);
-    KEEP(seen);
+    const vf seen = load_float32(x + place * pitch, LANES);
     UNROLL for (int tap = 0; tap < taps; tap++) {
       const int start = place - tap * dilation;
       if (start < 0 || start % stride || start / stride >= pixels) continue;
