@@ -87,7 +87,8 @@ def _cast(op: nn.Cast, lanes: Lanes, index: Shape) -> Vector:
         return Vector(f"vf_of({x.less()})")
     low, high = limits(to)
     if given == F32:
-        return clamped(Vector(f"vi_truncated({x.text})"), low, high)
+        narrow = f"vi_of(vf_clamp(vf_without_nan({x.text}), {low}, {high}))"
+        return Vector(f"vi_truncated({x.text})" if to == I32 else narrow, 0, low, high)
     if low <= x.low and x.high <= high:
         return x
     return Vector(f"({x.less(low)} & {high - low})", low, low, high)

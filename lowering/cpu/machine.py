@@ -14,9 +14,9 @@ L2_BYTES = 512 * 1024
 L2_BYTES_PER_CYCLE = 24
 FAR_BYTES_PER_CYCLE = 7
 """For weights, which a whole model's run pushes out to the last cache or to memory."""
-LAUNCH_CYCLES = 600
+LAUNCH_CYCLES = 2000
 """A kernel's start and, with threads, its barrier."""
-PARALLEL_CYCLES = 12_000
+PARALLEL_CYCLES = 5000
 """Less work than this is done sooner by one thread."""
 
 _TILE_CYCLES = 12

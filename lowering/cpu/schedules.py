@@ -112,12 +112,18 @@ def _excess_share(matrix: Array, machine: Machine) -> float:
     return float(excess.reshape(-1, 2, matrix.shape[2] // machine.lanes, machine.lanes).any((1, 3)).mean())
 
 
-def _split(rows: int, row_bytes: int, weight_bytes: int, tile: tuple[int, int], block_bytes: int) -> dict[str, Any]:
-    """Threads share out whichever is larger, rows or weights. Blocks are even, and no larger than `block_bytes`."""
+def _blocks(rows: int, row_bytes: int, tile: tuple[int, int], block_bytes: int) -> int:
+    """The rows of a block. Blocks are even, and no larger than `block_bytes`."""
     tiles = -(-rows // tile[0])
     blocks = -(-tiles // max(block_bytes // (row_bytes * tile[0]), 1))
-    by_rows = rows * row_bytes * 2 > weight_bytes and tiles >= 4
-    return {"tile": tile, "block_rows": -(-tiles // blocks) * tile[0], "split": "rows" if by_rows else "columns"}
+    return -(-tiles // blocks) * tile[0]
+
+
+def _split(rows: int, tile: tuple[int, int], cycles: float, weight_bytes: int) -> str:
+    """A thread that keeps to its rows finds them in its own cache, layer after layer, but reads every weight."""
+    tiles = -(-rows // tile[0])
+    is_even = rows / 2 >= 0.9 * (rows - tiles // 2 * tile[0])
+    return "rows" if is_even and cycles / 2 >= weight_bytes / FAR_BYTES_PER_CYCLE else "columns"
 
 
 def _matmuls(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> Iterator[Schedule]:
@@ -130,13 +136,13 @@ def _matmuls(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> 
         steps = dims.upper(cpu.Operands.of(x, multiply).steps(depth))
         weight_bytes = depth * columns * x.dtype.itemsize
         cycles, tile = machine.best_tile(multiply, rows, steps, columns, False)
+        split = _split(rows, tile, cycles, weight_bytes) if batches == 1 and columns > tile[1] * machine.lanes else "rows"
         cycles = batches * (max(cycles * factor, weight_bytes / FAR_BYTES_PER_CYCLE) + gathering)
         # Few weights stay in the cache from block to block, and the block's rows can then stay in the first.
         block_bytes = L1_BYTES // 2 if weight_bytes <= L2_BYTES // 4 else L2_BYTES * 2 // 5
-        parameters = _split(rows, max(4 * steps, min(4 * columns, 1024)), weight_bytes, tile, block_bytes)
-        if batches > 1 or columns <= tile[1] * machine.lanes:
-            parameters["split"] = "rows"
-        yield Schedule(cpu.MatMul, cycles + elementwise_cycles(group, machine), {"multiply": multiply, **parameters})
+        block_rows = _blocks(rows, max(4 * steps, min(4 * columns, 1024)), tile, block_bytes)
+        parameters = {"multiply": multiply, "tile": tile, "block_rows": block_rows, "split": split}
+        yield Schedule(cpu.MatMul, cycles + elementwise_cycles(group, machine), parameters)
 
 
 def _winograds(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> Iterator[Schedule]:
@@ -160,7 +166,8 @@ def _winograds(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -
         cycles = max(planes * cycles, weight_bytes / FAR_BYTES_PER_CYCLE) + transforms
         block_bytes = L2_BYTES // 8 if weight_bytes <= L2_BYTES // 2 else max(L2_BYTES // 2, weight_bytes // 2)
         row_bytes = planes * 4 * (steps + tile[1] * machine.lanes)
-        parameters = {"multiply": multiply, "patch": patch, **_split(rows, row_bytes, weight_bytes, tile, block_bytes)}
+        block_rows, split = _blocks(rows, row_bytes, tile, block_bytes), _split(rows, tile, cycles, weight_bytes)
+        parameters = {"multiply": multiply, "tile": tile, "patch": patch, "block_rows": block_rows, "split": split}
         yield Schedule(cpu.Winograd, cycles + elementwise_cycles(group, machine), parameters)
 
 
@@ -173,7 +180,8 @@ def _direct(op: nn.Conv, matrix: Array, group: Sequence[Op], machine: Machine) -
     for multiply, factor in _multiplies(op, machine):
         steps = runs * dims.upper(cpu.Operands.of(x, multiply).steps(length))
         cycles, tile = machine.best_tile(multiply, width, steps, columns, weight_bytes > L1_BYTES // 2)
-        cycles = images * height * (cycles * factor + 30) + weight_bytes / FAR_BYTES_PER_CYCLE
+        waiting = max(weight_bytes / FAR_BYTES_PER_CYCLE - cycles, 0)  # for the first row's weights
+        cycles = images * height * (cycles * factor + 30) + waiting
         yield Schedule(cpu.Conv, cycles + elementwise_cycles(group, machine), {"multiply": multiply, "tile": tile})
 
 
