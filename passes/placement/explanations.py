@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
+import heapq
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from intarsia.dialects.base import Op
 from intarsia.passes.backend import Reason
+from intarsia.passes.placement.prediction import Prediction, predict
 from intarsia.passes.placement.problem import HOST, Assignment, Cost, Memory, Objective, Problem, total
 from intarsia.passes.placement.survey import Survey
 from intarsia.passes.placement.tags import Explanation
 from intarsia.support.units import energy_text, time_text
+
+_CAUSES = 6
+"""How many reasons are each worth a prediction of the whole block without them."""
 
 
 @dataclass(frozen=True)
 class Explainer:
     survey: Survey
     problem: Problem
-    assignment: Assignment
+    prediction: Prediction
     objective: Objective
+
+    @property
+    def assignment(self) -> Assignment:
+        return self.prediction.assignment
 
     def explain(self, node: int, own: str) -> Iterator[tuple[Op, Explanation]]:
         unit = self.survey.units[node]
@@ -48,11 +58,35 @@ class Explainer:
         return Reason("not worth the transfer", f"it would save {text(here - there)}, and {price}", remedy)
 
     def _loss(self, node: int, own: str, name: str) -> float:
-        """The microseconds that would be saved if the backend took the node, and nothing else moved."""
+        """The microseconds that would be saved if the backend took the node: alone, or with all like it."""
         unit = self.survey.units[node]
         here = self.survey.unit_cost(unit, own) + self._detour(node, self.assignment[node])
         there = self.survey.unit_cost(unit, name) + self._detour(node, self.survey.place_of[name])
-        return max(here.latency_us - there.latency_us, 0.0)
+        return max(here.latency_us - there.latency_us, self._blocked.get((node, name), 0.0))
+
+    @cached_property
+    def _blocked(self) -> dict[tuple[int, str], float]:
+        """By node and backend: its share of what the commonest reasons cost by keeping other nodes away too."""
+        causes: dict[tuple[str, Reason], list[int]] = {}
+        for node, verdict in enumerate(self.survey.verdicts):
+            for name, (_, reason) in verdict.reasons.items():
+                if name in self.survey.devices:
+                    causes.setdefault((name, reason), []).append(node)
+        shares = {}
+        for (name, _), nodes in heapq.nlargest(_CAUSES, causes.items(), lambda cause: len(cause[1])):
+            saving = max(self.prediction.cost.latency_us - self._latency_if_admitted(nodes, name), 0.0)
+            shares |= {(node, name): saving / len(nodes) for node in nodes}
+        return shares
+
+    def _latency_if_admitted(self, admitted: list[int], name: str) -> float:
+        """If the backend took these nodes, and all the others that it admits."""
+        place, nodes = self.survey.place_of[name], list(self.problem.nodes)
+        for node in admitted:
+            cost = self.survey.unit_cost(self.survey.units[node], name)
+            nodes[node] = replace(nodes[node], costs={place: cost}, unfused={})
+        problem = replace(self.problem, nodes=nodes)
+        assignment = tuple(place if place in node.costs else own for node, own in zip(nodes, self.assignment))
+        return math.inf if problem.memory_of(assignment) is None else predict(problem, assignment).cost.latency_us
 
     def _detour(self, node: int, place: int) -> Cost:
         """The crossings and launches around a node if it were on a place."""

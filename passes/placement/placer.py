@@ -66,7 +66,7 @@ class _Placing:
             host_alone = total(
                 inner[u.root][1] if u.root in inner else survey.host_cost(n) for n, u in enumerate(units)
             )
-        explainer = Explainer(survey, problem, assignment, self.placer.objective)
+        explainer = Explainer(survey, problem, solution.prediction, self.placer.objective)
         backends = [survey.backend_of(node, place) for node, place in enumerate(assignment)]
         for number, region in enumerate(regions):
             for node in region:

@@ -65,6 +65,9 @@ def test_a_declined_op_in_each_block_fragments_priority_and_not_cost(caplog):
         assert [entry["name"] for entry in named] == [f"block{block}/odd" for block in range(4)]
         assert "tanh 'block0/odd'" in report_text.explanation(report)
     assert all(entry["cost_us"] > 30 + 2 * 20 for entry in fragmented["declined"])  # a launch and two crossings
+    whole = compiled(system=slow_link).report()["predicted"]["latency_us"]
+    lost = sum(entry["cost_us"] for entry in chosen["declined"])
+    assert lost == pytest.approx(chosen["predicted"]["latency_us"] - whole, rel=1e-3)
     assert "toy got 0% of the work" in caplog.text and "it has no tanh" in caplog.text
     assert_right(first)
     assert_right(best)
