@@ -2,8 +2,8 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
-PACKAGE := pyproject.toml $(wildcard setup.py) $(shell find runtime -name '*.[ch]')
+INSTALL := -m pip install -qq --disable-pip-version-check --no-compile
+PACKAGE := pyproject.toml $(wildcard setup.py) $(shell find runtime support -name '*.[ch]')
 
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.venv-tosa/bin
 
