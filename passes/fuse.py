@@ -96,8 +96,8 @@ class _Grouping:
             users = {use.operation for use in op.value.uses}
             joining = {user for user in users if isinstance(user, nn.Elementwise) and self.can_follow(user, anchor)}
             if not users or joining != users:
-                if not pending and kept == 1:  # an accumulator that is itself wanted elsewhere
-                    kept = len(followed) if anchor.value in self.accumulators else 1
+                if not pending and followed[kept - 1].value in self.accumulators:  # 32 bits leave in any case
+                    kept = len(followed)
                 break
             for user in joining - seen:
                 heapq.heappush(pending, (self.position[user], user))

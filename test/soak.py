@@ -1,11 +1,12 @@
-"""Compares thousands of random graphs with ONNX Runtime: `python test/soak.py --graphs 5000 --backends gpu,cpu`."""
+"""Compares thousands of random graphs with ONNX Runtime: `python test/soak.py --graphs 5000`."""
 
+import logging
 import time
 
 import click
 from kit.random_graphs import compiled, evaluated, faults
 
-MAX_FAULTS = 12
+MAX_FAULTS = 30
 
 
 def isolated(seeds, run):
@@ -23,20 +24,29 @@ def isolated(seeds, run):
 @click.option("--graphs", default=5000)
 @click.option("--first", default=0, help="The first seed. A fault in gN is seen again with --first N --graphs 1.")
 @click.option("--batch", default=50, help="How many graphs are compiled as one model.")
-@click.option("--backends", default="cpu,portable", help="Or `evaluator`, which checks only import and the passes.")
-def main(graphs, first, batch, backends):
-    """Each model has another order of the backends, and every other one has random nodes denied to each."""
-    names, found, start = backends.split(","), 0, time.monotonic()
+@click.option(
+    "--backends",
+    "orders",
+    multiple=True,
+    default=["cpu", "portable", "npu,dsp,gpu,cpu"],
+    help="Each is used in turn. `evaluator` checks only import and the passes.",
+)
+def main(graphs, first, batch, orders):
+    """In every other round, random nodes are denied to each backend."""
+    logging.getLogger("intarsia").setLevel(logging.ERROR)
+    found, start = 0, time.monotonic()
     for index, low in enumerate(range(first, first + graphs, batch)):
-        turn = index // 2 % len(names)
-        order, placement = names[turn:] + names[:turn], low if index % 2 else None
-        run = evaluated("include default") if names == ["evaluator"] else compiled(order, placement)
-        for fault in isolated(range(low, min(low + batch, first + graphs)), run):
-            click.echo(f"{fault}, on {','.join(order)}{' with random denials' * (index % 2)}")
-            found += 1
-            if found == MAX_FAULTS:
+        order, denies, high = orders[index % len(orders)], index // len(orders) % 2, min(low + batch, first + graphs)
+        run = (
+            evaluated("include default")
+            if order == "evaluator"
+            else compiled(order.split(","), low if denies else None)
+        )
+        for fault in isolated(range(low, high), run):
+            click.echo(f"{fault}, on {order}{' with random denials' * denies}")
+            if (found := found + 1) == MAX_FAULTS:
                 raise click.ClickException(f"Stopped after {found} faults.")
-    click.echo(f"{graphs} graphs, {found} faults, {time.monotonic() - start:.0f} s")
+        click.echo(f"{high - first} graphs, {found} faults, {time.monotonic() - start:.0f} s", err=True)
     raise SystemExit(bool(found))
 
 

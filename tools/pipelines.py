@@ -17,6 +17,8 @@ from intarsia.tools.configuration import Configuration
 from intarsia.tools.options import BUILT_IN_PYTHON, Options
 from intarsia.tools.report_format import Coverage, PlanReport, Report
 
+_LATER_PHASES = ("intarsia.lowering.", "intarsia.passes.outline.", "intarsia.passes.plan.")
+
 
 def configured(options: Options) -> Configuration:
     """A script that names no pass, but only rules and assertions, gets the default passes."""
@@ -27,7 +29,7 @@ def configured(options: Options) -> Configuration:
         raise OptionError(f"The pipeline cannot be {given!r}. Give a script's path, or an intarsia.Pipeline.")
     bare = Configuration(options)
     pipeline = given if isinstance(given, Pipeline) else Pipeline.load(given) if given else Pipeline()
-    schedule = resolve(pipeline, facts_about(bare))
+    schedule = resolve(pipeline, replace(facts_about(bare), later_phases=_LATER_PHASES))
     return replace(bare, schedule=replace(schedule, steps=schedule.steps or resolve(Pipeline.default()).steps))
 
 

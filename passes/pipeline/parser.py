@@ -67,6 +67,8 @@ class Parser:
             raise OptionError(f"Cannot read {path}: {error.strerror}. Check the script's path.") from None
         except ValueError:
             raise OptionError(f"{path} is not UTF-8 text. Save the script as UTF-8.") from None
+        if not source.strip():
+            raise OptionError(f"{path} is empty. `intarsia pipeline` prints a script to start from.")
         return dataclasses.replace(self, name=str(path), files=(*self.files, file)).parse(source)
 
     def parse(self, source: str) -> st.Script:

@@ -39,6 +39,8 @@ class Facts:
     after: Mapping[str, Fact[Any]] = field(default_factory=dict)
     system: object = None
     check_backend: Callable[[str], object] = str
+    later_phases: tuple[str, ...] = ()
+    """The modules and packages whose passes it may not name."""
 
 
 @dataclass
@@ -77,6 +79,8 @@ class Schedule:
             match statement:
                 case Pass():
                     yield statement
+                case st.Step(kind, _, place) if f"{kind.__module__}.".startswith(facts.later_phases):
+                    raise place.error(f"'{kind.name}' belongs to a later phase. Run it with intarsia-opt.")
                 case st.Step():
                     yield _configured(statement, scope)
                 case st.Let(name, value):

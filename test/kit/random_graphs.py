@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from kit.random_ops import MOTIFS, SIZES
+from kit.random_ops import ANY_SIZE_MOTIFS, MOTIFS, SIZES
 from onnx import helper, numpy_helper
 
 import intarsia
@@ -47,22 +47,44 @@ class Graph:
 
     def __post_init__(self):
         self.rng = np.random.default_rng(self.seed)
-        rank = self.pick(1, 2, 3, 3, 4, 4, 4, 4, 4, 5)
-        while (
-            np.prod(shape := [self.pick(1, 1, 2) if i == 0 < rank - 2 else self.pick(*SIZES) for i in range(rank)])
-            > 3000
-        ):
-            pass
-        self.values.append(self.input(shape))
+        self.values.append(self.input(self._first_shape()))
         for _ in range(self.pick(3, 5, 8)):
             self._grow()
         for value in {self.values[-1], self.pick(*self.values[1:] or self.values)}:
             self.output(value)
 
+    @property
+    def varies(self):
+        """Whether its first input is compiled for a range of sizes on every axis but the channels."""
+        return self.seed % 8 == 7
+
+    def _first_shape(self):
+        rank = self.pick(3, 4, 4) if self.varies else self.pick(1, 2, 3, 3, 4, 4, 4, 4, 4, 5)
+        while True:
+            shape = [self.pick(1, 1, 2) if axis == 0 < rank - 2 else self.pick(*SIZES) for axis in range(rank)]
+            if np.prod(shape) <= MAX_ELEMENTS // 2:
+                return shape
+
+    def declared(self, name):
+        """The shape of an input. A variable size is named by its range, around the size that it has in the run."""
+        varies = self.varies and name == self.values[0].name
+        return [
+            f"{name}_{axis}:{max(size - self.seed // 8 % 3, 1)}..{size + 1 + self.seed % 5}"
+            if varies and axis != 1
+            else size
+            for axis, size in enumerate(self.inputs[name].shape)
+        ]
+
+    def beside(self, x):
+        """A shape that broadcasts to that of `x`."""
+        return [self.pick(1, size) if axis == 1 or not self.varies else 1 for axis, size in enumerate(x.shape)]
+
     def _grow(self):
         x = self.values[-min(self.rng.geometric(0.8), len(self.values))]
         for _ in range(20):
-            if (made := self.pick(*MOTIFS)(self, x)) and made.size <= MAX_ELEMENTS:
+            if (
+                made := self.pick(*(ANY_SIZE_MOTIFS if self.varies else MOTIFS))(self, x)
+            ) and made.size <= MAX_ELEMENTS:
                 self.values.append(made)
                 return
 
@@ -99,7 +121,7 @@ class Graph:
 
 
 def model_of(parts):
-    inputs = [helper.make_tensor_value_info(name, 1, x.shape) for g in parts for name, x in g.inputs.items()]
+    inputs = [helper.make_tensor_value_info(name, 1, g.declared(name)) for g in parts for name in g.inputs]
     outputs = [helper.make_empty_tensor_value_info(name) for g in parts for name in sorted(g.slack)]
     nodes, constants = ([item for g in parts for item in getattr(g, kind)] for kind in ("nodes", "constants"))
     graph = helper.make_graph(nodes, "random", inputs, outputs, constants)
@@ -123,18 +145,25 @@ def faults(seeds, run):
     return found
 
 
+def _ranges(model):
+    names = [dim.dim_param for value in model.graph.input for dim in value.type.tensor_type.shape.dim]
+    return {name: name.partition(":")[2] for name in names if name}
+
+
 def evaluated(script):
     """A `run` that takes the model through a pipeline, and then evaluates it in NumPy."""
 
     def run(model, inputs):
-        module = intarsia.compile(model, pipeline=intarsia.Pipeline(script), emit="optimize").module
+        module = intarsia.compile(
+            model, dims=_ranges(model), pipeline=intarsia.Pipeline(script), emit="optimize"
+        ).module
         module.verify()
         return evaluate(graphs(module)[0], inputs)
 
     return run
 
 
-def compiled(backends, placement=None, **options):
+def compiled(backends, placement=None):
     """A `run` that prefers these backends in order. With a seed for `placement`, each is denied random nodes."""
     rules = []
     if placement is not None:
@@ -143,7 +172,9 @@ def compiled(backends, placement=None, **options):
 
     def run(model, inputs):
         pipeline = intarsia.Pipeline(*(rule for rule in rules if not rule.endswith(" portable")))
-        artifact = intarsia.compile(model, backends=backends, partitioner="priority", pipeline=pipeline, **options)
+        artifact = intarsia.compile(
+            model, dims=_ranges(model), backends=backends, partitioner="priority", pipeline=pipeline, fallback=False
+        )
         with intarsia.load(bytes(artifact), threads=2, fallback=False) as session:
             return session.run(inputs)
 

@@ -131,7 +131,7 @@ def activation(g, x):
         case "Clip":
             return g.node(kind, x, g.constant(g.pick(0, -1)), g.constant(g.pick(0.5, 6)), moves=True)
         case "PRelu":
-            return g.node(kind, x, g.weights([g.pick(1, size) for size in x.shape]))
+            return g.node(kind, x, g.weights(g.beside(x)))
         case "Silu":
             return g.node("Mul", x, g.node("Sigmoid", x))
         case "Pow":
@@ -146,8 +146,8 @@ def binary(g, x):
     fitting = [
         v for v in g.values if v.rank <= x.rank and all(a in (1, b) for a, b in zip(v.shape[::-1], x.shape[::-1]))
     ]
-    shape = [g.pick(1, size) for size in x.shape][g.pick(0, 0, _axis(g, x)) :]
-    y = g.pick(*fitting) if fitting and g.pick(0, 1) else g.pick(g.weights, g.weights, g.input)(shape)
+    shape = g.beside(x)[g.pick(0, 0, _axis(g, x)) :]
+    y = g.pick(*fitting) if fitting and not g.varies and g.pick(0, 1) else g.pick(g.weights, g.weights, g.input)(shape)
     if (kind := g.pick("Add", "Add", "Sub", "Mul", "Mul", "Div", "Max", "Min")) == "Div":
         return g.node(kind, x, g.node("Add", g.node("Abs", y), g.constant(1)))
     return g.node(kind, *g.pick((x, y), (y, x)), shape=x.shape, moves=kind in ("Max", "Min"))
@@ -170,7 +170,7 @@ def step(g, x):
 
 def reduce(g, x):
     axes = sorted({_axis(g, x), _axis(g, x)})
-    keeps = int(len(axes) == x.rank or g.pick(0, 1))
+    keeps = int(len(axes) == x.rank or g.varies or g.pick(0, 1))
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape) if keeps or axis not in axes]
     kind = g.pick("ReduceMean", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceL2")
     y = g.node(kind, x, g.integers(axes), keepdims=keeps, shape=shape)
@@ -257,6 +257,23 @@ def enlarge(g, x):
     )
 
 
+def both_ways(g, x):
+    """Two branches from one value, joined by a sum or side by side."""
+    y, axis = activation(g, x), _axis(g, x)
+    if g.pick(0, 1):
+        return g.node("Add", x, y)
+    return g.node("Concat", x, y, axis=axis, shape=_with(x.shape, axis, 2 * x.shape[axis]), moves=True)
+
+
+def self_attention(g, x):
+    """Between the positions of a signal."""
+    if x.rank != 3:
+        return None
+    rows = _transpose(g, x, (0, 2, 1))
+    weights = g.node("Softmax", g.node("Mul", g.node("MatMul", rows, x), g.constant(1 / x.shape[1])))
+    return _transpose(g, g.node("MatMul", weights, rows, shape=rows.shape), (0, 2, 1))
+
+
 def branch(g, x):
     def body():
         outer, g.nodes = g.nodes, []
@@ -317,3 +334,4 @@ MOTIFS = (
     *(conv, conv, conv, conv_transpose, pool, pool, batch_norm, dense, dense, attention, activation, binary, binary),
     *(step, reduce, normalize, rearrange, rearrange, select, concat, pad, enlarge, branch, quantized, quantized),
 )
+ANY_SIZE_MOTIFS = (conv, conv, pool, batch_norm, activation, binary, reduce, both_ways, self_attention, pad, branch)

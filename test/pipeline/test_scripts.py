@@ -3,6 +3,7 @@
 import random
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from kit.graphs import module_of
@@ -19,24 +20,7 @@ from intarsia.passes.rewriting import replace
 from intarsia.tools.options import Options
 from intarsia.tools.pipelines import configured
 
-EVERYTHING = """\
-version 1
-# comments, commas and semicolons
-let order = nchw
-let budget = 3
-dce, cse; layout{to=$order}
-decompose{
-    kinds=gelu, softmax
-}
-repeat 4 { simplify }
-if system == "host" and not (has(portable) and $budget > 5) {
-    pin "stem/*" to portable
-}
-else if memory(cpu) >= 1 MiB { fuse } else { dce }
-deny softmax on portable
-assert regions <= $budget or cost(portable) >= 99.5%
-assert latency < 20ms and energy <= 1.5 mJ and arena <= 48KiB
-"""
+EVERYTHING = Path(__file__).with_name("version1.pipeline").read_text()
 
 
 def schedule_of(pipeline, **options):
@@ -78,6 +62,13 @@ def test_files_as_they_are_saved(tmp_path, saved):
     (tmp_path / "a").write_bytes(saved(EVERYTHING))
     loaded = Pipeline.load(tmp_path / "a")
     assert (names(loaded), schedule_of(loaded).rules) == (names(EVERYTHING), schedule_of(EVERYTHING).rules)
+
+
+def test_files_that_are_no_script(tmp_path):
+    for contents, cause in ((b" \n", "is empty"), ("dce".encode("utf-16"), "is not UTF-8")):
+        (tmp_path / "a").write_bytes(contents)
+        with pytest.raises(intarsia.Error, match=cause):
+            Pipeline.load(tmp_path / "a")
 
 
 def test_includes_are_relative_and_share_variables(tmp_path):
@@ -192,3 +183,24 @@ def test_python_edits_a_pipeline():
         Pipeline.default().without("fuze")
     with pytest.raises(intarsia.Error, match="built in Python"):
         intarsia.compile(intarsia.compile(negations(1), pipeline=Pipeline("dce"), emit="optimize"))
+
+
+def test_a_script_cannot_lower():
+    with pytest.raises(intarsia.Error, match="'convert-nn-to-host' belongs to a later phase"):
+        negations_left(1, Pipeline("dce, repeat { convert-nn-to-host }"))
+
+
+def test_the_manuals_scripts_are_valid():
+    manual = (Path(__file__).parents[2] / "docs/pipelines.md").read_text()
+    scripts = re.findall(r"```pipeline\n(.*?)```", manual, re.DOTALL)
+    assert len(scripts) >= 3
+    for script in scripts:
+        assert schedule_of(script, system="phone", backends="portable").steps
+
+
+def test_the_manuals_python_runs():
+    for page in ("passes", "pipelines"):
+        manual, names = (Path(__file__).parents[2] / f"docs/{page}.md").read_text(), {"model": negations(2)}
+        for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+            exec(code, names)
+        assert "nn.exp" in str(names["ir"])

@@ -85,7 +85,10 @@ def test_the_source_framework_is_asked(monkeypatch):
     model = onnx.parser.parse_model(SOURCE)
     verdict = intarsia.verify(model, {"y": np.ones(3, F32)}, dims={"n": "1..4"}, **PORTABLE)
     assert verdict
-    assert verdict.findings == ("The artifact agrees with the unoptimized model on 2 inputs.", "So does ONNX Runtime.")
+    assert verdict.findings == (
+        "The artifact agrees with the unoptimized model on 2 inputs.",
+        "ONNX Runtime agrees too.",
+    )
 
     monkeypatch.setattr(nn.Builder, "align", lambda self, *values: (values[0],) * len(values))
     verdict = intarsia.verify(model, dims={"n": 2}, **PORTABLE)
@@ -101,6 +104,13 @@ def test_given_inputs_and_artifacts_are_checked(tmp_path):
     intarsia.compile(other, dims={"n": 2}, **PORTABLE).save(tmp_path / "other.inta")
     verdict = intarsia.verify(model, artifact=tmp_path / "other.inta", dims={"n": 2}, **PORTABLE)
     assert "an artifact that was made from another model" in verdict.culprit.description
+
+
+def test_made_up_inputs_that_the_model_refuses():
+    module = module_of(lambda b, i: b.gather(b.constant([1.0, 2.0]), b.sub(i, 10)), i=Tensor((2,), I32))
+    with pytest.raises(intarsia.Error, match="fails on made-up values of 'i'"):
+        intarsia.verify(module, **PORTABLE)
+    assert intarsia.verify(module, {"i": np.array([10, 11], I32)}, **PORTABLE)
 
 
 def reference(build, x):

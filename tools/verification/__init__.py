@@ -69,6 +69,7 @@ def verify(
         if [each.name for each in session.outputs] != list(dict.fromkeys(references[0].graph.outputs)):
             raise OptionError("The artifact has other outputs than the model. Give the one that was compiled from it.")
         for reference in references:
+            _check_inputs_are_valid(reference, given)
             session.reset()
             if differences := reference.differences(session.run(reference.inputs)):
                 culprit = Inquiry(module, reference, options, runtime).culprit("optimize" in phases_done(module))
@@ -116,6 +117,18 @@ def _references(
     return found
 
 
+def _check_inputs_are_valid(reference: Reference, given: Mapping[str, object]) -> None:
+    try:
+        _ = reference.outputs
+    except RunError as error:
+        if invented := [name for name in reference.inputs if name not in given]:
+            names = ", ".join(map(repr, invented))
+            raise RunError(
+                f"The model fails on made-up values of {names}. Give real ones with --input. {error}"
+            ) from None
+        raise
+
+
 def _at(shape: dims.Shape, sizes: Mapping[dims.Symbol, int]) -> tuple[int, ...]:
     return tuple(dims.upper(dims.substitute(dim, sizes)) for dim in shape)
 
@@ -134,4 +147,4 @@ def _ask_oracle(model: Any, references: Sequence[Reference]) -> Verdict:
         if differences := reference.differences(answer):
             culprit = Culprit(f"the import of the model, unless the fault is {oracle.name}'s")
             return Verdict((f"{oracle.name} differs from the imported model: {differences[0]}.",), culprit)
-    return Verdict((f"So does {oracle.name}.",))
+    return Verdict((f"{oracle.name} agrees too.",))
