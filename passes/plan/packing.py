@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -13,7 +12,11 @@ from intarsia.dialects.types import I64, Array
 GOOD_ENOUGH = 1.005
 """The search ends when the arena is this close to the bound,"""
 EFFORT = 40_000
-"""or has placed this many rectangles."""
+"""or has placed about this many shapes."""
+REACH = 16
+"""How many shapes on each side of one that sticks out may be placed again."""
+CROWDED = 1024
+"""Among more rectangles than this, none stays in the cache for the next."""
 
 
 class Rectangle(NamedTuple):
@@ -34,28 +37,41 @@ def pack(shapes: Sequence[Shape]) -> tuple[list[int], int]:
     if not any(shapes):
         return [0] * len(shapes), 0
     arena = _Arena(shapes)
-    best = min(_attempts(arena), key=arena.size)
+    best = _repaired(arena, min(_greedy(arena), key=arena.size))
     return arena.warmed(best).tolist(), arena.size(best)
 
 
-def _attempts(arena: _Arena) -> Iterator[Array]:
-    """Greedy packings in a few natural orders; then in orders that bring forward whatever stuck out."""
-    spans = [(min(r.start for r in shape), max(r.end for r in shape)) if shape else (0, 0) for shape in arena.shapes]
+def _greedy(arena: _Arena) -> Iterator[Array]:
+    """Packings in a few natural orders: by size, by time, and the busiest steps first."""
     orders = [
-        np.lexsort((spans_start := [start for start, _ in spans], -arena.heights)),
-        np.argsort(spans_start, kind="stable"),
+        np.lexsort((arena.born, -arena.heights)),
+        np.argsort(arena.born, kind="stable"),
         np.lexsort((-arena.heights, -arena.pressure)),
     ]
-    trials = [(order.tolist(), from_both_ends) for order in orders for from_both_ends in (False, True)]
-    rng = random.Random(0)
-    for attempt in range(max(len(trials), EFFORT // max(len(arena.owner), 50))):
-        order, from_both_ends = trials[attempt % len(trials)]
-        yield (offsets := arena.fill(order, arena.bound if from_both_ends else 0))
+    trials = [(order, ceiling) for order in orders for ceiling in (0, arena.bound)]
+    for order, ceiling in trials[: max(EFFORT // len(arena.owner), 1)]:
+        yield (offsets := arena.fill(np.full(len(order), -1, I64), order.tolist(), ceiling))
         if arena.size(offsets) <= arena.bound * GOOD_ENOUGH:
             return
-        over = offsets + arena.heights > arena.bound
-        rank = {shape: position * (rng.random() if over[shape] else 1) for position, shape in enumerate(order)}
-        order.sort(key=rank.__getitem__)
+
+
+def _repaired(arena: _Arena, offsets: Array) -> Array:
+    """Takes out the shapes near the one that sticks out most, and keeps a random refill if that is no worse."""
+    rng, by_birth = np.random.default_rng(0), np.argsort(arena.born, kind="stable")
+    position, tops, effort = np.argsort(by_birth), offsets + arena.heights, EFFORT + len(arena.owner)
+    while tops.max() > arena.bound * GOOD_ENOUGH and effort > 0:
+        reach = rng.integers(2, REACH, 2)
+        centre = position[tops.argmax()]
+        near = by_birth[max(centre - reach[0], 0) : centre + reach[1]]
+        before, weights = offsets[near], arena.heights[near] * rng.uniform(0.3, 1, len(near))
+        order = np.argsort(before * rng.uniform(0.5, 1, len(near)) if rng.random() < 0.5 else -weights)
+        offsets[near] = -1
+        arena.fill(offsets, near[order].tolist(), arena.bound * int(rng.random() < 0.5))
+        if (offsets[near] + arena.heights[near]).max() > tops[near].max():
+            offsets[near] = before
+        tops[near] = offsets[near] + arena.heights[near]
+        effort -= len(near)
+    return offsets
 
 
 class _Arena:
@@ -64,6 +80,7 @@ class _Arena:
         self.owner = np.repeat(np.arange(len(shapes)), [len(shape) for shape in shapes])
         self.start, self.end, self.low, self.high = np.array([r for shape in shapes for r in shape], I64).T.copy()
         self.heights = np.array([max((r.high for r in shape), default=0) for shape in shapes], I64)
+        self.born = np.array([min((r.start for r in shape), default=0) for shape in shapes], I64)
 
         steps, (first, past) = np.unique([self.start, self.end + 1], return_inverse=True)
         change = np.zeros(len(steps), I64)
@@ -80,9 +97,8 @@ class _Arena:
     def size(self, offsets: Array) -> int:
         return int((offsets + self.heights).max())
 
-    def fill(self, order: Sequence[int], ceiling: int) -> Array:
+    def fill(self, offsets: Array, order: Sequence[int], ceiling: int) -> Array:
         """Puts each shape in turn as low as it goes; or against `ceiling`, if it fits there and not on the floor."""
-        offsets = np.full(len(self.shapes), -1, I64)
         for shape in order:
             lows, highs = self._gaps(shape, offsets)
             top = ceiling - self.heights[shape]
@@ -96,7 +112,9 @@ class _Arena:
         by_end = np.argsort(self.end, kind="stable")
         ends = self.end[by_end]
         for shape in dict.fromkeys(self.owner[self._by_start].tolist()):
-            freed = np.searchsorted(ends, min(r.start for r in self.shapes[shape]))
+            freed = ends.searchsorted(self.born[shape])
+            if self._starts.searchsorted(max(r.end for r in self.shapes[shape]), "right") - freed > CROWDED:
+                continue
             recent = by_end[max(freed - 4, 0) : freed]
             here, offsets[shape] = offsets[shape], -1
             lows, highs = self._gaps(shape, offsets)
