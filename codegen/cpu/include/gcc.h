@@ -23,5 +23,5 @@
 #define __builtin_elementwise_min(x, y) LANEWISE(x, y, a < b ? a : b)
 
 /* Rounded once, as a schedule may count on. Without the instruction, gcc calls the C library. */
-#define vf_fma vf_fma
-INLINE vf vf_fma(vf x, vf y, vf z) { return LANEWISE(x, y, __builtin_fmaf(a, b, z[lane])); }
+INLINE vf vf_fused(vf x, vf y, vf z) { return LANEWISE(x, y, __builtin_fmaf(a, b, z[lane])); }
+#define __builtin_elementwise_fma vf_fused

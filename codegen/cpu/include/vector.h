@@ -77,7 +77,7 @@ INLINE vi vi_lanes(void) {
 }
 
 /* x * y + z, rounded once where the machine can. */
-#if (defined __FMA__ || defined __aarch64__) && defined __clang__
+#if defined __FMA__ || defined __aarch64__ || !defined __clang__
 #define FUSED 1
 #define vf_fma __builtin_elementwise_fma
 #else
