@@ -27,10 +27,15 @@ class Cse(Pass):
         for block in blocks(root):
             seen: dict[Hashable, nn.NnOp] = {}
             for op in ops(block):
-                if not isinstance(op, nn.NnOp) or op.regions or op.has_effect:
+                if not isinstance(op, nn.NnOp) or op.regions or op.has_effect or _only_widens(op):
                     continue
                 if (first := seen.setdefault(_key(op), op)) is not op:
                     replace(op, *first.results)
+
+
+def _only_widens(op: nn.NnOp) -> bool:
+    """Each integer layer widens its own operand as it reads it. Shared, the words would tie layers to one processor."""
+    return isinstance(op, nn.Rescale) and op.widens
 
 
 @dataclass(frozen=True, eq=False)

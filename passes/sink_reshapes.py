@@ -12,7 +12,7 @@ from intarsia.dialects.base import Op, Value, ops, tensor
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.passes.base import Pass, blocks
 from intarsia.passes.fuse import ANCHORS
-from intarsia.passes.rewriting import erase_dead, replace, sole_producer, with_operands
+from intarsia.passes.rewriting import erase_dead, has_channel_parameters, replace, rewrite, sole_producer, with_operands
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,16 @@ class SinkReshapes(Pass):
                 elif isinstance(op, nn.Reshape) and (origin := _origin(op.x)) is not op.x:
                     replace(op, nn.Builder.before(op).reshape(origin, op.tensor.shape))
             erase_dead(block.ops)
+        rewrite(root, [_widen_last])
+
+
+def _widen_last(op: nn.Reshape | nn.Transpose, b: nn.Builder) -> Value | None:
+    """The rescale that widens an integer layer's operand is part of that layer, so nothing comes between them."""
+    widening = sole_producer(op.x, nn.Rescale)
+    if widening is None or not widening.widens or has_channel_parameters(widening):
+        return None
+    x = b.reshape(widening.x, op.tensor.shape) if isinstance(op, nn.Reshape) else b.transpose(widening.x, op.perm)
+    return b.emit(with_operands(widening, [x]))
 
 
 def _lift_small_operands(op: Op) -> None:

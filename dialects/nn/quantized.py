@@ -68,6 +68,11 @@ class Rescale(Conversion):
         require(all(0 <= multiplier < 2**31 for multiplier in self.multipliers), "multipliers are in [0, 2**31)")
         require(all(1 <= shift <= 62 for shift in self.shifts), "shifts are in [1, 62]")
 
+    @property
+    def widens(self) -> bool:
+        """Whether it brings stored values into plain 32-bit words, as an integer layer begins by doing."""
+        return tensor(self.x).dtype.itemsize < 4 and self.result.dtype == I32 and not self.result.quant
+
     def factors(self) -> tuple[Array, Array]:
         """The multipliers and shifts, shaped to broadcast against the operand."""
         shape = [-1 if axis == self.axis else 1 for axis in range(self.result.rank)]

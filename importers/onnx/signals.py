@@ -7,6 +7,7 @@ import math
 import numpy as np
 from onnx import TensorProto
 
+from intarsia.dialects import nn
 from intarsia.dialects.base import Value, require, tensor
 from intarsia.dialects.types import Array
 from intarsia.importers.common import arithmetic, indexing
@@ -62,13 +63,19 @@ def dft(
 def stft(
     b: Node, x: Value, step: int, window: Value | None = None, length: int | None = None, *, onesided: bool = True
 ) -> Value:
+    """A convolution, with the window in its weights. Between a dequantize and a quantize it becomes fixed point."""
     x = b.unsqueeze(x, -1) if tensor(x).rank == 2 else x
-    _, samples, _ = ranked(x, 3)
+    _, samples, parts = ranked(x, 3)
     size = length if length is not None else samples if window is None else tensor(window).size
+    size, parts = tensor(x).with_shape((size, parts)).static_shape
     require(step > 0, "its step is positive")
-    starts = b.mul(b.unsqueeze(b.iota((samples - size) // step + 1), 1), step)
-    frames = b.gather(x, b.add(starts, b.iota(size)), 1)
-    return dft(b, arithmetic.affine(b, frames, window and b.unsqueeze(window, 1)), None, 2, onesided=onesided)
+    matrix = _fourier(size, parts, size, False, onesided)
+    filters = np.moveaxis(matrix.reshape(size, parts, -1), -1, 0)
+    if window and isinstance(stored := window.owner, nn.Dequantize) and (steps := nn.constant_of(stored.x)) is not None:
+        window = b.constant(nn.result_of(stored, [steps]))
+    weights = arithmetic.affine(b, b.constant(filters, tensor(x).dtype), window and b.unsqueeze(window, 1))
+    y = b.emit(nn.Conv(x, weights, None, "nhwc", (step,), (1,), (0,), (0,)))
+    return b.reshape(y, (*shape_of(y)[:2], *matrix.shape[2:]))
 
 
 @RULES("MelWeightMatrix")

@@ -66,7 +66,7 @@ def _activation(value: Value) -> Value | None:
     return x if (x := stored_of(value)) and is_activation(tensor(x)) else None
 
 
-def _result_axis(op: nn.Conv | nn.MatMul) -> int:
+def result_axis(op: nn.Conv | nn.MatMul) -> int:
     return 1 if isinstance(op, nn.Conv) and not op.is_channels_last else op.tensor.rank - 1
 
 
@@ -80,14 +80,14 @@ def _product(op: nn.Conv | nn.MatMul, extra_bias: Array | float, to: Tensor, b: 
     with np.errstate(all="ignore"):
         steps = np.where(biases == 0, 0, np.rint(biases / units))
     terms = dims.upper(op.macs) // max(dims.upper(op.tensor.size), 1)
-    if not terms * _reach(tensor(x)) * _reach(tensor(weight)) + np.abs(steps).max(initial=0) < 2**31:
+    if not terms * reach(tensor(x)) * reach(tensor(weight)) + np.abs(steps).max(initial=0) < 2**31:
         return None
     b.source = op.source
     sums = b.emit(op.updated(x=x, weight=weight, bias=b.constant(steps, I32) if steps.any() else None))
-    return integer.rescale(b, sums, to, units / integer.scale_of(to), _result_axis(op), "single")
+    return integer.rescale(b, sums, to, units / integer.scale_of(to), result_axis(op), "single")
 
 
-def _reach(of: Tensor) -> int:
+def reach(of: Tensor) -> int:
     """The farthest that a stored value can be from its zero point."""
     return int(np.maximum(np.iinfo(of.dtype).max - of.zeros, of.zeros - np.iinfo(of.dtype).min).max())
 
@@ -96,7 +96,7 @@ def _product_with_bias(op: nn.Add, to: Tensor, b: nn.Builder) -> Value | None:
     for x, y in ((op.x, op.y), (op.y, op.x)):
         product = sole_producer(x, nn.MatMul) or sole_producer(x, nn.Conv)
         if product and product.tensor == op.tensor and (bias := real_constant(y)) is not None:
-            is_per_channel = bias.size == bias.shape[_result_axis(product)]
+            is_per_channel = bias.size == bias.shape[result_axis(product)]
             return _product(product, bias.ravel(), to, b) if is_per_channel else None
     return None
 

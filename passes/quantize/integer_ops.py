@@ -12,6 +12,7 @@ from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.types import F32, Tensor
 from intarsia.passes.base import Pass
 from intarsia.passes.quantize import stored
+from intarsia.passes.quantize.filters import fixed_point_filter, is_samples
 from intarsia.passes.quantize.integer_layers import integer_layer, requantized
 from intarsia.passes.quantize.tables import is_activation, tabulate
 from intarsia.passes.rewriting import rewrite, sole_producer
@@ -23,9 +24,9 @@ MAX_DEPTH = 16
 
 @dataclass(frozen=True)
 class IntegerOps(Pass):
-    """Rewrites dequantize, float op, quantize into 8-bit integer ops, each within one step of the float op's result.
+    """Rewrites dequantize, float op, quantize into integer ops, each within one step of the float op's result.
 
-    What has no integer form stays in float, between its dequantize and its quantize.
+    Layers take 8 bits, and filters of signals 8 or 16. What has no integer form stays in float.
     """
 
     name = "integer-ops"
@@ -44,7 +45,7 @@ def _dequantize_later(
     if len(operands) < len(sources) or len(types) != 1 or isinstance(op, nn.Broadcast):
         return None
     of = tensor(operands[0])
-    if not (is_activation(of) or isinstance(op, nn.Reshape | nn.Transpose)):
+    if not (is_samples(of) or isinstance(op, nn.Reshape | nn.Transpose)):
         return None
     if any(stored.rounded(np.array(n), of).item() != n for n in stored.numbers_in(op).values()):
         return None
@@ -56,7 +57,7 @@ def _dequantize_later(
 
 def _compute_on_integers(op: nn.Quantize, b: nn.Builder) -> Value | None:
     # LiteRT's quantize rounds away from zero, and the float ops before it must keep their bits.
-    if op.rounding != "half_even" or not is_activation(op.tensor) or tensor(op.x).dtype != F32:
+    if op.rounding != "half_even" or not is_samples(op.tensor) or tensor(op.x).dtype != F32:
         return None
     try:
         return _quantized(op.x, op.tensor, b, MAX_DEPTH)
@@ -69,7 +70,7 @@ def _quantized(value: Value, to: Tensor, b: nn.Builder, depth: int) -> Value | N
     if (numbers := stored.real_constant(value)) is not None:
         return b.constant(stored.quantized(numbers, to.with_shape(numbers.shape)), quant=to.quant)
     if x := stored.stored_of(value):
-        return requantized(x, to, b) if is_activation(tensor(x)) else None
+        return requantized(x, to, b) if is_samples(tensor(x)) else None
     if not isinstance(op := value.owner, nn.NnOp):
         return None
     b.source = op.source or b.source
@@ -79,7 +80,7 @@ def _quantized(value: Value, to: Tensor, b: nn.Builder, depth: int) -> Value | N
     if not sole_producer(value, nn.NnOp) or depth == 0:  # its float form would stay too
         return None
     if not (sources := stored.chosen_from(op)):
-        return integer_layer(op, to, b)
+        return (integer_layer(op, to, b) if is_activation(to) else None) or fixed_point_filter(op, to, b)
     # Quantizing keeps order, so it can come before any choice.
     operands = [x for source in sources if (x := _quantized(source, to, b, depth - 1))]
     b.source = op.source or b.source

@@ -33,3 +33,11 @@ nn.graph @scales_differ(%x: tensor<2xf32>) {
   %b = nn.quantize(%x) : tensor<2xi8, scale 0.25, zero 0>
   nn.yield(%a, %b)
 }
+
+// CHECK-LABEL: @each_layer_widens_its_own_operand
+// CHECK: nn.yield(%a, %b)
+nn.graph @each_layer_widens_its_own_operand(%x: tensor<2xi8, scale 0.5, zero 3>) {
+  %a = nn.rescale(%x) {multipliers = [2], shifts = [1], rounding = "single"} : tensor<2xi32>
+  %b = nn.rescale(%x) {multipliers = [2], shifts = [1], rounding = "single"} : tensor<2xi32>
+  nn.yield(%a, %b)
+}

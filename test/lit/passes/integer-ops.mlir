@@ -81,3 +81,39 @@ nn.graph @litert_keeps_its_float_ops(%x: tensor<4xi8, scale 0.5, zero 0>) {
   %y = nn.quantize(%xf) {rounding = "half_away"} : tensor<4xi8, scale 1.0, zero 0>
   nn.yield(%y)
 }
+
+// CHECK-LABEL: @a_filter_of_16_bit_samples
+// CHECK-DAG: %[[W:.*]] = nn.constant [1, 2, -3] : tensor<1x3x1xi32>
+// CHECK-DAG: %[[X:.*]] = nn.rescale(%x) {{.*}} : tensor<1x1x9xi32>
+// CHECK: nn.conv(%[[X]], %[[W]])
+// CHECK-NEXT: nn.rescale{{.*}} : tensor<1x1x7xi16
+// CHECK-NEXT: nn.yield
+nn.graph @a_filter_of_16_bit_samples(%x: tensor<1x1x9xi16, scale 0.5, zero 3>) {
+  %w = nn.constant [1, 2, -3] : tensor<1x3x1xi8, scale 0.25, zero 0>
+  %xf = nn.dequantize(%x) : tensor<1x1x9xf32>
+  %wf = nn.dequantize(%w) : tensor<1x3x1xf32>
+  %c = nn.conv(%xf, %wf) {layout = "nchw", strides = [1], dilations = [1], before = [0], after = [0]} : tensor<1x1x7xf32>
+  %y = nn.quantize(%c) : tensor<1x1x7xi16, scale 0.5, zero 0>
+  nn.yield(%y)
+}
+
+// CHECK-LABEL: @float_taps_take_two_terms_for_16_bits
+// CHECK-COUNT-2: nn.conv{{.*}} : tensor<1x7x1xi32>
+// CHECK: nn.add
+nn.graph @float_taps_take_two_terms_for_16_bits(%x: tensor<1x9x1xi16, scale 0.5, zero 0>) {
+  %w = nn.constant [0.731, 0.977, 0.613] : tensor<1x3x1xf32>
+  %xf = nn.dequantize(%x) : tensor<1x9x1xf32>
+  %c = nn.conv(%xf, %w) {layout = "nhwc", strides = [1], dilations = [1], before = [0], after = [0]} : tensor<1x7x1xf32>
+  %y = nn.quantize(%c) : tensor<1x7x1xi16, scale 0.5, zero 0>
+  nn.yield(%y)
+}
+
+// CHECK-LABEL: @a_layer_with_float_weights_is_no_filter
+// CHECK: nn.conv{{.*}} : tensor<1x9x1xf32>
+nn.graph @a_layer_with_float_weights_is_no_filter(%x: tensor<1x9x3xi8, scale 0.5, zero 0>) {
+  %w = nn.constant [0.731, 0.977, 0.613] : tensor<1x1x3xf32>
+  %xf = nn.dequantize(%x) : tensor<1x9x3xf32>
+  %c = nn.conv(%xf, %w) {layout = "nhwc", strides = [1], dilations = [1], before = [0], after = [0]} : tensor<1x9x1xf32>
+  %y = nn.quantize(%c) : tensor<1x9x1xi8, scale 0.5, zero 0>
+  nn.yield(%y)
+}

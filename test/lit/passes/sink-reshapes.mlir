@@ -32,3 +32,14 @@ nn.graph @a_rescale_keeps_its_channels(%x: tensor<3x2xi8, scale 1.0, zero 0>, %w
   %y = nn.rescale(%r) {multipliers = [1, 3], shifts = [8, 9], rounding = "single", axis = 2} : tensor<1x3x2xi8, scale 1.0, zero 0>
   nn.yield(%y)
 }
+
+// CHECK-LABEL: @a_widening_stays_with_its_layer
+// CHECK-NEXT: %[[R:.*]] = nn.reshape(%x) : tensor<3x2xi16
+// CHECK-NEXT: %[[W:.*]] = nn.rescale(%[[R]])
+// CHECK-NEXT: nn.matmul(%[[W]], %w)
+nn.graph @a_widening_stays_with_its_layer(%x: tensor<6xi16, scale 1.0, zero 0>, %w: tensor<2x2xi32>) {
+  %wide = nn.rescale(%x) {multipliers = [2], shifts = [1], rounding = "single"} : tensor<6xi32>
+  %r = nn.reshape(%wide) : tensor<3x2xi32>
+  %y = nn.matmul(%r, %w) : tensor<3x2xi32>
+  nn.yield(%y)
+}
