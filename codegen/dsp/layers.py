@@ -1,0 +1,56 @@
+"""What the product and depthwise kernels share: how samples are read, and where sums begin and end."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from intarsia.codegen.cpu.buffers import Vector
+from intarsia.codegen.cpu.lanes import Body, Lanes
+from intarsia.codegen.cpu.nests import begin, flatten, unflatten, unsure, within
+from intarsia.codegen.cpu.product import finish, sum_reach
+from intarsia.codegen.source import KernelSource
+from intarsia.dialects import dsp, nn
+from intarsia.dialects.base import tensor
+from intarsia.dialects.dims import Dim, Shape
+from intarsia.dialects.types import I32, I64, U16, Array
+
+
+@dataclass(frozen=True)
+class Sums:
+    body: Body
+    op: nn.Conv | nn.MatMul
+    layer: dsp.Layer
+    format: str
+    """The `sample_format` of windows.h."""
+    initial: Array
+    """For each output: its bias, less what the zero point of the samples will add."""
+    reach: int
+
+    @staticmethod
+    def begin(kernel: dsp.Multiplying, source: KernelSource) -> Sums:
+        begin(source, kernel, 1)
+        source.include("dsp/include/windows.h")
+        op, layer = kernel.anchor, kernel.layer
+        x, weights = tensor(layer.samples), layer.weights.reshape(len(layer.weights), -1)
+        zero = x.zero - 2**15 * (x.dtype == U16)
+        fields = f"{x.dtype.itemsize}, {4 // layer.per_step}, {int(x.dtype.kind == 'i')}, {zero}"
+        bias = None if op.bias is None else nn.constant_of(op.bias)
+        bias = np.zeros(len(weights), I32) if bias is None else bias
+        initial = (bias - zero * weights.sum(1, I64)).astype(I32)
+        return Sums(
+            Body.of(kernel, source), op, layer, source.define("sample_format", f"{{{fields}}}"), initial, sum_reach(op)
+        )
+
+    def row(self, image: Dim, place: Shape, length: int) -> str:
+        """The `sample_row` of `length` samples at a place, which is empty in the padding."""
+        source, shape = self.body.source, self.layer.shape[: 1 + len(place)]
+        tests = [f"{source.index(a)} <= {source.index(b)}" for a, b in unsure(within(place, shape[1:]))]
+        start, inside = source.index(flatten((image, *place), shape) * length), " && ".join(tests) or "1"
+        return f"row_at({self.format}, {source.pointer(self.layer.samples)}, {start}, {inside} ? {length} : 0)"
+
+    def finish(self, lanes: Lanes, first: Dim, total: str) -> None:
+        """Runs the epilogue on the sums of the result's elements from number `first` on."""
+        index = unflatten(first + lanes.lane, self.op.tensor.shape)
+        finish(lanes, self.op, index, Vector(total, 0, -self.reach, self.reach), has_bias=True)
