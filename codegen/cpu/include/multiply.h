@@ -22,12 +22,15 @@ INLINE vf vf_dot(vf sum, vf x, vf y) { return vf_fma(x, y, sum); }
                               const char *weights, inta_index steps, uintptr_t ahead, int pace) {                \
     IN_PAIRS for (inta_index step = 0; step < steps; step++) {                                                   \
       if (pace && step % 2 == 0) __builtin_prefetch((const void *)(ahead + step * pace), 0, 2);                  \
+      type panel[32];                                                                                            \
+      const char *const next = weights + step * vectors * (bytes);                                               \
+      UNROLL for (int i = 0; i < vectors; i++) if (rows > 1) panel[i] = load(next + i * (bytes));                \
       UNROLL for (int row = 0; row < rows; row++) {                                                              \
         word part;                                                                                               \
         __builtin_memcpy(&part, x + row * stride + 4 * step, 4);                                                 \
         UNROLL for (int vector = 0; vector < vectors; vector++) {                                                \
           type *sum = &sums[row * vectors + vector];                                                             \
-          *sum = dot(*sum, type##_splat(part), load(weights + (step * vectors + vector) * (bytes)));             \
+          *sum = dot(*sum, type##_splat(part), rows > 1 ? panel[vector] : load(next + vector * (bytes)));        \
           KEEP(*sum);                                                                                            \
         }                                                                                                        \
       }                                                                                                          \
@@ -56,12 +59,14 @@ INLINE void multiply_excess(vi *sums, int rows, int vectors, const char *const *
 /* Adds one row of a depthwise window to `pixels` sums. Each input is loaded once, for all the sums that it is in. */
 INLINE void multiply_depthwise(vf *sums, int pixels, const float *x, inta_index pitch, const float *weights, int taps,
                                int stride, int dilation) {
+  vf window[8];
+  UNROLL for (int tap = 0; tap < taps; tap++) window[tap] = load_float32(weights + tap * LANES, LANES);
   UNROLL for (int place = 0; place <= (pixels - 1) * stride + (taps - 1) * dilation; place++) {
     const vf seen = load_float32(x + place * pitch, LANES);
     UNROLL for (int tap = 0; tap < taps; tap++) {
       const int start = place - tap * dilation;
       if (start < 0 || start % stride || start / stride >= pixels) continue;
-      sums[start / stride] = vf_fma(seen, load_float32(weights + tap * LANES, LANES), sums[start / stride]);
+      sums[start / stride] = vf_fma(seen, window[tap], sums[start / stride]);
       KEEP(sums[start / stride]);
     }
   }
