@@ -18,14 +18,14 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 sys.path.append(str(Path(__file__).parents[1] / "test"))
 
 import numpy as np
+from kit.devices import Toy, ToyDevice, ToyDriver
+from kit.graphs import module_of
 from prediction import measured
 
 import intarsia
 from intarsia.dialects import nn
 from intarsia.dialects.evaluator import Evaluator
 from intarsia.dialects.types import F32, Tensor
-from kit.devices import Toy, ToyDevice, ToyDriver
-from kit.graphs import module_of
 
 LINK_BYTES_A_SECOND = 200e6
 TOKENS = 256

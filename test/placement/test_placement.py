@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from kit.devices import Toy, ToyDriver, board, device
+from kit.graphs import module_of
 
 import intarsia
 from intarsia.dialects import nn, text
 from intarsia.dialects.types import F32, Tensor
 from intarsia.tools import report_text
-from kit.devices import Toy, ToyDriver, board, device
-from kit.graphs import module_of
 
 WIDTH = 32
 X = np.random.default_rng(0).standard_normal((WIDTH, WIDTH), np.float32)

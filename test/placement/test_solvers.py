@@ -5,13 +5,13 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 import pytest
+from kit.problems import random_objective, random_problem
 
 from intarsia.passes.placement import frontier, solvers
 from intarsia.passes.placement.graphs import largest_regions
 from intarsia.passes.placement.prediction import predict
 from intarsia.passes.placement.problem import HOST, Cost, Flow, Node, Objective, Place, Problem
 from intarsia.passes.placement.regions import all_regions
-from kit.problems import random_objective, random_problem
 
 
 def exhaustive(problem, objective):

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from kit.devices import Toy, ToyDriver
 
 import intarsia
 from intarsia.passes.placement import system
@@ -9,7 +10,6 @@ from intarsia.tools import measurement
 from intarsia.tools.measurement import fitting
 from intarsia.tools.measurement.networks import NETWORKS
 from intarsia.tools.measurement.sampling import Sample, Timings
-from kit.devices import Toy, ToyDriver
 
 BOARD = """# A board
 [devices.cpu]
