@@ -49,7 +49,8 @@ class Inline(Pass):
             for result, value in zip(call.results, nn.yielded(body)):
                 result.replace_all_uses_with(value)
             for op in ops(body)[:-1]:
-                nn.Builder.before(call).insert(body.detach_op(op))
+                body.detach_op(op)
+                nn.Builder.before(call).insert(op)
             Rewriter.erase_op(call)
         for region in regions.values():
             Rewriter.erase_op(region)

@@ -67,7 +67,7 @@ def _report(module: ModuleOp, configuration: Configuration, reports: Sequence[Pl
         target=configuration.target.triple,
         cpu_features=list(configuration.target.features),
         weight_bytes=weights.size,
-        **reports[0],
+        **reports[0],  # type: ignore[typeddict-item]
         other_plans=list(reports[1:]),
     )
     for warning in report_text.warnings(report):

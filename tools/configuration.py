@@ -89,7 +89,7 @@ class Configuration:
     @property
     def goals(self) -> Sequence[Goal]:
         if isinstance(given := self.options.objective, str):
-            return [given]  # type: ignore[list-item]
+            return [given]
         return given or ["latency" if self.options.latency_limit is None else "energy"]
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Any, Literal, cast, overload
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -26,6 +26,7 @@ from intarsia.tools.options import PHASE, PHASES, Options, Phase, phases_done
 from intarsia.tools.partitioning import partition
 from intarsia.tools.pipelines import check_assertions, configured
 from intarsia.tools.progress import Progress
+from intarsia.tools.report_format import Report
 from intarsia.tools.results import Artifact, CSources, Ir
 from intarsia.tools.split import server_halves
 
@@ -63,7 +64,7 @@ def compile(model: Any, **options: Any) -> Artifact | Ir | CSources:
             return Ir(module)
         progress.begin("generate code")
         artifact = assemble(module, configuration, variants)
-        check_assertions(configuration.schedule, artifact.report)
+        check_assertions(configuration.schedule, cast(Report, artifact.report))
         return Artifact(artifact, server_halves(module, configuration, _server_half))
 
 

@@ -83,7 +83,7 @@ def _lower_regions(module: ModuleOp, configuration: Configuration) -> dict[str, 
     for region in regions.values():
         if not region.is_native and configuration.options.fallback:
             _add_fallback(region)
-    refusals = {}
+    refusals: dict[str, Reason] = {}
     for region in sorted(host.regions(module).values(), key=lambda region: region.backend in (CPU, PORTABLE)):
         if refusals and region.backend in (CPU, PORTABLE):
             break

@@ -81,7 +81,7 @@ class Options:
     def of(keywords: Mapping[str, Any]) -> Options:
         """From what a user wrote. `None` leaves an option at its default."""
         known = {each.name: each for each in fields(Options)}
-        settings = {}
+        settings: dict[str, Any] = {}
         for name, value in keywords.items():
             if name not in known:
                 raise OptionError(f"There is no option '{name}'. {suggestion(name, known)}")
@@ -136,7 +136,7 @@ def _paired(name: str, value: Any) -> Any:
     """A mapping may also be given as on the command line, in a list of `KEY=VALUE`."""
     if name not in _MAPPINGS or isinstance(value, Mapping):
         return value
-    pairs = {}
+    pairs: dict[str, str] = {}
     for item in value if isinstance(value, list | tuple) else [value]:
         # A name in a model may hold "=", and so may the value of a backend's option.
         key, equals, setting = str(item).partition("=") if name == "backend_options" else str(item).rpartition("=")

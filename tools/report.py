@@ -124,7 +124,7 @@ class _Walk:
                 backend=region.backend,
                 ops=[op["op"] for op in members],
                 macs=sum(op["macs"] for op in members),
-                **_figures(total(costs)),
+                **_figures(total(costs)),  # type: ignore[typeddict-item]
             )
         )
 

@@ -72,7 +72,7 @@ class Explainer:
             for name, (_, reason) in verdict.reasons.items():
                 if name in self.survey.devices:
                     causes.setdefault((name, reason), []).append(node)
-        shares = {}
+        shares: dict[tuple[int, str], float] = {}
         for (name, _), nodes in heapq.nlargest(_CAUSES, causes.items(), lambda cause: len(cause[1])):
             saving = max(self.prediction.cost.latency_us - self._latency_if_admitted(nodes, name), 0.0)
             shares |= {(node, name): saving / len(nodes) for node in nodes}

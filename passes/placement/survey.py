@@ -64,7 +64,7 @@ class Survey:
 
     def problem(self, taken: Mapping[str, int]) -> Problem:
         """`taken` has the bytes of each device that other blocks' weights fill."""
-        producers = {result: index for index, unit in enumerate(self.units) for result in unit.root.results}
+        producers: dict[Value, int] = {made: at for at, unit in enumerate(self.units) for made in unit.root.results}
         outputs = dict.fromkeys(value for unit in self.units for value in unit.outputs)
         values = dict.fromkeys(value for unit in self.units for value in unit.reads) | outputs
         numbers = {value: number for number, value in enumerate(values)}

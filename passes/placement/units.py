@@ -70,9 +70,9 @@ def units_of(block: Block, granularity: Granularity, native: Callable[[Op], str]
     ]
     by_root = {unit.root: unit for unit in units}
     for unit in units:
-        for source in (value.owner for value in unit.reads):
-            if isinstance(source, Op) and source in summing:
-                unit.shares_sums = by_root[source].shares_sums = True
+        for owner in (value.owner for value in unit.reads):
+            if isinstance(owner, Op) and owner in summing:
+                unit.shares_sums = by_root[owner].shares_sums = True
     return units
 
 

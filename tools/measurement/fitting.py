@@ -81,7 +81,7 @@ def least_squares(matrix: Array, goal: Array) -> Array:
 
 def _terms(backend: Backend, sample: Sample) -> Mapping[_Term, float]:
     """What multiplies each figure in the region's predicted time."""
-    terms: dict[_Term, float] = defaultdict(float, launches=float(backend.is_device))
+    terms: dict[_Term, float] = defaultdict(float, {"launches": float(backend.is_device)})
     for work in map(workload, sample.ops):
         terms[work.arithmetic, work.kind] += work.count
         terms["kernels"] += work.kernels

@@ -77,10 +77,13 @@ class Sampler:
         return intarsia.load(bytes(artifact), fallback=False, profile=True, **self.loading)
 
     def _samples(self, module: ModuleOp) -> list[Sample]:
-        records: list[RunRecord | None] = []
+        def run_and_record() -> None:
+            run()
+            records.append(session.last_run)
+
         with self._session(module) as session:
-            run = _runner(session)
-            time_runs(lambda: (run(), records.append(session.last_run)), self.seconds)
+            run, records = _runner(session), list[RunRecord | None]()
+            time_runs(run_and_record, self.seconds)
         regions, times = host.regions(module), dict[str, list[float]]()
         for record in filter(None, records[1:]):
             own = [each for each in record.regions if each.backend == self.backend.name and each.region in regions]
