@@ -11,7 +11,7 @@ from xdsl.ir import Operation
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value
 from intarsia.passes.base import Pass
-from intarsia.passes.rewriting import producer, rewrite
+from intarsia.passes.rewriting import has_channel_parameters, producer, rewrite, with_operands
 
 
 @dataclass(frozen=True)
@@ -21,17 +21,27 @@ class FoldPad(Pass):
     name = "fold-pad"
 
     def run(self, root: Operation) -> None:
-        rewrite(root, (into_conv, into_average, into_maximum))
+        rewrite(root, (into_conv, into_widened_conv, into_average, into_maximum))
 
 
 def into_conv(op: nn.Conv, b: nn.Builder) -> Value | None:
-    pad = _spatial_pad(op)
+    pad = _spatial_pad(op, op.x)
     return b.emit(op.updated(**_merged(op, pad))) if pad and pad.fill == pad.tensor.zero else None
+
+
+def into_widened_conv(op: nn.Conv, b: nn.Builder) -> Value | None:
+    """A convolution of 16-bit values reads them through a rescale, which turns their zero point into 0."""
+    widening = producer(op.x, nn.Rescale)
+    if widening is None or not widening.widens or has_channel_parameters(widening):
+        return None
+    if (pad := _spatial_pad(op, widening.x)) is None or pad.fill != pad.tensor.zero:
+        return None
+    return b.emit(op.updated(**_merged(op, pad) | {"x": b.emit(with_operands(widening, [pad.x]))}))
 
 
 def into_average(op: nn.Pool, b: nn.Builder) -> Value | None:
     """Explicit zeros count in the average, so the pool's own padding must count too."""
-    if op.combine != "average" or (pad := _spatial_pad(op)) is None or op.tensor.dtype.kind != "f":
+    if op.combine != "average" or (pad := _spatial_pad(op, op.x)) is None or op.tensor.dtype.kind != "f":
         return None
     if pad.fill != 0 or (any(op.before + op.after) and not op.count_padding):
         return None
@@ -40,7 +50,7 @@ def into_average(op: nn.Pool, b: nn.Builder) -> Value | None:
 
 def into_maximum(op: nn.Pool, b: nn.Builder) -> Value | None:
     """The fill must never win: no element is below it, as after a ReLU, and every window holds an element."""
-    if op.combine != "max" or (pad := _spatial_pad(op)) is None:
+    if op.combine != "max" or (pad := _spatial_pad(op, op.x)) is None:
         return None
     clamp = producer(pad.x, nn.Clamp)
     least = min(clamp.bounds) if clamp else nn.extremes(op.tensor.dtype)[0]
@@ -49,8 +59,8 @@ def into_maximum(op: nn.Pool, b: nn.Builder) -> Value | None:
     return b.emit(op.updated(**merged)) if pad.fill <= least and reaches_in and set(op.dilations) == {1} else None
 
 
-def _spatial_pad(op: nn.Conv | nn.Pool) -> nn.Pad | None:
-    pad = producer(op.x, nn.Pad)
+def _spatial_pad(op: nn.Conv | nn.Pool, x: Value) -> nn.Pad | None:
+    pad = producer(x, nn.Pad)
     if pad is None or pad.mode != "constant" or not all(isinstance(n, int) for n in pad.before + pad.after):
         return None
     return pad if all(op.split(amounts)[::2] == (0, 0) for amounts in (pad.before, pad.after)) else None

@@ -44,3 +44,13 @@ nn.graph @channels_reflection_and_uncounted_padding_stay(%x: tensor<1x2x2x1xf32>
   %f = nn.pool(%c) {combine = "average", layout = "nhwc", kernel = [2, 2], after = [1, 0]} : tensor<1x3x1x1xf32>
   nn.yield(%d, %e, %f)
 }
+
+// CHECK-LABEL: @through_the_rescale_that_widens_16_bits
+// CHECK-NEXT: %[[W:.*]] = nn.rescale(%x)
+// CHECK-NEXT: nn.conv(%[[W]], %w) {layout = "nhwc", before = [0, 2]}
+nn.graph @through_the_rescale_that_widens_16_bits(%x: tensor<1x1x4x1xi16, scale 1.0, zero 7>, %w: tensor<1x1x3x1xi32>) {
+  %p = nn.pad(%x) {before = [0, 0, 2, 0], after = [0, 0, 0, 0], fill = 7} : tensor<1x1x6x1xi16, scale 1.0, zero 7>
+  %wide = nn.rescale(%p) {multipliers = [2], shifts = [1], rounding = "single"} : tensor<1x1x6x1xi32>
+  %y = nn.conv(%wide, %w) {layout = "nhwc"} : tensor<1x1x4x1xi32>
+  nn.yield(%y)
+}
