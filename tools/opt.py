@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.exceptions import DiagnosticException
 
 from intarsia.dialects import text
+from intarsia.passes.base import Pass
 from intarsia.passes.pipeline.parser import Parser
 from intarsia.passes.pipeline.schedule import Facts, Schedule
 from intarsia.passes.registry import Registry
@@ -105,12 +106,15 @@ def _run(schedule: Schedule, module: ModuleOp, print_after_all: bool) -> None:
             ) from None
 
 
+def summary(kind: type[Pass]) -> str:
+    return " ".join(inspect.cleandoc(kind.__doc__ or "").partition("\n\n")[0].split())
+
+
 def _descriptions() -> Iterator[str]:
     for name in REGISTRY.names():
         kind = REGISTRY.find(name)
         options = " ".join(f"{option.name}=..." for option in dataclasses.fields(kind))
-        summary = " ".join(inspect.cleandoc(kind.__doc__ or "").partition("\n\n")[0].split())
-        yield f"{name}{{{options}}}\n    {summary}" if options else f"{name}\n    {summary}"
+        yield f"{name}{{{options}}}\n    {summary(kind)}" if options else f"{name}\n    {summary(kind)}"
 
 
 if __name__ == "__main__":
