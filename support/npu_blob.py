@@ -24,6 +24,8 @@ class Memory(msgspec.Struct, frozen=True):
 class Port(msgspec.Struct, frozen=True):
     name: str
     """In the TOSA file."""
+    index: int
+    """Among the region's arguments, or its results. An argument that nothing reads has no port."""
     dtype: str
     shape: tuple[int, ...]
     memory: Memory

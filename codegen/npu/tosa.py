@@ -105,6 +105,10 @@ _ENCODINGS: Mapping[type[npu.Tosa], Callable[[Any], Encoding]] = {
 }
 
 
+def inputs_of(block: Block) -> list[Value]:
+    return [value for value in block.args if value.uses]
+
+
 def names_of(block: Block) -> dict[Value, str]:
     """What the file calls each value."""
     names = {op.value: f"t{index}" for index, op in enumerate(ops(block)[:-1])}
@@ -135,7 +139,7 @@ class _Graph:
 
 def serialize(block: Block) -> bytes:
     graph, names = _Graph(), names_of(block)
-    for value in block.args:
+    for value in inputs_of(block):
         graph.tensor(names[value], tensor(value).static_shape, tensor(value).dtype)
     for op in ops(block):
         if isinstance(op, nn.Constant):
@@ -145,7 +149,7 @@ def serialize(block: Block) -> bytes:
             extra = [graph.constant(f"{name}.{index}", contents) for index, contents in enumerate(constants)]
             graph.tensor(name, op.tensor.static_shape, op.tensor.dtype)
             graph.operator(number, attribute, [*(names[value] for value in op.operands), *extra], name)
-    inputs, outputs = ([names[value] for value in values] for values in (block.args, nn.yielded(block)))
+    inputs, outputs = ([names[value] for value in values] for values in (inputs_of(block), nn.yielded(block)))
     main: Table = ("main", graph.operators, graph.tensors, inputs, outputs, graph.shapes)
     region: Table = ("main", [main])
     version: Table = (1, 0, 0, Byte(0))

@@ -112,19 +112,19 @@ class Vela:
         for layer in layers:
             cycles[layer["Name"]] += int(float(layer["Op Cycles"]))
 
-        def ports(side: str, values: Sequence[Value]) -> tuple[Port, ...]:
+        def ports(side: str, values: Sequence[Value], every: Sequence[Value]) -> tuple[Port, ...]:
             places = list(zip(raw[f"{side}_region"].tolist(), raw[f"{side}_offset"].tolist()))
             if len(places) != len(values):
                 raise Refused(f"it kept {len(places)} of {len(values)} {side}s")
             return tuple(
-                Port(names[value], of.dtype.name, of.static_shape, Memory(*place, of.max_bytes))
+                Port(names[value], every.index(value), of.dtype.name, of.static_shape, Memory(*place, of.max_bytes))
                 for value, of, place in zip(values, map(tensor, values), places)
             )
 
         return Manifest(
             *(npu_blob.VERSION, self.chip, self.version, self.system_config, self.memory_mode),
-            inputs=ports("input", block.args),
-            outputs=ports("output", nn.yielded(block)),
+            inputs=ports("input", tosa.inputs_of(block), block.args),
+            outputs=ports("output", nn.yielded(block), nn.yielded(block)),
             weights=Memory(int(raw["weight_region"]), 0, raw["weight_data"].nbytes),
             scratch=Memory(int(raw["scratch_region"]), 0, int(raw["scratch_size"])),
             fast_scratch=Memory(int(raw["scratch_fast_region"]), 0, int(raw["scratch_fast_size"])),

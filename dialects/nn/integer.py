@@ -107,7 +107,7 @@ def rescale_dense(b: nn.Builder, sums: Value, x: Value, weight: Value, to: Tenso
     reach = min(max(limits.max - to.zero, to.zero - limits.min), 2**15)
     multipliers, shifts, exact = fixed_point.exact_factors(ratios(x, weight, to), reach)
     if not exact:
-        logging.getLogger("intarsia").debug("A few sums of '%s' round one step away from LiteRT's.", b.source)
+        logging.getLogger("intarsia").info("A few sums of '%s' round one step away from LiteRT's.", b.source)
     return _rescale(b, sums, to, multipliers, shifts, "single")
 
 
@@ -177,12 +177,18 @@ def table(b: nn.Builder, x: Value, to: Tensor, function: Callable[[Array], Any])
     return lookup(b, x, to, steps)
 
 
-def softmax(b: nn.Builder, x: Value, to: Tensor, beta: float = 1.0) -> Value:
-    """Along the last axis. The result spans its type: for int8, the scale is 1/256 and the zero point -128."""
+def softmax_exponents(x: Value, beta: float = 1.0) -> tuple[Array, Array]:
+    """For 0 to 255 steps below the largest of a row: the real difference in Q5.26, and whether it is near enough."""
     ratio = min(beta * scale_of(x) * 2**26, 2.0**31 - 1)
     require(ratio >= 1, "its operand's scale is too small")
     multiplier, shift = fixed_point.factors(ratio / 8)
     left, below_largest = 34 - int(shift), np.arange(256, dtype=I64)
     near = below_largest <= 31 * 2**26 >> left
-    powers = fixed_point.exp_of_negative(fixed_point.multiply(-(below_largest * near) << left, multiplier))
-    return b.emit(nn.FixedSoftmax(x, to.with_shape(tensor(x).shape), Payload((powers * near).astype(I32))))
+    return fixed_point.multiply(-(below_largest * near) << left, multiplier), near
+
+
+def softmax(b: nn.Builder, x: Value, to: Tensor, beta: float = 1.0) -> Value:
+    """Along the last axis. The result spans its type: for int8, the scale is 1/256 and the zero point -128."""
+    exponents, near = softmax_exponents(x, beta)
+    powers = (fixed_point.exp_of_negative(exponents) * near).astype(I32)
+    return b.emit(nn.FixedSoftmax(x, to.with_shape(tensor(x).shape), Payload(powers)))

@@ -112,12 +112,14 @@ class FixedSoftmax(NnOp):
     powers: Payload
 
     def infer(self) -> Tensors:
+        return (self.result.with_shape(tensor(self.x).shape),)
+
+    def check(self) -> None:
         x, powers = tensor(self.x), self.powers.array
         require(x.rank and x.dtype.kind in "iu" and x.dtype.itemsize == 1, "its operand is a row of 8-bit values")
         require(self.result.dtype.kind in "iu" and self.result.dtype.itemsize <= 2, "its result has 8 or 16 bits")
         require((powers.shape, powers.dtype) == ((256,), I32), "it has 256 int32 powers")
         require(powers[0] == fixed_point.ONE and powers.min() >= 0, "its powers fall from 1 to 0")
-        return (self.result.with_shape(x.shape),)
 
     def evaluate(self, x: Array) -> Array:
         limits = np.iinfo(self.result.dtype)

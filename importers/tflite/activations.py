@@ -145,6 +145,12 @@ def _rsqrt(n: Node) -> Value:
     return integer.lookup(n.b, n[0], n.to, steps)
 
 
+def _sqrt(n: Node) -> Value:
+    """Its kernel rounds toward zero."""
+    given, wanted = (F32.type(integer.scale_of(of)) for of in (n[0], n.to))
+    return _lookup(n, lambda steps: np.trunc(np.sqrt(np.maximum(steps, 0).astype(F32) * given) / wanted))
+
+
 def _log(n: Node) -> Value:
     least = (np.iinfo(n.to.dtype).min - n.to.zero) * integer.scale_of(n.to)
     return _table(lambda x: np.where(x > 0, _single(np.log)(x), least))(n)
@@ -163,7 +169,7 @@ RULES: Rules = {
     "PRELU": _prelu,
     "GELU": _gelu,
     "SOFTMAX": _softmax,
-    "LOG_SOFTMAX": _either(activations.log_softmax),
+    "LOG_SOFTMAX": _either(activations.log_softmax, lambda n: fixed.log_softmax(n.b, n[0], n.to)),
     "HARD_SWISH": _either(activations.hard_swish, _hard_swish),
     "ELU": _either(activations.elu, _table(lambda x: np.where(x < 0, _single(np.expm1)(x), x))),
     "LOGISTIC": _either(_op(nn.Sigmoid), _table(lambda x: 1 / (1 + _exp(-x)), int16.sigmoid)),
@@ -172,7 +178,7 @@ RULES: Rules = {
     "LOG": _either(_op(nn.Log), _log),
     "ABS": _either(_op(nn.Abs), lambda n: _lookup(n, lambda steps: _scaled(np.abs(steps), _ratio(n)))),
     "RSQRT": _either(arithmetic.rsqrt, _rsqrt),
-    "SQRT": _either(_op(nn.Sqrt)),
+    "SQRT": _either(_op(nn.Sqrt), _sqrt),
     "SQUARE": _either(arithmetic.square),
     "NEG": _either(_op(nn.Neg)),
     "SIN": _either(_op(nn.Sin)),

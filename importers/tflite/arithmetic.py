@@ -13,17 +13,16 @@ from intarsia.dialects.base import Value, require, tensor
 from intarsia.dialects.nn import fixed_point, integer
 from intarsia.dialects.types import F32, Tensor
 from intarsia.importers.common import arithmetic
-from intarsia.importers.tflite.node import Complex, Node, Rule, Rules, is_quantized, refuse_quantized
+from intarsia.importers.tflite import fixed
+from intarsia.importers.tflite.node import Complex, Node, Rule, Rules, is_quantized
 
 IntegerLayer = Callable[[nn.Builder, Value, Value, Tensor], Value]
 
 
-def _fused(kind: type[nn.Binary], schema: type, layer: IntegerLayer | None = None) -> Rule:
+def _fused(kind: type[nn.Binary], schema: type, layer: IntegerLayer) -> Rule:
     def rule(n: Node) -> Value:
-        if layer and is_quantized(n[0]):
-            return n.activated(layer(n.b, n[0], n[1], n.to), n.options(schema))
-        refuse_quantized(*n.inputs)
-        return n.activated(n.b.apply(kind, n[0], n[1]), n.options(schema))
+        y = layer(n.b, n[0], n[1], n.to) if is_quantized(n[0]) else n.b.apply(kind, n[0], n[1])
+        return n.activated(y, n.options(schema))
 
     return rule
 
@@ -48,7 +47,7 @@ def _widened(b: nn.Builder, x: Value, left: int, ratio: float) -> Value:
 
 def _comparison(kind: type[nn.Comparison], swap: bool = False, negate: bool = False) -> Rule:
     def comparable(n: Node, x: Value) -> Value:
-        is_scaled = is_quantized(x) and tensor(x).dtype.itemsize == 1
+        is_scaled = is_quantized(x) and (tensor(x).dtype.itemsize == 1 or kind is nn.Equal)
         return _widened(n.b, x, 8, integer.scale_of(x)) if is_scaled else n.plain(x)
 
     def rule(n: Node) -> Value:
@@ -105,7 +104,7 @@ RULES: Rules = {
     "ADD": _fused(nn.Add, tflite.AddOptions, integer.add),
     "SUB": _fused(nn.Sub, tflite.SubOptions, integer.sub),
     "MUL": _fused(nn.Mul, tflite.MulOptions, integer.mul),
-    "DIV": _fused(nn.Div, tflite.DivOptions),
+    "DIV": _fused(nn.Div, tflite.DivOptions, fixed.divide),
     "ADD_N": lambda n: reduce(n.b.add, n.inputs),
     "POW": lambda n: n.b.apply(nn.Pow, n[0], n[1]),
     "FLOOR_DIV": _real(_floor_div),

@@ -51,7 +51,9 @@ def _by_best_class(b: nn.Builder, boxes: Value, scores: Value, options: Mapping[
     """The box and the class of each detection, with -1 for no box."""
     best = b.reduce(scores, "max", [1], keep=False)
     chosen = b.reshape(_survivors(b, boxes, b.unsqueeze(best, 0), int(options["max_detections"]), options), [-1])
-    return chosen, b.squeeze(b.emit(nn.ArgReduce(b.gather(scores, chosen), "max", 1)), 1)
+    each = int(options["max_classes_per_detection"])
+    labels = b.emit(nn.TopK(b.gather(scores, chosen), each))
+    return b.reshape(b.broadcast(b.unsqueeze(chosen, 1), tensor(labels).shape), [-1]), b.reshape(labels, [-1])
 
 
 def _by_each_class(b: nn.Builder, boxes: Value, scores: Value, options: Mapping[str, float]) -> tuple[Value, Value]:
@@ -69,8 +71,9 @@ def _by_each_class(b: nn.Builder, boxes: Value, scores: Value, options: Mapping[
 
 def _postprocess(n: Node) -> list[Value]:
     b, options = n.b, flexbuffers.Loads(n.operator.table.CustomOptionsAsNumpy().tobytes())
-    if options["max_classes_per_detection"] != 1:
-        raise Unsupported("it gives several classes for each detection")
+    each = options["max_classes_per_detection"]
+    if each != 1 and options.get("use_regular_nms"):
+        raise Unsupported("it gives several classes for each detection, and suppresses each class alone")
     boxes = _decode(b, b.squeeze(n.real(n[0]), 0), n.real(n[2]), options)
     scores, classes = b.squeeze(n.real(n[1]), 0), options["num_classes"]
     background = tensor(scores).shape[1] - classes
@@ -82,7 +85,7 @@ def _postprocess(n: Node) -> list[Value]:
         b.select(b.unsqueeze(found, 1), b.gather(boxes, chosen), 0),
         b.select(found, b.cast(labels, F32), 0),
         b.select(found, b.gather(b.reshape(scores, [-1]), b.add(b.mul(chosen, classes), labels)), 0),
-        b.cast(_count(b, found), F32),
+        b.cast(b.div(_count(b, found), each), F32),
     ]
     return [b.unsqueeze(result, 0) for result in results]
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 from xdsl.ir import Region
 
 from intarsia.dialects import nn
@@ -38,7 +39,7 @@ RULES: Rules = {kind: rule for topic in (*_TOPICS, variables) for kind, rule in 
 
 
 def read(path: Path, sizes: Sizes) -> nn.Graph:
-    with file.reading(path):
+    with file.reading(path), np.errstate(all="ignore"):
         model = file.parse(path)
         operators = [operator for subgraph in model.subgraphs for operator in subgraph.operators]
         refuse_missing((operator.kind, operator.name) for operator in operators if operator.kind not in RULES)

@@ -1,5 +1,6 @@
 """Stands in for an Ethos-U on a workstation: runs each region's TOSA on Arm's reference model."""
 
+import json
 import logging
 import os
 import shutil
@@ -30,27 +31,28 @@ class Simulator(Device):
         contents = NpuBlob.read(blob.tobytes())
         folder = Path(tempfile.mkdtemp(dir=self.folder.name))
         (folder / "network.tosa").write_bytes(contents.tosa)
+        description: dict[str, object] = {"tosa_file": "network.tosa"}
+        for side, ports in (("ifm", contents.manifest.inputs), ("ofm", contents.manifest.outputs)):
+            description[f"{side}_name"] = [port.name for port in ports]
+            description[f"{side}_file"] = [f"{side}{port.index}.npy" for port in ports]
+        (folder / "run.json").write_text(json.dumps(description))
         return partial(self._run, contents.manifest, folder)
 
     def close(self) -> None:
         self.folder.cleanup()
 
     def _run(self, manifest: Manifest, folder: Path, call: Call) -> None:
-        arguments = ["--tosa_file=network.tosa", f"--flatbuffer_dir={folder}", f"--output_dir={folder}"]
-        for side, ports in (("ifm", manifest.inputs), ("ofm", manifest.outputs)):
-            files = ",".join(f"{side}{index}.npy" for index in range(len(ports)))
-            arguments += [f"--{side}_name={','.join(port.name for port in ports)}", f"--{side}_file={files}"]
-        for index, (port, data) in enumerate(zip(manifest.inputs, call.inputs, strict=True)):
-            np.save(folder / f"ifm{index}.npy", data.view(port.dtype).reshape(port.shape))
-        self._call(arguments, call.timeout)
-        for index, (port, data) in enumerate(zip(manifest.outputs, call.outputs, strict=True)):
-            path = folder / f"ofm{index}.npy"
-            data[:] = np.load(path).astype(port.dtype).reshape(-1).view(np.uint8)
+        for port in manifest.inputs:
+            np.save(folder / f"ifm{port.index}.npy", call.inputs[port.index].view(port.dtype).reshape(port.shape))
+        self._call(folder / "run.json", call.timeout)
+        for port in manifest.outputs:
+            path = folder / f"ofm{port.index}.npy"
+            call.outputs[port.index][:] = np.load(path).astype(port.dtype).reshape(-1).view(np.uint8)
             path.unlink()
 
-    def _call(self, arguments: list[str], timeout: float | None) -> None:
+    def _call(self, description: Path, timeout: float | None) -> None:
         """The program is a script that starts another, so a late one is ended with its whole process group."""
-        command = [self.program, *arguments]
+        command = [self.program, f"--test_desc={description}"]
         try:
             process = subprocess.Popen(
                 command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace", process_group=0

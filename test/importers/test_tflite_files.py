@@ -91,8 +91,8 @@ def test_every_missing_operator_is_listed(tmp_path):
     ("build", "message"),
     [
         (
-            lambda n: n.op("LOG_SOFTMAX", [n.input("int8", (2, 3))]),
-            "'t1' .LOG_SOFTMAX. is not supported.*LiteRT's bits",
+            lambda n: n.op("REDUCE_PROD", [n.input("int8", (2, 3)), [1]]),
+            "'t2' .REDUCE_PROD. is not supported.*LiteRT's bits",
         ),
         (lambda n: n.op("RESHAPE", [n.input("int8", (6,)), n.input("int32", (2,))]), "known only at run time"),
         (lambda n: n.op("RESHAPE", [n.input("int8", (6,)), [4]]), "cannot be reshaped"),

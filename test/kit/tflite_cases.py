@@ -162,7 +162,7 @@ def arithmetic(net, dtype):
         net.op("SQUARED_DIFFERENCE", [x, y], net.type(dtype, 30))
     for kind in ("MAXIMUM", "MINIMUM"):
         net.op(kind, [x, net.input(x.type, (3, 1))])
-    for kind in ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL") * (dtype != "int16"):
+    for kind in ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"):
         net.op(kind, [x, y], "bool")
 
 
@@ -175,6 +175,14 @@ def division(net, dtype):
     net.op("ADD_N", [x, x, x])
     net.op("SIGN", [x])
     net.op("NEG", [x])
+
+
+@case(*BYTES, "int16")
+def quantized_division(net, dtype):
+    x, of = sweep(net, dtype), net.type(dtype)
+    steps = np.arange(1, 16)[:, None] * (1 if dtype in BYTES else 2000)  # LiteRT is undefined for far smaller quotients
+    y = net.input(of, values=of.zero + np.concatenate([steps, -steps]))
+    net.op("DIV", [x, y], net.type(dtype, 10), "Div")
 
 
 @case("bool")
@@ -206,7 +214,11 @@ def activations(net, dtype):
         net.op("GELU", [x], net.type(dtype, 8), "Gelu", approximate=approximate)
     if dtype != "int16":
         net.op("HARD_SWISH", [sweep(net, dtype, 1)], net.type(dtype, 1))
-        net.op("PRELU", [net.input(dtype, (2, 9, 9, 3)), net.input(net.type(dtype, 1), (1, 1, 3))], net.type(dtype))
+    net.op(
+        "PRELU",
+        [net.input(dtype, (2, 9, 9, 3)), net.input(net.type(dtype.replace("16", "8"), 1), (1, 1, 3))],
+        net.type(dtype),
+    )
 
 
 @case(*SIGNED)
@@ -214,7 +226,7 @@ def functions(net, dtype):
     x, positive = sweep(net, dtype, 2), sweep(net, dtype, 9, positive=True)
     for kind in ["EXP", "ABS", *["ELU"] * (dtype != "int16")]:
         net.op(kind, [x], net.type(dtype, 7))
-    for kind in ("LOG", "RSQRT"):
+    for kind in ("LOG", "RSQRT", "SQRT"):
         net.op(kind, [positive], net.type(dtype, 3))
 
 
@@ -223,7 +235,6 @@ def float_functions(net, dtype):
     x = net.input(dtype, values=np.arange(-12, 12).reshape(1, 2, 2, 6) / 4)
     for kind in ("SIN", "COS", "FLOOR", "CEIL", "ROUND", "SQUARE", "LOG_SOFTMAX", "ZEROS_LIKE"):
         net.op(kind, [x])
-    net.op("SQRT", [sweep(net, dtype, positive=True)])
     net.op("ATAN2", [x, net.input(dtype, (1, 2, 2, 6))])
     net.op("FAKE_QUANT", [x], None, "FakeQuant", min=-1.1, max=2.3, numBits=8)
     net.op("BUCKETIZE", [x], "int32", "Bucketize", boundaries=[-1.0, 0.0, 0.6])
@@ -239,6 +250,7 @@ def normalizations(net, dtype):
         net.op("SOFTMAX", [x], fixed(dtype, 1 / 256, -128), "Softmax", beta=beta)
         if dtype != "int16":
             net.op("L2_NORMALIZATION", [x], fixed(dtype, 1 / 128, 0), "L2Norm")
+            net.op("LOG_SOFTMAX", [x], fixed(dtype, 1 / 16, 127))
 
 
 @case(*BYTES, "int16")
@@ -544,8 +556,18 @@ def detection(net, dtype):
         net.constant((anchors * 255).astype(dtype), Type(dtype, 1 / 255)) if dtype == "uint8" else anchors.astype(dtype)
     )
     scores = net.input(Type(dtype, 1 / 256) if dtype == "uint8" else dtype, (1, 60, 4))
-    for regular, threshold, limit in [(False, 0.5, 6), (True, 0.5, 6), (True, 0.95, 40)]:
-        options = {"max_detections": limit, "max_classes_per_detection": 1, "detections_per_class": 4, "num_classes": 3}
+    for regular, threshold, limit, each in [
+        (False, 0.5, 6, 1),
+        (False, 0.5, 4, 2),
+        (True, 0.5, 6, 1),
+        (True, 0.95, 40, 1),
+    ]:
+        options = {
+            "max_detections": limit,
+            "max_classes_per_detection": each,
+            "detections_per_class": 4,
+            "num_classes": 3,
+        }
         options |= {"use_regular_nms": regular, "nms_score_threshold": threshold, "nms_iou_threshold": 0.3}
         options |= {"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0}
         inputs = [net.input(dtype, (1, 60, 4)), scores, anchors]

@@ -70,7 +70,15 @@ def test_what_is_admitted_compiles_and_is_exact(chip):
     assert not [entry for entry in report["declined"] if "Vela" in entry["reason"]]
     kinds = {kind for region in report["regions"] if region["backend"] == "npu" for kind in region["ops"]}
     assert kinds >= {"conv", "matmul", "pool", "add", "mul", "reduce", "fixed_softmax", "table"}
-    assert bool(report["declined"]) == (chip == "u55-64")
+    assert any("Ethos-U55" in entry["reason"] for entry in report["declined"]) == (chip == "u55-64")
+
+
+def test_a_region_without_inputs():
+    def suite(c):
+        c.input((1,))
+        c.expect(c.broadcast(c.weights((1, 80), I8, IMAGE.quant), (90, 80)))
+
+    assert numerics.check(suite, **BACKENDS).report()["regions"][0]["backend"] == "npu"
 
 
 def test_the_shared_suite():
