@@ -23,6 +23,7 @@ from intarsia.passes.strips.strip_layers import EXTRA_MACS
 from intarsia.support.errors import ModelError, OptionError
 from intarsia.tools import quantization, report_text
 from intarsia.tools.configuration import Configuration
+from intarsia.tools.kernel_report import kernel_reports
 from intarsia.tools.ram import ram_bytes
 from intarsia.tools.report import recorded
 from intarsia.tools.report_format import VERSION, Memory, PlanReport, Report
@@ -96,6 +97,8 @@ def _plan(program: host.Program, tables: Tables, configuration: Configuration) -
     for each in described:
         if details := configuration.backend(each["backend"]).describe(regions[each["name"]]):
             each["details"] = dict(details)
+        if regions[each["name"]].is_native:
+            each["kernels"] = kernel_reports(regions[each["name"]])
     kinds = {each["name"]: sorted(set(each["ops"])) for each in described}
     costs = {each["name"]: Cost(each["latency_us"], each["energy_uj"]) for each in described}
     plan = translate(program, entries, tables.weights, tables.messages, kinds, costs)

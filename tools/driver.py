@@ -153,7 +153,15 @@ def _planned(configuration: Configuration, trial: ModuleOp) -> list[ModuleOp]:
 
 def _lower(module: ModuleOp, configuration: Configuration) -> ModuleOp:
     LOWERED_FOR.set(module, _target_of(configuration))
-    return lower(module, configuration)
+    module = lower(module, configuration)
+    if (path := configuration.options.tune) is not None:
+        from intarsia.tools.tuning import tune  # it runs artifacts, which compiling otherwise has no need of
+
+        def finish(trial: ModuleOp) -> Artifact:
+            return Artifact(assemble(_plan_memory(trial, configuration), configuration))
+
+        tune(module, Path(path), configuration.target, finish)
+    return module
 
 
 def _plan(module: ModuleOp, configuration: Configuration) -> None:

@@ -71,6 +71,7 @@ class Options:
 
     target: str | None = _option("lower")
     cpu: str | Sequence[str] | None = _option("lower")
+    tune: File | None = _option("lower")
     max_ram: str | int | None = _option("partition")
 
     emit: Phase | Literal["c"] | None = field(default=None, metadata={"choices": (*PHASES, "c")})

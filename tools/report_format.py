@@ -37,6 +37,18 @@ class Boundary(Predicted):
     conversions: list[str]
 
 
+class KernelReport(TypedDict):
+    """One launch of a native region. Sizes are at the largest shapes."""
+
+    name: str
+    kind: str
+    ops: list[str]
+    multiplies: dict[str, int]
+    """Those that its algorithm needs, by the instruction that does them."""
+    weight_bytes: int
+    tensor_bytes: int
+
+
 class RegionReport(Predicted):
     """Its predicted cost includes its launch and its boundaries."""
 
@@ -44,6 +56,7 @@ class RegionReport(Predicted):
     backend: str
     ops: list[str]
     macs: int
+    kernels: NotRequired[list[KernelReport]]
     details: NotRequired[dict[str, str | float]]
 
 

@@ -55,7 +55,7 @@ def _heading(plan: PlanReport) -> list[str]:
     without = f", without {' and '.join(plan['without'])}" if plan["without"] else ""
     aim = "by priority" if plan["partitioner"] == "priority" else f"by {plan['partitioner']} for {plan['objective']}"
     rows = [("input", *item) for item in plan["inputs"].items()] + [("output", *i) for i in plan["outputs"].items()]
-    return [f"Plan {plan['plan']}: {count_text(plan['macs'])} multiply-adds, placed {aim}{without}", *_table(rows)]
+    return [f"Plan {plan['plan']}: {count_text(plan['macs'])} multiply-adds, placed {aim}{without}", *table(rows)]
 
 
 def _coverage(plan: PlanReport) -> list[str]:
@@ -70,7 +70,7 @@ def _coverage(plan: PlanReport) -> list[str]:
         for row in plan["coverage"]
         if row["ops"] or row["backend"] != "portable"
     ]
-    return _table([("backend", "regions", "ops", "work", "time"), *rows])
+    return table([("backend", "regions", "ops", "work", "time"), *rows])
 
 
 def _prediction(plan: PlanReport) -> Iterator[str]:
@@ -171,13 +171,13 @@ def _some(items: Sequence[str], limit: int | None) -> str:
 
 
 def _section(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], limit: int | None) -> list[str]:
-    return [title, *_table([header, *rows[:limit]]), *_rest(len(rows), limit)] if rows else []
+    return [title, *table([header, *rows[:limit]]), *_rest(len(rows), limit)] if rows else []
 
 
 def _rest(count: int, limit: int | None) -> list[str]:
     return [f"  and {count - limit} more, which --all lists"] if limit and count > limit else []
 
 
-def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

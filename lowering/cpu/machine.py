@@ -32,6 +32,8 @@ class Machine:
     registers: int = 16
     fused: bool = True
     byte_multiply: cpu.Multiply | None = "u8_pairs"
+    runner_up: int = 0
+    """How many of the best tiles to pass over, which only tuning does."""
 
     @staticmethod
     def of(target: Target) -> Machine:
@@ -71,7 +73,8 @@ class Machine:
             copies = len(_pieces(vectors, tile[1])) * len(_pieces(rows, tile[0]))
             return total * (1 + 0.005 * copies)  # less code, where all else is equal
 
-        return min((cycles(tile), tile) for tile in self.tiles(multiply) if tile[0] <= rows and tile[1] <= vectors)
+        fitting = (tile for tile in self.tiles(multiply) if tile[0] <= rows and tile[1] <= vectors)
+        return sorted((cycles(tile), tile) for tile in fitting)[: self.runner_up + 1][-1]
 
     def _step(self, multiply: cpu.Multiply, rows: int, vectors: int) -> float:
         loads = 0.6 * (rows + vectors)

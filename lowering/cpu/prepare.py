@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import numpy as np
 from xdsl.ir import Operation
 
-from intarsia.dialects import nn
+from intarsia.dialects import cpu, nn
 from intarsia.dialects.base import Value, tensor
-from intarsia.passes.rewriting import producer, rewrite
+from intarsia.passes.rewriting import producer, rewrite, sole_producer
 
 
 def prepare(root: Operation) -> None:
-    rewrite(root, (widen_weights, repeat_channels))
+    rewrite(root, (widen_weights, repeat_channels, settle_dead_channels))
 
 
 def widen_weights(op: nn.Conv | nn.MatMul, b: nn.Builder) -> Value | None:
@@ -28,3 +29,21 @@ def repeat_channels(op: nn.Conv, b: nn.Builder) -> Value | None:
         return None
     repeated = b.broadcast(b.unsqueeze(op.x, -1), (*x.shape, weight[0] // op.groups))
     return b.emit(op.updated(x=b.reshape(repeated, (*x.shape[:-1], weight[0])), groups=weight[0]))
+
+
+def settle_dead_channels(op: nn.Rescale, b: nn.Builder) -> Value | None:
+    """A channel that training left without weights has a huge bias and a tiny scale, which need 64-bit arithmetic.
+
+    Its result is one number, and that becomes its bias.
+    """
+    product = sole_producer(op.x, nn.Conv) or sole_producer(op.x, nn.MatMul)
+    if product is None or product.bias is None or op.axis != op.result.rank - 1 or not cpu.vectorizes(product):
+        return None
+    if (bias := nn.constant_of(product.bias)) is None or (bounds := cpu.sum_bounds(product)) is None:
+        return None
+    if not (dead := (bounds[0] == bounds[1]) & (np.array(op.shifts) > 40)).any():
+        return None
+    results = (op.evaluate(bias) - op.result.zeros).ravel()
+    settled = b.constant(np.where(dead, results, bias), product.tensor.dtype)
+    multipliers, shifts = np.where(dead, 2**30, op.multipliers), np.where(dead, 30, op.shifts)
+    return b.emit(op.updated(x=b.emit(product.updated(bias=settled)), multipliers=multipliers, shifts=shifts))

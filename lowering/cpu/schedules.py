@@ -44,12 +44,18 @@ def alone(group: Sequence[Op], machine: Machine) -> Schedule:
             case nn.Conv() if is_depthwise(op):
                 return _depthwise(op, group, machine)
             case nn.Conv() | nn.MatMul():
-                return min((*_matmuls(op, group, machine), *_winograds(op, group, machine)), key=lambda s: s.cycles)
+                return min(products(group, machine), key=lambda schedule: schedule.cycles)
             case nn.Attention():
                 return _attention(op, machine)
             case nn.Reduce() | nn.ArgReduce() | nn.Softmax() | nn.LayerNorm():
                 return _sweep(op, group, machine)
     return Schedule(cpu.Map, elementwise_cycles(group, machine), {"merged": _merged_axes(group, machine)})
+
+
+def products(group: Sequence[Op], machine: Machine) -> list[Schedule]:
+    """Each algorithm and way to multiply for a group's convolution or matrix product."""
+    product = next(op for op in group if isinstance(op, nn.Conv | nn.MatMul))
+    return [*_matmuls(product, group, machine), *_winograds(product, group, machine)]
 
 
 def leanest(group: Sequence[Op], machine: Machine) -> Schedule | None:
@@ -72,9 +78,9 @@ def as_stage(group: Sequence[Op], machine: Machine) -> Schedule | None:
     if conv is None or is_depthwise(conv):
         schedule = alone(group, machine)
         return schedule if schedule.kind in (cpu.Map, cpu.Depthwise) else None
-    if conv.groups > 1 or (matrix := cpu.centred_weights(conv)) is None or conv.window.kernel[0] > 255:
+    if conv.groups > 1 or nn.constant_of(conv.weight) is None or conv.window.kernel[0] > 255:
         return None
-    return min(_direct(conv, matrix, group, machine), key=lambda schedule: schedule.cycles)
+    return min(direct(conv, group, machine), key=lambda schedule: schedule.cycles)
 
 
 def is_depthwise(conv: nn.Conv) -> bool:
@@ -136,7 +142,9 @@ def _matmuls(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> 
         steps = dims.upper(cpu.Operands.of(x, multiply).steps(depth))
         weight_bytes = depth * columns * x.dtype.itemsize
         cycles, tile = machine.best_tile(multiply, rows, steps, columns, False)
-        split = _split(rows, tile, cycles, weight_bytes) if batches == 1 and columns > tile[1] * machine.lanes else "rows"
+        split = (
+            _split(rows, tile, cycles, weight_bytes) if batches == 1 and columns > tile[1] * machine.lanes else "rows"
+        )
         cycles = batches * (max(cycles * factor, weight_bytes / FAR_BYTES_PER_CYCLE) + gathering)
         # Few weights stay in the cache from block to block, and the block's rows can then stay in the first.
         block_bytes = L1_BYTES // 2 if weight_bytes <= L2_BYTES // 4 else L2_BYTES * 2 // 5
@@ -171,12 +179,12 @@ def _winograds(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -
         yield Schedule(cpu.Winograd, cycles + elementwise_cycles(group, machine), parameters)
 
 
-def _direct(op: nn.Conv, matrix: Array, group: Sequence[Op], machine: Machine) -> Iterator[Schedule]:
+def direct(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Iterator[Schedule]:
     x, (images, height, width, columns) = tensor(op.x), map(dims.upper, op.tensor.shape)
     (down, across), channels = op.window.kernel, dims.upper(x.shape[-1])
     joined = op.dilations[1] == 1 and (channels <= machine.lanes // 2 or channels % machine.lanes == 0)
     runs, length = (down, across * channels) if joined else (down * across, channels)
-    weight_bytes = matrix.size * x.dtype.itemsize
+    weight_bytes = tensor(op.weight).max_bytes
     for multiply, factor in _multiplies(op, machine):
         steps = runs * dims.upper(cpu.Operands.of(x, multiply).steps(length))
         cycles, tile = machine.best_tile(multiply, width, steps, columns, weight_bytes > L1_BYTES // 2)
@@ -193,7 +201,7 @@ def _depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:
         tiles = [pixels] * (width // pixels) + [width % pixels] * (width % pixels > 0)
         return sum(max(0.5 * count, 3) * kernel[0] * kernel[1] + 4 for count in tiles) * (1 + 0.01 * len(set(tiles)))
 
-    pixels = min(range(1, min(most, width) + 1), key=cycles)
+    pixels = sorted(range(1, min(most, width) + 1), key=cycles)[: machine.runner_up + 1][-1]
     total = cycles(pixels) * vectors_of(op.value, machine) / width + elementwise_cycles(group, machine)
     return Schedule(cpu.Depthwise, total, {"pixels": pixels})
 

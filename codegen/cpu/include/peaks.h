@@ -1,0 +1,36 @@
+/* Loops that do nothing but multiply, or read: what `bench --profile` holds kernels against. */
+#include "multiply.h"
+
+#define SUMS 10
+
+/* `count` times SUMS vector instructions, on values that stay in registers. */
+#define DEFINE_PEAK(name, type, dot)                                  \
+  void peak_##name(char *memory, inta_index count) {                  \
+    type x = {0}, sums[SUMS] = {{0}};                                 \
+    for (inta_index i = 0; i < count; i++) {                          \
+      UNROLL for (int j = 0; j < SUMS; j++) {                         \
+        __asm__ volatile("" : "+" REGISTER(x), "+" REGISTER(sums[j])); \
+        sums[j] = dot(sums[j], x, x);                                 \
+      }                                                               \
+    }                                                                 \
+    __builtin_memcpy(memory, sums, sizeof sums);                      \
+  }
+
+#ifdef __x86_64__
+#define REGISTER "v"
+#else
+#define REGISTER "w"
+#endif
+
+DEFINE_PEAK(f32, vf, vf_dot)
+DEFINE_PEAK(i16, vi, vi_dot_i16)
+DEFINE_PEAK(u8_pairs, vi, vi_dot_u8_pairs)
+DEFINE_PEAK(u8_dot, vi, vi_dot_u8_dot)
+DEFINE_PEAK(i8_dot, vi, vi_dot_i8_dot)
+
+void peak_read(char *memory, inta_index bytes) {
+  vi seen[4] = {{0}};
+  for (inta_index i = 0; i + 16 * LANES <= bytes; i += 16 * LANES)
+    UNROLL for (int j = 0; j < 4; j++) seen[j] |= load_int32((const int32_t *)(memory + i) + j * LANES, LANES);
+  __builtin_memcpy(memory, seen, sizeof seen);
+}
