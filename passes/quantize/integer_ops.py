@@ -32,7 +32,7 @@ class IntegerOps(Pass):
     name = "integer-ops"
 
     def run(self, root: Operation) -> None:
-        rewrite(root, [_dequantize_later, _compute_on_integers])
+        rewrite(root, [_dequantize_later, _compare_stored, _compute_on_integers])
 
 
 def _dequantize_later(
@@ -53,6 +53,18 @@ def _dequantize_later(
         return b.emit(nn.Dequantize(stored.choose_stored(op, operands, b), op.tensor))
     except ShapeError:  # a reshape that merges the axis of the scales
         return None
+
+
+def _compare_stored(op: nn.Comparison, b: nn.Builder) -> Value | None:
+    """A dequantized value and a constant that falls on its steps, such as 0, compare as their stored forms do."""
+    x = stored.stored_of(op.x) or stored.stored_of(op.y)
+    numbers = next((array for array in map(nn.constant_of, op.operands) if array is not None), None)
+    if x is None or numbers is None or not is_activation(of := tensor(x)):
+        return None
+    if not np.array_equal(stored.rounded(numbers, of), numbers):
+        return None
+    constant = b.constant(stored.quantized(numbers, of), quant=of.quant)
+    return b.apply(type(op), *((x, constant) if stored.stored_of(op.x) else (constant, x)))
 
 
 def _compute_on_integers(op: nn.Quantize, b: nn.Builder) -> Value | None:

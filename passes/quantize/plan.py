@@ -129,12 +129,14 @@ def _between_layers(able: list[Op], inputs: Collection[Value], outputs: Collecti
 
 
 def _inside_layers(chosen: list[Op]) -> set[Value]:
-    """What need not be stored: a result that is only clamped, and the steps of a function of one value."""
+    """What need not be stored: a result that is only clamped or selected, and the steps of a table."""
     members, inner = set(chosen), set()
     origins: dict[Value, Value] = {}
     for op in chosen:
-        if isinstance(op, nn.Clamp) and op.x.has_one_use() and _computes(op.x.owner, members, origins):
-            inner.add(op.x)
+        if isinstance(op, nn.Clamp | nn.Select) and (
+            fused := [x for x in stored.chosen_from(op) if x.has_one_use() and _computes(x.owner, members, origins)]
+        ):
+            inner.update(fused)
         elif isinstance(op, Pointwise):
             varying = (value for value in op.operands if tensor(value).size != 1 or nn.constant_of(value) is None)
             if len(sources := {origins.get(value, value) for value in varying}) == 1:

@@ -84,7 +84,9 @@ def _name(op: Op) -> str:
 
 def _float_because(op: Op, plan: Plan) -> str | None:
     """`integer-ops` has erased every op that it replaced."""
-    return plan.obstacles.get(op, "it has no integer form here") if op.parent is not None else None
+    if op.parent is None:
+        return None
+    return plan.obstacles.get(op, "it has no integer form" if op in plan.ops else "it lies beside a layer in float")
 
 
 def _kept_by_name(graph: nn.Graph, patterns: Iterable[str]) -> dict[Op, str]:

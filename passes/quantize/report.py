@@ -32,10 +32,15 @@ def summary(report: QuantizationReport) -> Iterator[str]:
         by_reason.setdefault(layer["float_because"], []).append(layer)
     integer = sorted(by_reason.pop(None, []), key=lambda layer: -(layer["error"] or 0))
     yield f"Quantized {len(integer)} of {len(report['layers'])} layers to int8, from {report['samples']} samples."
-    yield "  Largest errors: " + ", ".join(f"{layer['name']} {layer['error'] or 0:.1%}" for layer in integer[:3])
+    yield "  Largest errors: " + ", ".join(f"{_short(layer)} {layer['error'] or 0:.1%}" for layer in integer[:3])
     for reason, layers in by_reason.items():
         more = f" and {len(layers) - 3} more" if len(layers) > 3 else ""
-        yield f"  In float: {', '.join(layer['name'] for layer in layers[:3])}{more} ({reason})"
+        yield f"  In float: {', '.join(map(_short, layers[:3]))}{more} ({reason})"
     for output in report["outputs"]:
         agrees = "" if output["agreement"] is None else f", and agrees with it in {output['agreement']:.1%}"
         yield f"  On {report['measured_samples']} samples, {output['name']} is {output['error']:.1%} from float{agrees}"
+
+
+def _short(layer: LayerReport) -> str:
+    """A TFLite name may list every op that was fused into its layer."""
+    return layer["name"] if len(layer["name"]) <= 48 else layer["name"][:45] + "..."

@@ -44,7 +44,7 @@ def real_constant(value: Value) -> Array | None:
 
 
 def chosen_from(op: Op) -> Values:
-    """The operands among whose elements an op only chooses, by place or by order. None, if it computes."""
+    """The operands among whose elements an op only chooses, by place, order or mask. None, if it computes."""
     match op:
         case nn.Concat() | nn.Max() | nn.Min():
             return tuple(op.operands)
@@ -52,6 +52,8 @@ def chosen_from(op: Op) -> Values:
             return (op.operands[0],)
         case nn.Reduce(combine="max" | "min"):
             return (op.x,)
+        case nn.Select():
+            return op.x, op.y
     return ()
 
 
@@ -78,6 +80,8 @@ def choose_stored(op: Op, operands: Sequence[Value], b: nn.Builder) -> Value:
             return b.concat(operands, op.axis)
         case nn.Max() | nn.Min():
             return b.apply(type(op), *operands)
+        case nn.Select():
+            return b.select(op.condition, *operands)
         case nn.Clamp():
             limits = np.iinfo(of.dtype)
             low, high = numbers.get("low", limits.min), numbers.get("high", limits.max)

@@ -26,6 +26,9 @@ def tabulate(value: Value, to: Tensor, b: nn.Builder) -> Value | None:
     def work_out(of: Value) -> Array | None:
         if tensor(of).size == 1 and (number := real_constant(of)) is not None:
             return number.astype(tensor(of).dtype).ravel()
+        if is_activation(tensor(of)):  # a comparison reads it as it is stored
+            sources.add(of)
+            return integer.stored_values(tensor(of)).astype(tensor(of).dtype)
         if (x := stored_of(of)) is not None and is_activation(tensor(x)):
             sources.add(x)
             return dequantized(integer.stored_values(tensor(x)), tensor(x).with_shape([256]))

@@ -22,6 +22,11 @@ def conv(b, x, y):
     return b.clamp(b.emit(nn.Conv(x, real(b, weight), b.constant([1, -1, 0.3], F32), "nchw", before=(1, 1))), 0, 6)
 
 
+def prelu(b, x, y):
+    slopes = b.constant(np.array([3, -20, 70, 127], I8).reshape(1, 4, 1, 1), quant=Quant.of(0.004))
+    return b.select(b.less(x, 0), b.mul(x, real(b, slopes)), x)
+
+
 def pool(combine, size, **options):
     return lambda b, x, y: b.emit(nn.Pool(x, combine, "nchw", (size, size), **options))
 
@@ -44,6 +49,7 @@ CASES = {
     "concat": (lambda b, x, y: b.concat([x, y, b.constant(np.ones(SHAPE, F32))], 1), 0.05, 1),
     "softmax": (lambda b, x, y: b.emit(nn.Softmax(x, 1)), 1 / 256, 1),
     "hard swish": (lambda b, x, y: b.div(b.mul(x, b.clamp(b.add(x, 3), 0, 6)), 6), 0.03, 0),
+    "prelu": (prelu, 0.04, 1),
     "leaky relu": (lambda b, x, y: b.select(b.less(x, 0), b.mul(x, 0.1), x), 0.03, 0),
 }
 

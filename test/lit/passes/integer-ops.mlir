@@ -117,3 +117,16 @@ nn.graph @a_layer_with_float_weights_is_no_filter(%x: tensor<1x9x3xi8, scale 0.5
   %y = nn.quantize(%c) : tensor<1x9x1xi8, scale 0.5, zero 0>
   nn.yield(%y)
 }
+
+// CHECK-LABEL: @only_a_threshold_on_a_step_is_compared_as_stored
+// CHECK: nn.constant [9] : tensor<1xi8, scale 0.5, zero 7>
+// CHECK-NEXT: nn.less(%{{.*}}, %x)
+// CHECK-NEXT: nn.less_equal(%xf, %between)
+nn.graph @only_a_threshold_on_a_step_is_compared_as_stored(%x: tensor<4xi8, scale 0.5, zero 7>) {
+  %xf = nn.dequantize(%x) : tensor<4xf32>
+  %on = nn.constant [1.0] : tensor<1xf32>
+  %between = nn.constant [1.2] : tensor<1xf32>
+  %a = nn.less(%on, %xf) : tensor<4xi1>
+  %b = nn.less_equal(%xf, %between) : tensor<4xi1>
+  nn.yield(%a, %b)
+}
