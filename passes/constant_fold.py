@@ -42,7 +42,7 @@ class ConstantFold(Pass):
 def _inline(op: nn.If, branch: Block) -> list[Op]:
     *moved, _ = ops(branch)
     for inner in moved:
-        inner.detach()
+        branch.detach_op(inner)
         nn.Builder.before(op).insert(inner)
     replace(op, *nn.yielded(branch))
     return moved
