@@ -7,7 +7,7 @@ from collections.abc import Callable
 from xdsl.dialects.builtin import ModuleOp
 
 from intarsia.dialects import host, nn
-from intarsia.dialects.base import tensor
+from intarsia.dialects.base import Value, tensor
 from intarsia.passes.backend import SAVES_MEMORY
 from intarsia.passes.outline import graphs
 from intarsia.passes.plan.check_plan import arena_use
@@ -21,7 +21,7 @@ _NAME_LENGTH = 80
 
 def ram_bytes(program: host.Program) -> int:
     """The arena, the states, and the inputs and outputs, for one thread."""
-    apart = list(program.block.args[len(program.inputs) * program.io_in_arena :])
+    apart: list[Value] = list(program.block.args[len(program.inputs) * program.io_in_arena :])
     if not program.io_in_arena:
         apart += nn.yielded(program.block)[: len(program.outputs)]
     return (program.arena or 0) + sum(tensor(value).max_bytes for value in apart)

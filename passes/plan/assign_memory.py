@@ -132,7 +132,7 @@ class _Layout:
                 continue
             _mark(kernel, locations)
             scratch = sharing.timeline.scratch.get(kernel)
-            host.SCRATCH_AT.set(kernel, scratch and self.offset(scratch))
+            host.SCRATCH_AT.set(kernel, self.offset(scratch) if scratch else None)
 
 
 def _dissolve(view: Kernel, locations: Sequence[host.Location]) -> None:

@@ -54,6 +54,7 @@ def arena_use(program: host.Program) -> list[Use]:
     regions, inputs, outputs = host.regions(program.parent_op()), len(program.inputs), len(program.outputs)
     arguments, results = program.block.args, nn.yielded(program.block)
     checker = _Checker(regions, program.alignment, {("arena", 0): program.arena})
+    homes: list[tuple[host.Place, Sequence[Value]]]
     homes = [("input", arguments[:inputs]), ("output", results[:outputs]), ("state", arguments[inputs:])]
     for place, values in homes:
         for number, value in enumerate(values):

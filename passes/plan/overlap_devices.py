@@ -26,6 +26,7 @@ class OverlapDevices(ProgramPass):
             if not drivers:
                 continue
             order = list(_Schedule(dependencies(block, regions), drivers).events())
+            halves: dict[Op, Iterator[list[Op]]]
             halves = {call: iter(_split(call)) for call in drivers if isinstance(call, host.CallDelegate)}
             rearrange(block, [step for op in order for step in (next(halves[op]) if op in halves else [op])])
             for call in drivers:

@@ -40,8 +40,8 @@ class Sharing:
     def __post_init__(self) -> None:
         timeline = self.timeline
         for buffer in timeline.buffers:
-            of = buffer.tensor
-            self.storage[buffer] = Storage([buffer], 0, of.max_bytes, of.dtype.itemsize, buffer.home and buffer)
+            of, anchor = buffer.tensor, buffer if buffer.home else None
+            self.storage[buffer] = Storage([buffer], 0, of.max_bytes, of.dtype.itemsize, anchor)
             self.offset[buffer] = 0
         for one, other in timeline.ties:
             self._merge(self.storage[one], self.storage[other], self.offset[one] - self.offset[other])

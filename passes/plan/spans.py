@@ -47,8 +47,8 @@ class Spans:
     def locate(self, block: Block, arguments: Sequence[Span] = ()) -> None:
         owner = block.parent_op()
         assert isinstance(owner, Op)
-        for value in block.args:
-            self._locate(owner, value, arguments)
+        for argument in block.args:
+            self._locate(owner, argument, arguments)
         for op in ops(block):
             for value in op.results if not isinstance(op, host.Upload | host.Submit) else ():
                 self._locate(op, value, arguments)

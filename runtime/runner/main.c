@@ -26,7 +26,7 @@ static void *allocate(size_t size) {
 
 static char *read_file(const char *path, size_t *size) {
   FILE *file = fopen(path, "rb");
-  long length = file && !fseek(file, 0, SEEK_END) ? ftell(file) : -1;
+  long length = file && (getc(file), !ferror(file)) && !fseek(file, 0, SEEK_END) ? ftell(file) : -1;
   if (length < 0) fail(path, strerror(errno));
   char *data = allocate((*size = length) + 1);
   rewind(file);
@@ -123,11 +123,14 @@ int main(int argc, char **argv) {
   inta_error error;
   inta_model *model;
   inta_session *session;
+#ifdef __wasm__ /* where the runtime has no files */
   size_t size;
   const char *artifact = read_file(argv[0], &size);
-  if (inta_model_from_memory(artifact, size, NULL, &model, &error) ||
-      inta_session_create(model, &options, &session, &error))
-    fail(argv[0], error.message);
+  if (inta_model_from_memory(artifact, size, NULL, &model, &error)) fail(argv[0], error.message);
+#else
+  if (inta_model_open(argv[0], NULL, &model, &error)) fail("", error.message);
+#endif
+  if (inta_session_create(model, &options, &session, &error)) fail(argv[0], error.message);
   if (paths > 1 && paths - 1u != inta_model_tensor_count(model, INTA_INPUT))
     fail(argv[0], "give one .npy file for each of its inputs, or none.");
   const inta_tensor *inputs = tensors(model, INTA_INPUT, paths > 1 ? argv + 1 : NULL);
