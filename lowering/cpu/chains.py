@@ -91,10 +91,20 @@ def _chain(layers: Sequence[_Layer], machine: Machine) -> None:
         stage.parallel = False
         source = cpu.convolved(stage)
         if source and cpu.needs_ring(stage) and source.owner not in stages:
-            stages.append(fetch := copier(source, machine))
-            nn.Builder.before(stage).insert(fetch)
-            stage.operands[stage.inputs.index(source)] = fetch.value
+            stages.append(_fetch(source, stage, machine))
         stages.append(stage)
     cycles = sum(layer.staged.cycles for layer in layers if layer.staged)
     chain = cpu.Chain.around(stages, lanes=machine.lanes, fused=machine.fused, parallel=cycles >= PARALLEL_CYCLES)
     chain.source = next(stage.source for stage in stages if not isinstance(stage, cpu.Map))
+
+
+def _fetch(source: Value, stage: cpu.Vectorized, machine: Machine) -> cpu.Vectorized:
+    """The stage that copies what `stage` convolves into a ring."""
+    nn.Builder.before(stage).insert(fetch := copier(source, machine))
+    index = stage.inputs.index(source)
+    stage.operands[index] = fetch.value
+    if cpu.rings_of(dict.fromkeys((fetch, stage), "f32")) is None:  # its epilogue reads other rows, so not from there
+        stage.operands = [*stage.operands, fetch.value]
+        stage.operands[index] = source
+        stage.find(nn.Conv).x = stage.block.insert_arg(source.type, len(stage.block.args))
+    return fetch
