@@ -159,9 +159,8 @@ def large(folder, layers=36, width=4096):
             weight.tofile(stream)
             nodes.append(f"p{index} = MatMul(x{index}, w{index}) x{index + 1} = Tanh(p{index})")
             want = np.tanh(want @ weight)
-    model = onnx.parser.parse_model(
-        f'<ir_version: 10, opset_import: ["": 21]> g (float[1,{width}] x0) => (float[] x{layers}) {{ {" ".join(nodes)} }}'
-    )
+    graph = f"g (float[1,{width}] x0) => (float[] x{layers}) {{ {' '.join(nodes)} }}"
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {graph}')
     model.graph.initializer.extend(weights)
     (folder / "large.onnx").write_bytes(model.SerializeToString())
     script = "import intarsia, sys; intarsia.compile(sys.argv[1] + '.onnx').save(sys.argv[1] + '.inta')"

@@ -3,11 +3,11 @@
 import numpy as np
 import onnx
 import onnxruntime
+from kit.graphs import random_array
 from onnx import numpy_helper
 
 from intarsia import importers
 from intarsia.dialects import evaluator
-from kit.graphs import random_array
 
 
 def model_of(graph, opset=21, **constants):
