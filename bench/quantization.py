@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
-from onnxruntime.quantization import CalibrationDataReader, quant_pre_process, quantize_static
+from onnxruntime.quantization import CalibrationDataReader, QuantType, quant_pre_process, quantize_static
 from PIL import Image
 
 import intarsia
@@ -44,9 +44,11 @@ class Reader(CalibrationDataReader):
         return next(self.feeds, None)
 
 
-def open_peer(model: Path) -> onnxruntime.InferenceSession:
+def open_peer(model: Path, optimize: bool = True) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model, options)
 
 
@@ -71,11 +73,20 @@ def main(arguments: argparse.Namespace, work: Path) -> None:
         work / "int8.inta"
     )
     quant_pre_process(arguments.model, work / "folded.onnx", skip_symbolic_shape=True)
-    quantize_static(work / "folded.onnx", work / "int8.onnx", Reader(name, calibration), per_channel=True)
+    quantize_static(
+        work / "folded.onnx",
+        work / "int8.onnx",
+        Reader(name, calibration),
+        per_channel=True,
+        activation_type=QuantType.QUInt8,
+    )
     ours, theirs = intarsia.load(work / "int8.inta", threads=1), open_peer(work / "int8.onnx")
+    # Without VNNI, ONNX Runtime's integer kernels saturate. Its QDQ model run in float is its quantizer at its best.
+    simulated = open_peer(work / "int8.onnx", optimize=False)
     classifiers: dict[str, Classifier] = {
         "ONNX Runtime float": lambda crop: exact.run(None, {name: crop})[0],
         "ONNX Runtime int8": lambda crop: theirs.run(None, {name: crop})[0],
+        "ONNX Runtime QDQ": lambda crop: simulated.run(None, {name: crop})[0],
         "Intarsia int8": lambda crop: next(iter(ours.run({name: crop}).values())),
     }
 
