@@ -123,6 +123,9 @@ class Loops(Kernel):
 
 
 class Hvx(cpu.Vectorized):
+    def is_in_memory(self, value: Value) -> bool:
+        return value.owner is self.block or isinstance(value.owner, nn.Constant)
+
     def check(self) -> None:
         require(self.lanes == LANES and len(self.results) == 1, f"it has {LANES} lanes, and one result")
         for op in computed(self):
@@ -154,7 +157,7 @@ class Multiplying(cpu.Tiled, Hvx):
 
     def check(self) -> None:
         super().check()
-        require(self.layer.samples.owner is self.block, "it multiplies an operand")
+        require(self.is_in_memory(self.layer.samples), "it multiplies an operand or a constant")
         require(self.multiply == self.layer.multiply, f"these operands need multiply = {self.layer.multiply}")
         require(min(self.tile) > 0 and math.prod(self.tile) <= MAX_SUMS, "its tile fits the registers")
 
@@ -216,7 +219,7 @@ class Resize(Hvx):
     def check(self) -> None:
         super().check()
         op = self.find(nn.Resize)
-        require(op.x.owner is self.block and windows_of(op) <= self.windows, "its windows hold all that a vector reads")
+        require(self.is_in_memory(op.x) and windows_of(op) <= self.windows, "its windows hold all that a vector reads")
 
 
 def picks_of(op: nn.Resize) -> Array:

@@ -9,14 +9,15 @@ from typing import Any
 from xdsl.ir import Block, Operation
 
 from intarsia.dialects import cpu, dsp, nn
-from intarsia.dialects.base import Op, ops
+from intarsia.dialects.base import Op, Value, ops
+from intarsia.dialects.types import I32
 from intarsia.lowering.cpu.kernels import allot_memory
 from intarsia.lowering.cpu.machine import Machine
 from intarsia.lowering.cpu.schedules import alone
 from intarsia.lowering.portable import fit_to_loops, functions_of, is_view
 from intarsia.passes.base import Pass
 from intarsia.passes.fuse import groups
-from intarsia.passes.rewriting import erase_dead
+from intarsia.passes.rewriting import erase_dead, rewrite
 
 _MACHINE = Machine(lanes=dsp.LANES, registers=32, fused=False, byte_multiply="u8_dot")
 _EPILOGUE_STEPS = 12
@@ -34,7 +35,16 @@ class ConvertNnToDsp(Pass):
 
     def run(self, root: Operation) -> None:
         for function in functions_of(root, "dsp"):
+            rewrite(function, [_compute_in_words])
             _lower(function.block)
+
+
+def _compute_in_words(op: nn.Add | nn.Sub | nn.Mul | nn.Neg | nn.Abs, b: nn.Builder) -> Value | None:
+    """Narrow integers wrap around just as the low bits of words do."""
+    of = op.tensor
+    if of.dtype.kind not in "iu" or of.dtype.itemsize >= 4:
+        return None
+    return b.cast(b.apply(type(op), *(b.cast(operand, I32) for operand in op.operands)), of.dtype, of.quant)
 
 
 def _lower(block: Block) -> None:

@@ -1,5 +1,6 @@
 """Loading an artifact and running it."""
 
+import logging
 import math
 import os
 import threading
@@ -66,6 +67,11 @@ def load(
     )
     session = Session(model, open_session, int(depth))
     session.objective = objective
+    for device in session.devices:
+        if "emulated" in device.name:
+            logging.getLogger("intarsia").warning(
+                f"Using a {device.name}: its results are exact, and its times mean nothing."
+            )
     return session
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from intarsia.dialects.base import Value, tensor
-from intarsia.dialects.nn import Builder, fixed_point, integer
+from intarsia.dialects.nn import Builder, Rescale, constant_of, fixed_point, integer
 from intarsia.dialects.nn.quantized import saturate
 from intarsia.dialects.types import F32, F64, I16, I32, I64, Array, DType, Tensor
 from intarsia.importers.tflite import fixed
@@ -29,9 +29,28 @@ def rescale(b: Builder, sums: Value, to: Tensor, ratios: Any) -> Value:
     """64-bit sums have a multiplier of only 16 bits."""
     if tensor(sums).dtype == I32:
         return integer.rescale(b, sums, to, ratios)
+    multipliers, shifts = _short_factors(ratios)
+    return fixed.stored(b, fixed.shift_up(b, b.mul(sums, b.constant(multipliers, I64)), b.constant(shifts, I64)), to)
+
+
+def _short_factors(ratios: Any) -> tuple[Array, Array]:
     multipliers, shifts = fixed_point.factors(ratios)
-    short = np.minimum(fixed_point.shift_up(multipliers, 16), MOST)
-    return fixed.stored(b, fixed.shift_up(b, b.mul(sums, b.constant(short, I64)), b.constant(shifts - 16, I64)), to)
+    return np.minimum(fixed_point.shift_up(multipliers, 16), MOST), shifts - 16
+
+
+def convolution(
+    b: Builder, x: Value, weight: Value, bias: Value | None, sums: Callable[..., Value], to: Tensor
+) -> Value:
+    """Where the weights prove that 64-bit sums fit 32 bits, it is an ordinary integer layer, which a DSP can take."""
+    taps, offsets = constant_of(weight), np.zeros((), I64) if bias is None else constant_of(bias)
+    multipliers, shifts = _short_factors(integer.ratios(x, weight, to))
+    if taps is not None and offsets is not None and offsets.dtype == I64 and shifts.min() > 0:
+        reach = np.abs(taps.astype(F64)).reshape(len(taps), -1).sum(1) * (abs(tensor(x).zero) - LEAST)
+        if (reach + np.abs(offsets.astype(F64)) < 2**31).all():
+            total = sums(integer.centred(b, x), b.cast(weight, I32), bias and b.cast(bias, I32))
+            axis, result = tensor(total).rank - 1 if len(shifts) > 1 else None, to.with_shape(tensor(total).shape)
+            return b.emit(Rescale(total, result, tuple(multipliers.tolist()), tuple(shifts.tolist()), "single", axis))
+    return rescale_conv(b, product(b, x, weight, bias, sums), x, weight, to)
 
 
 def rescale_conv(b: Builder, sums: Value, x: Value, weight: Value, to: Tensor) -> Value:

@@ -73,7 +73,7 @@ def _convolve(n: Node, options: Any, weight: Value, is_asymmetric: bool = False)
     if is_hybrid:
         y = affine(b, hybrid.product(b, x, weight, sums, weight_sums, (1, 2, 3), is_asymmetric), None, bias)
     elif tensor(x).dtype == I16:
-        y = int16.rescale_conv(b, int16.product(b, x, weight, bias, sums), x, weight, n.to)
+        y = int16.convolution(b, x, weight, bias, sums, n.to)
     else:
         y = sums(x, weight, bias)
         y = integer.rescale_conv(b, y, x, weight, n.to) if is_quantized(x) else y

@@ -3,6 +3,7 @@
 import os
 import signal
 import struct
+import subprocess
 import time
 from pathlib import Path
 from threading import Thread
@@ -21,6 +22,7 @@ from intarsia.dialects.base import tensor
 from intarsia.dialects.evaluator import evaluate
 from intarsia.dialects.nn import integer
 from intarsia.dialects.types import I8, Quant
+from intarsia.runtime import sources
 
 pytestmark = needs_program("qemu-hexagon", "qemu-user")
 
@@ -82,14 +84,14 @@ def until(condition):
         assert time.monotonic() < limit
 
 
-def test_one_process_serves_every_run_and_ends_with_the_session(case):
+def test_one_process_serves_every_run_and_ends_with_the_session(case, caplog):
     artifact, inputs, expected = case
     before, files = emulators(), len(list(Path("/proc/self/fd").iterdir()))
     session, process = opened(artifact, fallback=False)
     for _ in range(2):
         np.testing.assert_array_equal(session.run(inputs)["y0"], expected)
     assert emulators() - before == {process}
-    assert "emulated" in session.devices[0].name
+    assert "emulated" in session.devices[0].name and "emulated by qemu-hexagon" in caplog.text
     session.close()
     assert process not in emulators() and len(list(Path("/proc/self/fd").iterdir())) <= files
 
@@ -110,7 +112,7 @@ def test_without_fallback_a_dead_process_is_an_error_and_the_next_run_starts_ano
     artifact, inputs, expected = case
     session, process = opened(artifact, fallback=False)
     os.kill(process, signal.SIGKILL)
-    with pytest.raises(intarsia.Error, match="Backend 'dsp'.*died of signal 9"):
+    with pytest.raises(intarsia.Error, match=r"Backend 'dsp'.*died of signal 9"):
         session.run(inputs)
     np.testing.assert_array_equal(session.run(inputs)["y0"], expected)
 
@@ -154,7 +156,22 @@ def test_a_bad_blob_is_refused(place, patch, cause):
         intarsia.load(compiled(c.module(), Damaged()), fallback=False)
 
 
-def test_plans_take_turns_in_one_process(tmp_path):
+@needs_program("gcc", "gcc")
+def test_the_driver_is_clean_under_the_sanitizers(case, tmp_path):
+    artifact, inputs, expected = case
+    checks = ("-O0", "-Werror", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+    flags = (*sources.FLAGS, *checks, f"-I{sources.INCLUDE}", "-D{}={}".format(*sources.drivers_macro(["dsp"])))
+    files = [*sources.c_sources(["dsp"]), sources.ROOT / "runner" / "main.c"]
+    subprocess.run(["gcc", *flags, *files, "-lpthread", "-ldl", "-o", tmp_path / "run"], check=True)
+    (tmp_path / "model.inta").write_bytes(artifact)
+    np.save(tmp_path / "x.npy", inputs["x0"])
+    (tmp_path / "kept").write_text("leak:^allocate$\n")  # the runner's own buffers, which last until it exits
+    command = ["./run", "model.inta", "x.npy", "-o", "y", "--runs", "1", "--no-fallback"]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"LSAN_OPTIONS": "suppressions=kept"}, check=True)
+    np.testing.assert_array_equal(np.load(tmp_path / "y0.npy"), expected)
+
+
+def test_plans_take_turns_in_one_process():
     text = """<ir_version: 10, opset_import: ["": 21]>
     g (int8[batch,2] x) => (int32[batch,2] y) <int8[2,2] w = {1, 2, 3, 4}> { y = MatMulInteger(x, w) }"""
     options = {"dims": {"batch": [1, 3]}, "backends": ["dsp", "portable"], "partitioner": "priority"}

@@ -1,11 +1,14 @@
-"""The HVX kernels, under qemu, against the evaluator."""
+"""The HVX kernels, under qemu, against the evaluator and LiteRT."""
 
 import numpy as np
 import pytest
 from kit import sweeps
 from kit.needs import needs_program
 from kit.numerics import check
+from kit.tflite_cases import net_of
+from kit.tflite_files import assert_same
 
+import intarsia
 from intarsia.dialects import nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.nn import integer
@@ -69,6 +72,7 @@ def resizes(c):
         (U8, (1, 6, 23, 3), (12, 92), "bilinear"),
     ):
         c.expect(nn.Resize(c.input(shape, dtype, Quant.of(0.1, 5)), "nhwc", size, mode, "half_pixel"))
+    c.expect(nn.Resize(c.weights((1, 4, 4, 3), I8), "nhwc", (40, 50), "bilinear_q10", "align_corners"))
 
 
 def reductions(c):
@@ -76,17 +80,26 @@ def reductions(c):
         c.expect(nn.Reduce(c.input(shape, I32 if combine == "sum" else I8), combine, axes))
 
 
+def arithmetic(c):
+    sweeps._arithmetic(c, (I8, U16, I32))
+
+
 def declined(artifact):
     return [each for each in artifact.report()["declined"] if each["backend"] == "dsp"]
 
 
-@pytest.mark.parametrize("suite", [wide_layers, filters, resizes, reductions, sweeps.integer_layers])
+@pytest.mark.parametrize("suite", [wide_layers, filters, resizes, reductions, arithmetic, sweeps.integer_layers])
 def test_it_takes_every_op_and_gives_the_same_bits(suite):
     assert declined(check(suite, backends=["dsp", "portable"])) == []
 
 
-@pytest.mark.parametrize(
-    "suite", [sweeps.integer_arithmetic, sweeps.integer_images, sweeps.conversions, sweeps.movement, sweeps.casts]
-)
+@pytest.mark.parametrize("suite", [sweeps.integer_images, sweeps.conversions, sweeps.movement])
 def test_its_part_of_the_shared_suites(suite):
     assert "dsp" in {region["backend"] for region in check(suite, backends=["dsp", "portable"]).report()["regions"]}
+
+
+def test_16_bit_convolutions_have_the_bits_of_litert(tmp_path):
+    net = net_of(["convolutions-int16"])
+    artifact = intarsia.compile(net.save(tmp_path), backends=["dsp", "portable"], partitioner="priority")
+    assert declined(artifact) == []
+    assert_same(intarsia.load(bytes(artifact), fallback=False).run(net.feed), *net.expected([net.feed]))

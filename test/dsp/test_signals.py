@@ -1,5 +1,7 @@
 """Quantized FIR filters and STFTs, as ONNX expresses them, against ONNX Runtime."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx.parser
 import onnxruntime
@@ -67,3 +69,10 @@ def test_they_run_whole_within_a_step_of_the_floats_and_with_the_bits_of_the_cpu
         assert len(np.unique(wanted)) > 50
         assert np.abs(actual.astype(int) - wanted).max() <= 1, name
         np.testing.assert_array_equal(actual, on_cpu[name])
+
+
+def test_the_example_in_the_docs_finds_its_tone(capsys):
+    page = (Path(__file__).parents[2] / "docs" / "dsp.md").read_text()
+    exec(page.partition("## Signals")[2].split("```")[1].removeprefix("python"), names := {})
+    assert capsys.readouterr().out == "20\n"
+    assert [region["backend"] for region in names["artifact"].report()["regions"]] == ["dsp"]

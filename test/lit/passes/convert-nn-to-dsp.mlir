@@ -63,6 +63,15 @@ nn.graph @a_resize_permutes_bytes_while_they_are_near(%x: tensor<1x4x600x3xi8>) 
   nn.yield(%a, %b, %c)
 }
 
+// CHECK-LABEL: @bytes_are_added_in_words
+// CHECK-NEXT: dsp.map(%x)
+// CHECK: nn.add{{.*}} : tensor<64xi32>
+// CHECK-NEXT: nn.cast{{.*}} : tensor<64xu8>
+nn.graph @bytes_are_added_in_words(%x: tensor<64xu8>) {
+  %y = nn.add(%x, %x) : tensor<64xu8>
+  nn.yield(%y)
+}
+
 // CHECK-LABEL: @what_has_no_vector_form_runs_on_the_scalar_core
 // CHECK-NEXT: dsp.product(%x)
 // CHECK: dsp.loops
