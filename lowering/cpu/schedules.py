@@ -125,6 +125,11 @@ def _blocks(rows: int, row_bytes: int, tile: tuple[int, int], block_bytes: int) 
     return -(-tiles // blocks) * tile[0]
 
 
+def _far_block_bytes(weight_bytes: int) -> int:
+    """Each block reads all the weights again, so the more there are, the more a block may outgrow the cache."""
+    return min(max(L2_BYTES * 2 // 5, weight_bytes // 8), 2 * L2_BYTES)
+
+
 def _split(rows: int, tile: tuple[int, int], cycles: float, weight_bytes: int) -> str:
     """A thread that keeps to its rows finds them in its own cache, layer after layer, but reads every weight."""
     tiles = -(-rows // tile[0])
@@ -147,7 +152,7 @@ def _matmuls(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> 
         )
         cycles = batches * (max(cycles * factor, weight_bytes / FAR_BYTES_PER_CYCLE) + gathering)
         # Few weights stay in the cache from block to block, and the block's rows can then stay in the first.
-        block_bytes = L1_BYTES // 2 if weight_bytes <= L2_BYTES // 4 else L2_BYTES * 2 // 5
+        block_bytes = L1_BYTES // 2 if weight_bytes <= L2_BYTES // 4 else _far_block_bytes(weight_bytes)
         block_rows = _blocks(rows, max(4 * steps, min(4 * columns, 1024)), tile, block_bytes)
         parameters = {"multiply": multiply, "tile": tile, "block_rows": block_rows, "split": split}
         yield Schedule(cpu.MatMul, cycles + elementwise_cycles(group, machine), parameters)

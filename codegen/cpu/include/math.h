@@ -4,11 +4,14 @@
 
 #include "vector.h"
 
-#define POLYNOMIAL(x, ...) vf_horner(x, (const float[]){__VA_ARGS__}, sizeof (const float[]){__VA_ARGS__} / sizeof(float))
+#define POLYNOMIAL(x, ...) \
+  vf_polynomial(x, (const float[]){__VA_ARGS__}, sizeof(const float[]){__VA_ARGS__} / sizeof(float))
 
-INLINE vf vf_horner(vf x, const float *coefficients, int count) {
-  vf sum = vf_splat(coefficients[0]);
-  UNROLL for (int i = 1; i < count; i++) sum = vf_fma(sum, x, vf_splat(coefficients[i]));
+/* Highest power first. Horner's rule on pairs of terms, which halves the chain that the processor waits for. */
+INLINE vf vf_polynomial(vf x, const float *factors, int count) {
+  vf sum = count % 2 ? vf_splat(factors[0]) : vf_fma(vf_splat(factors[0]), x, vf_splat(factors[1]));
+  UNROLL for (int i = 2 - count % 2; i < count; i += 2)
+    sum = vf_fma(sum, x * x, vf_fma(vf_splat(factors[i]), x, vf_splat(factors[i + 1])));
   return sum;
 }
 
@@ -17,32 +20,36 @@ INLINE vf vf_clamp(vf x, float low, float high) { return vf_at_most(vf_at_least(
 /* Adding this leaves the nearest integer in the low bits of the mantissa. */
 #define ROUNDER 0x1.8p23f
 
-/* e^x as the result times 2 to the `power`. */
-INLINE vf vf_exp_split(vf x, vi *power) {
-  const vf rounded = vf_fma(x, vf_splat(1.44269504f), vf_splat(ROUNDER)), whole = rounded - ROUNDER;
+/* e^x as the result times a power of 2, whose biased exponent is left in the low bits of `exponent`. */
+INLINE vf vf_exp_split(vf x, vi *exponent) {
+  const vf rounded = vf_fma(x, vf_splat(1.44269504f), vf_splat(ROUNDER + 127)), whole = rounded - (ROUNDER + 127);
   const vf rest = vf_fma(whole, vf_splat(2.12194440e-4f), vf_fma(whole, vf_splat(-0.693359375f), x));
-  *power = vi_sub((vi)rounded, (vi)vf_splat(ROUNDER));
+  *exponent = (vi)rounded;
   return POLYNOMIAL(rest, 0.008290312f, 0.04189793f, 0.16667636f, 0.4999915f, 0.9999997f, 1.0f);
 }
 
-INLINE vf vf_power_of_two(vi power) { return (vf)vi_shift_left(vi_add(power, vi_splat(127)), 23); }
+INLINE vf vf_power_of_two(vi exponent) { return (vf)vi_shift_left(exponent, 23); }
 
+/* The power is applied in two halves, so that results reach the subnormals and the largest floats. */
 INLINE vf vf_exp(vf x) {
-  vi power;
-  const vf fraction = vf_exp_split(vf_clamp(x, -104.0f, 89.0f), &power);
-  return fraction * vf_power_of_two(power >> 1) * vf_power_of_two(power - (power >> 1));
+  vi exponent;
+  const vf fraction = vf_exp_split(vf_clamp(x, -104.0f, 89.0f), &exponent);
+  const vi both = vi_sub(exponent, (vi)vf_splat(ROUNDER - 127));
+  return fraction * vf_power_of_two(both >> 1) * vf_power_of_two(both - (both >> 1));
 }
 
 /* For x <= 0. What would be subnormal is 0. */
 INLINE vf vf_exp_of_negative(vf x) {
-  vi power;
-  const vf fraction = vf_exp_split(vf_at_least(x, vf_splat(-88.0f)), &power);
-  return fraction * vf_power_of_two(power);
+  vi exponent;
+  const vf fraction = vf_exp_split(vf_at_least(x, vf_splat(-88.0f)), &exponent);
+  return fraction * vf_power_of_two(exponent);
 }
 
+/* At the two bounds the power of 2 is 0 and infinity. */
 INLINE vf vf_sigmoid(vf x) {
-  const vf small = vf_exp_of_negative(-vf_abs(x));
-  return vf_select(x < 0, small, vf_splat(1)) / (1 + small);
+  vi exponent;
+  const vf fraction = vf_exp_split(-vf_clamp(x, -89.0f, 88.0f), &exponent);
+  return 1 / vf_fma(fraction, vf_power_of_two(exponent), vf_splat(1));
 }
 
 INLINE vf vf_tanh(vf x) {
