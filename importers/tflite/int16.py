@@ -101,11 +101,9 @@ def _logistic_samples() -> Array:
 
 def _logistic_place(scale: float, plain_shifts: tuple[int, ...]) -> Array:
     """Every value, in steps of 1 / (3 * 4096)."""
-    if (
-        abs(math.log2(scale) - round(math.log2(scale))) < 1e-3
-        and (left := 12 + round(math.log2(scale))) in plain_shifts
-    ):
-        return EVERY_VALUE * (3 << left)
+    exponent = round(math.log2(scale))
+    if abs(math.log2(scale) - exponent) < 1e-3 and 12 + exponent in plain_shifts:
+        return np.asarray(EVERY_VALUE * (3 << 12 + exponent))
     multiplier, shift = scale * 4096 * 3, 0
     while multiplier <= MOST / 2 and shift <= 30:
         multiplier, shift = 2 * multiplier, shift + 1

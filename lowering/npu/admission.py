@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
+from xdsl.ir import Block
 
-from intarsia.dialects import dims, nn, npu
+from intarsia.dialects import dims, host, nn, npu
 from intarsia.dialects.base import Op, Value, tensor
 from intarsia.dialects.types import I8, I32, I64, U8
 from intarsia.lowering.npu import softmax, spatial
@@ -57,6 +58,8 @@ def reach(value: Value, depth: int = 8) -> int:
         return int(np.abs(array - of.zeros).max(initial=0))
     if of.dtype.itemsize == 1:
         return 255
+    if isinstance(op, Block) and isinstance(op.parent_op(), host.Region):
+        return 0  # it was bounded when its readers were admitted, before the region was cut out
     inner = (
         [reach(operand, depth - 1) for operand in op.operands] if depth and of.size != 0 and isinstance(op, Op) else []
     )

@@ -73,6 +73,13 @@ def test_what_is_admitted_compiles_and_is_exact(chip):
     assert any("Ethos-U55" in entry["reason"] for entry in report["declined"]) == (chip == "u55-64")
 
 
+def test_sums_that_were_widened_on_the_host():
+    def suite(c):
+        c.expect(c.reduce(c.cast(c.input((5, 7), "uint8"), np.dtype("int32")), "sum", [1]))
+
+    assert numerics.check(suite, **BACKENDS).report()["regions"][0]["ops"] == ["reduce"]
+
+
 def test_a_region_without_inputs():
     def suite(c):
         c.input((1,))
