@@ -73,7 +73,7 @@ class Vela:
         network = tosa.serialize(block)
         digest = hashlib.sha256(network).hexdigest()
         if digest not in self._compiled:
-            ingredients = [repr(self), str(npu_blob.VERSION), digest]
+            ingredients = [repr(self), f"npu blob {npu_blob.VERSION}", digest]
             self._compiled[digest] = NpuBlob.read(cached(ingredients, lambda: bytes(self._run(block, network))))
         return self._compiled[digest]
 

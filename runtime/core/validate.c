@@ -109,7 +109,9 @@ static bool valid_buffer(const scope *in, const fmt_buffer *buffer, bool written
 
 static bool valid_step(inta_model *m, const scope *in, const fmt_step *step) {
   REQUIRE(has(m, FMT_BUFFERS, step->buffers) && step->input_count <= step->buffers.count);
-  EACH(i, step->buffers) REQUIRE(valid_buffer(in, &m->buffers[i], i - step->buffers.first >= step->input_count));
+  /* A native region's result may be a view of one of its operands, which it then does not write. */
+  uint32_t first_written = step->kind == FMT_CALL ? step->buffers.count : step->input_count;
+  EACH(i, step->buffers) REQUIRE(valid_buffer(in, &m->buffers[i], i - step->buffers.first >= first_written));
   switch (step->kind) {
     case FMT_CALL:
     case FMT_SUBMIT: return valid_region(m, in->plan, step);

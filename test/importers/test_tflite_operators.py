@@ -33,7 +33,7 @@ def test_evaluator(name, tmp_path):
     ("names", "backends"),
     [
         ("control_flow-float32 variables-int8 detection-uint8 integer_recurrences-int8 hybrid-channel", ["portable"]),
-        ("convolutions-int8 convolutions-uint8 fully_connected-int8 pools-uint8 resizes-int8 arithmetic-int8", None),
+        ("convolutions-int8 convolutions-uint8 fully_connected-int8 pools-uint8 resizes-int8 indexing-int8", None),
     ],
 )
 def test_compiled(names, backends, tmp_path):
