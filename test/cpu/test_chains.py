@@ -13,4 +13,4 @@ def residuals_at_another_pace(c):
 
 
 def test_residuals_at_another_pace():
-    assert check(residuals_at_another_pace, backends=["cpu"], partitioner="priority").report()["regions"]
+    assert check(residuals_at_another_pace, backends=["cpu"]).report()["regions"]
