@@ -52,18 +52,25 @@ class Sharing:
             if parts and self._make_view(timeline.of[kernel.value], parts):
                 self.views.append(kernel)
         for buffer in timeline.buffers:
-            if buffer.is_written and buffer.overwrites and buffer not in timeline.downloads:
-                self._join(buffer, [(buffer.overwrites, 0)])
+            source = buffer.overwrites
+            if buffer.is_written and source and buffer not in timeline.downloads and not self._is_in_input(source):
+                self._join(buffer, [(source, 0)])
 
     def storages(self) -> list[Storage]:
         return list(dict.fromkeys(self.storage.values()))
 
     def _make_view(self, view: Buffer, parts: Sequence[tuple[Buffer, int]]) -> bool:
-        if view in self.timeline.downloads:
+        # The runtime takes a call to write all its results, and lets nothing write to an input.
+        is_in_input = any(self._is_in_input(part) for part, _ in parts)
+        if view in self.timeline.downloads or (view in self.timeline.call_results and is_in_input):
             return False
         view.is_written = False
         view.is_written = not self._join(view, parts)
         return not view.is_written
+
+    def _is_in_input(self, buffer: Buffer) -> bool:
+        anchor = self.storage[buffer].anchor
+        return bool(anchor and anchor.home and anchor.home.place == "input")
 
     def _join(self, buffer: Buffer, parts: Sequence[tuple[Buffer, int]]) -> bool:
         """Puts each part at its distance from `buffer`, if all of them can go there."""

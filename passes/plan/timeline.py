@@ -48,6 +48,7 @@ class Timeline:
     copies: list[host.Copy] = field(default_factory=list)
     kernels: list[Kernel] = field(default_factory=list)
     downloads: set[Buffer] = field(default_factory=set)
+    call_results: set[Buffer] = field(default_factory=set)
     _loops: list[tuple[int, list[Buffer]]] = field(default_factory=list)
     """For each loop around the present step: when it began, and the older buffers that it reads."""
 
@@ -129,6 +130,7 @@ class Timeline:
             if isinstance(host.viewed(inner).owner, nn.Constant):
                 raise _not_computed(region)
             self.of[result] = self.of[inner]
+            self.call_results.add(self.of[inner])
 
     def _add_wait(self, wait: host.Wait) -> None:
         sources = wait.submit.sources

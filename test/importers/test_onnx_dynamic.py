@@ -121,3 +121,11 @@ def test_one_graph_is_right_at_every_size(nodes):
     for height in (1, 2, 3, 6, 9):
         feed = feed_for(model, height=height)
         assert_same(evaluator.evaluate(graph, feed), oracle(model, feed))
+
+
+def test_a_slice_of_an_input_passes_between_regions_and_an_input_may_be_empty():
+    graph = """(float[4] x, float[2,0] none) => (float[] y, float[] total) {
+        y = Pad<mode="wrap">(x, pads) total = ReduceL1(none, v1) }"""
+    model = model_of(graph, pads=np.array([-1, 2]), **NUMBERS)
+    feed = feed_for(model)
+    assert_same(compiled(model).run(feed), {"y": feed["x"][[1, 2, 3, 1, 2]], "total": np.zeros((2, 1), "float32")})
