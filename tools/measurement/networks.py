@@ -70,6 +70,13 @@ def _perceptron(b: _Layers, x: Value) -> Value:
     return x
 
 
+def _head(b: _Layers, x: Value) -> Value:
+    """What follows the layers of a detector: no multiply-adds."""
+    scores = b.emit(nn.Softmax(b.emit(nn.Sigmoid(x)), 2))
+    joined = b.concat([scores, b.emit(nn.Exp(b.slice(x, 2, 0, 16)))], 2)
+    return b.emit(nn.Tanh(b.transpose(joined, (1, 0, 2))))
+
+
 def _pointwise(b: _Layers, x: Value) -> Value:
     return b.emit(nn.Mul(x, x))
 
@@ -93,6 +100,7 @@ NETWORKS = (
     Network("one tiny op", (1, 16), _pointwise, is_small=True),
     Network("one large op", (1, 128, 128, 16), _pointwise, is_small=True),
     Network("perceptron", (1, 512), _perceptron, is_small=True),
+    Network("head", (16, 64, 48), _head, is_small=True),
     Network("small separable", (1, 96, 96, 3), partial(_separable, width=8, expansion=1), is_small=True),
     Network("small residual", (1, 48, 48, 3), partial(_residual, width=16), is_small=True),
     Network("separable", (1, 160, 160, 3), partial(_separable, width=16, expansion=4)),
