@@ -50,4 +50,4 @@ def count_text(count: float) -> str:
 def _text(amount: float, step: int, units: tuple[str, ...]) -> str:
     while amount >= step and len(units) > 1:
         amount, units = amount / step, units[1:]
-    return f"{amount:{'.0f' if amount >= 100 else '.3g'}} {units[0]}"
+    return f"{round(amount, 3):{'.0f' if amount >= 100 else '.3g'}} {units[0]}"

@@ -115,8 +115,8 @@ class Configuration:
         guessed = [each.name for each in self.offered if each.is_device and each.name not in self.system.devices]
         if guessed and self.options.partitioner != "priority":
             logging.getLogger("intarsia").warning(
-                f"The system '{self.system.name}' does not describe {' or '.join(guessed)}, so its speed is a guess. "
-                "Name the board with --system, or write its file with `intarsia measure`."
+                f"The system '{self.system.name}' does not describe {' or '.join(guessed)}, so its costs are partly "
+                "guessed. Name the board with --system, or use --partitioner priority."
             )
 
     @cached_property

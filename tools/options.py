@@ -8,6 +8,7 @@ import os
 import typing
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from itertools import chain
 from typing import Any, Literal, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
@@ -89,6 +90,7 @@ class Options:
             if value is None:
                 continue
             settings[name] = value = _listed(name, value) if name in _LISTS else _paired(name, value)
+            _check_type(name, value)
             choices = known[name].metadata.get("choices")
             for item in value if name in _LISTS else [value]:
                 if choices and item not in choices:
@@ -117,6 +119,19 @@ class Options:
 
 _LISTS = ("cpu", "backends", "keep_float", "objective", "plan_without")
 _MAPPINGS = ("shapes", "dims", "backend_options", "place")
+_TYPES: Mapping[str, tuple[Any, str]] = {
+    "system": (str | os.PathLike | System, "a preset's name or a path"),
+    "denylist": (str | os.PathLike, "a path"),
+    "place": (str, "the name of a backend for each pattern"),
+    "fallback": (bool, "True or False"),
+    "target": (str, "a triple, as text"),
+}
+
+
+def _check_type(name: str, value: Any) -> None:
+    kind, expected = _TYPES.get(name, (object, ""))
+    if not all(isinstance(item, kind) for item in (chain(*value.items()) if name == "place" else [value])):
+        raise OptionError(f"The option {name} cannot be {value!r}. Give {expected}.")
 
 
 def phases_done(module: ModuleOp) -> tuple[Phase, ...]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 
 from intarsia.dialects import nn
 from intarsia.dialects.base import Op, Value, new_block, ops, tensor
@@ -80,8 +81,9 @@ class Admission:
         for pin in self.pins:
             fitting = [(unit, v) for unit, v in placed if any(matches(pin.pattern, op) for op in unit.ops)]
             if not fitting:
-                known = {name for unit, _ in placed for op in unit.ops for name in (op.kind, op.source) if name}
-                hint = suggestion(pin.pattern, known) if len(known) < 20 else "`intarsia inspect --json` lists them."
+                every = [op for unit, _ in placed for op in unit.ops]
+                near = get_close_matches(pin.pattern, {op.source for op in every}, n=1)
+                hint = suggestion(pin.pattern, {*near, *(op.kind for op in every)})
                 raise OptionError(f"No op of the optimized model has the name or kind '{pin.pattern}'. {hint}")
             governed = [(unit, verdict) for unit, verdict in fitting if self.pin_of(unit) is pin]
             if refused := [(unit, v.reasons[pin.backend]) for unit, v in governed if pin.backend in v.reasons]:

@@ -49,7 +49,7 @@ class Explainer:
             return Reason("capacity", "other ops fill the device's memory", "give it more `memory`, or shrink weights")
         here, there = (self._amount(self.survey.unit_cost(unit, backend)) for backend in (own, name))
         text = energy_text if self.objective.goal == "energy" else time_text
-        pin = f"pin it with --place '{unit.ops[0].source or unit.ops[0].kind}={name}'"
+        pin = f"pin it with --place NAME={name}"
         if there >= here:
             return Reason("not worth the transfer", f"it would take {text(there)}, against {text(here)} on {own}", pin)
         detour = self._amount(self._detour(node, place)) - self._amount(self._detour(node, self.assignment[node]))
