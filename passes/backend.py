@@ -10,10 +10,9 @@ from intarsia.dialects import nn
 from intarsia.dialects.base import Function, Op, Tag, Value, tensor
 from intarsia.dialects.types import Tensor
 from intarsia.passes.contract import QuantizationContract
+from intarsia.support.format import PORTABLE as PORTABLE
 
 HOST_SPACE = "host"
-PORTABLE = "portable"
-"""The backend that takes whatever the others leave."""
 
 Category: TypeAlias = Literal[
     "unsupported", "type", "quantization", "dynamic shape", "denied", "capacity", "not worth the transfer"

@@ -8,6 +8,7 @@ VERSION = 1
 ALIGNMENT = 64
 NO_BLOB = 0xFFFFFFFF
 NATIVE_DRIVER = "cpu"
+PORTABLE = "portable"  # the backend that takes whatever the others leave; its regions are native
 
 MAX_RANK = 16
 MAX_FORMULA_DEPTH = 32

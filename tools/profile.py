@@ -13,7 +13,6 @@ from intarsia.dialects.types import Array
 from intarsia.runtime.record import Launch, RegionRun
 from intarsia.runtime.session import Session
 from intarsia.support.units import time_text
-from intarsia.tools.peaks import Peaks
 from intarsia.tools.report_format import KernelReport
 from intarsia.tools.report_text import table
 from intarsia.tools.timing import time_runs
@@ -63,6 +62,8 @@ def kernel_times(
 def profiled(
     session: Session, report: Mapping[str, Any], feed: Mapping[str, Array], seconds: float, threads: int
 ) -> list[KernelProfile]:
+    from intarsia.tools.peaks import Peaks  # it needs the compiler, which a plain `bench` does not load
+
     timed, peaks = kernel_times(session, report, feed, seconds), Peaks()
     all_weights = sum(kernel["weight_bytes"] for kernel, _ in timed)
 

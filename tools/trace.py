@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from intarsia.dialects.types import Array
-from intarsia.passes.backend import PORTABLE
 from intarsia.runtime.session import Session
 from intarsia.support.files import atomic_write
+from intarsia.support.format import PORTABLE
 from intarsia.tools.profile import launches
 
 _WARM_UP_RUNS = 3
