@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from intarsia.codegen.cpu.buffers import Buffer
-from intarsia.codegen.cpu.nests import unsure, within
+from intarsia.codegen.cpu.nests import flatten, unsure, within
 from intarsia.codegen.source import KernelSource, c_literal, c_type
 from intarsia.dialects import cpu
 from intarsia.dialects.dims import Dim, Shape
@@ -43,7 +43,7 @@ class RingMemory:
         def locate(index: Shape) -> tuple[str, Dim]:
             _, row, column, channel = index
             major, minor = (channel, ring.left + column) if ring.planar else (ring.left + column, channel)
-            return self.row(row), major * ring.pitch + minor
+            return self.row(row), flatten((major, minor), (1, ring.pitch))
 
         return Buffer(holds, ring.format, locate, roomy=not ring.planar and ring.pitch % self.lanes == 0)
 

@@ -40,10 +40,12 @@ class Machine:
         has = set(target.features)
         lanes = 16 if "avx512bw" in has else 8 if "avx2" in has else 4
         fused = "fma" in has or target.architecture == "aarch64"
+        # Arm's compiler loads ahead, as its in-order cores need, and spills unless it has registers to do that in.
+        registers = target.vector_registers - 6 * (target.architecture == "aarch64")
         if ("avx512vnni" if lanes == 16 else "avxvnni") in has:
-            return Machine(lanes, target.vector_registers, fused, "u8_dot")
+            return Machine(lanes, registers, fused, "u8_dot")
         byte_multiply = next((multiply for name, multiply in _BYTE_MULTIPLIES.items() if name in has), None)
-        return Machine(lanes, target.vector_registers, fused, byte_multiply)
+        return Machine(lanes, registers, fused, byte_multiply)
 
     def vectors(self, elements: int) -> int:
         return -(-elements // self.lanes)

@@ -200,7 +200,7 @@ def direct(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Iterator[Sched
 
 def _depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:
     width, kernel = dims.upper(op.tensor.shape[2]), op.window.kernel
-    most = min(machine.registers - min(kernel[1], 7) - 2, 12)
+    most = min(machine.registers - min(kernel[1], 7) - 2, 12 if machine.lanes > 4 else 6)
 
     def cycles(pixels: int) -> float:
         tiles = [pixels] * (width // pixels) + [width % pixels] * (width % pixels > 0)

@@ -10,15 +10,18 @@
 #define vf_at_least vf_max
 #define vf_at_most vf_min
 
-/* Two widening multiply-adds. A tile shares the shuffles between its sums. */
+/* Two widening multiply-adds. Every lane of `x` is the same, and a tile's rows share the shuffle of `y`. */
 #define vi_dot_i16 vi_dot_i16
 INLINE vi vi_dot_i16(vi sum, vi x, vi y) {
-  const v_shorts a = (v_shorts)x, b = (v_shorts)y;
-#define HALF(v, odd) __builtin_convertvector(__builtin_shufflevector(v, v, odd, 2 + odd, 4 + odd, 6 + odd), vi)
-  sum = (vi)((vu)sum + (vu)(HALF(a, 0) * HALF(b, 0)));
-  KEEP(sum);
-  return (vi)((vu)sum + (vu)(HALF(a, 1) * HALF(b, 1)));
-#undef HALF
+  const v_shorts sorted = __builtin_shufflevector((v_shorts)y, (v_shorts)y, 0, 2, 4, 6, 1, 3, 5, 7);
+#ifdef __aarch64__
+  __asm__("smlal %0.4s, %1.4h, %2.h[0]" : "+w"(sum) : "w"(sorted), "x"(x));
+  __asm__("smlal2 %0.4s, %1.8h, %2.h[1]" : "+w"(sum) : "w"(sorted), "x"(x));
+#else
+  __asm__("vmlal.s16 %q0, %e1, %e2[0]" : "+w"(sum) : "w"(sorted), "x"(x));
+  __asm__("vmlal.s16 %q0, %f1, %e2[1]" : "+w"(sum) : "w"(sorted), "x"(x));
+#endif
+  return sum;
 }
 
 #if defined __ARM_FEATURE_DOTPROD && defined __aarch64__
