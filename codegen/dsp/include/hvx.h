@@ -87,11 +87,11 @@ INLINE vi vi_divide(vi x, int32_t divisor) {
   return quotient - (x - quotient * divisor >= divisor);
 }
 
-#define ACROSS(combine, x)                                                                                 \
-  ({                                                                                                       \
-    vi all = x;                                                                                            \
+#define ACROSS(combine, x)                                                                                     \
+  ({                                                                                                           \
+    vi all = x;                                                                                                \
     UNROLL for (int bytes = 4; bytes < VECTOR_BYTES; bytes *= 2) all = combine(all, Q6_V_vror_VR(all, bytes)); \
-    all;                                                                                                   \
+    all;                                                                                                       \
   })
 #define vi_add_across(x) ACROSS(vi_add, x)
 #define vi_mul_across(x) ACROSS(vi_mul, x)

@@ -60,21 +60,21 @@ void _start(void) {
 }
 
 /* Hexagon has no instruction that divides, so the compiler calls these. compiler-rt would take ten seconds to build. */
-#define DEFINE_DIVISION(mode, bits)                                                                                   \
-  uint##bits##_t __hexagon_udiv##mode(uint##bits##_t x, uint##bits##_t y) {                                           \
-    uint##bits##_t quotient = 0;                                                                                      \
-    for (int shift = __builtin_clzll(y | 1) - __builtin_clzll(x | 1); shift >= 0; shift--)                            \
-      if (x >= y << shift) x -= y << shift, quotient |= (uint##bits##_t)1 << shift;                                   \
-    return quotient;                                                                                                  \
-  }                                                                                                                   \
-  uint##bits##_t __hexagon_div##mode(int##bits##_t x, int##bits##_t y) {                                              \
-    const uint##bits##_t a = x, b = y, quotient = __hexagon_udiv##mode(x < 0 ? -a : a, y < 0 ? -b : b);               \
-    return (x < 0) != (y < 0) ? -quotient : quotient;                                                                 \
-  }                                                                                                                   \
-  uint##bits##_t __hexagon_umod##mode(uint##bits##_t x, uint##bits##_t y) { return x - y * __hexagon_udiv##mode(x, y); } \
-  uint##bits##_t __hexagon_mod##mode(uint##bits##_t x, uint##bits##_t y) { return x - y * __hexagon_div##mode(x, y); }
-DEFINE_DIVISION(si3, 32)
-DEFINE_DIVISION(di3, 64)
+#define DEFINE_DIVISION(mode, natural, whole)                                                       \
+  natural __hexagon_udiv##mode(natural x, natural y) {                                              \
+    natural quotient = 0;                                                                           \
+    for (int shift = __builtin_clzll(y | 1) - __builtin_clzll(x | 1); shift >= 0; shift--)          \
+      if (x >= y << shift) x -= y << shift, quotient |= (natural)1 << shift;                        \
+    return quotient;                                                                                \
+  }                                                                                                 \
+  natural __hexagon_div##mode(whole x, whole y) {                                                   \
+    const natural a = x, b = y, quotient = __hexagon_udiv##mode(x < 0 ? -a : a, y < 0 ? -b : b);    \
+    return (x < 0) != (y < 0) ? -quotient : quotient;                                               \
+  }                                                                                                 \
+  natural __hexagon_umod##mode(natural x, natural y) { return x - y * __hexagon_udiv##mode(x, y); } \
+  natural __hexagon_mod##mode(natural x, natural y) { return x - y * __hexagon_div##mode(x, y); }
+DEFINE_DIVISION(si3, uint32_t, int32_t)
+DEFINE_DIVISION(di3, uint64_t, int64_t)
 
 void __hexagon_memcpy_likely_aligned_min32bytes_mult8bytes(void *to, const void *from, size_t size) {
   memcpy(to, from, size);

@@ -53,7 +53,8 @@ INLINE void interleave(sample_format format, char *to, const sample_row *rows, i
       store_pair(to + 4 * i, upper);
       continue;
     }
-    const HVX_VectorPair lower = Q6_W_vshuff_VVR(window(format, rows[3], start + i), window(format, rows[2], start + i), -1);
+    const HVX_VectorPair lower =
+        Q6_W_vshuff_VVR(window(format, rows[3], start + i), window(format, rows[2], start + i), -1);
     store_pair(to + 4 * i, Q6_W_vshuff_VVR(Q6_V_lo_W(lower), Q6_V_lo_W(upper), -2));
     store_pair(to + 4 * i + 2 * VECTOR_BYTES, Q6_W_vshuff_VVR(Q6_V_hi_W(lower), Q6_V_hi_W(upper), -2));
   }
