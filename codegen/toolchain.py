@@ -1,8 +1,9 @@
 """Compiles C into a flat image: position-independent code that imports nothing and is entered through a table."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -33,24 +34,31 @@ ASSERT(SIZEOF(.relocations) == 0, "a native blob has no relocations")
 """
 
 
+@contextmanager
+def workspace() -> Iterator[Path]:
+    """A folder to build in."""
+    try:
+        with TemporaryDirectory(prefix="intarsia-") as name:
+            yield Path(name)
+    except OSError as error:
+        raise Error(f"Cannot compile the kernels: {error.strerror}. Point TMPDIR at a folder with room.") from error
+
+
 def build_image(units: Sequence[str], entries: Sequence[str], target: Target) -> bytes:
     """Links translation units. The image begins with the offsets of the functions named by `entries`."""
     flags = [*target.flags, *FLAGS, "-fpie", "-fvisibility=hidden"]
     script = _LINKER_SCRIPT.format(table=" ".join(f"LONG({entry})" for entry in entries))
 
     def build() -> bytes:
-        try:
-            with TemporaryDirectory(prefix="intarsia-") as name:
-                objects = compile_units(units, flags, folder := Path(name))
-                if target.needs_helpers:
-                    (folder / "helpers.o").write_bytes(helpers(target))
-                    objects.append("helpers.o")
-                (folder / "image.ld").write_text(script)
-                options = ("-pie", "--no-dynamic-linker", "--gc-sections", "--entry=0", "--threads=1")
-                llvm.lld(*options, "-T", "image.ld", "--oformat=binary", "-o", "image", *objects, folder=folder)
-                return (folder / "image").read_bytes()
-        except OSError as error:
-            raise Error(f"Cannot compile the kernels: {error.strerror}. Point TMPDIR at a folder with room.") from error
+        with workspace() as folder:
+            objects = compile_units(units, flags, folder)
+            if target.needs_helpers:
+                (folder / "helpers.o").write_bytes(helpers(target))
+                objects.append("helpers.o")
+            (folder / "image.ld").write_text(script)
+            options = ("-pie", "--no-dynamic-linker", "--gc-sections", "--entry=0", "--threads=1")
+            llvm.lld(*options, "-T", "image.ld", "--oformat=binary", "-o", "image", *objects, folder=folder)
+            return (folder / "image").read_bytes()
 
     return cached([llvm.version(), *flags, script, *headers(), *units], build)
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from struct import Struct
-from tempfile import TemporaryDirectory
 
 from intarsia.codegen import loops, toolchain
 from intarsia.codegen.cache import cached
@@ -20,7 +18,6 @@ from intarsia.dialects.base import Function
 from intarsia.dialects.kernel import Kernel
 from intarsia.dialects.types import Array
 from intarsia.support import llvm
-from intarsia.support.errors import Error
 
 MAGIC, VERSION = b"INHX", 1
 _SPAN = Struct("<QII")  # its offset in the artifact's weights, its offset on the device, its size
@@ -86,12 +83,9 @@ def serialize(regions: Sequence[Function], tables: Tables) -> bytes:
 
 def _executable(units: Sequence[str]) -> bytes:
     def build() -> bytes:
-        try:
-            with TemporaryDirectory(prefix="intarsia-") as name:
-                objects = toolchain.compile_units(units, _FLAGS, folder := Path(name))
-                llvm.lld("-static", "--gc-sections", "--threads=1", "-o", "program", *objects, folder=folder)
-                return (folder / "program").read_bytes()
-        except OSError as error:
-            raise Error(f"Cannot compile the kernels: {error.strerror}. Point TMPDIR at a folder with room.") from error
+        with toolchain.workspace() as folder:
+            objects = toolchain.compile_units(units, _FLAGS, folder)
+            llvm.lld("-static", "--gc-sections", "--threads=1", "-o", "program", *objects, folder=folder)
+            return (folder / "program").read_bytes()
 
     return cached([llvm.version(), *_FLAGS, *toolchain.headers(), *units], build)
