@@ -71,7 +71,8 @@ def profiled(
         compute = sum(count / peaks.multiplies(multiply) for multiply, count in kernel["multiplies"].items())
         tensors = kernel["tensor_bytes"]
         memory = kernel["weight_bytes"] / peaks.bytes(all_weights) + tensors / peaks.bytes(tensors)
-        limit, bound = max(compute, memory) / threads, "compute" if compute > memory else "memory"
+        limit = max(compute, memory) / threads
+        bound: Literal["compute", "memory"] = "compute" if compute > memory else "memory"
         return KernelProfile(kernel["name"], kernel["kind"], kernel["ops"], time_us, limit, bound)
 
     return [profile(*each) for each in timed]

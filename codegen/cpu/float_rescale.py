@@ -1,10 +1,8 @@
-"""Finds, where there is one, a float multiply-add that gives exactly the bits of an integer rescale.
-
-Both are rising step functions of the sum. So if they agree on each side of every step, and at the ends of the range
-that the weights allow, they agree everywhere. Three float instructions then replace eight.
-"""
+"""Finds, where there are any, float multiply-adds that give exactly the bits of integer rescales, and far sooner."""
 
 from __future__ import annotations
+
+from itertools import product
 
 import numpy as np
 
@@ -13,13 +11,15 @@ from intarsia.dialects.types import F32, F64, I32, Array
 
 _NUDGES = (0, *(sign * places for places in range(1, 9) for sign in (1, -1)))
 """The last places by which the slope is tried off its nearest float."""
+_PLANES = 40
 
 
 def as_line(op: nn.Rescale, sums: tuple[Array, Array], low: int, high: int) -> tuple[Array, Array] | None:
     """For each channel, a slope and an intercept with `floor(fma(sum, slope, intercept)) == result - low`.
 
     That holds once both sides are clamped, for results from `low` to `high` that leave out the zero point, and for
-    each channel's sums between the two arrays of `sums`.
+    each channel's sums between the two arrays of `sums`. Both sides are rising step functions, so it is enough that
+    they agree on each side of every step, and at the two ends.
     """
     multiplier, shift = (np.array(factors)[:, None] for factors in (op.multipliers, op.shifts))
     least, most = (end[:, None] for end in sums) if op.axis is not None else (sums[0].min(), sums[1].max())
@@ -60,3 +60,23 @@ def _fit(products: Array, wanted: Array, top: int) -> tuple[Array, Array]:
     intercepts = ((floor + ceiling) / 2).astype(F32)
     margin = 2.0**-40 * np.maximum(np.abs(intercepts), 1)  # far above the error of these doubles
     return intercepts, ((floor + margin < intercepts) & (intercepts < ceiling - margin)).ravel()
+
+
+def as_plane(
+    x: Array, y: Array, slopes: tuple[float, float], wanted: Array, top: int, intercept: float
+) -> Array | None:
+    """Floats near the given ones, with `floor(fma(x, a, fma(y, b, c)))` equal to `wanted` once clamped to [0, top].
+
+    `x` is a column and `y` a row, of every value that each operand can have.
+    """
+    nearest = np.array([*slopes, intercept], F32)
+    for nudges in sorted(product(range(-2, 3), repeat=3), key=lambda each: sum(map(abs, each)))[:_PLANES]:
+        a, b, c = factors = (nearest.view(I32) + np.array(nudges, I32)).view(F32).astype(F64)
+        parts = (y * b, c), (x * a, (y * b + c).astype(F32).astype(F64))
+        total = parts[1][0] + parts[1][1]
+        exact = (
+            ((u + v) - u == v).all() and ((u + v) - v == u).all() for u, v in parts
+        )  # so doubles round as fma does
+        if np.array_equal(np.floor(np.clip(total.astype(F32), 0, top)), wanted) and all(exact):
+            return np.asarray(factors, F32)
+    return None

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import singledispatch
+from typing import Any
 
 import numpy as np
 
@@ -44,8 +45,8 @@ class Body:
     output: Buffer
     vectors: dict[str, Vector] = field(default_factory=dict)
     """What each C variable stands for."""
-    lines: dict[nn.Rescale, tuple[Array, Array] | None] = field(default_factory=dict)
-    """What `as_line` found for each rescale."""
+    fits: dict[Hashable, Any] = field(default_factory=dict)
+    """What float_rescale.py found, which each copy of the epilogue needs again."""
 
     @staticmethod
     def of(kernel: cpu.Vectorized, source: KernelSource) -> Body:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from functools import reduce
+
 import numpy as np
 
 from intarsia.codegen.cpu.buffers import Vector, limits
-from intarsia.codegen.cpu.float_rescale import as_line
+from intarsia.codegen.cpu.float_rescale import as_line, as_plane
 from intarsia.codegen.cpu.lanes import Lanes, pull, splat
 from intarsia.dialects import cpu, nn
-from intarsia.dialects.base import tensor
+from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.dims import Shape
-from intarsia.dialects.types import I32, Array
+from intarsia.dialects.nn import integer
+from intarsia.dialects.types import F32, I32, Array
 
 
 def clamped(x: Vector, low: int, high: int) -> Vector:
@@ -70,17 +74,60 @@ def rescaled(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) ->
 
 
 def _in_floats(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) -> Vector | None:
-    product, zeros, lines = op.x.owner, op.result.zeros, lanes.body.lines
-    if not isinstance(product, nn.Conv | nn.MatMul) or not lanes.body.kernel.fused or not 0 < high - low < 256:
+    if not lanes.body.kernel.fused or not 0 < high - low < 256 or op.result.zeros.size > 1:
         return None
-    if zeros.size > 1 or op.axis not in (None, op.result.rank - 1):
+    scaled = None
+    if isinstance(op.x.owner, nn.Conv | nn.MatMul) and op.axis in (None, op.result.rank - 1):
+        scaled = _scaled_sums(op, op.x.owner, lanes, index, low, high)
+    elif isinstance(op.x.owner, nn.Add | nn.Sub) and op.axis is None:
+        scaled = _scaled_pair(op, op.x.owner, lanes, index, low, high)
+    if scaled is None:
         return None
-    if op not in lines:
-        sums = cpu.sum_bounds(product)
-        lines[op] = sums and as_line(op, sums, low - op.result.zero, high - op.result.zero)
-    if (line := lines[op]) is None:
-        return None
-    slope, intercept = (lanes.constant(part, index[-1:]).text for part in line)
-    scaled = f"vf_fma({lanes.at(op.x, index).as_floats()}, {slope}, {intercept})"
     steps = lanes.source.define("vf", f"vf_clamp({scaled}, 0, {high - low})")
     return Vector(f"vi_of({steps})", low, low, high, real=f"vf_floor({steps})")
+
+
+def _scaled_sums(
+    op: nn.Rescale, product: nn.Conv | nn.MatMul, lanes: Lanes, index: Shape, low: int, high: int
+) -> str | None:
+    if op not in (fits := lanes.body.fits):
+        sums = cpu.sum_bounds(product)
+        fits[op] = sums and as_line(op, sums, low - op.result.zero, high - op.result.zero)
+    if fits[op] is None:
+        return None
+    slope, intercept = (lanes.constant(part, index[-1:]).text for part in fits[op])
+    return f"vf_fma({lanes.at(op.x, index).as_floats()}, {slope}, {intercept})"
+
+
+def _scaled_pair(op: nn.Rescale, total: nn.Add | nn.Sub, lanes: Lanes, index: Shape, low: int, high: int) -> str | None:
+    """A quantized addition, straight from its 8-bit operands."""
+    sides = [_widened(operand) for operand in total.operands]
+    if not all(sides):
+        return None
+    x, y = (lanes.at(side[0].x, index) for side in sides)
+    if (key := (op, x.offset, y.offset)) not in (fits := lanes.body.fits):
+        stored = [integer.stored_values(tensor(side[0].x)) for side in sides]
+        wide = [
+            reduce(lambda values, step: step.evaluate(values).ravel(), side, each) for side, each in zip(sides, stored)
+        ]
+        wanted = op.evaluate(total.evaluate(wide[0][:, None], wide[1]).ravel()).reshape(256, 256)
+        a, b = (math.prod(step.multipliers[0] / 2 ** step.shifts[0] for step in (*side, op)) for side in sides)
+        b = -b if isinstance(total, nn.Sub) else b
+        zeros = [tensor(side[0].x).zero for side in sides]
+        intercept = a * (x.offset - zeros[0]) + b * (y.offset - zeros[1]) + op.result.zero - low + 0.5
+        steps = np.clip(wanted.astype(I32), low, high) - low
+        fits[key] = as_plane(stored[0][:, None] - x.offset, stored[1] - y.offset, (a, b), steps, high - low, intercept)
+    if fits[key] is None:
+        return None
+    first, second, constant = (splat(factor, F32).text for factor in fits[key])
+    return f"vf_fma({x.as_floats(x.offset)}, {first}, vf_fma({y.as_floats(y.offset)}, {second}, {constant}))"
+
+
+def _widened(value: Value) -> list[nn.Rescale]:
+    """The rescales, all with one factor and zero point, that made a 32-bit value of an 8-bit one, if any did."""
+    op = value.owner
+    if not isinstance(op, nn.Rescale) or op.axis is not None or op.result.quant or tensor(op.x).zeros.size > 1:
+        return []
+    if tensor(op.x).dtype.itemsize == 1:
+        return [op]
+    return [*earlier, op] if (earlier := _widened(op.x)) else []

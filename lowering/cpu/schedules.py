@@ -18,7 +18,7 @@ _VECTOR_CYCLES: Mapping[type[Op], float] = {
     **dict.fromkeys((nn.Exp, nn.Erf, nn.Tanh, nn.Sigmoid, nn.Gelu, nn.Table, nn.Softmax, nn.Resize), 10),
     **dict.fromkeys((nn.Rescale, nn.Div, nn.Sqrt, nn.Quantize, nn.LayerNorm, nn.Transpose), 4),
 }
-_SMALL_WEIGHT_BYTES = 40 * 1024
+_SMALL_WEIGHT_BYTES = 32 * 1024
 """Integer weights grow 3.6 times for Winograd. A model is quantized to be small, so only these may."""
 
 

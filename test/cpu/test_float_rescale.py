@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from kit.numerics import check
 
 from intarsia.codegen.cpu.float_rescale import as_line
 from intarsia.dialects import nn
 from intarsia.dialects.base import new_block
-from intarsia.dialects.types import I8, I32, Quant, Tensor
+from intarsia.dialects.nn import integer
+from intarsia.dialects.types import I8, I32, U8, Quant, Tensor
 
 REACH = 150_000
 
@@ -46,3 +48,16 @@ def test_no_line_rounds_twice_on_both_sides_of_zero():
 def test_no_line_is_given_where_floats_are_too_coarse():
     op, ends = rescale([1234567891], [52], "single", -128), np.array([2**31 - 1])
     assert as_line(op, (-ends, ends), 0, 255) is None
+
+
+def test_every_pair_of_a_quantized_addition():
+    def additions(c):
+        rng, every = np.random.default_rng(0), np.indices((256, 256)).astype(np.uint8)
+        for number, scales in enumerate([*rng.uniform(0.01, 0.1, (10, 3)), (1, 1, 2), (0.5, 0.25, 1)]):
+            dtype = U8 if number % 3 == 0 else I8
+            x, y, to = (Quant.of(scale, rng.integers(0, 256) + np.iinfo(dtype).min) for scale in scales)
+            operands = (c.given(values.view(dtype), quant) for values, quant in zip(every, (x, y)))
+            total = (integer.sub if number % 2 else integer.add)(c, *operands, Tensor((), dtype, to))
+            c.expect(integer.clamp(c, total, 0) if number % 4 == 0 else total)
+
+    check(additions, backends=["cpu"])
