@@ -68,11 +68,11 @@ class NpuBackend(Backend):
         conversion = ConvertNnToNpu(self.chip)
         operators = conversion.operators_of(region)
         try:
-            self.vela.compile(operators.block)
+            manifest = self.vela.compile(operators.block).manifest
         except Refused as refusal:
             remedy = "keep the op that it names elsewhere with --place, or choose another npu.chip"
             raise Declined(Reason("unsupported", f"Vela did not compile its region: {refusal}", remedy)) from None
-        conversion.install(region, operators)
+        conversion.install(region, operators, manifest.sram_bytes)
 
     def describe(self, region: Function) -> Mapping[str, str | float]:
         blob = self._blob(region)
