@@ -1,12 +1,12 @@
 """Model files to `nn`.
 
 Each format has a reader: a module with `read(path, sizes) -> nn.Graph`, which is imported when it is first needed.
+Another package names such a function in an `intarsia.importers` entry point.
 """
 
 from __future__ import annotations
 
 import os
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ def load(model: Any, shapes: ShapeOptions | None = None, dims: DimOptions | None
 
 
 def _read(kind: str, model: Any, sizes: Sizes) -> nn.Graph:
-    graph: nn.Graph = import_module(f"intarsia.importers.{kind}").read(model, sizes)
+    graph = formats.reader(kind)(model, sizes)
     if not graph.outputs:
         raise ModelError("The model has no outputs, so there is nothing to compile. Export it again with its outputs.")
     _sweep(graph.block)

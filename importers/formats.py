@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from importlib import import_module, metadata
 from pathlib import Path
+from typing import Any, TypeAlias
 
+from intarsia.dialects import nn
+from intarsia.importers.sizes import Sizes
 from intarsia.support.errors import ModelError
 
+Reader: TypeAlias = Callable[[Any, Sizes], nn.Graph]
+
+ENTRY_POINTS = "intarsia.importers"
+"""Another package's readers, each named by the extension that it reads, without the dot."""
 ONNX_TEXT = (".onnxtxt", ".onnxtext", ".textproto", ".txtpb", ".pbtxt", ".prototxt", ".json", ".onnxjson")
 READERS: Mapping[str, str] = {
     **dict.fromkeys((".onnx", *ONNX_TEXT), "onnx"),
@@ -16,10 +24,12 @@ READERS: Mapping[str, str] = {
     ".mlir": "mlir",
 }
 
-_NOT_MODELS: Mapping[bytes, str] = {
+_FAILED_DOWNLOADS: Mapping[bytes, str] = {
     rb"\Z": "is empty. Download or export it again",
     rb"version https://git-lfs": "is a Git LFS pointer, not the model. Run `git lfs pull`, or download the file itself",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml|head)": "is a web page, not a model. Download the raw file instead",
+}
+_NOT_MODELS: Mapping[bytes, str] = {
     rb"\x1f\x8b\x08": "is a gzip archive. Unpack it, and give the model inside",
     rb"\x89HDF": "is a Keras HDF5 file. Convert it to .tflite or .onnx",
     rb"GGUF": "is a GGUF file, which holds weights and no graph. Export the model to .onnx or .pt2",
@@ -39,24 +49,49 @@ _ADVICE: Mapping[str, str] = {
 
 
 def of_file(path: Path) -> str:
+    """One of ours by its name, or another package's by its extension, with the dot."""
     try:
         with path.open("rb") as stream:
             head = stream.read(256)
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}. Give the path of a model file.") from None
     suffix = path.suffix.lower()
-    for pattern, complaint in _NOT_MODELS.items():
-        if re.match(pattern, head):
-            raise ModelError(f"{path} {complaint}.")
+    _refuse(path, head, _FAILED_DOWNLOADS)
+    if suffix not in READERS and suffix in _installed():
+        return suffix
+    _refuse(path, head, _NOT_MODELS)
     for pattern, (what, proper) in _SIGNATURES.items():
         if re.match(pattern, head) and suffix != proper:
             raise ModelError(f"{path} looks like {what}. Rename it to end in {proper}.")
     if suffix not in READERS:
-        advice = _ADVICE.get(suffix, "Give a file that ends in .onnx, .onnxtxt, .tflite, .pt2 or .mlir")
+        endings = ", ".join((".onnx", ".onnxtxt", ".tflite", ".pt2", *sorted(_installed().keys() - READERS.keys())))
+        advice = _ADVICE.get(suffix, f"Give a file that ends in {endings} or .mlir")
         raise ModelError(f"{path} is not in a format that Intarsia reads. {advice}.")
     if head.startswith(b"PK\x03\x04") and suffix != ".pt2":
         raise ModelError(f"{path} is a zip archive. Unpack it or, if torch.export.save wrote it, name it *.pt2.")
     return READERS[suffix]
+
+
+def _refuse(path: Path, head: bytes, complaints: Mapping[bytes, str]) -> None:
+    for pattern, complaint in complaints.items():
+        if re.match(pattern, head):
+            raise ModelError(f"{path} {complaint}.")
+
+
+def _installed() -> dict[str, metadata.EntryPoint]:
+    return {f".{entry.name.lower()}": entry for entry in metadata.entry_points(group=ENTRY_POINTS)}
+
+
+def reader(kind: str) -> Reader:
+    read: Reader
+    if kind in READERS.values():
+        read = import_module(f"intarsia.importers.{kind}").read
+        return read
+    try:
+        read = _installed()[kind].load()
+    except (ImportError, AttributeError) as error:
+        raise ModelError(f"Cannot load the importer of {kind} files: {error}. Reinstall its package.") from error
+    return read
 
 
 def of_object(model: object) -> str:
