@@ -18,12 +18,13 @@ from intarsia.codegen.source import Tables
 from intarsia.codegen.weights import Weights
 from intarsia.dialects import host
 from intarsia.passes.outline import graphs
-from intarsia.passes.plan.check_plan import check_plan
+from intarsia.passes.plan.check_plan import arena_use
 from intarsia.passes.strips.strip_layers import EXTRA_MACS
 from intarsia.support.errors import ModelError, OptionError
 from intarsia.tools import quantization, report_text
 from intarsia.tools.configuration import Configuration
 from intarsia.tools.kernel_report import kernel_reports
+from intarsia.tools.memory_report import timeline
 from intarsia.tools.ram import ram_bytes
 from intarsia.tools.report import recorded
 from intarsia.tools.report_format import VERSION, Memory, PlanReport, Report
@@ -79,13 +80,14 @@ def _report(module: ModuleOp, configuration: Configuration, reports: Sequence[Pl
 
 
 def _plan(program: host.Program, tables: Tables, configuration: Configuration) -> tuple[Plan, PlanReport]:
-    report, bound = recorded(program), check_plan(program)
+    report, uses = recorded(program), arena_use(program)
     report["memory"] = Memory(
         arena_bytes=program.arena or 0,
-        lower_bound_bytes=bound,
+        lower_bound_bytes=max(use.bytes for use in uses),
         device_bytes=dict(program.spaces),
         ram_bytes=ram_bytes(program),
         extra_macs=EXTRA_MACS.get(program) or 0,
+        timeline=timeline(uses),
     )
     regions = {region.symbol: region for region in host.called(program, host.regions(program.parent_op()))}
     tables.symbols, entries = symbols_of(program), dict[str, Entry]()

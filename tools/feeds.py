@@ -55,6 +55,11 @@ def made_up(tensor: TensorInfo, rng: np.random.Generator) -> Array:
     return np.asarray(rng.integers(0, 2, tensor.shape), tensor.dtype)
 
 
+def given_or_made_up(expected: Sequence[TensorInfo], given: Sequence[str]) -> Arrays:
+    rng = np.random.default_rng(0)
+    return {tensor.name: made_up(tensor, rng) for tensor in expected} | read_inputs(expected, given)
+
+
 def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """As .npz. `numpy.savez` takes names as keywords, so it cannot write an output named "file"."""
     with atomic_write(path) as stream, zipfile.ZipFile(stream, "w") as archive:

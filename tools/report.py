@@ -153,6 +153,7 @@ class _Walk:
                     name=op.source,
                     op=op.kind,
                     backend=backend,
+                    position=len(self.ops) - 1,
                     placed_on=region.backend,
                     category=category,
                     reason=reason,

@@ -65,6 +65,8 @@ class DeclinedOp(TypedDict):
     op: str
     backend: str
     """The one that was preferred."""
+    position: int
+    """In `ops`."""
     placed_on: str
     category: str
     reason: str
@@ -84,6 +86,15 @@ class Coverage(TypedDict):
     latency_us: float
 
 
+class Timeline(TypedDict):
+    """The arena over a run. A loop's body appears once, and the sides of a branch one after the other."""
+
+    steps: list[tuple[str, str, int]]
+    """Each one's name, its region or "", and the aligned bytes in use."""
+    buffers: list[tuple[int, int, int, int]]
+    """Each one's first step, last step, offset and bytes."""
+
+
 class Memory(TypedDict):
     arena_bytes: int
     lower_bound_bytes: int
@@ -92,6 +103,7 @@ class Memory(TypedDict):
     """The arena, the states, and the inputs and outputs, for one thread."""
     extra_macs: NotRequired[int]
     """Those of `macs` that running in strips adds."""
+    timeline: NotRequired[Timeline]
 
 
 class PlanReport(TypedDict):

@@ -40,6 +40,9 @@ class Use(NamedTuple):
 
     op: Op
     bytes: int
+    written: Sequence[Span]
+    changes: Sequence[tuple[Span, int]]
+    """How many more values cover each span than at the next step."""
 
 
 def check_plan(program: host.Program) -> int:
@@ -94,6 +97,7 @@ class _Live:
         self._widths = np.array([(b[2] - a[2]) * (a[0] == b[0] == "arena") for a, b in pairwise(cuts)], I64)
         self._exact, self._rounded = np.zeros((2, len(cuts)), I64)
         self.arena_bytes = 0
+        self.changes: list[tuple[Span, int]] = []
 
     def _aligned(self, span: Span) -> Span:
         low, high = span.low - span.low % self.alignment, span.high + -span.high % self.alignment
@@ -103,6 +107,7 @@ class _Live:
         return slice(self._cell[*span[:2], span.low], self._cell[*span[:2], span.high])
 
     def cover(self, span: Span, count: int) -> None:
+        self.changes.append((span, count))
         self._exact[self._cells(span)] += count
         cells = self._cells(self._aligned(span))
         self.arena_bytes -= int(self._widths[cells] @ (self._rounded[cells] > 0))
@@ -190,7 +195,7 @@ class _Checker(Spans):
             )
             live.cover(span, 1)
         live.add(replaced)
-        self._record(op)
+        self._record(op, spans)
         for span in spans:
             live.cover(span, -1)
 
@@ -223,5 +228,6 @@ class _Checker(Spans):
         self.live.add(op.operands)
         self._record(op)
 
-    def _record(self, op: Op) -> None:
-        self.uses.append(Use(op, self.live.arena_bytes))
+    def _record(self, op: Op, written: Sequence[Span] = ()) -> None:
+        self.uses.append(Use(op, self.live.arena_bytes, written, self.live.changes))
+        self.live.changes = []

@@ -32,7 +32,7 @@ def check_output(output: Path, *sources: Path) -> None:
     if os.path.isdir(output) or not os.path.isdir(output.parent):  # noqa: PTH112 (Path.is_dir raises on a long name)
         raise OptionError(f"Cannot write {output}: it must name a file in a folder that exists.")
     if any(os.path.realpath(source) == os.path.realpath(output) for source in sources):
-        raise OptionError(f"Writing {output} would destroy an input. Give -o another file.")
+        raise OptionError(f"Writing {output} would destroy an input. Name another file.")
 
 
 input_option = click.option(

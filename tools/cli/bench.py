@@ -17,7 +17,7 @@ from intarsia.runtime.contents import Contents
 from intarsia.support.units import time_text
 from intarsia.tools.cli import printable
 from intarsia.tools.cli._common import check_output, session_options
-from intarsia.tools.feeds import made_up, read_inputs
+from intarsia.tools.feeds import given_or_made_up
 from intarsia.tools.profile import KernelProfile, profile_text, profiled
 from intarsia.tools.progress import Progress
 from intarsia.tools.timing import time_runs
@@ -48,8 +48,7 @@ def command(
     with intarsia.load(artifact, **options) as session, Progress(1, wanted=True) as progress:
         load_us = 1e6 * (time.perf_counter() - start)
         progress.begin("timing")
-        rng = np.random.default_rng(0)
-        feed = {tensor.name: made_up(tensor, rng) for tensor in session.inputs} | read_inputs(session.inputs, inputs)
+        feed = given_or_made_up(session.inputs, inputs)
         times = time_runs(lambda: session.run(feed), seconds, runs)
         record = session.last_run
     assert record is not None
