@@ -80,6 +80,8 @@ def as_stage(group: Sequence[Op], machine: Machine) -> Schedule | None:
         return schedule if schedule.kind in (cpu.Map, cpu.Depthwise) else None
     if conv.groups > 1 or nn.constant_of(conv.weight) is None or conv.window.kernel[0] > 255:
         return None
+    if isinstance(group[-1], nn.Movement):  # its rows go where a transpose puts them, and not in order
+        return None
     return min(direct(conv, group, machine), key=lambda schedule: schedule.cycles)
 
 

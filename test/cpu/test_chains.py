@@ -1,3 +1,4 @@
+import pytest
 from kit.numerics import check
 
 from intarsia.dialects import nn
@@ -12,5 +13,13 @@ def residuals_at_another_pace(c):
             c.expect(c.add(x, y))
 
 
-def test_residuals_at_another_pace():
-    assert check(residuals_at_another_pace, backends=["cpu"]).report()["regions"]
+def transposes_between_layers(c):
+    for kernel, stride in ((1, 1), (1, 3), (3, 1)):
+        x = c.emit(nn.Conv(c.input((9, 12, 12, 1)), c.weights((33, kernel, kernel, 1)), None, "nhwc", (stride, stride)))
+        x = c.transpose(c.apply(nn.Abs, x), (0, 2, 1, 3))
+        c.expect(nn.Conv(x, c.weights((9, 1, 1, 33)), None, "nhwc", before=(2, 2)), steps=32)
+
+
+@pytest.mark.parametrize("suite", [residuals_at_another_pace, transposes_between_layers])
+def test_rows_that_do_not_advance_together(suite):
+    assert check(suite, backends=["cpu"]).report()["regions"]
