@@ -78,7 +78,7 @@ def as_stage(group: Sequence[Op], machine: Machine) -> Schedule | None:
     if conv is None or is_depthwise(conv):
         schedule = alone(group, machine)
         return schedule if schedule.kind in (cpu.Map, cpu.Depthwise) else None
-    if conv.groups > 1 or nn.constant_of(conv.weight) is None or conv.window.kernel[0] > 255:
+    if conv.groups > 1 or not _slides_constant_weights(conv) or conv.window.kernel[0] > 255:
         return None
     if isinstance(group[-1], nn.Movement):  # its rows go where a transpose puts them, and not in order
         return None
@@ -87,8 +87,13 @@ def as_stage(group: Sequence[Op], machine: Machine) -> Schedule | None:
 
 def is_depthwise(conv: nn.Conv) -> bool:
     """Whether `cpu.depthwise` takes it: above 258 taps, a float cannot hold every integer sum."""
-    known, kernel = nn.constant_of(conv.weight) is not None, conv.window.kernel
+    known, kernel = _slides_constant_weights(conv), conv.window.kernel
     return conv.is_depthwise and known and len(kernel) == 2 and (conv.tensor.dtype == F32 or math.prod(kernel) <= 258)
+
+
+def _slides_constant_weights(conv: nn.Conv) -> bool:
+    """A stage packs its weights at compile time, and takes its rows from an operand."""
+    return nn.constant_of(conv.weight) is not None and nn.constant_of(conv.x) is None
 
 
 def vectors_of(value: Value, machine: Machine) -> int:

@@ -20,6 +20,25 @@ def transposes_between_layers(c):
         c.expect(nn.Conv(x, c.weights((9, 1, 1, 33)), None, "nhwc", before=(2, 2)), steps=32)
 
 
+def constant_images(c):
+    """Too large, once convolved, to be folded; or with a bias that is not known."""
+    y = c.emit(nn.Conv(c.weights((1, 40, 40, 2)), c.weights((32, 2, 2, 2)), None, "nhwc"))
+    c.expect(c.add(y, c.input((1, 39, 39, 32))))
+    c.expect(nn.Conv(c.weights((1, 9, 9, 8)), c.weights((8, 3, 3, 1)), c.input((8,)), "nhwc", groups=8))
+
+
+def sparse_windows(c):
+    """Taps and pixels so far apart that no loop may be unrolled over what lies between them."""
+    for stride, dilation in ((1, 2048), (300, 1), (7, 5)):
+        x, weight = c.input((1, 1, 4200, 9)), c.weights((9, 1, 3, 1))
+        c.expect(nn.Conv(x, weight, None, "nhwc", (1, stride), (1, dilation), groups=9))
+
+
+@pytest.mark.parametrize("suite", [constant_images, sparse_windows])
+def test_unusual_layers(suite):
+    assert check(suite, backends=["cpu"]).report()["regions"]
+
+
 @pytest.mark.parametrize("suite", [residuals_at_another_pace, transposes_between_layers])
 def test_rows_that_do_not_advance_together(suite):
     assert check(suite, backends=["cpu"]).report()["regions"]

@@ -61,7 +61,15 @@ INLINE void multiply_depthwise(vf *sums, int pixels, const float *x, inta_index 
                                int stride, int dilation) {
   vf window[8];
   UNROLL for (int tap = 0; tap < taps; tap++) window[tap] = load_float32(weights + tap * LANES, LANES);
-  UNROLL for (int place = 0; place <= (pixels - 1) * stride + (taps - 1) * dilation; place++) {
+  const int places = (pixels - 1) * stride + (taps - 1) * dilation + 1;
+  if (places > 2 * pixels * taps) { /* most places are in no window, and unrolling over them would take minutes */
+    UNROLL for (int i = 0; i < pixels * taps; i++) {
+      const vf seen = load_float32(x + (i % pixels * stride + i / pixels * dilation) * pitch, LANES);
+      sums[i % pixels] = vf_fma(seen, window[i / pixels], sums[i % pixels]);
+    }
+    return;
+  }
+  UNROLL for (int place = 0; place < places; place++) {
     const vf seen = load_float32(x + place * pitch, LANES);
     UNROLL for (int tap = 0; tap < taps; tap++) {
       const int start = place - tap * dilation;
