@@ -60,11 +60,12 @@ def from_text(text: str, name: str = "<text>", payloads: Mapping[str, Array] | N
 def save(module: ModuleOp, path: Path) -> None:
     payloads: dict[str, Array] = {}
     text = to_text(module, payloads)
-    if payloads:
-        with atomic_write(_beside(path)) as stream:
-            np.savez(stream, allow_pickle=False, **payloads)
     with atomic_write(path) as stream:
         stream.write(text.encode())
+        stream.flush()
+        if payloads:
+            with atomic_write(_beside(path)) as beside:
+                np.savez(beside, allow_pickle=False, **payloads)
 
 
 def load(path: Path) -> ModuleOp:

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from intarsia.dialects import nn
 from intarsia.importers.sizes import Sizes
+from intarsia.support.downloads import HEAD_BYTES, failed_download
 from intarsia.support.errors import ModelError
 
 Reader: TypeAlias = Callable[[Any, Sizes], nn.Graph]
@@ -24,11 +25,6 @@ READERS: Mapping[str, str] = {
     ".mlir": "mlir",
 }
 
-_FAILED_DOWNLOADS: Mapping[bytes, str] = {
-    rb"\Z": "is empty. Download or export it again",
-    rb"version https://git-lfs": "is a Git LFS pointer, not the model. Run `git lfs pull`, or download the file itself",
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml|head)": "is a web page, not a model. Download the raw file instead",
-}
 _NOT_MODELS: Mapping[bytes, str] = {
     rb"\x1f\x8b\x08": "is a gzip archive. Unpack it, and give the model inside",
     rb"\x89HDF": "is a Keras HDF5 file. Convert it to .tflite or .onnx",
@@ -52,14 +48,17 @@ def of_file(path: Path) -> str:
     """One of ours by its name, or another package's by its extension, with the dot."""
     try:
         with path.open("rb") as stream:
-            head = stream.read(256)
+            head = stream.read(HEAD_BYTES)
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}. Give the path of a model file.") from None
     suffix = path.suffix.lower()
-    _refuse(path, head, _FAILED_DOWNLOADS)
+    if complaint := failed_download(head):
+        raise ModelError(f"{path} {complaint}.")
     if suffix not in READERS and suffix in _installed():
         return suffix
-    _refuse(path, head, _NOT_MODELS)
+    for pattern, complaint in _NOT_MODELS.items():
+        if re.match(pattern, head):
+            raise ModelError(f"{path} {complaint}.")
     for pattern, (what, proper) in _SIGNATURES.items():
         if re.match(pattern, head) and suffix != proper:
             raise ModelError(f"{path} looks like {what}. Rename it to end in {proper}.")
@@ -70,12 +69,6 @@ def of_file(path: Path) -> str:
     if head.startswith(b"PK\x03\x04") and suffix != ".pt2":
         raise ModelError(f"{path} is a zip archive. Unpack it or, if torch.export.save wrote it, name it *.pt2.")
     return READERS[suffix]
-
-
-def _refuse(path: Path, head: bytes, complaints: Mapping[bytes, str]) -> None:
-    for pattern, complaint in complaints.items():
-        if re.match(pattern, head):
-            raise ModelError(f"{path} {complaint}.")
 
 
 def _installed() -> dict[str, metadata.EntryPoint]:

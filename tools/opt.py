@@ -19,7 +19,7 @@ from intarsia.passes.pipeline.parser import Parser
 from intarsia.passes.pipeline.schedule import Facts, Schedule
 from intarsia.passes.registry import Registry
 from intarsia.support.errors import Error, ModelError
-from intarsia.tools.cli import printable
+from intarsia.tools.cli import in_sentences
 
 SEPARATOR = "// -----"
 REGISTRY = Registry(modules=("intarsia.tools.partitioning",))
@@ -49,7 +49,7 @@ def main(
     """Runs passes on the IR in FILE, or on standard input. The IR is verified after each."""
     if output and (split_input_file or verify_diagnostics):
         raise click.UsageError("-o takes one module. Leave out --split-input-file and --verify-diagnostics.")
-    try:
+    with in_sentences():
         if list_passes:
             click.echo("\n".join(_descriptions()))
             return
@@ -67,8 +67,6 @@ def main(
                 text.save(module, output)
             else:
                 click.echo(text.to_text(module), nl=False)
-    except Error as error:
-        raise click.ClickException(printable(str(error))) from None
 
 
 def _schedule(passes: str, pipeline: Path | None, system: str | None) -> Schedule:

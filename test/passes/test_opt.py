@@ -2,6 +2,7 @@
 
 import pytest
 from click.testing import CliRunner
+from kit import plugins
 
 from intarsia.tools import cli, opt
 
@@ -39,12 +40,8 @@ def run(*arguments):
 
 @pytest.fixture
 def plugin(tmp_path, monkeypatch):
-    (tmp_path / "their_passes.py").write_text(PLUGIN)
-    (metadata := tmp_path / "theirs-1.dist-info").mkdir()
-    (metadata / "METADATA").write_text("Name: theirs\nVersion: 1\n")
-    entries = "rename = their_passes:Rename\nspoil = their_passes:Spoil\n"
-    (metadata / "entry_points.txt").write_text(f"[intarsia.passes]\n{entries}")
-    monkeypatch.syspath_prepend(tmp_path)
+    entries = {"intarsia.passes": {"rename": "their_passes:Rename", "spoil": "their_passes:Spoil"}}
+    plugins.install(tmp_path, monkeypatch, entries, their_passes=PLUGIN)
 
 
 def test_ir_after_each_pass():

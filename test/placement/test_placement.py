@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from kit import plugins
 from kit.devices import Toy, ToyDriver, board, device
 from kit.graphs import module_of
 
@@ -243,10 +244,8 @@ def test_bodies_of_control_flow_are_partitioned():
 
 
 def test_a_backend_comes_from_an_entry_point(tmp_path, monkeypatch):
-    (info := tmp_path / "toy-1.0.dist-info").mkdir()
-    (info / "METADATA").write_text("Name: toy\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text("[intarsia.backends]\ntoy = kit.devices:Toy\nbroken = kit.devices:board\n")
-    monkeypatch.syspath_prepend(tmp_path)
+    entries = {"intarsia.backends": {"toy": "kit.devices:Toy", "broken": "kit.devices:board"}}
+    plugins.install(tmp_path, monkeypatch, entries)
     assert_right(intarsia.compile(residual_blocks(), backends="toy,cpu", backend_options=["toy.lacks=tanh"]))
     with pytest.raises(intarsia.Error, match="not a Backend"):
         intarsia.compile(residual_blocks(), backends="broken")

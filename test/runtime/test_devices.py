@@ -10,6 +10,7 @@ import time
 
 import numpy as np
 import pytest
+from kit import plugins
 from kit.artifacts import (
     INT32,
     SIZE,
@@ -170,12 +171,9 @@ def test_a_stuck_device_does_not_hold_up_the_exit():
 
 
 def test_a_driver_from_another_package(tmp_path, monkeypatch):
-    (tmp_path / "vendor-1.dist-info").mkdir()
-    (tmp_path / "vendor-1.dist-info" / "METADATA").write_text("Name: vendor\nVersion: 1")
-    entries = "[intarsia.drivers]\nmock = vendor_driver:DRIVER\nbroken = vendor_absent:DRIVER"
-    (tmp_path / "vendor-1.dist-info" / "entry_points.txt").write_text(entries)
-    (tmp_path / "vendor_driver.py").write_text("from kit.artifacts import MockDriver\nDRIVER = MockDriver()")
-    monkeypatch.syspath_prepend(tmp_path)
+    entries = {"intarsia.drivers": {"mock": "vendor_driver:DRIVER", "broken": "vendor_absent:DRIVER"}}
+    source = "from kit.artifacts import MockDriver\nDRIVER = MockDriver()"
+    plugins.install(tmp_path, monkeypatch, entries, vendor_driver=source)
     [(region, cause)] = causes(load(chain(second="broken"))).items()
     assert region == "b" and "No module named 'vendor_absent'" in cause
 

@@ -11,12 +11,11 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from click.testing import CliRunner
+from kit.commands import invoke
 from onnx import TensorProto, helper, numpy_helper
 
 import intarsia
 from intarsia.tools import driver
-from intarsia.tools.cli import main
 from intarsia.tools.options import PHASES
 
 WEIGHT = np.random.default_rng(0).standard_normal((64, 48), np.float32)
@@ -46,10 +45,6 @@ def rows(count):
 
 def assert_right(session, count=1, weight=WEIGHT):
     np.testing.assert_allclose(session.run({NAME: rows(count)})["file"], np.maximum(rows(count) @ weight, 0), atol=1e-4)
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
 @pytest.mark.parametrize("phase", PHASES)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import logging
+import os
 import pkgutil
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -16,7 +20,7 @@ from intarsia.support.suggest import suggestion
 
 
 class _Commands(click.Group):
-    """Imports a subcommand when it is needed, and turns what a user can cause into a sentence."""
+    """Imports a subcommand when it is needed, and prints its notes."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
@@ -32,15 +36,32 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         logging.getLogger("intarsia").addHandler(notes := _Notes())
         ctx.call_on_close(lambda: logging.getLogger("intarsia").removeHandler(notes))
-        try:
+        with in_sentences():
             return super().invoke(ctx)
-        except Error as error:
-            raise click.ClickException(printable(str(error))) from None
-        except MemoryError:
-            raise click.ClickException("The machine ran out of memory. Free some, or use smaller shapes.") from None
-        except KeyboardInterrupt:
-            click.echo("\nInterrupted.", err=True)
-            ctx.exit(128 + signal.SIGINT)
+
+
+@contextmanager
+def in_sentences() -> Iterator[None]:
+    """Ends a command with a sentence and a status, for whatever a user can cause."""
+    try:
+        yield
+    except Error as error:
+        raise click.ClickException(printable(str(error))) from None
+    except MemoryError:
+        raise click.ClickException("The machine ran out of memory. Free some, or use smaller shapes.") from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        try:
+            sys.stdout.flush()
+        except OSError:  # what it still holds would fail again at exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise click.ClickException(
+            f"Cannot write: {error.strerror}. Make room for the output, and in TMPDIR."
+        ) from None
+    except KeyboardInterrupt:
+        click.echo("\nInterrupted.", err=True)
+        raise click.exceptions.Exit(128 + signal.SIGINT) from None
 
 
 class _Notes(logging.Handler):
