@@ -9,7 +9,7 @@ import numpy as np
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from intarsia.dialects import syntax
+from intarsia.dialects import op_syntax, syntax
 from intarsia.dialects.base import Op, Tag, Value, require, tensor
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.syntax import Parameter, TensorType
@@ -46,15 +46,15 @@ class Constant(NnOp):
 
     def print(self, printer: Printer) -> None:
         printer.print_string(f" {syntax.payload_text(self.payload, printer)} : {syntax.tensor_text(self.result)}")
-        self.print_tags(printer)
-        self.print_source(printer)
+        op_syntax.print_tags(printer, self)
+        op_syntax.print_source(printer, self)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         payload, result = syntax.parse_payload(parser)
-        properties, attributes = {"payload": Parameter(payload)}, cls.parse_tags(parser)
+        properties, attributes = {"payload": Parameter(payload)}, op_syntax.parse_tags(parser)
         op = cls.create(result_types=[TensorType(result)], properties=properties, attributes=attributes)
-        op.parse_source(parser)
+        op.source = op_syntax.parse_source(parser)
         return op
 
 
