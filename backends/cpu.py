@@ -10,7 +10,7 @@ from intarsia.codegen.cpu import GENERATORS
 from intarsia.codegen.native import native_entries
 from intarsia.codegen.source import Tables
 from intarsia.dialects import cpu, nn
-from intarsia.dialects.base import Function, tensor
+from intarsia.dialects.base import Function, touched
 from intarsia.dialects.target import Target
 from intarsia.lowering.cpu.convert_nn_to_cpu import has_vectors, lower
 from intarsia.passes.backend import Backend, Reason
@@ -29,7 +29,7 @@ class Cpu(Backend):
             return Reason("unsupported", f"there are no vector kernels for {self.target.cpu}")
         if isinstance(op, nn.Reshape) or cpu.vectorizes(op):
             return None
-        types = [tensor(value).dtype for value in (*op.operands, *op.results)]
+        types = [each.dtype for each in touched(op)]
         if wide := [dtype for dtype in types if dtype not in cpu.LANE_TYPES]:
             return Reason("type", f"its vector kernels do not take {wide[0]}")
         return Reason("unsupported", f"it has no vector kernel for this {op.kind}")

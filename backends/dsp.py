@@ -11,8 +11,8 @@ from intarsia.codegen.artifact import Blob, Entry
 from intarsia.codegen.dsp.blob import serialize
 from intarsia.codegen.source import Tables
 from intarsia.dialects import dsp, nn
-from intarsia.dialects.base import Function, Value, tensor
-from intarsia.dialects.types import I8, I16, I32, U8, U16, Tensor
+from intarsia.dialects.base import Function, Value, tensor, touched
+from intarsia.dialects.types import I8, I16, I32, U8, U16
 from intarsia.lowering.dsp import ConvertNnToDsp
 from intarsia.passes.backend import Backend, Reason, needs_static_shapes
 from intarsia.passes.contract import QuantizationContract
@@ -24,12 +24,8 @@ _EXACT_WEIGHTS = 128
 """A float holds every product of an 8-bit sample and two multiples of one over this."""
 
 
-def _tensors(op: nn.NnOp) -> list[Tensor]:
-    return [tensor(value) for value in (*op.operands, *op.results)]
-
-
 def _types(op: nn.NnOp) -> Reason | None:
-    for each in _tensors(op):
+    for each in touched(op):
         if each.dtype.kind == "f":
             remedy = "" if isinstance(op, nn.Conversion) else "quantize the model with --quantize int8"
             return Reason("type", f"it uses {each.dtype}, and HVX v66 has only integers", remedy)
@@ -39,7 +35,7 @@ def _types(op: nn.NnOp) -> Reason | None:
 
 
 def _sizes(op: nn.NnOp) -> Reason | None:
-    if all(0 < each.max_bytes <= _MAX_BYTES for each in _tensors(op)):
+    if all(0 < each.max_bytes <= _MAX_BYTES for each in touched(op)):
         return None
     return Reason("unsupported", f"a tensor is empty, or has over {_MAX_BYTES >> 20} MiB")
 

@@ -9,9 +9,9 @@ from intarsia.codegen.artifact import Blob, Entry
 from intarsia.codegen.gpu.blob import serialize
 from intarsia.codegen.source import Tables
 from intarsia.dialects import dims, nn
-from intarsia.dialects.base import Function, tensor
+from intarsia.dialects.base import Function, tensor, touched
 from intarsia.dialects.dataflow import reads
-from intarsia.dialects.types import F64, Tensor
+from intarsia.dialects.types import F64
 from intarsia.lowering.gpu import ConvertNnToGpu
 from intarsia.passes.backend import Backend, Declined, Reason, needs_static_shapes
 from intarsia.passes.fuse import groups
@@ -25,18 +25,14 @@ _MAX_OPERANDS = 56
 """A kernel may have 1024 bytes of arguments, and an operand takes 16. Its result and its tables need some."""
 
 
-def _tensors(op: nn.NnOp) -> list[Tensor]:
-    return [tensor(value) for value in (*op.operands, *op.results)]
-
-
 def _kind(op: nn.NnOp) -> Reason | None:
     return None if isinstance(op, _LAYERS + _OTHERS) else Reason("unsupported", f"it has no kernel for {op.kind}")
 
 
 def _types(op: nn.NnOp) -> Reason | None:
-    if isinstance(op, nn.Rescale) or any(each.quant for each in _tensors(op)):
+    if isinstance(op, nn.Rescale) or any(each.quant for each in touched(op)):
         return Reason("quantization", "it is quantized, and the kernels are for floats", "compile the float model")
-    if any(each.dtype == F64 for each in _tensors(op)):
+    if any(each.dtype == F64 for each in touched(op)):
         return Reason("type", "it is in float64, which few GPUs have", "export the model in float32")
     if isinstance(op, _LAYERS) and op.tensor.dtype.kind != "f":
         return Reason("type", f"it is in {op.tensor.dtype}, and the {op.kind} kernel is for floats")
@@ -44,7 +40,7 @@ def _types(op: nn.NnOp) -> Reason | None:
 
 
 def _sizes(op: nn.NnOp) -> Reason | None:
-    if not all(0 < dims.upper(each.size) <= _MAX_ELEMENTS for each in _tensors(op)):
+    if not all(0 < dims.upper(each.size) <= _MAX_ELEMENTS for each in touched(op)):
         return Reason("unsupported", f"a tensor is empty, or has over {_MAX_ELEMENTS} elements")
     if len(set(op.operands)) > _MAX_OPERANDS:
         return Reason("unsupported", f"it has over {_MAX_OPERANDS} operands")

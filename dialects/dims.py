@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, overload
 
 Function: TypeAlias = Literal["floordiv", "mod", "min", "max"]
 
@@ -121,6 +121,10 @@ def maximum(a: Dim, b: Dim) -> Dim:
     return b if at_most(a, b) else a if at_most(b, a) else of(Call("max", *sorted((a, b), key=repr)))
 
 
+@overload
+def ceil_div(a: int, b: int) -> int: ...
+@overload
+def ceil_div(a: Dim, b: Dim) -> Dim: ...
 def ceil_div(a: Dim, b: Dim) -> Dim:
     return (a + b - 1) // b
 

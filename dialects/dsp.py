@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from intarsia.dialects import cpu, dims, nn
-from intarsia.dialects.base import Op, Value, dialect_of, require, tensor
+from intarsia.dialects.base import Op, Value, dialect_of, require, tensor, touched
 from intarsia.dialects.kernel import Kernel, computed
 from intarsia.dialects.nn.spatial import Window
 from intarsia.dialects.types import I16, I32, I64, Array, Ints
@@ -25,7 +25,7 @@ MAX_WINDOWS = 2
 
 def has_vector_form(op: Op) -> bool:
     """Whether its lanes are integers that are neighbours in memory. HVX has no floats before v68, and no gather."""
-    if any(tensor(value).dtype.kind == "f" for value in (*op.operands, *op.results)):
+    if any(each.dtype.kind == "f" for each in touched(op)):
         return False
     match op:
         case nn.Conv() | nn.MatMul():
@@ -113,7 +113,7 @@ class Layer:
 
     def steps(self, pixels: int) -> int:
         count, length = self.runs(pixels)
-        return math.prod(self.window.kernel[:-1]) * count * -(-length // self.per_step)
+        return math.prod(self.window.kernel[:-1]) * count * dims.ceil_div(length, self.per_step)
 
 
 class Loops(Kernel):
@@ -197,7 +197,7 @@ class Depthwise(Multiplying):
         return cpu.round_up(width * layer.shape[-1], VECTOR_BYTES)
 
     def buffers(self) -> Mapping[str, int]:
-        steps = -(-self.layer.window.kernel[0] // self.layer.per_step)
+        steps = dims.ceil_div(self.layer.window.kernel[0], self.layer.per_step)
         return {"words": 4 * steps * self.row_words + VECTOR_BYTES}
 
     def check(self) -> None:

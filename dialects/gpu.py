@@ -121,7 +121,7 @@ class Product:
         return Product(batch, dims.upper(dims.product(shape[len(batch) : -1])), shape[-1], weight[-2])
 
     def grid(self, tile: tuple[int, int]) -> Ints:
-        return (*self.batch, -(-self.rows // tile[0]), -(-self.columns // tile[1]))
+        return (*self.batch, dims.ceil_div(self.rows, tile[0]), dims.ceil_div(self.columns, tile[1]))
 
 
 DIALECT = dialect_of("gpu", globals().values())

@@ -6,14 +6,14 @@ Planning orders its steps, spells out what a call to a device takes, and tags ea
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from xdsl.ir import BlockArgument, Operation, OpResult
 
 from intarsia.dialects import dataflow, kernel, nn
-from intarsia.dialects.base import Function, Op, Tag, Tensors, Value, Values, dialect_of, require, tensor
+from intarsia.dialects.base import Function, Op, Tag, Tensors, Value, Values, dialect_of, require, tensor, tensors_of
 from intarsia.dialects.types import Array
 from intarsia.support.errors import ModelError
 from intarsia.support.format import ALIGNMENT, NATIVE_DRIVER
@@ -38,7 +38,7 @@ class Region(Function):
 
     @property
     def signature(self) -> tuple[Tensors, Tensors]:
-        return _tensors(self.block.args), _tensors(nn.yielded(self.block))
+        return tensors_of(self.block.args), tensors_of(nn.yielded(self.block))
 
     def check(self) -> None:
         nn.yielded(self.block)
@@ -127,7 +127,7 @@ class Wait(Op):
         require(0 < len(sources) == len(self.downloads), "its operands come from host.download")
         require(sources == list(self.submit.results), "it takes every result of one host.submit, in order")
         require(self.submit.homes == self.downloads, "each result of a host.submit is downloaded once")
-        return _tensors(self.downloads)
+        return tensors_of(self.downloads)
 
 
 class Program(nn.Graph):
@@ -159,13 +159,9 @@ def _check_call(call: Call, known: Mapping[str, Region]) -> None:
     while symbol is not None:
         require(symbol in known, f"there is no region @{symbol}")
         region = known[symbol]
-        require(region.signature == (_tensors(call.inputs), call.result_tensors), f"a call does not fit @{symbol}")
+        require(region.signature == (tensors_of(call.inputs), call.result_tensors), f"a call does not fit @{symbol}")
         require(symbol == call.callee or region.is_native, f"the fallback @{symbol} is not native")
         symbol = region.fallback
-
-
-def _tensors(values: Sequence[Value]) -> Tensors:
-    return tuple(map(tensor, values))
 
 
 def regions(module: Operation | None) -> dict[str, Region]:

@@ -8,7 +8,7 @@ from xdsl.ir import Block, OpTraits, Region
 from xdsl.traits import IsolatedFromAbove
 
 from intarsia.dialects import dataflow, nn
-from intarsia.dialects.base import Op, Tensors, Value, Values, new_block, ops, require, tensor
+from intarsia.dialects.base import Function, Op, Tensors, Value, Values, new_block, ops, require, tensor, tensors_of
 
 
 class Kernel(Op):
@@ -44,7 +44,7 @@ class Kernel(Op):
         if self.anchors:
             kinds = " or ".join(anchor.name for anchor in self.anchors)
             require(sum(isinstance(op, self.anchors) for op in self.block.ops) == 1, f"its body holds one {kinds}")
-        return tuple(map(tensor, self.outputs))
+        return tensors_of(self.outputs)
 
     @classmethod
     def around(cls, members: list[Op], **schedule: Any) -> Self:
@@ -89,6 +89,6 @@ def outline(members: list[Op]) -> tuple[Region, Values, Values]:
     return Region(block), inputs, outputs
 
 
-def computed(kernel: Kernel) -> list[Op]:
-    """The ops of a kernel's body that do its work."""
-    return [op for op in ops(kernel.block) if not isinstance(op, nn.Constant | nn.Yield)]
+def computed(holder: Kernel | Function) -> list[Op]:
+    """The ops of a kernel, region or graph that do its work."""
+    return [op for op in ops(holder.block) if not isinstance(op, nn.Constant | nn.Yield)]

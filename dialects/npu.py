@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 from xdsl.ir import Region
 
 from intarsia.dialects import nn
-from intarsia.dialects.base import Op, Tensors, Value, Values, dialect_of, require, tensor
+from intarsia.dialects.base import Op, Tensors, Value, Values, dialect_of, require, tensor, touched
 from intarsia.dialects.kernel import Kernel
 from intarsia.dialects.types import I8, I32, U8, Ints, Payload, Tensor
 
@@ -45,7 +45,7 @@ class Network(Kernel):
 
 class Tosa(Op):
     def check(self) -> None:
-        for of in map(tensor, (*self.operands, *self.results)):
+        for of in touched(self):
             require(of.is_static and of.size != 0 and 0 < of.rank <= MAX_RANK, f"{of} has no fixed, small shape")
             require(of.dtype in (I8, U8, I32) and not of.quant, f"it does not take {of}")
 

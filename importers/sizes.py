@@ -13,6 +13,7 @@ from typing import TypeAlias
 from intarsia.dialects import dims
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.support.errors import ModelError, OptionError
+from intarsia.support.names import quoted
 
 ShapeOptions: TypeAlias = Mapping[str, str | Sequence[int | str]]
 """By input: `(1, 3, 224, 224)`, "1x3x224x224" or "1,3,224,224". An entry may be the name of a dimension."""
@@ -64,14 +65,14 @@ class Sizes:
     def _check_names(self, inputs: Sequence[Input]) -> None:
         names = [input.name for input in inputs]
         if len(set(names)) < len(names):
-            raise ModelError(f"The model's inputs ({_quoted(names)}) must each have a name of their own.")
+            raise ModelError(f"The model's inputs ({quoted(names)}) must each have a name of their own.")
         if unknown := [name for name in self.shapes if name not in names]:
-            raise OptionError(f"--shape names {_quoted(unknown)}, but the model's inputs are {_quoted(names)}.")
+            raise OptionError(f"--shape names {quoted(unknown)}, but the model's inputs are {quoted(names)}.")
         shapes = [*(input.shape or () for input in inputs), *self.shapes.values()]
         free = dict.fromkeys(dim for shape in shapes for dim in shape if isinstance(dim, str))
         if unknown := [name for name in self.dims if name not in free and name != UNBOUNDED]:
             raise OptionError(
-                f"--dim names {_quoted(unknown)}, but the model's named dimensions are {_quoted(free)}. "
+                f"--dim names {quoted(unknown)}, but the model's named dimensions are {quoted(free)}. "
                 f"To name one, put it in a shape, as in --shape INPUT=1,{unknown[0]}."
             )
 
@@ -143,10 +144,6 @@ def _text(input: Input) -> str:
     if input.shape is None:
         return "of any shape"
     return f"[{', '.join('?' if dim is None else str(dim) for dim in input.shape)}]"
-
-
-def _quoted(names: Iterable[str]) -> str:
-    return ", ".join(f"'{name}'" for name in names) or "none"
 
 
 def variants(shapes: ShapeOptions, dims: DimOptions) -> list[Sizes]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from xdsl.ir import Block, Operation
 
-from intarsia.dialects import cpu, dsp, nn
+from intarsia.dialects import cpu, dims, dsp, nn
 from intarsia.dialects.base import Op, Value, ops
 from intarsia.dialects.types import I32
 from intarsia.lowering.cpu.kernels import allot_memory
@@ -103,10 +103,10 @@ def _schedule(group: list[Op]) -> tuple[type[dsp.Hvx], dict[str, Any]]:
 def _tiling(layer: dsp.Layer) -> dict[str, Any]:
     *lines, width, outputs = layer.result_shape
     choices = range(1, max(min(dsp.LANES // outputs, width), 1) + 1)
-    pixels = min(choices, key=lambda count: -(-width // count) * (layer.steps(count) + _EPILOGUE_STEPS))
-    rows, vectors = math.prod(lines) * -(-width // pixels), -(-outputs // layer.batches // dsp.LANES)
+    pixels = min(choices, key=lambda count: dims.ceil_div(width, count) * (layer.steps(count) + _EPILOGUE_STEPS))
+    rows, vectors = math.prod(lines) * dims.ceil_div(width, pixels), dims.ceil_div(outputs, layer.batches * dsp.LANES)
     panel = max(size for size in range(1, _WIDEST_PANEL + 1) if vectors % size == 0 or size == 2 < vectors)
     height = min(rows, 8, dsp.MAX_SUMS // panel)
     tiles = 1 if panel == vectors else max(_BLOCK_BYTES // (4 * layer.steps(pixels) * height), 1)
-    block_rows = min(tiles, -(-rows // height)) * height
+    block_rows = min(tiles, dims.ceil_div(rows, height)) * height
     return {"multiply": layer.multiply, "tile": (height, panel), "pixels": pixels, "block_rows": block_rows}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, TypeAlias
 
 from intarsia.dialects import nn
-from intarsia.dialects.base import Function, Op, Tag, Value, tensor
+from intarsia.dialects.base import Function, Op, Tag, Value, touched
 from intarsia.dialects.types import Tensor
 from intarsia.passes.contract import QuantizationContract
 from intarsia.support.format import PORTABLE as PORTABLE
@@ -92,7 +92,7 @@ class Backend:
 
 def needs_static_shapes(op: Op) -> Reason | None:
     """The reason for a backend that cannot run shapes which vary."""
-    if all(tensor(value).is_static for value in (*op.operands, *op.results)):
+    if all(each.is_static for each in touched(op)):
         return None
     return Reason("dynamic shape", "its shape varies from run to run", "list the sizes, as in --dim batch=1,8")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from xdsl.ir import Operation
 
 from intarsia.dialects import nn
-from intarsia.dialects.base import Op, tensor
+from intarsia.dialects.base import Op, tensor, touched
 from intarsia.dialects.types import I8, I16, I32, U8, U16, DType
 from intarsia.passes.quantize.per_channel_weights import PerChannelWeights
 from intarsia.passes.quantize.uint8_to_int8 import Uint8ToInt8, is_lossless
@@ -28,7 +28,7 @@ class QuantizationContract:
 
         The lossless rescale at a model's uint8 input or output breaks none: `Backend.decline` judges it.
         """
-        for of in map(tensor, (*op.operands, *op.results)):
+        for of in touched(op):
             if of.quant and of.dtype not in self.types and not (of.dtype == U8 and is_lossless(op)):
                 return f"it is quantized to {of.dtype}, not to {' or '.join(map(str, self.types))}"
         if isinstance(op, nn.Conv | nn.MatMul) and (quant := tensor(op.weight).quant):

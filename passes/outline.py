@@ -9,7 +9,7 @@ from xdsl.ir import Block, Operation
 from xdsl.rewriter import Rewriter
 
 from intarsia.dialects import dataflow, host, nn
-from intarsia.dialects.base import Op, ops, tensor
+from intarsia.dialects.base import Op, ops, tensors_of
 from intarsia.dialects.kernel import outline
 from intarsia.passes.base import Pass, blocks
 from intarsia.passes.placement import tags
@@ -78,7 +78,7 @@ def _outline_block(block: Block, counts: Counter[str]) -> list[host.Region]:
                 tag.set(op, None)
         regions.append(host.Region(f"{backend}_{counts[backend]}", body, backend, driver))
         counts[backend] += 1
-        call = host.CallDelegate(inputs, regions[-1].symbol, tuple(map(tensor, outputs)))
+        call = host.CallDelegate(inputs, regions[-1].symbol, tensors_of(outputs))
         block.insert_op_before(call, end)
         for inner, outer in zip(outputs, call.results):
             inner.replace_uses_with_if(outer, lambda use: use.operation.parent is not body.block)  # noqa: B023

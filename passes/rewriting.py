@@ -17,7 +17,7 @@ from typing import Any, TypeAlias, TypeVar
 from xdsl.ir import Operation
 
 from intarsia.dialects import dataflow, nn
-from intarsia.dialects.base import Op, Value, ops, tensor
+from intarsia.dialects.base import Op, Value, ops, tensor, touched
 from intarsia.passes.base import blocks
 
 Rule: TypeAlias = Callable[[Any, nn.Builder], Value | None]
@@ -37,7 +37,7 @@ def sole_producer(value: Value, kind: type[OpT]) -> OpT | None:
 
 def has_channel_parameters(op: Op) -> bool:
     """Whether it has a scale or a multiplier for each index of some axis, which ties it to its shape."""
-    quants = (tensor(value).quant for value in (*op.operands, *op.results))
+    quants = (each.quant for each in touched(op))
     return any(q and q.axis is not None for q in quants) or (isinstance(op, nn.Rescale) and op.axis is not None)
 
 

@@ -1,6 +1,6 @@
 """What a model takes and gives, and turning the caller's objects into arrays that the runtime uses in place."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
 from typing import Any
@@ -11,6 +11,7 @@ import numpy.typing as npt
 from intarsia.runtime.extension import native
 from intarsia.support.errors import RunError
 from intarsia.support.format import MAX_RANK
+from intarsia.support.names import quoted
 
 Array = npt.NDArray[Any]
 Arrays = dict[str, Array]
@@ -34,9 +35,7 @@ def dense_inputs(expected: Sequence[TensorInfo], given: Mapping[str, object], co
     """`copy` is as NumPy's: always, where needed, or never."""
     _check_names("input", expected, given)
     if missing := [tensor.name for tensor in expected if tensor.name not in given]:
-        raise RunError(
-            f"Input {_quoted(missing)} is missing. The artifact takes {_quoted([t.name for t in expected])}."
-        )
+        raise RunError(f"Input {quoted(missing)} is missing. The artifact takes {quoted([t.name for t in expected])}.")
     return {tensor.name: _dense("Input", tensor, given[tensor.name], copy) for tensor in expected}
 
 
@@ -52,16 +51,12 @@ def bound_outputs(expected: Sequence[TensorInfo], given: Mapping[str, object], i
     return outputs
 
 
-def _quoted(names: Collection[object]) -> str:
-    return ", ".join(map(repr, names)) or "none"
-
-
 def _check_names(role: str, expected: Sequence[TensorInfo], given: object) -> None:
     names = [tensor.name for tensor in expected]
     if not isinstance(given, Mapping):
-        raise RunError(f"The {role}s are a {type(given).__name__}. Give a dict with the keys {_quoted(names)}.")
+        raise RunError(f"The {role}s are a {type(given).__name__}. Give a dict with the keys {quoted(names)}.")
     if unknown := [name for name in given if name not in names]:
-        raise RunError(f"The artifact has no {role} {_quoted(unknown)}. Its {role}s are {_quoted(names)}.")
+        raise RunError(f"The artifact has no {role} {quoted(unknown)}. Its {role}s are {quoted(names)}.")
 
 
 def _viewed(value: Any, dtype: np.dtype[Any]) -> Array:

@@ -10,7 +10,7 @@ from msgspec import structs
 from xdsl.dialects.builtin import ModuleOp
 
 from intarsia.dialects import host, nn
-from intarsia.dialects.base import ops
+from intarsia.dialects.kernel import computed
 from intarsia.lowering.host import ConvertNnToHost
 from intarsia.passes.backend import PORTABLE, Declined, Reason
 from intarsia.passes.outline import Inline, Outline, graphs
@@ -102,7 +102,7 @@ def _add_fallback(region: host.Region) -> None:
 
 
 def _refuse(region: host.Region, reason: Reason) -> None:
-    members = [op for op in ops(region.block) if not isinstance(op, nn.Constant | nn.Yield)]
+    members = computed(region)
     message = f"{region.backend} declined a region of {len(members)} ops, which go elsewhere: {reason.text}."
     logging.getLogger("intarsia").warning(message)
     for op in members:

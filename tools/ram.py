@@ -7,12 +7,13 @@ from collections.abc import Callable
 from xdsl.dialects.builtin import ModuleOp
 
 from intarsia.dialects import host, nn
-from intarsia.dialects.base import Value, tensor
+from intarsia.dialects.base import Value, tensor, touched
 from intarsia.passes.backend import SAVES_MEMORY
 from intarsia.passes.outline import graphs
 from intarsia.passes.plan.check_plan import arena_use
 from intarsia.passes.strips.strip_layers import StripLayers
 from intarsia.support.errors import OptionError
+from intarsia.support.names import shortened
 from intarsia.support.units import bytes_text
 
 _TRIES = 6
@@ -65,11 +66,11 @@ def _programs(module: ModuleOp) -> list[host.Program]:
 
 def _too_large(program: host.Program, limit: int) -> OptionError:
     needed, peak = ram_bytes(program), max(arena_use(program), key=lambda use: use.bytes).op
-    tensors = sorted((tensor(value) for value in (*peak.operands, *peak.results)), key=lambda of: -of.max_bytes)
+    tensors = sorted(touched(peak), key=lambda of: -of.max_bytes)
     parts = [f"{of} ({bytes_text(of.max_bytes)})" for of in tensors[:4]]
     if scratch := getattr(peak, "scratch", 0):
         parts.append(f"{bytes_text(scratch)} of scratch")
-    name = peak.source if len(peak.source) <= _NAME_LENGTH else f"{peak.source[:_NAME_LENGTH]}..."
+    name = shortened(peak.source, _NAME_LENGTH)
     where = f" Its peak is at '{name or peak.kind}', which works on {', '.join(parts)}." if parts else ""
     if apart := needed - (program.arena or 0):
         where += f" {bytes_text(apart)} of it are inputs, outputs or states, which lie outside the arena."

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from intarsia.passes.quantize import report as quantization
+from intarsia.support.names import shortened
 from intarsia.support.units import bytes_text, count_text, energy_text, time_text
 from intarsia.tools.report_format import DeclinedOp, PlanReport, Predicted, Report
 
@@ -14,7 +15,6 @@ LITTLE = 0.5
 """The share of the work under which an accelerator that was asked for earns a warning."""
 _PASSED_OVER = "not worth the transfer"
 _ROWS = 12
-_NAME_LENGTH = 64
 _NATIVE = ("cpu", "portable")
 
 
@@ -107,7 +107,7 @@ def _boundaries(plan: PlanReport, limit: int | None) -> list[str]:
             bytes_text(each["bytes"]),
             time_text(each["latency_us"]),
             ", ".join(["copied" if each["copied"] else "shared", *each["conversions"]]),
-            f"{each['type']} {_short(each['name'])}",
+            f"{each['type']} {shortened(each['name'])}",
         )
         for each in plan["boundaries"]
     ]
@@ -151,12 +151,7 @@ def _members(group: Sequence[DeclinedOp]) -> str:
 
 
 def _name(entry: DeclinedOp) -> str:
-    return f"{entry['op']} '{_short(entry['name'])}'" if entry["name"] else entry["op"]
-
-
-def _short(name: str) -> str:
-    """A converter may join the names of all that it fused. The JSON has the whole."""
-    return name if len(name) <= _NAME_LENGTH else f"{name[: _NAME_LENGTH - 3]}..."
+    return f"{entry['op']} '{shortened(entry['name'])}'" if entry["name"] else entry["op"]
 
 
 def _shares(plan: PlanReport) -> str:

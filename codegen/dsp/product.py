@@ -34,7 +34,7 @@ def generate(kernel: dsp.Product, source: KernelSource) -> None:
 def _grid(kernel: dsp.Product, sums: Sums) -> Ints:
     """The rows of the product: the result's pixels, of which those along the width go several to a row."""
     *lines, width, _ = sums.layer.result_shape
-    return (*lines, -(-width // kernel.pixels))
+    return (*lines, dims.ceil_div(width, kernel.pixels))
 
 
 def _matrix(layer: dsp.Layer, pixels: int) -> Array:

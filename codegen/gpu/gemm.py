@@ -13,7 +13,7 @@ from intarsia.codegen.loops.generator import finish, result_homes
 from intarsia.codegen.loops.indexing import ravel
 from intarsia.codegen.loops.movement import guarded, inside
 from intarsia.codegen.loops.products import biased
-from intarsia.dialects import gpu, nn
+from intarsia.dialects import dims, gpu, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.gpu import QUAD
@@ -91,9 +91,8 @@ class _Tile:
         self.vectors = source.define(f"local {real}4 *", f"(local {real}4 *){gemm.memory} + {start}", "l")
         self.count = gemm.kernel.depth * extent // (1 if factor.weights is None else QUAD)
         self.registers = source.fresh()
-        source.line(
-            f"{real}{'' if factor.weights is None else QUAD} {self.registers}[{-(-self.count // source.group)}];"
-        )
+        per_item = dims.ceil_div(self.count, source.group)
+        source.line(f"{real}{'' if factor.weights is None else QUAD} {self.registers}[{per_item}];")
 
     def fetch(self, step: Dim) -> None:
         source, depth, factor = self.gemm.source, self.gemm.kernel.depth, self.factor
@@ -164,7 +163,7 @@ class _Gemm:
 
     def write(self) -> None:
         """Each step's loads start ahead of the last step's arithmetic, which hides how long they take."""
-        source, steps = self.source, -(-self.product.terms // self.kernel.depth)
+        source, steps = self.source, dims.ceil_div(self.product.terms, self.kernel.depth)
         with source.loop(0, steps + 1) as step:
             with source.where((step,), (steps,)):
                 self.left.fetch(step)

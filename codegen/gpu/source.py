@@ -33,7 +33,7 @@ class GpuSource(KernelSource):
     def items(self, shape: Shape) -> Iterator[Shape]:
         """Makes each index of `shape` a work item that needs nothing of the others."""
         count = dims.upper(dims.product(shape))
-        self.groups = -(-count // self.group)
+        self.groups = dims.ceil_div(count, self.group)
         with self.where((item := self.let("get_global_id(0)", 0, self.groups * self.group - 1),), (count,)):
             yield self.unravel(item, shape)
 
@@ -51,7 +51,7 @@ class GpuSource(KernelSource):
     @contextmanager
     def shared_loop(self, item: Dim, count: int) -> Iterator[tuple[Dim, Dim]]:
         """The items of a group take turns at `count` things. Gives this item's turn, and the thing's number."""
-        with self.loop(0, -(-count // self.group)) as turn, self.where((turn * self.group + item,), (count,)):
+        with self.loop(0, dims.ceil_div(count, self.group)) as turn, self.where((turn * self.group + item,), (count,)):
             yield turn, turn * self.group + item
 
     def local_array(self, type_name: str, length: int) -> str:

@@ -70,7 +70,7 @@ class Nest:
         source, inner = self.source, max(dims.upper(work), 1)
         for axis in reversed(range(len(shape) if self.is_parallel else 0)):
             if inner * dims.upper(shape[axis]) >= _TASK_WORK:
-                chunk = -(-_TASK_WORK // inner)
+                chunk = dims.ceil_div(_TASK_WORK, inner)
                 with source.task_loop((*shape[:axis], dims.ceil_div(shape[axis], chunk))) as (*outer, task):
                     count = 1 if chunk == 1 else dims.minimum(chunk, shape[axis] - task * chunk)
                     with source.loops((source.let(count), *shape[axis + 1 :])) as (step, *rest):

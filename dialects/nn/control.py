@@ -8,7 +8,7 @@ from xdsl.ir import Block, OpTraits, Region
 from xdsl.parser import Parser
 from xdsl.traits import IsTerminator
 
-from intarsia.dialects.base import Function, Tensors, Value, Values, require, tensor
+from intarsia.dialects.base import Function, Tensors, Value, Values, require, tensor, tensors_of
 from intarsia.dialects.nn.core import NnOp
 from intarsia.dialects.types import BOOL
 from intarsia.support.errors import RunError
@@ -32,10 +32,6 @@ def yielded(block: Block) -> Values:
     return tuple(block.last_op.operands)
 
 
-def _tensors(values: Values) -> Tensors:
-    return tuple(map(tensor, values))
-
-
 def _require_condition(value: Value) -> None:
     require(tensor(value).dtype == BOOL and tensor(value).size == 1, "a condition is one boolean")
 
@@ -52,7 +48,7 @@ class Graph(Function):
     states: int = 0
 
     def check(self) -> None:
-        arguments, results = _tensors(self.block.args), _tensors(yielded(self.block))
+        arguments, results = tensors_of(self.block.args), tensors_of(yielded(self.block))
         require(len(arguments) == len(set(self.inputs)) + self.states, "each input has a name of its own")
         require(len(results) == len(self.outputs) + self.states, "each output has a name")
         require(arguments[len(self.inputs) :] == results[len(self.outputs) :], "a state keeps its type")
@@ -76,7 +72,7 @@ class If(NnOp):
 
     def infer(self) -> Tensors:
         _require_condition(self.condition)
-        first, second = (_tensors(yielded(region.block)) for region in self.regions)
+        first, second = (tensors_of(yielded(region.block)) for region in self.regions)
         require(
             first == second, f"one branch gives {', '.join(map(str, first))}, the other {', '.join(map(str, second))}"
         )
@@ -93,11 +89,13 @@ class Loop(NnOp):
     body: Region
 
     def infer(self) -> Tensors:
-        results, carried = yielded(self.body.block), _tensors(self.carried)
+        results, carried = yielded(self.body.block), tensors_of(self.carried)
         require(results, "its body yields a condition")
         _require_condition(self.condition)
         _require_condition(results[0])
-        require(_tensors(self.body.block.args) == carried == _tensors(results[1:]), "carried values keep their types")
+        require(
+            tensors_of(self.body.block.args) == carried == tensors_of(results[1:]), "carried values keep their types"
+        )
         return carried
 
 

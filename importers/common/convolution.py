@@ -53,7 +53,7 @@ def conv_transpose(
     """
     rank, (inputs, width, *_) = len(window.kernel), tensor(weight).static_shape
     require(inputs % groups == 0, f"{tensor(weight)} cannot be split into {groups} groups")
-    taps = tuple(-(-span // stride) for span, stride in zip(window.spans, window.strides))
+    taps = tuple(dims.ceil_div(span, stride) for span, stride in zip(window.spans, window.strides))
     for axis, (count, stride, dilation) in enumerate(zip(taps, window.strides, window.dilations), 2):
         weight = _spread(b, weight, axis, dilation, count * stride)
     phased = b.reshape(weight, (groups, -1, width, *(n for pair in zip(taps, window.strides) for n in pair)))

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from intarsia.dialects import dims, nn
-from intarsia.dialects.base import Value, Values, require, tensor
+from intarsia.dialects.base import Value, Values, require, tensor, tensors_of
 from intarsia.dialects.types import BOOL, I64, Ints
 from intarsia.importers.common import loops, movement
 from intarsia.importers.onnx import sources
@@ -63,7 +63,7 @@ def _branch(b: Node, graph: onnx.GraphProto) -> tuple[Node, Values] | InvalidNod
 def _failing(b: Node, fault: InvalidNode, like: Values) -> tuple[Node, Values]:
     logging.getLogger("intarsia").warning("A run that takes one branch of '%s' will fail. %s", b.source, fault)
     with loops.nested(b) as inner:
-        return inner, inner.insert(nn.Fail(str(fault), tuple(map(tensor, like))))
+        return inner, inner.insert(nn.Fail(str(fault), tensors_of(like)))
 
 
 def _varying_axes(branch: Node, one: Value, other: Value) -> list[int]:

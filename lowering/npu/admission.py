@@ -10,7 +10,7 @@ import numpy as np
 from xdsl.ir import Block
 
 from intarsia.dialects import dims, host, nn, npu
-from intarsia.dialects.base import Op, Value, tensor
+from intarsia.dialects.base import Op, Value, tensor, touched
 from intarsia.dialects.types import I8, I32, I64, U8
 from intarsia.lowering.npu import softmax, spatial
 from intarsia.lowering.npu.operators import RULES, shifts_of
@@ -41,7 +41,7 @@ def _ask(op: Op, rules: Mapping[type[Op], Callable[[Any], Objections]]) -> Objec
 
 
 def _mistyped(op: Op) -> Reason | None:
-    for of in map(tensor, (*op.operands, *op.results)):
+    for of in touched(op):
         if of.dtype.kind == "f":
             return Reason(
                 "type", f"it has {of.dtype} values, and the NPU only integers", "compile with --quantize int8"
@@ -85,7 +85,7 @@ def reach(value: Value, depth: int = 8) -> int:
 
 
 def _shapes(op: Op) -> Objections:
-    for of in map(tensor, (*op.operands, *op.results)):
+    for of in touched(op):
         if of.rank > npu.MAX_RANK:
             yield f"it has a tensor of rank {of.rank}, and the limit is {npu.MAX_RANK}"
         if not 0 < of.max_bytes < 2**31:

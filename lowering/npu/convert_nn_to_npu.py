@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from xdsl.ir import Operation, Region
 
 from intarsia.dialects import host, nn, npu
-from intarsia.dialects.base import Function, new_block, ops, tensor
+from intarsia.dialects.base import Function, new_block, tensor
+from intarsia.dialects.kernel import computed
 from intarsia.lowering.npu import admission
 from intarsia.lowering.npu.operators import translate
 from intarsia.passes.base import Pass
@@ -27,7 +28,7 @@ class ConvertNnToNpu(Pass):
                 self.install(region, self.operators_of(region))
 
     def operators_of(self, region: Function) -> Region:
-        members = [op for op in ops(region.block) if not isinstance(op, nn.Constant | nn.Yield)]
+        members = computed(region)
         for op in members:
             if reason := admission.decline(op, self.chip):
                 raise ModelError(f"{op.name} in @{region.symbol} cannot run on npu: {reason.text}. Partition again.")

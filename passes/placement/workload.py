@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from intarsia.dialects import dims, nn
-from intarsia.dialects.base import Op, Value, tensor
+from intarsia.dialects.base import Op, Value, tensor, touched
 from intarsia.dialects.types import F16
 from intarsia.passes.placement.system import Arithmetic, OpClass
 
@@ -75,5 +75,5 @@ def _work(op: Op) -> tuple[OpClass, int]:
 
 
 def _arithmetic(op: Op) -> Arithmetic:
-    dtype = tensor((*op.operands, *op.results)[0]).dtype
+    dtype = touched(op)[0].dtype
     return "f16" if dtype == F16 else "f32" if dtype.kind == "f" else "i8"

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import TypedDict
 
+from intarsia.support.names import shortened
+
 
 class LayerReport(TypedDict):
     name: str
@@ -42,5 +44,4 @@ def summary(report: QuantizationReport) -> Iterator[str]:
 
 
 def _short(layer: LayerReport) -> str:
-    """A TFLite name may list every op that was fused into its layer."""
-    return layer["name"] if len(layer["name"]) <= 48 else layer["name"][:45] + "..."
+    return shortened(layer["name"], 48)

@@ -10,7 +10,7 @@ import numpy as np
 from xdsl.ir import Block, Operation
 
 from intarsia.dialects import nn
-from intarsia.dialects.base import Op, Value, ops, tensor
+from intarsia.dialects.base import Op, Value, ops, tensor, touched
 from intarsia.dialects.syntax import TensorType
 from intarsia.dialects.types import I8, U8, Array, Payload, Tensor
 from intarsia.passes import rewriting
@@ -72,7 +72,7 @@ def _needs_converting(op: Op) -> bool:
             convertible = op.combine in ("replace", "max", "min")
         case _:
             convertible = isinstance(op, _BLIND_TO_OFFSET | _RELATIVE_TO_ZERO | _NAMES_STORED_VALUES)
-    return convertible and any(_is_unsigned(tensor(v)) for v in (*op.operands, *op.results)) and not is_lossless(op)
+    return convertible and any(map(_is_unsigned, touched(op))) and not is_lossless(op)
 
 
 def _signed_op(op: Op, operands: list[Value], b: nn.Builder) -> Value:

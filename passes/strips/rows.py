@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from intarsia.dialects import nn
-from intarsia.dialects.base import Op, Value, tensor
+from intarsia.dialects.base import Op, Value, tensor, touched
 from intarsia.dialects.nn.core import replaced
 from intarsia.dialects.types import Array
 
@@ -34,7 +34,7 @@ def height(value: Value) -> int:
 
 
 def works_by_rows(op: Op) -> bool:
-    tensors = [tensor(value) for value in (*op.operands, *op.results)]
+    tensors = touched(op)
     if len(op.results) != 1 or not all(of.is_static for of in tensors) or op.tensor.rank < 3:
         return False
     match op:

@@ -13,6 +13,7 @@ from intarsia.dialects import dataflow, dims, host, nn
 from intarsia.dialects.base import Op, Tag, Value, tensor
 from intarsia.passes.base import Pass
 from intarsia.passes.fuse import Fuse, groups
+from intarsia.passes.placement.workload import macs
 from intarsia.passes.rewriting import replace
 from intarsia.passes.strips import rows
 
@@ -70,7 +71,7 @@ class _Layers:
 
     def __init__(self, graph: nn.Graph, io_in_arena: bool) -> None:
         self.layers = groups(graph.block)
-        self.macs = sum(_macs(op) for layer in self.layers for op in layer)
+        self.macs = sum(macs(op) for layer in self.layers for op in layer)
         self.born: dict[Value, int] = dict.fromkeys(graph.block.args, -1)
         self.last: dict[Value, int] = {}
         for index, layer in enumerate(self.layers):
@@ -135,7 +136,7 @@ class _Layers:
         if not rows.is_chain(chain):
             return
         total, whole = rows.height(chain[-1].value), self.before[first] + self._written(past - 1)
-        for height in sorted({-(-total // count) for count in STRIP_COUNTS} - {total, 0}):
+        for height in sorted({dims.ceil_div(total, count) for count in STRIP_COUNTS} - {total, 0}):
             needed = rows.needed_rows(chain, height)
             strips = len(needed[chain[-1].value].first)
             live = np.zeros((past - first, strips), np.int64)
@@ -144,9 +145,5 @@ class _Layers:
                 row_bytes = tensor(value).max_bytes // rows.height(value)
                 live[index - first : self.last[value] - first + 1] += needed[value].heights * row_bytes
             repeats = (int(needed[op.value].heights.sum()) / rows.height(op.value) - 1 for op in chain)
-            extra = round(sum(_macs(op) * repeat for op, repeat in zip(chain, repeats)))
+            extra = round(sum(macs(op) * repeat for op, repeat in zip(chain, repeats)))
             yield _Choice(first, past, whole + int(live.max()), height, extra, (strips - 1) * (past - first))
-
-
-def _macs(op: Op) -> int:
-    return dims.upper(op.macs) if isinstance(op, nn.NnOp) else 0

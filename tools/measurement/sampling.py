@@ -12,8 +12,9 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 import intarsia
-from intarsia.dialects import host, nn
-from intarsia.dialects.base import Op, ops
+from intarsia.dialects import host
+from intarsia.dialects.base import Op
+from intarsia.dialects.kernel import computed
 from intarsia.dialects.types import Tensor
 from intarsia.passes.backend import Backend
 from intarsia.passes.base import blocks
@@ -116,19 +117,15 @@ def _runner(session: Session) -> Callable[[], object]:
     return lambda: session.run(feed)
 
 
-def _computed(region: host.Region) -> list[Op]:
-    return [op for op in ops(region.block) if not isinstance(op, nn.Constant | nn.Yield)]
-
-
 def _sample(region: host.Region, time_us: float) -> Sample:
     operands, results = region.signature
-    return Sample(_computed(region), () if region.is_native else operands + results, max(time_us, 1e-3))
+    return Sample(computed(region), () if region.is_native else operands + results, max(time_us, 1e-3))
 
 
 def _apart(module: ModuleOp) -> ModuleOp:
     """Cuts the regions of a partitioned module between fused groups."""
     for region in host.regions(module).values():
-        for op in _computed(region):
+        for op in computed(region):
             tags.BACKEND.set(op, region.backend)
             tags.DRIVER.set(op, region.driver)
     Inline().run(module)

@@ -11,8 +11,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Region
 
 from intarsia.dialects import dataflow, nn
-from intarsia.dialects.base import Op, Value, new_block, ops, tensor
+from intarsia.dialects.base import Op, Value, new_block, tensor
 from intarsia.dialects.evaluator import Evaluator
+from intarsia.dialects.kernel import computed
 from intarsia.dialects.types import Array
 from intarsia.passes.fuse import groups
 from intarsia.support.errors import Error
@@ -30,7 +31,7 @@ class Excerpt:
 
     @property
     def ops(self) -> list[Op]:
-        return [op for op in ops(self.reference.graph.block) if not isinstance(op, nn.Constant | nn.Yield)]
+        return computed(self.reference.graph)
 
 
 def reduced(whole: Reference, shows_fault: Callable[[Excerpt], bool]) -> Excerpt | None:
