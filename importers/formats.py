@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from importlib import import_module, metadata
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from intarsia.dialects import nn
 from intarsia.importers.sizes import Sizes
@@ -76,15 +76,12 @@ def _installed() -> dict[str, metadata.EntryPoint]:
 
 
 def reader(kind: str) -> Reader:
-    read: Reader
     if kind in READERS.values():
-        read = import_module(f"intarsia.importers.{kind}").read
-        return read
+        return cast(Reader, import_module(f"intarsia.importers.{kind}").read)
     try:
-        read = _installed()[kind].load()
+        return cast(Reader, _installed()[kind].load())
     except (ImportError, AttributeError) as error:
         raise ModelError(f"Cannot load the importer of {kind} files: {error}. Reinstall its package.") from error
-    return read
 
 
 def of_object(model: object) -> str:

@@ -24,7 +24,8 @@ def timeline(uses: Sequence[Use]) -> Timeline:
                 last.setdefault(span, step)
             elif span in last:
                 lives.append((step + 1, last.pop(span), span))
-        lives += [(step, last.pop(span), span) for span in use.written if span in last]
+        if not isinstance(use.op, host.Wait):  # its results have been the device's since the submit
+            lives += [(step, last.pop(span), span) for span in use.written if span in last]
     lives += [(0, end, span) for span, end in last.items()]
     buffers = [(a, b, s.low, s.high - s.low) for a, b, s in lives if s.place == "arena" and s.high > s.low]
     return Timeline(steps=[(*_label(use.op), use.bytes) for use in uses], buffers=sorted(buffers))

@@ -34,7 +34,8 @@ def test_files_that_are_not_artifacts(tmp_path, artifact):
     path = tmp_path / "modèle.inta"
     for data, message in [
         (b"", "modèle.inta is empty"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "not an Intarsia artifact"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (b"some other file, of some length\n", "not an Intarsia artifact"),
         (newer, "format version 2, newer than this runtime's 1"),
         (artifact + b"\0", "corrupted"),
     ]:
