@@ -18,16 +18,14 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import openvino
 from huggingface_hub import hf_hub_download
 from networks import NETWORKS
-from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+from onnx_runtime import Feed, open_session, quantize
 
 import intarsia
 from intarsia.tools.profile import fraction_of_limit, profiled
 
-Feed = dict[str, np.ndarray]
 Run = Callable[[], list[np.ndarray]]
 MINILM = {"minilm": "onnx/model.onnx", "minilm_int8": "onnx/model_quantized.onnx"}
 MODELS = (*NETWORKS, "mobilenet_v2_int8", "resnet50_int8", *MINILM)
@@ -45,14 +43,6 @@ class Row:
         return min(peers) / ours
 
 
-class OneSample(CalibrationDataReader):
-    def __init__(self, feed: Feed) -> None:
-        self.left = [feed]
-
-    def get_next(self) -> Feed | None:
-        return self.left.pop() if self.left else None
-
-
 def prepared(name: str, folder: Path) -> tuple[Path, Feed]:
     rng = np.random.default_rng(0)
     if name in MINILM:
@@ -62,19 +52,15 @@ def prepared(name: str, folder: Path) -> tuple[Path, Feed]:
     model = NETWORKS[name.removesuffix("_int8")]()
     shape = [dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim]
     feed, path = {"image": rng.standard_normal(shape, np.float32)}, folder / f"{name}.onnx"
-    if name.endswith("_int8"):  # unsigned activations, with which both peers are at their fastest on x86
-        quantize_static(model, path, OneSample(feed), per_channel=True, activation_type=QuantType.QUInt8)
+    if name.endswith("_int8"):
+        quantize(model, path, [feed])
     else:
         onnx.save(model, path)
     return path, feed
 
 
 def with_onnxruntime(path: Path, feed: Feed, threads: int, optimize: bool = True) -> Run:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    if not optimize:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session = open_session(path, threads, optimize)
     return lambda: session.run(None, feed)
 
 

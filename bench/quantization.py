@@ -8,17 +8,18 @@ Both quantizers are calibrated on the same random crops of the photos, and judge
 import argparse
 import statistics
 import tempfile
-import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
-from onnxruntime.quantization import CalibrationDataReader, QuantType, quant_pre_process, quantize_static
+from onnx_runtime import open_session, quantize
+from onnxruntime.quantization import quant_pre_process
 from PIL import Image
 
 import intarsia
+from intarsia.tools.timing import time_runs
 
 Crop = NDArray[np.float32]
 Classifier = Callable[[Crop], NDArray[np.float32]]
@@ -36,36 +37,17 @@ def crops(folder: Path, count: int, size: int, seed: int) -> Iterator[Crop]:
         yield np.ascontiguousarray(((pixels / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)[None], np.float32)
 
 
-class Reader(CalibrationDataReader):
-    def __init__(self, name: str, samples: list[Crop]) -> None:
-        self.feeds = ({name: sample} for sample in samples)
-
-    def get_next(self) -> dict[str, Crop] | None:
-        return next(self.feeds, None)
-
-
-def open_peer(model: Path, optimize: bool = True) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    if not optimize:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model, options)
-
-
 def milliseconds(classifiers: dict[str, Classifier], crop: Crop) -> dict[str, float]:
     """Medians of runs that take turns, so that a busy moment falls on all alike."""
     times: dict[str, list[float]] = {label: [] for label in classifiers}
     for _ in range(30):
         for label, classify in classifiers.items():
-            classify(crop)
-            start = time.perf_counter()
-            classify(crop)
-            times[label].append(1e3 * (time.perf_counter() - start))
-    return {label: statistics.median(taken) for label, taken in times.items()}
+            times[label] += time_runs(partial(classify, crop), 0, runs=1)
+    return {label: statistics.median(taken) / 1e3 for label, taken in times.items()}
 
 
 def main(arguments: argparse.Namespace, work: Path) -> None:
-    exact = open_peer(arguments.model)
+    exact = open_session(arguments.model)
     name, size = exact.get_inputs()[0].name, exact.get_inputs()[0].shape[-1]
     calibration = list(crops(arguments.photos, arguments.calibration, size, seed=0))
     intarsia.compile(arguments.model).save(work / "float.inta")
@@ -73,16 +55,10 @@ def main(arguments: argparse.Namespace, work: Path) -> None:
         work / "int8.inta"
     )
     quant_pre_process(arguments.model, work / "folded.onnx", skip_symbolic_shape=True)
-    quantize_static(
-        work / "folded.onnx",
-        work / "int8.onnx",
-        Reader(name, calibration),
-        per_channel=True,
-        activation_type=QuantType.QUInt8,
-    )
-    ours, theirs = intarsia.load(work / "int8.inta", threads=1), open_peer(work / "int8.onnx")
+    quantize(work / "folded.onnx", work / "int8.onnx", ({name: crop} for crop in calibration))
+    ours, theirs = intarsia.load(work / "int8.inta", threads=1), open_session(work / "int8.onnx")
     # Without VNNI, ONNX Runtime's integer kernels saturate. Its QDQ model run in float is its quantizer at its best.
-    simulated = open_peer(work / "int8.onnx", optimize=False)
+    simulated = open_session(work / "int8.onnx", optimize=False)
     classifiers: dict[str, Classifier] = {
         "ONNX Runtime float": lambda crop: exact.run(None, {name: crop})[0],
         "ONNX Runtime int8": lambda crop: theirs.run(None, {name: crop})[0],

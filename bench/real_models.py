@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
+from onnx_runtime import open_session
 from torch import nn
 
 import intarsia
@@ -38,12 +38,6 @@ def session_of(model, **options):
     return intarsia.load(bytes(intarsia.compile(model, **options)), fallback=False)
 
 
-def oracle(path):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(path, options)
-
-
 def through_pt2(folder, label, model, **inputs):
     torch.export.save(torch.export.export(model.eval(), (), inputs), path := folder / "model.pt2")
     results = session_of(path).run({name: x.numpy() for name, x in inputs.items()})
@@ -53,7 +47,7 @@ def through_pt2(folder, label, model, **inputs):
 def through_onnx(folder, label, model, **inputs):
     torch.onnx.export(model.eval(), (), path := folder / "model.onnx", kwargs=inputs, verbose=False)
     feed = {name: x.numpy() for name, x in inputs.items()}
-    return compare(f"{label}.onnx", session_of(path).run(feed), oracle(path).run(None, feed))
+    return compare(f"{label}.onnx", session_of(path).run(feed), open_session(path, optimize=False).run(None, feed))
 
 
 def settled(model, image):
@@ -130,7 +124,7 @@ def lengths(folder):
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     sessions = [session_of(path, dims={"sequence_length": size}) for size in ("1..512", 128)]
     feeds = {n: {name: x.numpy() for name, x in tokens(n).items()} for n in (1, 7, 128, 512)}
-    reference = oracle(path)
+    reference = open_session(path, optimize=False)
     right = [compare(f"minilm at {n}", sessions[0].run(feed), reference.run(None, feed)) for n, feed in feeds.items()]
     times = [[cpu_time(session, feeds[128]) for session in sessions] for _ in range(30)]
     variable, fixed = np.median(times, 0)
