@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
-from pathlib import Path
 
 import click
 
 from intarsia.dialects import syntax, text
 from intarsia.dialects.base import Op
 from intarsia.tools import cli, opt
+from intarsia.tools.reference import operators
+from intarsia.tools.reference.markdown import code, table
 
 _NOTICE = "<!-- Generated: python -m intarsia.tools.reference docs -->"
 
@@ -36,8 +36,8 @@ def _passes() -> Iterator[str]:
     rows = []
     for name in opt.REGISTRY.names():
         if (kind := opt.REGISTRY.find(name)).__module__.startswith("intarsia."):
-            rows.append((f"`{name}`", _code(option.name for option in dataclasses.fields(kind)), opt.summary(kind)))
-    yield _table(("Pass", "Options", "Does"), rows)
+            rows.append((f"`{name}`", code(option.name for option in dataclasses.fields(kind)), opt.summary(kind)))
+    yield table(("Pass", "Options", "Does"), rows)
 
 
 def _dialects() -> Iterator[str]:
@@ -47,7 +47,7 @@ def _dialects() -> Iterator[str]:
         module = import_module(f"intarsia.dialects.{name}")
         kinds = sorted((kind for kind in module.DIALECT.operations if issubclass(kind, Op)), key=lambda op: op.name)
         yield f"## {name}\n\n{inspect.getdoc(module)}"
-        yield _table(("Op", "Operands and regions", "Parameters", "Meaning"), map(_op_row, kinds))
+        yield table(("Op", "Operands and regions", "Parameters", "Meaning"), map(_op_row, kinds))
 
 
 def _op_row(kind: type[Op]) -> tuple[str, ...]:
@@ -58,24 +58,12 @@ def _op_row(kind: type[Op]) -> tuple[str, ...]:
         for name, field in kind.fields.items()
         if field.role == "parameter"
     )
-    return f"`{kind.name}`", _code(operands), _code(parameters), " ".join((vars(kind).get("__doc__") or "").split())
-
-
-def _code(items: Iterable[str]) -> str:
-    return ", ".join(f"`{item}`" for item in items)
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = (header, ["---"] * len(header), *rows)
-    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
+    return f"`{kind.name}`", code(operands), code(parameters), " ".join((vars(kind).get("__doc__") or "").split())
 
 
 _PAGES: Mapping[str, tuple[str, Callable[[], Iterator[str]]]] = {
     "reference-commands.md": ("Commands and flags", _commands),
     "reference-passes.md": ("Every pass", _passes),
     "reference-dialects.md": ("Dialects", _dialects),
+    "operators.md": ("Operators", operators.page),
 }
-
-if __name__ == "__main__":
-    for page, contents in pages().items():
-        Path(sys.argv[1], page).write_text(contents, "utf-8")

@@ -1,10 +1,9 @@
-"""Writes the table of operators: `python -m intarsia.importers.operators > docs/operators.md`."""
+"""The operators that each importer takes."""
 
 from __future__ import annotations
 
-import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import ModuleType
 
 from onnx import defs
@@ -13,19 +12,22 @@ from intarsia.importers import tflite
 from intarsia.importers.onnx import functions
 from intarsia.importers.onnx import table as onnx_table
 from intarsia.importers.torch import table as torch_table
+from intarsia.tools.reference.markdown import code, table
 
-_INTRODUCTION = """# Operators
 
-<!-- Generated: python -m intarsia.importers.operators > docs/operators.md -->
-
-A model that uses any other operator gets one message that lists them all. [Importing](importing.md) has the
-forms of these that are refused.
-"""
+def page() -> Iterator[str]:
+    yield (
+        "A model that uses any other operator gets one message that lists them all. [Importing](importing.md) has the\n"
+        "forms of these that are refused."
+    )
+    yield f"## ONNX, up to opset {functions.NEWEST_OPSET}\n\n{_onnx()}"
+    yield f"## TFLite\n\n{_tflite()}"
+    yield "## PyTorch\n\nA name without a namespace is in `aten`, and stands for its in-place form too."
+    yield _table(_by_topic(torch_table.TOPICS))
 
 
 def _table(rows: Mapping[str, Iterable[str]]) -> str:
-    lines = [f"| {topic} | {', '.join(f'`{name}`' for name in sorted(set(names)))} |" for topic, names in rows.items()]
-    return "\n".join(["| Topic | Operators |", "|---|---|", *lines, ""])
+    return table(("Topic", "Operators"), ((topic, code(sorted(set(names)))) for topic, names in rows.items()))
 
 
 def _by_topic(topics: Iterable[ModuleType]) -> dict[str, Iterable[str]]:
@@ -46,17 +48,3 @@ def _tflite() -> str:
     for name in tflite.RULES:
         rows["Builtin" if name.isupper() else "Custom"].append(name)
     return _table(rows)
-
-
-def markdown() -> str:
-    sections = {
-        f"ONNX, up to opset {functions.NEWEST_OPSET}": _onnx(),
-        "TFLite": _tflite(),
-        "PyTorch": "A name without a namespace is in `aten`, and stands for its in-place form too.\n\n"
-        + _table(_by_topic(torch_table.TOPICS)),
-    }
-    return "\n".join([_INTRODUCTION, *(f"## {title}\n\n{body}" for title, body in sections.items())])
-
-
-if __name__ == "__main__":
-    sys.stdout.write(markdown())
