@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx.parser
-import onnxruntime
 import pytest
 from kit.needs import needs_program
+from kit.onnx_models import oracle
 from onnx.numpy_helper import from_array
 
 import intarsia
@@ -56,9 +56,7 @@ def signals(dtype):
 @pytest.mark.parametrize("dtype", ["int8", "int16", "uint16"])
 def test_they_run_whole_within_a_step_of_the_floats_and_with_the_bits_of_the_cpu(dtype):
     model, inputs = signals(dtype)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    expected = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+    expected = oracle(model, inputs).values()
 
     artifact = intarsia.compile(model, backends=["dsp", "cpu"], partitioner="priority")
     report = artifact.report()

@@ -3,8 +3,6 @@
 import functools
 import io
 import platform
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -16,6 +14,7 @@ from intarsia.codegen.artifact_writer import write_artifact
 from intarsia.codegen.weights import Weights
 from intarsia.runtime.hal import Device, Driver
 from intarsia.support.format import Operator, Place
+from intarsia.support.llvm import zig
 
 TESTS = Path(__file__).parents[1] / "runtime"
 ENTRIES = ("scale", "add", "keep_positive", "refuse_negative", "is_small")
@@ -26,10 +25,6 @@ SLOT = 4 * LONGEST
 SIZE = a.Formula(Operator.MULTIPLY, "n", 4)
 X, Y = a.Buffer(Place.INPUT, SIZE), a.Buffer(Place.OUTPUT, SIZE)
 MESSAGE = "Node 'check' got a negative value. Give it none."
-
-
-def zig(*arguments):
-    subprocess.run([sys.executable, "-m", "ziglang", *map(str, arguments)], check=True)
 
 
 @functools.cache

@@ -30,7 +30,7 @@ SHAPES = {"w1": (8, 4, 3, 3), "b1": (8,), "w2": (8, 1, 3, 3), "w3": (6, 16), "b3
 @needs_module("onnxruntime")
 @pytest.mark.parametrize(("activations", "per_channel"), [("QInt8", True), ("QUInt8", False)])
 def test_qdq_becomes_integer_layers(tmp_path, activations, per_channel):
-    import onnxruntime
+    from kit.onnx_models import oracle
     from onnxruntime import quantization
 
     rng, model, path = np.random.default_rng(0), onnx.parser.parse_model(MODEL), tmp_path / "qdq.onnx"
@@ -46,13 +46,11 @@ def test_qdq_becomes_integer_layers(tmp_path, activations, per_channel):
 
     kind = quantization.QuantType[activations]
     quantization.quantize_static(model, path, Reader(), per_channel=per_channel, activation_type=kind, weight_type=kind)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    oracle, artifact = onnxruntime.InferenceSession(path, options), intarsia.compile(path)
+    quantized, artifact = onnx.load(path), intarsia.compile(path)
 
     floats = [op["op"] for op in artifact.report()["ops"] if op["type"].startswith("float")]
     assert [kind for kind in floats if kind not in ("transpose", "reshape")] == ["dequantize"]
-    step = next(numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer if t.name == "y_scale")
+    step = next(numpy_helper.to_array(t) for t in quantized.graph.initializer if t.name == "y_scale")
     session = intarsia.load(bytes(artifact))
     for sample in samples:
-        np.testing.assert_allclose(session.run(sample)["y"], oracle.run(None, sample)[0], atol=1.01 * step)
+        np.testing.assert_allclose(session.run(sample)["y"], oracle(quantized, sample)["y"], atol=1.01 * step)

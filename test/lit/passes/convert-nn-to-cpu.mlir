@@ -118,3 +118,10 @@ nn.graph @others(%x: tensor<100x2xf32>) {
   %flat = nn.reshape(%angle) : tensor<200xf32>
   nn.yield(%odds, %flat)
 }
+
+// CHECK-LABEL: @another_backends_region_stays
+// CHECK-NEXT:  nn.neg
+host.region @another_backends_region_stays(%x: tensor<4xf32>) with {backend = "portable"} {
+  %y = nn.neg(%x) : tensor<4xf32>
+  nn.yield(%y)
+}

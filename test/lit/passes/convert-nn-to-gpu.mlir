@@ -57,3 +57,10 @@ nn.graph @short_rows(%x: tensor<4000x2xf32>) {
   %y = nn.softmax(%x) {axis = 1} : tensor<4000x2xf32>
   nn.yield(%y)
 }
+
+// CHECK-LABEL: @another_backends_region_stays
+// CHECK-NEXT:  nn.neg
+host.region @another_backends_region_stays(%x: tensor<4xf32>) with {backend = "cpu"} {
+  %y = nn.neg(%x) : tensor<4xf32>
+  nn.yield(%y)
+}
