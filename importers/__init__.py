@@ -16,6 +16,7 @@ from xdsl.ir import Block
 from intarsia.dialects import dataflow, nn, text
 from intarsia.dialects.base import ops
 from intarsia.importers import formats
+from intarsia.importers.guards import guard
 from intarsia.importers.sizes import DimOptions, ShapeOptions, Sizes, variants
 from intarsia.support import limits
 from intarsia.support.errors import ModelError, OptionError
@@ -46,6 +47,7 @@ def _read(kind: str, model: Any, sizes: Sizes) -> nn.Graph:
     if not graph.outputs:
         raise ModelError("The model has no outputs, so there is nothing to compile. Export it again with its outputs.")
     _sweep(graph.block)
+    guard(graph)
     if (count := sum(1 for _ in graph.walk())) > limits.MAX_OPS:
         raise ModelError(f"The model has {count} ops, and the limit is {limits.MAX_OPS}. Compile it in parts.")
     return graph

@@ -129,3 +129,33 @@ def test_a_slice_of_an_input_passes_between_regions_and_an_input_may_be_empty():
     model = model_of(graph, pads=np.array([-1, 2]), **NUMBERS)
     feed = feed_for(model)
     assert_same(compiled(model).run(feed), {"y": feed["x"][[1, 2, 3, 1, 2]], "total": np.zeros((2, 1), "float32")})
+
+
+@pytest.mark.parametrize(
+    ("node", "least"),
+    [
+        ("y = Gather<axis=2>(x, i5)", 6),
+        ("back = Neg(i5) y = Gather<axis=2>(x, back)", 5),
+        ("y, i = TopK(x, v5)", 5),
+        ("c = Conv(x, w) y = GlobalAveragePool(c)", 4),
+        ("p = MaxPool<kernel_shape=[3]>(x) y = ReduceMax(p)", 3),
+    ],
+)
+def test_a_size_in_range_that_is_too_small_for_a_node_fails_the_run(node, least):
+    model = model_of(f"(float[1,2,n] x) => (float[] y) {{ {node} }}", w=np.ones((3, 2, 4), "float32"), **NUMBERS)
+    session, x = compiled(model, dims={"n": range(1, 9)}), np.arange(16, dtype="float32").reshape(1, 2, 8)
+    with pytest.raises(intarsia.Error, match="invalid at this run's sizes"):
+        session.run({"x": x[..., : least - 1]})
+    assert_same(session.run(feed := {"x": x[..., :least]}), oracle(model, feed))
+
+
+def test_an_index_into_a_result_that_is_empty_fails_the_run():
+    session = compiled(model_of("(float[4] x) => (int64[] y) { i = NonZero(x) y = Gather<axis=1>(i, i0) }", **NUMBERS))
+    with pytest.raises(intarsia.Error, match="reads outside"):
+        session.run({"x": np.zeros(4, "float32")})
+    assert session.run({"x": np.float32([0, 0, 1, 1])})["y"] == 2
+
+
+def test_a_slice_that_is_clamped_needs_no_guard():
+    model = model_of("(float[n] x) => (float[] y) { y = Slice(x, v2, v5) }", **NUMBERS)
+    assert kinds(imported(model, dims={"n": range(1, 9)})) == {"slice"}
