@@ -90,7 +90,7 @@ class Graph {
   opRow(op) {
     const why = op.declined.map((each) => `${each.backend}: ${each.reason}`).join("; "), most = this.plan.slowestOp;
     return this.row("op", op.backend, () => this.select(op), [
-      html("span", {}, op.op), html("span", { class: "name", title: op.name }, op.name),
+      html("span", {}, op.op), html("span", { class: "name", title: op.name }, html("bdi", {}, op.name)),
       html("span", { class: "faint" }, op.type), html("span", { class: "warning", title: why }, why),
       timeBar("span", op.latency_us, most, op.backend), timeBar("span", op.kernel?.time_us, most, op.backend),
     ]);

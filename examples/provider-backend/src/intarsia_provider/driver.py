@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 import numpy as np
-import onnxruntime
+import onnxruntime  # type: ignore[import-untyped]
 
 from intarsia.runtime.hal import Bytes, Call, Device, Driver, Program
 from intarsia.support.errors import DeviceLostError
