@@ -75,7 +75,11 @@ def _element_coordinates(b: Builder, x: Value, indices: Value, axis: int) -> lis
     require(len(shape) == tensor(x).rank, f"its indices should have the rank of {tensor(x)}")
     larger = [i for i, (own, size) in enumerate(zip(shape, shape_of(x))) if dims.at_most(size + 1, own)]
     require(set(larger) <= {axis}, f"its indices {tensor(indices)} are larger than {tensor(x)}")
-    return [checked(b, indices, size) if i == axis else positions(b, shape, i) for i, size in enumerate(shape_of(x))]
+    places = [indices if i == axis else positions(b, shape, i) for i in range(len(shape))]
+    return [
+        place if i != axis and dims.at_most(shape[i], size) else checked(b, place, size)
+        for i, (place, size) in enumerate(zip(places, shape_of(x)))
+    ]
 
 
 def gather_elements(b: Builder, x: Value, indices: Value, axis: int = 0) -> Value:

@@ -159,3 +159,11 @@ def test_an_index_into_a_result_that_is_empty_fails_the_run():
 def test_a_slice_that_is_clamped_needs_no_guard():
     model = model_of("(float[n] x) => (float[] y) { y = Slice(x, v2, v5) }", **NUMBERS)
     assert kinds(imported(model, dims={"n": range(1, 9)})) == {"slice"}
+
+
+def test_indices_wider_than_a_varying_operand_fail_the_run():
+    model = model_of("(float[3,n] x) => (float[] y) { y = GatherElements(x, i) }", i=np.array([[0, 1, 2, 0]]))
+    session, x = compiled(model, dims={"n": range(1, 9)}), np.arange(12, dtype="float32").reshape(3, 4)
+    with pytest.raises(intarsia.Error, match="index"):
+        session.run({"x": x[:, :3]})
+    assert session.run({"x": x})["y"].tolist() == [[0, 5, 10, 3]]
