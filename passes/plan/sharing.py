@@ -141,7 +141,7 @@ def _clobbers(written: Buffer, other: Buffer, distance: int) -> bool:
     if not (written.is_written and other.start <= written.start <= other.end):
         return False
     is_replaced = written.overwrites is other and other.end == written.start
-    return distance != 0 or not (is_replaced or written.original is (other.original or other))
+    return distance != 0 or not (is_replaced or written.source is other)
 
 
 def _overlapping(shifts: dict[Storage, int]) -> Iterator[tuple[Storage, Storage, int]]:

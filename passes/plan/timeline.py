@@ -28,8 +28,8 @@ class Buffer:
     """Whether something is stored at `start`. A view finds its bytes there."""
     overwrites: Buffer | None = None
     """The buffer that its kernel may replace as it goes."""
-    original: Buffer | None = None
-    """The buffer that it is a copy of, at any remove."""
+    source: Buffer | None = None
+    """The buffer that it is a copy of. In that one's place, the copy is erased."""
     home: host.Location | None = None
     """Where it has to be, if that is not for the planner to choose."""
 
@@ -93,7 +93,7 @@ class Timeline:
                 self._add_call(op)
             case host.Copy():
                 source = self._use(op.x)
-                self._define(op.value).original = source.original or source
+                self._define(op.value).source = source
                 self.copies.append(op)
             case host.Submit():
                 self.downloads |= {self._define(home) for home in op.homes}

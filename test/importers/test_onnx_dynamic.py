@@ -167,3 +167,12 @@ def test_indices_wider_than_a_varying_operand_fail_the_run():
     with pytest.raises(intarsia.Error, match="index"):
         session.run({"x": x[:, :3]})
     assert session.run({"x": x})["y"].tolist() == [[0, 5, 10, 3]]
+
+
+def test_a_loop_may_carry_one_value_twice():
+    graph = """(float[9,9] x) => (float[] y) { r = Tanh(x)
+        a, b = Loop(i5, yes, r, r) <body = g (int64 i, bool go, float[9,9] p, float[9,9] q) =>
+            (bool again, float[9,9] u, float[9,9] v) { again = Identity(go) u = MatMul(p, q) v = Identity(u) }>
+        y = Concat<axis=0>(a, b) }"""
+    model, feed = model_of(graph, **NUMBERS), {"x": np.eye(9, dtype="float32") * 3}
+    assert_same(compiled(model).run(feed), oracle(model, feed))
