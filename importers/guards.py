@@ -53,8 +53,8 @@ def _shortfalls(op: Op) -> Iterator[tuple[Dim, str]]:
         case nn.ArgReduce():
             yield dims.minimum(1 - tensor(op.x).shape[op.axis], op.tensor.size), f"{tensor(op.x)} has empty rows"
         case nn.Pad() if op.mode != "constant":
-            for size, before, after in zip(tensor(op.x).shape, op.before, op.after):
-                yield dims.minimum(1 - size, before + after), f"{tensor(op.x)} has nothing to repeat"
+            for size, padded in zip(tensor(op.x).shape, op.tensor.shape):
+                yield dims.minimum(1 - size, padded - size), f"{tensor(op.x)} has nothing to repeat"
 
 
 def _can_be_positive(shortfall: Dim) -> bool:
