@@ -2,7 +2,7 @@
 
     python bench/placement.py MODEL... [--systems phone,wearable] [--ops 20000]
 
-A model is a file, or FILE:NAME=SIZE,... to set its dimensions. `--ops` adds a made-up graph of that many ops.
+A model is a file, or FILE:NAME=SIZE,... to set sizes or shapes. `--ops` adds a made-up graph of that many ops.
 It fails if `cost` is predicted worse than either other, or if a solve takes over 2 s (20 s for the made-up graph).
 """
 
@@ -73,7 +73,10 @@ def compare(name: str, model: Any, preset: str, limit: float) -> bool:
 
 def optimized(model: str) -> Any:
     path, _, sizes = model.partition(":")
-    return intarsia.compile(path, dims=sizes.split(",") if sizes else None, emit="optimize")
+    given = sizes.split(",") if sizes else []
+    shapes = [each for each in given if "x" in each.rpartition("=")[2]]
+    dims = [each for each in given if each not in shapes]
+    return intarsia.compile(path, shapes=shapes or None, dims=dims or None, emit="optimize")
 
 
 def main() -> int:

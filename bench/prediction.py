@@ -3,7 +3,7 @@
     intarsia measure -o here.toml
     python bench/prediction.py here.toml MODEL...
 
-A model is a file, or FILE:NAME=SIZE,... to set its dimensions. It fails if a chosen plan is over 5% slower than the
+A model is a file, or FILE:NAME=SIZE,... to set sizes or shapes. It fails if a chosen plan is over 5% slower than the
 better of the other two, or if predicted latency is over 20% from measured at the median. Run it on an idle machine.
 """
 

@@ -38,7 +38,7 @@ def print_op(printer: Printer, op: Op) -> None:
 
 
 def parse_op(parser: Parser, kind: type[OpT]) -> OpT:
-    operands = syntax.parse_list(parser, parser.parse_operand)
+    operands = syntax.parse_list(parser, lambda: _parse_operand(parser))
     properties = _parse_parameters(parser)
     results = []
     if parser.parse_optional_punctuation(":"):
@@ -129,3 +129,12 @@ def _parse_arguments(parser: Parser) -> Sequence[Parser.Argument]:
 
 def _region_labels(kind: type[Op]) -> list[str]:
     return [name for name, declared in kind.fields.items() if declared.role == "region"]
+
+
+def _parse_operand(parser: Parser) -> Value:
+    """An operand has no type in the text, so it must be defined before it is used."""
+    operand = parser.parse_unresolved_operand()
+    defined = parser.ssa_values.get(operand.operand_name, ())
+    if operand.index >= len(defined):
+        parser.raise_error("this value is not defined before here", operand.span)
+    return defined[operand.index]

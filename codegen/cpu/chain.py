@@ -57,4 +57,4 @@ def generate(kernel: cpu.Chain, source: KernelSource) -> None:
 
 def _warm_up(rings: Mapping[Value, cpu.Ring]) -> int:
     """The turns before a band's first row, in which the rings fill at their usual pace."""
-    return max((-(-(ring.lead + ring.lag) // ring.pace) - 1 for ring in rings.values()), default=0)
+    return max((dims.ceil_div(ring.lead + ring.lag, ring.pace) - 1 for ring in rings.values()), default=0)

@@ -101,7 +101,7 @@ class Product:
         for column, width in spans(
             self.body.source, start, columns if stop is None else stop, columns, self.kernel.panel
         ):
-            vectors = -(-width // self.kernel.lanes) if isinstance(width, int) else self.kernel.tile[1]
+            vectors = dims.ceil_div(width, self.kernel.lanes) if isinstance(width, int) else self.kernel.tile[1]
             yield Panel(batch, column, width, vectors)
 
     def multiply(
@@ -123,7 +123,7 @@ class Product:
 
         column_bytes = 2 if weights.narrow else 4
         step_bytes = panel.vectors * lanes * column_bytes
-        pace = -(-step_bytes // turn[1]) if turn[1] > 1 else 0
+        pace = dims.ceil_div(step_bytes, turn[1]) if turn[1] > 1 else 0
         shape = f"{sums}, {rows}, {panel.vectors}"
         with counted(source, runs.outer, unroll=False) as outer, counted(source, runs.inner, unroll=False) as inner:
             step = skip + (outer * runs.inner + inner) * runs.steps

@@ -20,7 +20,7 @@ CACHE_LINE = 64
 
 def round_up(size: Dim, multiple: int) -> int:
     """The largest that `size` can be, in whole multiples."""
-    return -(-dims.upper(size) // multiple) * multiple
+    return dims.ceil_div(dims.upper(size), multiple) * multiple
 
 
 class Loops(Kernel):

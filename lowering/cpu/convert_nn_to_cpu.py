@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation
 
-from intarsia.dialects import cpu, host, nn
+from intarsia.dialects import cpu, nn
 from intarsia.dialects.base import Function, Op, ops
 from intarsia.dialects.kernel import Kernel
 from intarsia.dialects.target import Target
@@ -17,7 +17,7 @@ from intarsia.lowering.cpu.machine import Machine
 from intarsia.lowering.cpu.prepare import prepare
 from intarsia.lowering.cpu.schedules import leanest
 from intarsia.lowering.cpu.variants import narrow
-from intarsia.lowering.portable import fit_to_loops, is_view
+from intarsia.lowering.portable import fit_to_loops, functions_of, is_view
 from intarsia.passes.backend import saves_memory
 from intarsia.passes.base import Pass
 from intarsia.passes.fuse import groups
@@ -33,9 +33,8 @@ class ConvertNnToCpu(Pass):
     cpu: str = "haswell"
 
     def run(self, root: Operation) -> None:
-        for function in [op for op in root.walk() if isinstance(op, Function)]:
-            if not isinstance(function, host.Region) or function.backend == "cpu":
-                lower(function, Target.of(self.target, self.cpu))
+        for function in functions_of(root, "cpu"):
+            lower(function, Target.of(self.target, self.cpu))
 
 
 def has_vectors(target: Target) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from intarsia.dialects import cpu
+from intarsia.dialects import cpu, dims
 from intarsia.dialects.target import Target
 
 L1_BYTES = 32 * 1024
@@ -48,7 +48,7 @@ class Machine:
         return Machine(lanes, registers, fused, byte_multiply)
 
     def vectors(self, elements: int) -> int:
-        return -(-elements // self.lanes)
+        return dims.ceil_div(elements, self.lanes)
 
     def tiles(self, multiply: cpu.Multiply) -> Iterator[tuple[int, int]]:
         """Those whose sums fit the registers beside one step's weights, which a lone row has no use for keeping."""

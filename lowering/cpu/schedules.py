@@ -127,9 +127,9 @@ def _excess_share(matrix: Array, machine: Machine) -> float:
 
 def _blocks(rows: int, row_bytes: int, tile: tuple[int, int], block_bytes: int) -> int:
     """The rows of a block. Blocks are even, and no larger than `block_bytes`."""
-    tiles = -(-rows // tile[0])
-    blocks = -(-tiles // max(block_bytes // (row_bytes * tile[0]), 1))
-    return -(-tiles // blocks) * tile[0]
+    tiles = dims.ceil_div(rows, tile[0])
+    blocks = dims.ceil_div(tiles, max(block_bytes // (row_bytes * tile[0]), 1))
+    return dims.ceil_div(tiles, blocks) * tile[0]
 
 
 def _far_block_bytes(weight_bytes: int) -> int:
@@ -139,7 +139,7 @@ def _far_block_bytes(weight_bytes: int) -> int:
 
 def _split(rows: int, tile: tuple[int, int], cycles: float, weight_bytes: int) -> str:
     """A thread that keeps to its rows finds them in its own cache, layer after layer, but reads every weight."""
-    tiles = -(-rows // tile[0])
+    tiles = dims.ceil_div(rows, tile[0])
     is_even = rows / 2 >= 0.9 * (rows - tiles // 2 * tile[0])
     return "rows" if is_even and cycles / 2 >= weight_bytes / FAR_BYTES_PER_CYCLE else "columns"
 
@@ -178,7 +178,7 @@ def _winograds(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -
         return
     operands = cpu.Operands.of(x, multiply)
     for patch in (2, 4) if x.dtype == F32 else (2,):
-        planes, rows = (patch + 2) ** 2, images * -(-height // patch) * -(-width // patch)
+        planes, rows = (patch + 2) ** 2, images * dims.ceil_div(height, patch) * dims.ceil_div(width, patch)
         steps = dims.upper(operands.steps(channels))
         cycles, tile = machine.best_tile(multiply, rows, steps, columns, False)
         weight_bytes = planes * steps * 4 * columns
