@@ -11,6 +11,7 @@ from xdsl.ir import Block, Operation
 
 from intarsia.dialects import nn
 from intarsia.dialects.base import Op, Value, ops, tensor, touched
+from intarsia.dialects.dataflow import users
 from intarsia.dialects.syntax import TensorType
 from intarsia.dialects.types import I8, U8, Array, Payload, Tensor
 from intarsia.passes import rewriting
@@ -68,11 +69,20 @@ def _needs_converting(op: Op) -> bool:
     match op:
         case nn.Gather() | nn.Scatter() if tensor(op.indices).quant:
             return False
+        case nn.Cast() if _is_only_dequantized(op):
+            return False
+        case nn.Dequantize() if (cast := rewriting.producer(op.x, nn.Cast)) and _is_only_dequantized(cast):
+            return False
         case nn.Scatter():
             convertible = op.combine in ("replace", "max", "min")
         case _:
             convertible = isinstance(op, _BLIND_TO_OFFSET | _RELATIVE_TO_ZERO | _NAMES_STORED_VALUES)
     return convertible and any(map(_is_unsigned, touched(op))) and not is_lossless(op)
+
+
+def _is_only_dequantized(op: nn.Cast) -> bool:
+    """Plain bytes that get a scale just to become floats, as a gathered embedding does, would only gain an op."""
+    return not tensor(op.x).quant and all(isinstance(user, nn.Dequantize) for user in users(op.value))
 
 
 def _signed_op(op: Op, operands: list[Value], b: nn.Builder) -> Value:

@@ -49,3 +49,13 @@ nn.graph @plain_bytes_stay(%x: tensor<4xu8>) {
   %y = nn.clamp(%x) {low = 10} : tensor<4xu8>
   nn.yield(%y)
 }
+
+// Bytes that are only dequantized are left alone: no integer op would gain.
+// CHECK-LABEL: @only_dequantized
+// CHECK-NEXT:  nn.cast(%x) : tensor<4xu8, scale 0.5, zero 3>
+// CHECK-NEXT:  nn.dequantize
+nn.graph @only_dequantized(%x: tensor<4xu8>) {
+  %scaled = nn.cast(%x) : tensor<4xu8, scale 0.5, zero 3>
+  %y = nn.dequantize(%scaled) : tensor<4xf32>
+  nn.yield(%y)
+}
