@@ -57,11 +57,18 @@ typedef struct {
   size_t mapped; /* 0 if from malloc */
 } allocation;
 
+/* From this size on, memory is mapped. The address sanitizer can neither guard nor limit a mapping, so it gets none. */
+#ifdef __SANITIZE_ADDRESS__
+#define LEAST_MAPPED SIZE_MAX
+#else
+#define LEAST_MAPPED (HUGE_PAGE / 2)
+#endif
+
 void *os_allocate(uint64_t size) {
   if (size > SIZE_MAX / 2) return NULL;
   allocation made = {0};
   char *data;
-  if (size < HUGE_PAGE / 2) {
+  if (size < LEAST_MAPPED) {
     if (posix_memalign(&made.start, LINE, LINE + size)) return NULL;
     data = memset((char *)made.start + LINE, 0, size);
   } else {
