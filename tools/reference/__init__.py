@@ -27,7 +27,8 @@ def _commands() -> Iterator[str]:
     commands = {f"intarsia {name}": cli.main.get_command(root, name) for name in cli.main.list_commands(root)}
     for name, command in (commands | {"intarsia-opt": opt.main}).items():
         assert command is not None
-        context = click.Context(command, info_name=name, terminal_width=120, **cli.main.context_settings)
+        # Without the help option, whose names click fixes at a command's first use in the process.
+        context = click.Context(command, info_name=name, terminal_width=120, help_option_names=[])
         yield f"## {name}\n\n```text\n{command.get_help(context)}\n```"
 
 
