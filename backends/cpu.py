@@ -13,6 +13,7 @@ from intarsia.dialects import cpu, nn
 from intarsia.dialects.base import Function, touched
 from intarsia.dialects.target import Target
 from intarsia.lowering.cpu.convert_nn_to_cpu import has_vectors, lower
+from intarsia.lowering.processors import host_target
 from intarsia.passes.backend import Backend, Reason
 
 
@@ -20,7 +21,7 @@ from intarsia.passes.backend import Backend, Reason
 class Cpu(Backend):
     name = "cpu"
 
-    target: Target = field(default_factory=Target.host)
+    target: Target = field(default_factory=host_target)
 
     def decline(self, op: nn.NnOp) -> Reason | None:
         if "dsp" in self.target.features:

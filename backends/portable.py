@@ -13,6 +13,7 @@ from intarsia.dialects import host, nn
 from intarsia.dialects.base import Function
 from intarsia.dialects.target import Target
 from intarsia.lowering.portable import lower_block
+from intarsia.lowering.processors import host_target
 from intarsia.passes.backend import PORTABLE, Backend
 
 GENERATORS: Generators = {host.Kernel: loops.generate}
@@ -22,7 +23,7 @@ GENERATORS: Generators = {host.Kernel: loops.generate}
 class Portable(Backend):
     name = PORTABLE
 
-    target: Target = field(default_factory=Target.host)
+    target: Target = field(default_factory=host_target)
 
     def decline(self, op: nn.NnOp) -> None:
         return None

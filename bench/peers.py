@@ -24,7 +24,7 @@ from networks import NETWORKS
 from onnx_runtime import Feed, open_session, quantize
 
 import intarsia
-from intarsia.tools.profile import fraction_of_limit, profiled
+from intarsia.tools.profiling.profile import fraction_of_limit, profiled
 
 Run = Callable[[], list[np.ndarray]]
 MINILM = {"minilm": "onnx/model.onnx", "minilm_int8": "onnx/model_quantized.onnx"}

@@ -18,8 +18,8 @@ import numpy as np
 from placement import optimized
 
 import intarsia
-from intarsia.tools.feeds import made_up
-from intarsia.tools.timing import time_runs
+from intarsia.tools.profiling.feeds import made_up
+from intarsia.tools.profiling.timing import time_runs
 
 PLANS: Mapping[str, Mapping[str, str]] = {
     "cost": {"backends": "gpu,cpu"},

@@ -19,7 +19,7 @@ from onnxruntime.quantization import quant_pre_process
 from PIL import Image
 
 import intarsia
-from intarsia.tools.timing import time_runs
+from intarsia.tools.profiling.timing import time_runs
 
 Crop = NDArray[np.float32]
 Classifier = Callable[[Crop], NDArray[np.float32]]

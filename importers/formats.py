@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from importlib import import_module, metadata
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
@@ -12,10 +12,11 @@ from intarsia.dialects import nn
 from intarsia.importers.sizes import Sizes
 from intarsia.support.downloads import HEAD_BYTES, failed_download
 from intarsia.support.errors import ModelError
+from intarsia.support.plugins import Plugins
 
 Reader: TypeAlias = Callable[[Any, Sizes], nn.Graph]
 
-ENTRY_POINTS = "intarsia.importers"
+PLUGINS = Plugins("intarsia.importers", "the importer", ModelError)
 """Another package's readers, each named by the extension that it reads, without the dot."""
 ONNX_TEXT = (".onnxtxt", ".onnxtext", ".textproto", ".txtpb", ".pbtxt", ".prototxt", ".json", ".onnxjson")
 READERS: Mapping[str, str] = {
@@ -71,17 +72,15 @@ def of_file(path: Path) -> str:
     return READERS[suffix]
 
 
-def _installed() -> dict[str, metadata.EntryPoint]:
-    return {f".{entry.name.lower()}": entry for entry in metadata.entry_points(group=ENTRY_POINTS)}
+def _installed() -> dict[str, str]:
+    """Maps each extension that another package reads to the name of its entry point."""
+    return {f".{name.lower()}": name for name in PLUGINS.names()}
 
 
 def reader(kind: str) -> Reader:
     if kind in READERS.values():
         return cast(Reader, import_module(f"intarsia.importers.{kind}").read)
-    try:
-        return cast(Reader, _installed()[kind].load())
-    except (ImportError, AttributeError) as error:
-        raise ModelError(f"Cannot load the importer of {kind} files: {error}. Reinstall its package.") from error
+    return cast(Reader, PLUGINS.load(_installed()[kind]))
 
 
 def of_object(model: object) -> str:

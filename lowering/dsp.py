@@ -11,10 +11,10 @@ from xdsl.ir import Block, Operation
 from intarsia.dialects import cpu, dims, dsp, nn
 from intarsia.dialects.base import Op, Value, ops
 from intarsia.dialects.types import I32
-from intarsia.lowering.cpu.kernels import allot_memory
-from intarsia.lowering.cpu.machine import Machine
-from intarsia.lowering.cpu.schedules import alone
 from intarsia.lowering.portable import fit_to_loops, functions_of, is_view
+from intarsia.lowering.vector.machine import Machine
+from intarsia.lowering.vector.memory import allot_memory
+from intarsia.lowering.vector.schedules import map_or_sweep
 from intarsia.passes.base import Pass
 from intarsia.passes.fuse import groups
 from intarsia.passes.rewriting import erase_dead, rewrite
@@ -96,7 +96,7 @@ def _schedule(group: list[Op]) -> tuple[type[dsp.Hvx], dict[str, Any]]:
             continue
         if (windows := dsp.windows_of(op)) <= dsp.MAX_WINDOWS:
             return dsp.Resize, {"windows": windows}
-    schedule = alone(group, _MACHINE)
+    schedule = map_or_sweep(group, _MACHINE)
     return dsp.Sweep if schedule.kind is cpu.Sweep else dsp.Map, dict(schedule.parameters)
 
 

@@ -12,6 +12,7 @@ from intarsia.dialects.types import Tensor
 from intarsia.passes.contract import QuantizationContract
 from intarsia.support.format import PORTABLE as PORTABLE
 
+CPU = "cpu"
 HOST_SPACE = "host"
 
 Category: TypeAlias = Literal[

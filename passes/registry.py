@@ -10,13 +10,14 @@ import pkgutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from importlib import import_module, metadata
+from importlib import import_module
 
 from intarsia.passes.base import Pass
 from intarsia.support.errors import OptionError
+from intarsia.support.plugins import Plugins
 from intarsia.support.suggest import suggestion
 
-ENTRY_POINTS = "intarsia.passes"
+PLUGINS = Plugins("intarsia.passes", "pass")
 PACKAGES = ("intarsia.passes", "intarsia.lowering")
 
 
@@ -24,25 +25,25 @@ PACKAGES = ("intarsia.passes", "intarsia.lowering")
 class Registry:
     extra: tuple[type[Pass], ...] = ()
     """The caller's own passes, which come before all others."""
-    modules: tuple[str, ...] = ()
-    """Further modules of ours to look in."""
 
     def find(self, name: str) -> type[Pass]:
         for candidate in self._candidates(name):
             if candidate.name == name:
                 return candidate
-        if entries := metadata.entry_points(group=ENTRY_POINTS, name=name):
-            return _load(next(iter(entries)))
-        raise OptionError(f"There is no pass '{name}'. {suggestion(name, self.names())}")
+        if (loaded := PLUGINS.load(name)) is None:
+            raise OptionError(f"There is no pass '{name}'. {suggestion(name, self.names())}")
+        if not (isinstance(loaded, type) and issubclass(loaded, Pass)):
+            raise OptionError(f"{loaded!r} is not a Pass. Mend the entry point '{name}' of its package.")
+        return loaded
 
     def names(self) -> list[str]:
         ours = {candidate.name for candidate in self._candidates()}
-        return sorted(ours | metadata.entry_points(group=ENTRY_POINTS).names)
+        return sorted(ours | PLUGINS.names())
 
     def _candidates(self, name: str = "") -> Iterator[type[Pass]]:
         yield from self.extra
         ending = "." + name.replace("-", "_")
-        for module in sorted((*_our_modules(), *self.modules), key=lambda module: not module.endswith(ending)):
+        for module in sorted(_our_modules(), key=lambda module: not module.endswith(ending)):
             for member in vars(import_module(module)).values():
                 if isinstance(member, type) and issubclass(member, Pass) and "name" in vars(member):
                     yield member
@@ -52,13 +53,3 @@ class Registry:
 def _our_modules() -> tuple[str, ...]:
     walks = (pkgutil.walk_packages(import_module(package).__path__, f"{package}.") for package in PACKAGES)
     return tuple(module.name for walk in walks for module in walk)
-
-
-def _load(entry: metadata.EntryPoint) -> type[Pass]:
-    try:
-        loaded = entry.load()
-    except (ImportError, AttributeError) as error:
-        raise OptionError(f"Cannot load pass '{entry.name}': {error}. Reinstall the package that has it.") from error
-    if not (isinstance(loaded, type) and issubclass(loaded, Pass)):
-        raise OptionError(f"{entry.value} is not a Pass. Mend the entry point '{entry.name}' of its package.")
-    return loaded

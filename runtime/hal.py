@@ -8,7 +8,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from importlib.metadata import entry_points
 
 import numpy as np
 import numpy.typing as npt
@@ -16,6 +15,7 @@ import numpy.typing as npt
 from intarsia.runtime import drivers as bundled
 from intarsia.runtime.extension import native
 from intarsia.support.errors import LoadError
+from intarsia.support.plugins import Plugins
 
 Bytes = npt.NDArray[np.uint8]
 
@@ -85,21 +85,21 @@ def native_drivers(
 
 
 def _installed(name: str) -> Driver | LibraryDriver | None:
-    driver: Driver | LibraryDriver | None = None
+    driver: Driver | LibraryDriver | None
     if any(module.name == name for module in pkgutil.iter_modules(bundled.__path__)):
         driver = importlib.import_module(f"{bundled.__name__}.{name}").DRIVER
-    elif plugins := entry_points(group="intarsia.drivers", name=name):
+    else:
         try:
-            driver = plugins[name].load()
-        except Exception as error:  # whatever is wrong with another package, its regions can still fall back
-            driver = _Unimportable(name, error)
+            driver = Plugins("intarsia.drivers", "driver", LoadError).load(name)
+        except LoadError as error:  # The regions of a broken package can still fall back.
+            driver = _Unimportable(name, error.__cause__)
     return driver
 
 
 @dataclass
 class _Unimportable(Driver):
     name: str
-    error: Exception
+    error: BaseException | None
 
     def probe(self, options: Mapping[str, str]) -> Device:
         raise LoadError(f"its driver cannot be imported ({self.error!r})")

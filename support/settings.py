@@ -1,6 +1,7 @@
 """The options of backends and passes, which may come as text."""
 
 import typing
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -20,3 +21,18 @@ def converted(option: str, value: object, annotation: Any) -> Any:
         else:
             remedy = f"Give {_EXPECTED.get(annotation, 'a value of type ' + str(annotation))}."
         raise OptionError(f"The option {option} cannot be '{value}'. {remedy}") from None
+
+
+def pairs(option: str, value: Any) -> Mapping[str, Any]:
+    """Reads an option that is a mapping, which may also be given as on the command line, in a list of `KEY=VALUE`."""
+    if isinstance(value, Mapping):
+        return value
+    found: dict[str, str] = {}
+    for item in value if isinstance(value, list | tuple) else [value]:
+        # A name in a model may hold "=", and so may the value of a backend's option.
+        key, equals, setting = str(item).partition("=") if option == "backend_options" else str(item).rpartition("=")
+        if not (key and equals):
+            raise OptionError(f"The option {option} takes NAME=VALUE, or a dict, and got {item!r}.")
+        found.pop(key, None)
+        found[key] = setting
+    return found

@@ -22,7 +22,7 @@ from intarsia.support.errors import Error, ModelError
 from intarsia.tools.cli import in_sentences
 
 SEPARATOR = "// -----"
-REGISTRY = Registry(modules=("intarsia.tools.partitioning",))
+REGISTRY = Registry()
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
@@ -73,9 +73,11 @@ def _schedule(passes: str, pipeline: Path | None, system: str | None) -> Schedul
     script = (Parser(REGISTRY).read(pipeline) if pipeline else ()) + Parser(REGISTRY, "-p").parse(passes)
     if not (pipeline or system):
         return Schedule.of(script, Facts())
-    from intarsia.tools.configuration import Configuration  # slow to import, and a list of passes has no need of it
-    from intarsia.tools.options import Options
-    from intarsia.tools.pipelines import facts_about
+    from intarsia.tools.driver.configuration import (
+        Configuration,  # slow to import, and a list of passes has no need of it
+    )
+    from intarsia.tools.driver.options import Options
+    from intarsia.tools.driver.pipelines import facts_about
 
     return Schedule.of(script, facts_about(Configuration(Options(system=system))))
 

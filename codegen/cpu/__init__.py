@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from intarsia.codegen import loops
-from intarsia.codegen.cpu import arithmetic, attention, chain, maps, matmul, micro, movement, sweep, winograd  # noqa: F401 (rules)
+from intarsia.codegen.cpu import attention, chain, matmul, micro, winograd
 from intarsia.codegen.source import KernelSource
+from intarsia.codegen.vector import maps, sweep
 from intarsia.dialects import cpu
 from intarsia.dialects.kernel import Kernel
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from intarsia.codegen.cpu.buffers import Buffer, Vector
-from intarsia.codegen.cpu.lanes import Body
 from intarsia.codegen.cpu.matmul import pack_weights
-from intarsia.codegen.cpu.nests import batched, begin, provided, scratch, smaller, spans, tiles, unflatten
-from intarsia.codegen.cpu.product import Product, Runs, Weights, pointer_array
 from intarsia.codegen.source import KernelSource, c_literal
+from intarsia.codegen.vector.buffers import Buffer, Vector
+from intarsia.codegen.vector.lanes import Body
+from intarsia.codegen.vector.nests import batched, begin, provided, scratch, smaller, spans, tiles, unflatten
+from intarsia.codegen.vector.product import Product, Runs, Weights, pointer_array
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim, Shape

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from intarsia.codegen.cpu.buffers import Buffer, Vector
-from intarsia.codegen.cpu.lanes import Body, Lanes, splat
-from intarsia.codegen.cpu.nests import (
+from intarsia.codegen.source import KernelSource
+from intarsia.codegen.vector.buffers import Buffer, Vector
+from intarsia.codegen.vector.lanes import Body, Lanes, splat
+from intarsia.codegen.vector.nests import (
     batched,
     begin,
     flatten,
@@ -19,8 +20,7 @@ from intarsia.codegen.cpu.nests import (
     unsure,
     within,
 )
-from intarsia.codegen.cpu.product import Product, Runs, Weights, finish, pointer_array
-from intarsia.codegen.source import KernelSource
+from intarsia.codegen.vector.product import Product, Runs, Weights, finish, pointer_array
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim, Shape

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from intarsia.codegen.cpu.packing import padded
 from intarsia.codegen.loops import Elements, Nest
 from intarsia.codegen.loops.generator import finish
 from intarsia.codegen.loops.indexing import ravel
@@ -12,6 +11,7 @@ from intarsia.codegen.loops.nest import Produced
 from intarsia.codegen.loops.products import biased, tap_ranges, taps
 from intarsia.codegen.loops.scalars import call
 from intarsia.codegen.source import KernelSource
+from intarsia.codegen.vector.packing import padded
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim, Shape

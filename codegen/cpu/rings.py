@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intarsia.codegen.cpu.buffers import Buffer
-from intarsia.codegen.cpu.nests import flatten, unsure, within
 from intarsia.codegen.source import KernelSource, c_literal, c_type
+from intarsia.codegen.vector.buffers import Buffer
+from intarsia.codegen.vector.nests import flatten, unsure, within
 from intarsia.dialects import cpu
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.types import I32, DType

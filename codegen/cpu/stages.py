@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from intarsia.codegen.cpu import packing
-from intarsia.codegen.cpu.buffers import Vector
-from intarsia.codegen.cpu.lanes import Body
-from intarsia.codegen.cpu.nests import counted, spans, tiles, unflatten
-from intarsia.codegen.cpu.product import Product, Runs, finish, pointer_array, spilled, sum_reach
 from intarsia.codegen.cpu.rings import RingMemory
+from intarsia.codegen.vector import packing
+from intarsia.codegen.vector.buffers import Vector
+from intarsia.codegen.vector.lanes import Body
+from intarsia.codegen.vector.nests import counted, spans, tiles, unflatten
+from intarsia.codegen.vector.product import Product, Runs, finish, pointer_array, spilled, sum_reach
 from intarsia.dialects import cpu, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim

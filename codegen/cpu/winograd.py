@@ -6,13 +6,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from intarsia.codegen.cpu import packing
-from intarsia.codegen.cpu.buffers import Buffer, Vector
-from intarsia.codegen.cpu.lanes import Body, vector_type
 from intarsia.codegen.cpu.matmul import shares, turns
-from intarsia.codegen.cpu.nests import counted, provided, scratch, smaller, spans, tiles, within
-from intarsia.codegen.cpu.product import Panel, Product, Runs, Weights, finish, pointer_array, sum_reach
 from intarsia.codegen.source import KernelSource
+from intarsia.codegen.vector import packing
+from intarsia.codegen.vector.buffers import Buffer, Vector
+from intarsia.codegen.vector.lanes import Body, vector_type
+from intarsia.codegen.vector.nests import counted, provided, scratch, smaller, spans, tiles, within
+from intarsia.codegen.vector.product import Panel, Product, Runs, Weights, finish, pointer_array, sum_reach
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim, Shape

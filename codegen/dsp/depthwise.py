@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from intarsia.codegen.cpu import packing
-from intarsia.codegen.cpu.nests import counted, scratch, spans
 from intarsia.codegen.dsp.layers import Sums
 from intarsia.codegen.source import KernelSource
+from intarsia.codegen.vector import packing
+from intarsia.codegen.vector.nests import counted, scratch, spans
 from intarsia.dialects import dsp
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import I8, I16, I32, Array

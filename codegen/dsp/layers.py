@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intarsia.codegen.cpu.buffers import Vector
-from intarsia.codegen.cpu.lanes import Body, Lanes
-from intarsia.codegen.cpu.nests import begin, flatten, unflatten, unsure, within
-from intarsia.codegen.cpu.product import finish, sum_reach
 from intarsia.codegen.source import KernelSource
+from intarsia.codegen.vector.buffers import Vector
+from intarsia.codegen.vector.lanes import Body, Lanes
+from intarsia.codegen.vector.nests import begin, flatten, unflatten, unsure, within
+from intarsia.codegen.vector.product import finish, sum_reach
 from intarsia.dialects import dsp, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim, Shape

@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
-from intarsia.codegen.cpu import packing
-from intarsia.codegen.cpu.nests import counted, flatten, scratch, smaller
-from intarsia.codegen.cpu.product import Panel, Product, Runs, Weights, pointer_array, spilled
 from intarsia.codegen.dsp.layers import Sums
 from intarsia.codegen.source import KernelSource
+from intarsia.codegen.vector import packing
+from intarsia.codegen.vector.nests import counted, flatten, scratch, smaller
+from intarsia.codegen.vector.product import Panel, Product, Runs, Weights, pointer_array, spilled
 from intarsia.dialects import dims, dsp
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import I8, I16, Array, Ints

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from intarsia.codegen.cpu.buffers import Vector, limits
-from intarsia.codegen.cpu.lanes import Body
-from intarsia.codegen.cpu.nests import begin, smaller, unflatten
 from intarsia.codegen.source import KernelSource
+from intarsia.codegen.vector.buffers import Vector, limits
+from intarsia.codegen.vector.lanes import Body
+from intarsia.codegen.vector.nests import begin, smaller, unflatten
 from intarsia.dialects import dsp, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.types import I16, I32, Array

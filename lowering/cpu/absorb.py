@@ -9,7 +9,7 @@ from intarsia.dialects.base import Op, Value, ops, tensor
 from intarsia.dialects.dataflow import users
 from intarsia.dialects.kernel import Kernel, computed
 from intarsia.lowering.cpu.kernels import dissolve, wrap
-from intarsia.lowering.cpu.machine import Machine
+from intarsia.lowering.vector.machine import Machine
 from intarsia.passes.fuse import MAX_GROUP_OPS
 
 

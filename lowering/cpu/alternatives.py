@@ -9,9 +9,10 @@ from typing import TypeAlias
 from intarsia.dialects import cpu, nn
 from intarsia.dialects.kernel import computed
 from intarsia.lowering.cpu import schedules
-from intarsia.lowering.cpu.kernels import allot_memory, dissolve, wrap
-from intarsia.lowering.cpu.machine import Machine
-from intarsia.lowering.cpu.schedules import Schedule
+from intarsia.lowering.cpu.kernels import dissolve, wrap
+from intarsia.lowering.vector.machine import Machine
+from intarsia.lowering.vector.memory import allot_memory
+from intarsia.lowering.vector.schedules import Schedule
 
 Choice: TypeAlias = tuple[Schedule, ...]
 """A schedule for each stage of a chain, or one for any other kernel."""

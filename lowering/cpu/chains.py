@@ -12,8 +12,8 @@ from intarsia.dialects.base import Op, Value, ops, tensor
 from intarsia.dialects.kernel import computed
 from intarsia.lowering.cpu import schedules
 from intarsia.lowering.cpu.kernels import copier, dissolve, wrap
-from intarsia.lowering.cpu.machine import L2_BYTES, LAUNCH_CYCLES, PARALLEL_CYCLES, Machine
-from intarsia.lowering.cpu.schedules import Schedule
+from intarsia.lowering.vector.machine import L2_BYTES, LAUNCH_CYCLES, PARALLEL_CYCLES, Machine
+from intarsia.lowering.vector.schedules import Schedule, vectors_of
 
 _MAX_STAGES = 8
 _FOOTPRINT_BYTES = L2_BYTES * 5 // 8
@@ -71,7 +71,7 @@ def _chain_cycles(layers: Sequence[_Layer], machine: Machine) -> float | None:
     if footprint > _FOOTPRINT_BYTES and not (len(layers) == 1 and isinstance(layers[0].kernel, cpu.Depthwise)):
         return None
     cycles = sum(schedule.cycles for schedule in staged.values())
-    cycles += sum(1.5 * schedules.vectors_of(value, machine) for value in fetched if value and value not in rings)
+    cycles += sum(1.5 * vectors_of(value, machine) for value in fetched if value and value not in rings)
     return cycles + _repeated_cycles(staged, rings)
 
 

@@ -12,12 +12,14 @@ from intarsia.dialects.kernel import Kernel
 from intarsia.dialects.target import Target
 from intarsia.lowering.cpu.absorb import absorb_into, absorb_transposes
 from intarsia.lowering.cpu.chains import form_chains
-from intarsia.lowering.cpu.kernels import allot_memory, dissolve, wrap
-from intarsia.lowering.cpu.machine import Machine
+from intarsia.lowering.cpu.kernels import dissolve, wrap
 from intarsia.lowering.cpu.prepare import prepare
 from intarsia.lowering.cpu.schedules import leanest
 from intarsia.lowering.cpu.variants import narrow
 from intarsia.lowering.portable import fit_to_loops, functions_of, is_view
+from intarsia.lowering.processors import target_of
+from intarsia.lowering.vector.machine import Machine
+from intarsia.lowering.vector.memory import allot_memory
 from intarsia.passes.backend import saves_memory
 from intarsia.passes.base import Pass
 from intarsia.passes.fuse import groups
@@ -34,7 +36,7 @@ class ConvertNnToCpu(Pass):
 
     def run(self, root: Operation) -> None:
         for function in functions_of(root, "cpu"):
-            lower(function, Target.of(self.target, self.cpu))
+            lower(function, target_of(self.target, self.cpu))
 
 
 def has_vectors(target: Target) -> bool:

@@ -6,10 +6,10 @@ from xdsl.ir import Region
 
 from intarsia.dialects import cpu, nn
 from intarsia.dialects.base import Op, Value, new_block, ops, tensor
-from intarsia.dialects.dataflow import users
 from intarsia.dialects.kernel import Kernel
-from intarsia.lowering.cpu.machine import Machine
-from intarsia.lowering.cpu.schedules import Schedule, alone
+from intarsia.lowering.cpu.schedules import alone
+from intarsia.lowering.vector.machine import Machine
+from intarsia.lowering.vector.schedules import Schedule
 
 
 def wrap(group: list[Op], machine: Machine, schedule: Schedule | None = None) -> cpu.Vectorized:
@@ -36,25 +36,3 @@ def copier(value: Value, machine: Machine) -> cpu.Map:
     block = new_block([tensor(value)])
     block.add_op(nn.Yield(tuple(block.args)))
     return cpu.Map((value,), Region(block), lanes=machine.lanes, merged=2)
-
-
-def allot_memory(kernel: cpu.Vectorized) -> None:
-    """Sets its `scratch`, and lets it overwrite an operand that it reads only where it is about to write."""
-    kernel.scratch = kernel.offsets()["end"]
-    if not isinstance(kernel, cpu.Chain):
-        fitting = [
-            a.index for a in kernel.block.args if tensor(a).max_bytes == kernel.tensor.max_bytes and _is_read_in_step(a)
-        ]
-        kernel.in_place = min(fitting, key=lambda index: len(users(kernel.inputs[index])), default=None)
-
-
-def _is_read_in_step(value: Value) -> bool:
-    return all(
-        isinstance(user, nn.Yield)
-        or (
-            isinstance(user, nn.Elementwise | nn.Softmax | nn.LayerNorm)
-            and user.tensor.shape == tensor(value).shape
-            and _is_read_in_step(user.value)
-        )
-        for user in users(value)
-    )

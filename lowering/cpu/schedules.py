@@ -3,38 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from intarsia.dialects import cpu, dims, nn
-from intarsia.dialects.base import Op, Value, tensor
+from intarsia.dialects.base import Op, tensor
 from intarsia.dialects.types import F32, I64, Array
-from intarsia.lowering.cpu.machine import FAR_BYTES_PER_CYCLE, L1_BYTES, L2_BYTES, PARALLEL_CYCLES, Machine
+from intarsia.lowering.vector.machine import FAR_BYTES_PER_CYCLE, L1_BYTES, L2_BYTES, Machine
+from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles, map_or_sweep, vectors_of
 
-_VECTOR_CYCLES: Mapping[type[Op], float] = {
-    **dict.fromkeys((nn.Exp, nn.Erf, nn.Tanh, nn.Sigmoid, nn.Gelu, nn.Table, nn.Softmax, nn.Resize), 10),
-    **dict.fromkeys((nn.Rescale, nn.Div, nn.Sqrt, nn.Quantize, nn.LayerNorm, nn.Transpose), 4),
-}
 _SMALL_WEIGHT_BYTES = 32 * 1024
 """Integer weights grow 3.6 times for Winograd. A model is quantized to be small, so only these may."""
-
-
-@dataclass(frozen=True)
-class Schedule:
-    kind: type[cpu.Vectorized]
-    cycles: float
-    parameters: Mapping[str, Any] = field(default_factory=dict)
-
-    def arguments(self, machine: Machine) -> dict[str, Any]:
-        return {
-            "lanes": machine.lanes,
-            "fused": machine.fused,
-            "parallel": self.cycles >= PARALLEL_CYCLES,
-            **self.parameters,
-        }
 
 
 def alone(group: Sequence[Op], machine: Machine) -> Schedule:
@@ -47,9 +27,7 @@ def alone(group: Sequence[Op], machine: Machine) -> Schedule:
                 return min(products(group, machine), key=lambda schedule: schedule.cycles)
             case nn.Attention():
                 return _attention(op, machine)
-            case nn.Reduce() | nn.ArgReduce() | nn.Softmax() | nn.LayerNorm():
-                return _sweep(op, group, machine)
-    return Schedule(cpu.Map, elementwise_cycles(group, machine), {"merged": _merged_axes(group, machine)})
+    return map_or_sweep(group, machine)
 
 
 def products(group: Sequence[Op], machine: Machine) -> list[Schedule]:
@@ -94,18 +72,6 @@ def is_depthwise(conv: nn.Conv) -> bool:
 def _slides_constant_weights(conv: nn.Conv) -> bool:
     """A stage packs its weights at compile time, and takes its rows from an operand."""
     return nn.constant_of(conv.weight) is not None and nn.constant_of(conv.x) is None
-
-
-def vectors_of(value: Value, machine: Machine) -> int:
-    *leading, last = (1, *map(dims.upper, tensor(value).shape))
-    return int(np.prod(leading)) * machine.vectors(last)
-
-
-def elementwise_cycles(group: Sequence[Op], machine: Machine) -> float:
-    def each(op: Op) -> float:
-        return float(np.prod(op.kernel)) if isinstance(op, nn.Pool) else _VECTOR_CYCLES.get(type(op), 0.5)
-
-    return sum(each(op) * vectors_of(op.value, machine) for op in group) + vectors_of(group[-1].value, machine)
 
 
 def _multiplies(op: nn.Conv | nn.MatMul, machine: Machine) -> Iterator[tuple[cpu.Multiply, float]]:
@@ -225,45 +191,3 @@ def _attention(op: nn.Attention, machine: Machine) -> Schedule:
     rows = max(L1_BYTES // 2 // (4 * length) // tile[0], 2) * tile[0]
     cycles *= np.prod(heads) * (1 + depth / width)
     return Schedule(cpu.Attention, float(cycles), {"tile": tile, "block_rows": rows})
-
-
-def _sweep(op: nn.Reduce | nn.ArgReduce | nn.Softmax | nn.LayerNorm, group: Sequence[Op], machine: Machine) -> Schedule:
-    shape = [dims.upper(size) for size in tensor(op.x).shape]
-    axes = op.axes if isinstance(op, nn.Reduce) else (len(shape) - 1,) if isinstance(op, nn.LayerNorm) else (op.axis,)
-    length, last = (
-        np.prod([shape[axis] for axis in axes]),
-        max((i for i, size in enumerate(shape) if size > 1), default=-1),
-    )
-    along = last in axes and (length > machine.lanes // 2 or length == np.prod(shape))
-    cycles = elementwise_cycles(group, machine) + vectors_of(op.x, machine)
-    return Schedule(cpu.Sweep, cycles, {"direction": "along" if along else "across"})
-
-
-def _merged_axes(group: Sequence[Op], machine: Machine) -> int:
-    """As many trailing axes as every operand either has whole or repeats along, and enough to fill a vector."""
-    shape = group[-1].tensor.shape
-    if any(isinstance(op, nn.Pool | nn.Resize) for op in group) or not shape:
-        return 1
-    inside = {op.value for op in group}
-    read = [value for op in group for value in op.operands if value not in inside]
-
-    def is_contiguous(count: int) -> bool:
-        if not all(isinstance(op, nn.Elementwise | nn.Broadcast) for op in group):
-            return False
-        repeats = (1,) * (count - 1) + shape[-1:] if shape[-1] % machine.lanes != 0 else None
-        return all(
-            tensor(value).shape[-count:] in (shape[-count:], (1,) * count)
-            or (
-                tensor(value).shape[-count:] == repeats
-                and tensor(value).size == shape[-1]
-                and isinstance(value.owner, nn.Constant)
-            )
-            for value in read
-        )
-
-    count = 1
-    while count < len(shape):
-        if not is_contiguous(count + 1) and dims.upper(dims.product(shape[-count:])) > machine.lanes // 2:
-            break
-        count += 1
-    return count

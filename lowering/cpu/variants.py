@@ -8,7 +8,7 @@ from __future__ import annotations
 from xdsl.ir import Block
 
 from intarsia.dialects import cpu
-from intarsia.lowering.cpu.machine import Machine
+from intarsia.lowering.vector.machine import Machine
 
 
 def narrow(block: Block, machine: Machine) -> None:

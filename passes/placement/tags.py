@@ -4,6 +4,7 @@ from typing import TypeAlias
 
 from intarsia.dialects.base import Tag
 from intarsia.passes.backend import Category
+from intarsia.passes.placement.problem import Goal
 
 Explanation: TypeAlias = tuple[str, Category, str, str, float]
 """A backend, the fields of its reason, and the microseconds that are lost by it."""
@@ -24,6 +25,9 @@ REFUSED = Tag[tuple[tuple[str, Category, str, str], ...]]("refused")
 ON_OPS = (BACKEND, DRIVER, REGION, COST, DECLINED, REFUSED)
 
 # On graphs.
+OBJECTIVE = Tag[Goal]("objective")
+WITHOUT = Tag[tuple[str, ...]]("without")
+"""The devices that the graph's plan does without."""
 PREDICTED = Tag[tuple[float, float]]("predicted")
 HOST_ALONE = Tag[tuple[float, float]]("host_alone")
 """What a run with no device is predicted to cost."""

@@ -3,10 +3,6 @@
 
 enum { FIRST_TRIAL_INTERVAL = 16, LONGEST_TRIAL_INTERVAL = 256 };
 
-speed *speed_of(inta_session *s, uint32_t region) {
-  return s->device_count && s->offloads[region] ? &s->offloads[region]->device->speed : &s->cpu_speed;
-}
-
 fmt_cost expected_cost(inta_session *s, const fmt_plan *plan) {
   fmt_cost whole = plan->cost, parts = {0}, slowed = {0};
   if (!s->options.adaptive) return whole;

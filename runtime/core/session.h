@@ -88,6 +88,8 @@ struct inta_session {
 
 typedef enum { HEALTHY, DEGRADED, BROKEN } health; /* some regions would fall back; some could not */
 
+/* run.c calls the files below, and each of them calls only those that follow it. */
+
 /* choose.c: sets `plan` and the symbols' ranges. */
 inta_status choose_plan(inta_session *, const inta_tensor *inputs, inta_error *);
 
@@ -96,16 +98,14 @@ uint32_t bind_shapes(inta_session *, const fmt_plan *, const inta_tensor *inputs
 inta_status refuse_shapes(inta_session *, const inta_tensor *inputs, inta_error *);
 
 /* adapt.c */
-speed *speed_of(inta_session *, uint32_t region);
 fmt_cost expected_cost(inta_session *, const fmt_plan *);
 void adapt_after_run(inta_session *);
 
-/* run.c */
-inta_status corrupted(inta_error *, const char *fault);
-inta_status claim(inta_session *, const fmt_buffer *, uint64_t size, extent *, inta_error *);
-inta_status locate(inta_session *, const fmt_buffer *, extent *, inta_error *); /* claims its own size */
-inta_status call_native(inta_session *, uint32_t region, fmt_entry, inta_error *);
-inta_span record_region(inta_session *, uint32_t region, int64_t start_ns, int64_t end_ns, const char *cause);
+/* offload.c */
+health plan_health(inta_session *, const fmt_plan *, inta_error *why_broken);
+inta_status offload_submit(inta_session *, uint32_t region, inta_error *);
+inta_status offload_wait(inta_session *, uint32_t region, inta_error *);
+void offload_drain(inta_session *);
 
 /* devices.c */
 inta_status devices_create(inta_session *, inta_error *);
@@ -116,10 +116,13 @@ void device_await(inta_session *, device *);
 void device_fail(inta_session *, device *, const inta_error *cause);
 void back_off(const inta_session *, backoff *, const inta_error *cause);
 
-/* offload.c */
-health plan_health(inta_session *, const fmt_plan *, inta_error *why_broken);
-inta_status offload_submit(inta_session *, uint32_t region, inta_error *);
-inta_status offload_wait(inta_session *, uint32_t region, inta_error *);
-void offload_drain(inta_session *);
+/* step.c */
+inta_status corrupted(inta_error *, const char *fault);
+scope known_sizes(const inta_session *);
+inta_status claim(inta_session *, const fmt_buffer *, uint64_t size, extent *, inta_error *);
+inta_status locate(inta_session *, const fmt_buffer *, extent *, inta_error *); /* claims its own size */
+inta_status call_native(inta_session *, uint32_t region, fmt_entry, inta_error *);
+speed *speed_of(inta_session *, uint32_t region);
+inta_span record_region(inta_session *, uint32_t region, int64_t start_ns, int64_t end_ns, const char *cause);
 
 #endif

@@ -9,24 +9,24 @@ if TYPE_CHECKING:
     from intarsia.passes.base import Pass
     from intarsia.passes.pipeline import Pipeline
     from intarsia.runtime.session import Session, load
-    from intarsia.tools.driver import compile
-    from intarsia.tools.jit import jit
-    from intarsia.tools.measurement import measure
-    from intarsia.tools.results import Artifact
+    from intarsia.tools.driver.phases import compile
+    from intarsia.tools.driver.jit import jit
+    from intarsia.tools.profiling.measurement import measure
+    from intarsia.tools.driver.results import Artifact
     from intarsia.tools.verification import verify
 
 __all__ = ["Artifact", "Error", "Pass", "Pipeline", "Session", "compile", "jit", "load", "measure", "verify"]
 
 # Each is imported when it is first used, so that running a model never loads the compiler.
 _HOMES = {
-    "Artifact": "tools.results",
+    "Artifact": "tools.driver.results",
     "Pass": "passes.base",
     "Pipeline": "passes.pipeline",
     "Session": "runtime.session",
-    "compile": "tools.driver",
-    "jit": "tools.jit",
+    "compile": "tools.driver.phases",
+    "jit": "tools.driver.jit",
     "load": "runtime.session",
-    "measure": "tools.measurement",
+    "measure": "tools.profiling.measurement",
     "verify": "tools.verification",
 }
 

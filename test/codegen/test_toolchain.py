@@ -8,11 +8,11 @@ from kit.numerics import build
 import intarsia
 from intarsia.codegen import toolchain
 from intarsia.codegen.cache import cached
-from intarsia.dialects.target import Target
+from intarsia.lowering.processors import target_of
 from intarsia.support.errors import OptionError
 from intarsia.support.llvm import ToolFailed
 
-TARGETS = [Target.of("x86_64-linux-gnu"), Target.of("aarch64-linux-gnu")]
+TARGETS = [target_of("x86_64-linux-gnu"), target_of("aarch64-linux-gnu")]
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.architecture)
@@ -65,11 +65,11 @@ def test_the_cache_is_used_unless_it_is_damaged_or_cannot_be_written(tmp_path, m
     ],
 )
 def test_a_processor_has_its_features(triple, cpu, feature, vectors):
-    target = Target.of(triple, cpu)
+    target = target_of(triple, cpu)
     assert feature in target.features and feature not in target.baseline().features
     assert (target.vector_bytes, target.vector_registers) == vectors
 
 
 def test_an_unknown_processor_is_refused():
     with pytest.raises(OptionError, match="pentium9"):
-        Target.of("x86_64-linux-gnu", "pentium9")
+        target_of("x86_64-linux-gnu", "pentium9")

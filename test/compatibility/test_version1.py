@@ -17,7 +17,7 @@ from kit.commands import succeed
 from kit.needs import needs_library
 
 import intarsia
-from intarsia.tools import tuning
+from intarsia.tools.driver import tuning
 
 FILES = Path(__file__).with_name("version1")
 ARCHITECTURES = ("x86_64", "aarch64")

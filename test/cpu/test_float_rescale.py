@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from kit.numerics import check
 
-from intarsia.codegen.cpu.float_rescale import as_line
+from intarsia.codegen.vector.float_rescale import as_line
 from intarsia.dialects import nn
 from intarsia.dialects.base import new_block
 from intarsia.dialects.nn import integer

@@ -12,16 +12,16 @@ from kit.numerics import build
 import intarsia
 from intarsia.codegen.cpu import GENERATORS
 from intarsia.dialects import cpu
-from intarsia.dialects.target import Target
 from intarsia.lowering.cpu.convert_nn_to_cpu import lower
-from intarsia.lowering.cpu.machine import Machine
+from intarsia.lowering.processors import host_target, target_of
+from intarsia.lowering.vector.machine import Machine
 from intarsia.runtime.contents import Contents
 from intarsia.support import llvm
 
 AVX2, AVX512, NEON = (
-    Target.of("x86_64", "haswell"),
-    Target.of("x86_64", "icelake-server"),
-    Target.of("aarch64", "cortex-a76"),
+    target_of("x86_64", "haswell"),
+    target_of("x86_64", "icelake-server"),
+    target_of("aarch64", "cortex-a76"),
 )
 
 
@@ -50,7 +50,7 @@ def test_under_the_sanitizers(suite, target, tmp_path):
     def clang(*arguments, folder):
         flags = ("-O0", "-fpie", "-ffp-contract=off", "-Wno-psabi", f"-DLANES={Machine.of(target).lanes}")
         llvm.clang(
-            *Target.host().flags, *flags, *system_includes(), *arguments, "-fno-sanitize=function", folder=folder
+            *host_target().flags, *flags, *system_includes(), *arguments, "-fno-sanitize=function", folder=folder
         )
 
     check_kernels(lowered(suite, target), tmp_path, GENERATORS, clang)
@@ -58,7 +58,7 @@ def test_under_the_sanitizers(suite, target, tmp_path):
 
 @pytest.mark.parametrize("processor", ["skylake-avx512", "icelake-server", "alderlake"])
 def test_wider_x86_builds(processor):
-    target = Target.of("x86_64", processor)
+    target = target_of("x86_64", processor)
     artifact = intarsia.compile(build(networks.large_products)[1], target="x86_64", cpu=processor)
     (blob,) = Contents(bytes(artifact)).blobs()
     assert set(blob.features) == set(target.features)

@@ -11,8 +11,8 @@ from kit.numerics import build, check
 
 import intarsia
 from intarsia.dialects.types import F32
-from intarsia.tools import tuning
 from intarsia.tools.cli.bench import command as bench
+from intarsia.tools.driver import tuning
 
 
 def layers(c):

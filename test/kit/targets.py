@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import intarsia
-from intarsia.dialects.target import Target
+from intarsia.lowering.processors import target_of
 from intarsia.support import llvm
 from intarsia.support.files import write_files
 from intarsia.tools.runtime_package.build import RUNNER, Package
@@ -29,7 +29,7 @@ class Linux:
     triple: str
 
     def build(self, folder):
-        write_files(folder, Package(Target.of(self.triple)).files(), executable=[RUNNER])
+        write_files(folder, Package(target_of(self.triple)).files(), executable=[RUNNER])
 
     def command(self, folder, cpu):
         emulator = f"qemu-{self.triple.partition('-')[0]}"
@@ -56,7 +56,7 @@ process.exitCode = wasi.start(new WebAssembly.Instance(code, wasi.getImportObjec
 def wasi_command(artifact, folder):
     """Builds a runner with the artifact linked in."""
     artifact.save(folder / "model.inta")
-    write_files(folder, Package(Target.of("wasm32-wasi"), artifacts=[folder / "model.inta"]).files())
+    write_files(folder, Package(target_of("wasm32-wasi"), artifacts=[folder / "model.inta"]).files())
     return ["node", "--no-warnings", "-e", _WASI, folder / f"{RUNNER}.wasm"]
 
 
@@ -86,7 +86,7 @@ class Firmware:
         return self.outputs()
 
     def in_node(self):
-        llvm.clang(*Target.of("wasm32-freestanding").flags, *STRICT, "-O2", "-c", *self.SOURCES, folder=self.folder)
+        llvm.clang(*target_of("wasm32-freestanding").flags, *STRICT, "-O2", "-c", *self.SOURCES, folder=self.folder)
         objects = [path.name for path in self.folder.glob("*.o")]
         llvm.zig("wasm-ld", "--no-entry", *objects, "-o", "model.wasm", folder=self.folder)
         run("node", "-e", _FREESTANDING, folder=self.folder)

@@ -17,8 +17,8 @@ from intarsia.passes.layout import Layout
 from intarsia.passes.pipeline.parser import DEFAULT
 from intarsia.passes.placement.rules import Deny, Pin
 from intarsia.passes.rewriting import replace
-from intarsia.tools.options import Options
-from intarsia.tools.pipelines import configured
+from intarsia.tools.driver.options import Options
+from intarsia.tools.driver.pipelines import configured
 
 EVERYTHING = Path(__file__).with_name("version1.pipeline").read_text()
 

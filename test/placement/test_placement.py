@@ -11,7 +11,7 @@ from kit.graphs import module_of
 import intarsia
 from intarsia.dialects import nn, text
 from intarsia.dialects.types import F32, Tensor
-from intarsia.tools import report_text
+from intarsia.tools.reports import report_text
 
 WIDTH = 32
 X = np.random.default_rng(0).standard_normal((WIDTH, WIDTH), np.float32)

@@ -6,10 +6,10 @@ import intarsia
 from intarsia.passes.placement import system
 from intarsia.passes.placement.prices import Prices
 from intarsia.passes.placement.workload import workload
-from intarsia.tools import measurement
-from intarsia.tools.measurement import fitting
-from intarsia.tools.measurement.networks import NETWORKS
-from intarsia.tools.measurement.sampling import Sample, Timings
+from intarsia.tools.profiling import measurement
+from intarsia.tools.profiling.measurement import fitting
+from intarsia.tools.profiling.measurement.networks import NETWORKS
+from intarsia.tools.profiling.measurement.sampling import Sample, Timings
 
 BOARD = """# A board
 [devices.cpu]

@@ -12,8 +12,8 @@ from intarsia.dialects import nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.evaluator import evaluate
 from intarsia.dialects.nn import integer
-from intarsia.dialects.target import Target
 from intarsia.dialects.types import I8, I32, I64, U8, Quant, Tensor
+from intarsia.lowering.processors import target_of
 
 PADDED = {"before": (1, 1), "after": (1, 1)}
 
@@ -109,8 +109,8 @@ def test_variants_share_their_weights():
 )
 def test_a_target_that_does_not_exist(triple, cpu, complaint):
     with pytest.raises(intarsia.Error, match=complaint):
-        Target.of(triple, cpu)
+        target_of(triple, cpu)
 
 
 def test_spellings_of_a_target():
-    assert Target.of("arm64-unknown-linux-gnu", "Cortex_A76") == Target.of("aarch64-linux-gnu", "cortex-a76")
+    assert target_of("arm64-unknown-linux-gnu", "Cortex_A76") == target_of("aarch64-linux-gnu", "cortex-a76")

@@ -15,8 +15,8 @@ from kit.commands import invoke
 from onnx import TensorProto, helper, numpy_helper
 
 import intarsia
-from intarsia.tools import driver
-from intarsia.tools.options import PHASES
+from intarsia.tools.driver import phases as driver
+from intarsia.tools.driver.options import PHASES
 
 WEIGHT = np.random.default_rng(0).standard_normal((64, 48), np.float32)
 NAME = "in/put:0=é"
@@ -111,7 +111,7 @@ def test_a_wrong_option_gets_a_sentence(model, options, message):
 @pytest.fixture
 def compilations(monkeypatch, tmp_path):
     made = []
-    monkeypatch.setattr("intarsia.tools.jit.cache_folder", lambda name: tmp_path / name)
+    monkeypatch.setattr("intarsia.tools.driver.jit.cache_folder", lambda name: tmp_path / name)
     monkeypatch.setattr(driver, "compile", lambda *a, real=driver.compile, **k: made.append(k) or real(*a, **k))
     return made
 

@@ -113,7 +113,7 @@ def test_ctrl_c_while_writing_leaves_the_old_file(monkeypatch):
         stream.write(b"half")
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("intarsia.tools.results.write_artifact", interrupted)
+    monkeypatch.setattr("intarsia.tools.driver.results.write_artifact", interrupted)
     before, result = files(), invoke("compile", "m.onnx", *FLAGS)
     assert (result.exit_code, result.stderr.strip(), files()) == (130, "Interrupted.", before)
 

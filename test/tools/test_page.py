@@ -11,7 +11,7 @@ from kit.onnx_models import model_of
 
 import intarsia
 from intarsia.support.units import bytes_text
-from intarsia.tools.page import page
+from intarsia.tools.reports.page import page
 
 RESIDUAL = """(float[4,64] x) => (float[] y) {
     [first] a = MatMul(x, w) [act] b = Tanh(a) [second] c = MatMul(b, w) [sum] d = Add(c, a) [last] y = Softmax(d)

@@ -17,11 +17,11 @@ from intarsia.runtime.contents import Contents
 from intarsia.support.units import time_text
 from intarsia.tools.cli import printable
 from intarsia.tools.cli._common import check_output, session_options
-from intarsia.tools.feeds import given_or_made_up
-from intarsia.tools.profile import KernelProfile, profile_text, profiled
-from intarsia.tools.progress import Progress
-from intarsia.tools.timing import time_runs
-from intarsia.tools.trace import write_trace
+from intarsia.tools.driver.progress import Progress
+from intarsia.tools.profiling.feeds import given_or_made_up
+from intarsia.tools.profiling.profile import KernelProfile, profile_text, profiled
+from intarsia.tools.profiling.timing import time_runs
+from intarsia.tools.profiling.trace import write_trace
 
 
 @click.command("bench")

@@ -10,10 +10,10 @@ import click
 import intarsia
 from intarsia.support.errors import OptionError
 from intarsia.support.units import bytes_text
-from intarsia.tools import report_text
 from intarsia.tools.cli import printable
 from intarsia.tools.cli._common import check_output, named
-from intarsia.tools.report_format import Report
+from intarsia.tools.reports import report_text
+from intarsia.tools.reports.report_format import Report
 
 
 @click.command("compile")

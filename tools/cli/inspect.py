@@ -12,12 +12,12 @@ import click
 import intarsia
 from intarsia.runtime.contents import Contents
 from intarsia.support.files import atomic_write
-from intarsia.tools import report_text
 from intarsia.tools.cli import printable
 from intarsia.tools.cli._common import check_output, session_options
-from intarsia.tools.feeds import given_or_made_up
-from intarsia.tools.page import measuring, page
-from intarsia.tools.report_format import Report
+from intarsia.tools.profiling.feeds import given_or_made_up
+from intarsia.tools.reports import report_text
+from intarsia.tools.reports.page import measuring, page
+from intarsia.tools.reports.report_format import Report
 
 
 @click.command("inspect")

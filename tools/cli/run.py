@@ -12,7 +12,7 @@ import numpy as np
 import intarsia
 from intarsia.tools.cli import printable
 from intarsia.tools.cli._common import check_output, session_options
-from intarsia.tools.feeds import read_inputs, save_arrays
+from intarsia.tools.profiling.feeds import read_inputs, save_arrays
 
 
 @click.command("run")

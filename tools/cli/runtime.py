@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from intarsia.dialects.target import Target
+from intarsia.lowering.processors import chosen_target
 from intarsia.runtime import sources
 from intarsia.support.errors import Error, OptionError
 from intarsia.support.files import write_files
@@ -35,7 +35,7 @@ def command(
     With --check and no option that describes a build, it only checks artifacts against the one in the folder.
     """
     if not check or target or cpu or backends or link:
-        package = Package(Target.chosen(target, cpu), _drivers(backends), link)
+        package = Package(chosen_target(target, cpu), _drivers(backends), link)
         write_files(folder, package.files(), executable=[RUNNER])
         kind = (
             "the runtime" if package.is_prebuilt else "the runtime's sources, which CMake builds with your toolchain,"

@@ -16,9 +16,9 @@ from intarsia.dialects.base import tensor
 from intarsia.passes.outline import Inline, graphs
 from intarsia.runtime.tensors import TensorInfo, dense_inputs
 from intarsia.support.errors import ModelError, OptionError, RunError
-from intarsia.tools.feeds import made_up, read_inputs
-from intarsia.tools.options import phases_done
-from intarsia.tools.quantization import COMPANIONS
+from intarsia.tools.driver.options import phases_done
+from intarsia.tools.driver.quantization import COMPANIONS
+from intarsia.tools.profiling.feeds import made_up, read_inputs
 from intarsia.tools.verification.comparison import TOLERANCE, Arrays, Reference
 from intarsia.tools.verification.culprits import Culprit, Inquiry
 from intarsia.tools.verification.oracles import oracle_for

@@ -23,10 +23,10 @@ from intarsia.passes.placement.admission import label
 from intarsia.passes.placement.units import is_control
 from intarsia.support.errors import Error, OptionError
 from intarsia.support.files import atomic_write
-from intarsia.tools.configuration import Configuration
-from intarsia.tools.feeds import save_arrays
-from intarsia.tools.options import Options
-from intarsia.tools.pipelines import configured
+from intarsia.tools.driver.configuration import Configuration
+from intarsia.tools.driver.options import Options
+from intarsia.tools.driver.pipelines import configured
+from intarsia.tools.profiling.feeds import save_arrays
 from intarsia.tools.verification.comparison import Arrays, Reference
 from intarsia.tools.verification.reduction import Excerpt, reduced
 
@@ -135,7 +135,7 @@ class Inquiry:
         artifact = intarsia.compile(
             module,
             pipeline=Pipeline("dce", *_pins(placed)),
-            backends=[configuration.backend(name) for name in placed] or None,
+            backends=[configuration.placement.backend(name) for name in placed] or None,
             partitioner="priority",
             **{name: getattr(configuration.options, name) for name in _OF_BACKENDS},
         )

@@ -1,5 +1,5 @@
 /* Loops that do nothing but multiply, or read: what `bench --profile` holds kernels against. */
-#include "multiply.h"
+#include "vector/include/multiply.h"
 
 #define SUMS 10
 

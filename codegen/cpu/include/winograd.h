@@ -3,7 +3,7 @@
 #ifndef INTARSIA_CPU_WINOGRAD_H
 #define INTARSIA_CPU_WINOGRAD_H
 
-#include "vector.h"
+#include "vector/include/vector.h"
 
 #define AT(i) v[(i) * step]
 #define SCALED(factor, x, plus) vf_fma(vf_splat(factor), x, plus)

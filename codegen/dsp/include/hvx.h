@@ -1,4 +1,4 @@
-/* The vectors of cpu/include/vector.h on HVX: 32 words. What the compiler would do badly is replaced by name.
+/* The vectors of vector/include/vector.h on HVX: 32 words. What the compiler would do badly is replaced by name.
 
    A load reads a whole vector however few lanes matter, so the driver leaves a margin around all memory. */
 #ifndef INTARSIA_DSP_HVX_H
@@ -17,7 +17,7 @@
 #define WIDE_PRODUCT(x, y) Q6_W_vmpyoacc_WVwVh(Q6_W_vmpye_VwVuh(x, y), x, y)
 #define vi_mul_high(x, y) ((vi)Q6_V_hi_W(WIDE_PRODUCT(x, y)))
 
-#include "cpu/include/rescale.h"
+#include "vector/include/rescale.h"
 
 INLINE vi load_bytes(const void *from) {
   vi loaded;

@@ -1,0 +1,81 @@
+"""Where vectors are loaded from and stored to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from intarsia.codegen.source import c_type
+from intarsia.codegen.vector.nests import flatten
+from intarsia.dialects import cpu
+from intarsia.dialects.dims import Dim, Shape
+from intarsia.dialects.types import BOOL, I32, DType, Tensor
+
+WORD = np.iinfo(I32)
+
+
+@dataclass(frozen=True)
+class Vector:
+    """A `vf`, or a `vi` that stands for `text + offset` and lies from `low` to `high`.
+
+    Zero points ride along as the offset, so one that is added and then taken off costs nothing.
+    """
+
+    text: str
+    offset: int = 0
+    low: int = WORD.min
+    high: int = WORD.max
+    real: str | None = None
+    """`text` as a `vf`, where that is nearer to hand than by converting it."""
+
+    def as_floats(self, less: int = 0) -> str:
+        return self.real if self.real and less == self.offset else f"vf_of({self.less(less)})"
+
+    def less(self, amount: int = 0) -> str:
+        rest = self.offset - amount
+        return f"vi_add({self.text}, vi_splat({rest}))" if rest else self.text
+
+
+def limits(dtype: DType) -> tuple[int, int]:
+    if dtype.kind not in "iu" or dtype.itemsize > 4:
+        return WORD.min, WORD.max
+    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """The elements of a tensor of type `holds`, kept as `format` says. `locate` gives a pointer and an offset."""
+
+    holds: DType
+    format: cpu.Operands
+    locate: Callable[[Shape], tuple[str, Dim]]
+    roomy: bool = False
+    """Whether a whole vector may be read and written where only some lanes matter."""
+
+    @staticmethod
+    def dense(pointer: str, of: Tensor) -> Buffer:
+        return Buffer(of.dtype, cpu.Operands(of.dtype), lambda index: (pointer, flatten(index, of.shape)))
+
+    @staticmethod
+    def matrix(bytes_pointer: str, pitch: Dim, holds: DType, format: cpu.Operands, roomy: bool = False) -> Buffer:
+        pointer = f"({c_type(format.dtype)} *){bytes_pointer}"
+        return Buffer(holds, format, lambda index: (pointer, index[0] * pitch + index[1]), roomy)
+
+    @property
+    def element(self) -> str:
+        """The name of the element type in memory.h."""
+        return "uint8" if self.format.dtype == BOOL else self.format.dtype.name
+
+    def decode(self, loaded: str) -> Vector:
+        if self.holds == BOOL:
+            return Vector(f"({loaded} != 0)")
+        as_floats = self.format.dtype.kind == "f" != self.holds.kind
+        return Vector(f"vi_of({loaded})" if as_floats else loaded, self.format.shift, *limits(self.holds))
+
+    def encode(self, vector: Vector) -> str:
+        if self.holds == BOOL:
+            return f"({vector.text} & 1)"
+        as_floats = self.format.dtype.kind == "f" != self.holds.kind
+        return vector.as_floats(self.format.shift) if as_floats else vector.less(self.format.shift)

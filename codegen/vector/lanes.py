@@ -1,0 +1,181 @@
+"""Any value of a kernel's body, a vector at a time: each op pulls from its operands at the index that it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+
+from intarsia.codegen.source import KernelSource, c_literal
+from intarsia.codegen.vector.buffers import Buffer, Vector, limits
+from intarsia.codegen.vector.nests import counted, flatten, unflatten
+from intarsia.dialects import cpu, dims, nn
+from intarsia.dialects.base import Op, Value, tensor
+from intarsia.dialects.dims import Dim, Shape
+from intarsia.dialects.types import BOOL, F32, I32, Array, DType
+
+
+@singledispatch
+def pull(op: Op, lanes: Lanes, index: Shape) -> Vector:
+    """The vector of an op's result at an index. The rules are in arithmetic.py, rescale.py and movement.py."""
+    raise NotImplementedError(op.name)
+
+
+def vector_type(dtype: DType) -> str:
+    return "vf" if dtype.kind == "f" else "vi"
+
+
+def splat(number: float, dtype: DType) -> Vector:
+    if dtype.kind == "f":
+        return Vector(f"vf_splat({c_literal(number, F32)})")
+    whole = -int(bool(number)) if dtype == BOOL else int(number)
+    return Vector(f"vi_splat({c_literal(whole, I32)})", 0, whole, whole)
+
+
+@dataclass(frozen=True)
+class Body:
+    """A kernel's body, with a buffer for each argument and one for the result."""
+
+    source: KernelSource
+    kernel: cpu.Vectorized
+    buffers: Mapping[Value, Buffer]
+    output: Buffer
+    vectors: dict[str, Vector] = field(default_factory=dict)
+    """What each C variable stands for."""
+    fits: dict[Hashable, Any] = field(default_factory=dict)
+    """What float_rescale.py found, which each copy of the epilogue needs again."""
+
+    @staticmethod
+    def of(kernel: cpu.Vectorized, source: KernelSource) -> Body:
+        buffers: dict[Value, Buffer] = {v: Buffer.dense(source.pointer(v), tensor(v)) for v in kernel.block.args}
+        return Body(source, kernel, buffers, Buffer.dense(source.result(0), kernel.tensor))
+
+    def lanes(self, count: Dim) -> Lanes:
+        return Lanes(self, count)
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether the epilogue is so long that a tile's copies of it had better be a loop."""
+        costly = nn.Rescale | nn.Exp | nn.Tanh | nn.Erf | nn.Sigmoid | nn.Gelu | nn.Table | nn.Pool | nn.Resize
+        kinds = [type(op) for op in self.kernel.block.ops if isinstance(op, costly)]
+        return kinds not in ([], [nn.Rescale])
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """Vectors of which the first `count` lanes matter. An index says which element each is, in terms of `lane`."""
+
+    body: Body
+    count: Dim
+
+    @property
+    def source(self) -> KernelSource:
+        return self.body.source
+
+    @property
+    def width(self) -> int:
+        return self.body.kernel.lanes
+
+    @property
+    def lane(self) -> Dim:
+        return self.source.local("lane", 0, dims.upper(self.count) - 1)
+
+    def varies(self, position: Dim) -> bool:
+        return bool(dims.symbols(position) & dims.symbols(self.lane))
+
+    def in_lane(self, position: Dim, lane: Dim) -> Dim:
+        return dims.substitute(position, dict.fromkeys(dims.symbols(self.lane), lane))
+
+    def at(self, value: Value, index: Shape) -> Vector:
+        """`value` broadcasts along its axes of size 1."""
+        index = _broadcast(index, tensor(value).shape)
+        if name := self.source.recall((value, index, self.count)):
+            return self.body.vectors[name]
+        if value in self.body.buffers:
+            vector = self.load(self.body.buffers[value], index)
+        elif (array := nn.constant_of(value)) is not None:
+            vector = self.constant(array, index)
+        else:
+            assert isinstance(value.owner, Op)
+            vector = pull(value.owner, self, index)
+        return self.bind(value, index, vector)
+
+    def bind(self, value: Value, index: Shape, vector: Vector) -> Vector:
+        name = self.source.define(vector_type(tensor(value).dtype), vector.text)
+        self.source.remember((value, _broadcast(index, tensor(value).shape), self.count), name)
+        self.body.vectors[name] = named = replace(vector, text=name)
+        return named
+
+    def load(self, buffer: Buffer, index: Shape) -> Vector:
+        pointer, offset = buffer.locate(index)
+        kind = vector_type(buffer.format.dtype)
+        if not self.varies(offset) and not (buffer.roomy and self.count == 1):
+            return buffer.decode(f"{kind}_splat(({pointer})[{self.source.index(offset)}])")
+        if not self.varies(start := offset - self.lane):
+            count = self.source.index(self.width if buffer.roomy else self.count)
+            return buffer.decode(f"load_{buffer.element}({pointer} + ({self.source.index(start)}), {count})")
+        found = self.source.variable(kind, "{0}")
+        with counted(self.source, self.count) as lane:
+            element = f"({pointer})[{self.source.index(self.in_lane(offset, lane))}]"
+            self.source.line(f"{found}[{self.source.index(lane)}] = {element};")
+        return buffer.decode(found)
+
+    def store(self, buffer: Buffer, index: Shape, vector: Vector) -> None:
+        pointer, offset = buffer.locate(index)
+        if not self.varies(start := offset - self.lane):
+            count = self.source.index(self.width if buffer.roomy else self.count)
+            address = f"{pointer} + ({self.source.index(start)})"
+            self.source.line(f"store_{buffer.element}({address}, {buffer.encode(vector)}, {count});")
+            return
+        stored = self.source.define(vector_type(buffer.format.dtype), buffer.encode(vector))
+        with counted(self.source, self.count) as lane:
+            element = f"({pointer})[{self.source.index(self.in_lane(offset, lane))}]"
+            self.source.line(f"{element} = {stored}[{self.source.index(lane)}];")
+
+    def constant(self, array: Array, index: Shape) -> Vector:
+        if array.tobytes() == array.flat[0].tobytes() * array.size:
+            return splat(array.flat[0].item(), array.dtype)
+        offset = flatten(_broadcast(index, array.shape), array.shape)
+        match dims.terms(offset):  # lanes that wrap around a short axis read a repeated copy of it
+            case (((dims.Call("mod", left, array.size),), 1),) if not self.varies(left - self.lane):
+                offset = (left - self.lane) % array.size + self.lane
+        stored = array.astype(I32) if array.dtype.kind in "iu" and array.size <= 4096 else array
+        pointer = self.source.constant(np.resize(stored, array.size + self.width))
+        vector = self.load(Buffer(array.dtype, cpu.Operands(stored.dtype), lambda _: (pointer, offset), True), index)
+        return replace(vector, low=int(array.min()), high=int(array.max())) if array.dtype.kind in "iu" else vector
+
+    def one_by_one(self, value: Value, index: Shape) -> Vector:
+        """The way out for an op whose lanes take different paths."""
+        dtype = tensor(value).dtype
+        found = self.source.variable(vector_type(dtype), "{0}")
+        with counted(self.source, self.count, unroll=False) as lane:
+            single = self.body.lanes(1).at(value, tuple(self.in_lane(position, lane) for position in index))
+            self.source.line(f"{found}[{self.source.index(lane)}] = {single.less()}[0];")
+        return Vector(found, 0, *limits(dtype))
+
+    def finish(self, index: Shape, anchor: Value | None = None, known: Vector | None = None) -> None:
+        """Stores the kernel's result for an index of `anchor`, whose vector is `known`, or else of the result."""
+        (value,) = self.body.kernel.outputs
+        moves: list[Callable[[Shape], Shape]] = []
+        if anchor is not None and known is not None:
+            self.bind(anchor, index, known)
+            while isinstance(move := value.owner, nn.Transpose | nn.Reshape):
+                moves.append(_forward(move))
+                value = move.x
+        vector = self.at(value, index)
+        for moved in reversed(moves):
+            index = moved(index)
+        self.store(self.body.output, index, vector)
+
+
+def _forward(move: nn.Transpose | nn.Reshape) -> Callable[[Shape], Shape]:
+    if isinstance(move, nn.Transpose):
+        return lambda index: tuple(index[axis] for axis in move.perm)
+    return lambda index: unflatten(flatten(index, tensor(move.x).shape), move.result.shape)
+
+
+def _broadcast(index: Shape, shape: Shape) -> Shape:
+    return tuple(0 if size == 1 else position for position, size in zip(index, shape, strict=True))

@@ -1,0 +1,50 @@
+"""`cpu.map`."""
+
+from __future__ import annotations
+
+from intarsia.codegen.source import KernelSource
+from intarsia.codegen.vector.lanes import Body
+from intarsia.codegen.vector.nests import begin, smaller, spans, unflatten
+from intarsia.dialects import cpu, dims, nn
+from intarsia.dialects.base import tensor
+from intarsia.dialects.dims import Dim
+
+_CHUNK = 1024
+"""The elements of one task, where a row is too long to be one."""
+
+
+def generate(kernel: cpu.Map, source: KernelSource) -> None:
+    body, shape = Body.of(kernel, source), kernel.tensor.shape
+    if isinstance(root := kernel.outputs[0].owner, nn.Concat):
+        _concatenate(body, root)
+        return
+    split = max(len(shape) - kernel.merged, 0)
+    outer, inner = shape[:split], shape[split:]
+    length = dims.product(inner)
+    chunks = dims.ceil_div(length, _CHUNK) if kernel.parallel and dims.upper(dims.product(outer)) < 16 else 1
+    # Rows of short pixels get a loop of their own, which spares each pixel the divisions that find its index.
+    pixels = outer[-1:] if dims.upper(dims.product(outer[:-1])) >= 16 else ()
+    tasks = (*outer[: len(outer) - len(pixels)], chunks)
+    with source.loop(*begin(source, kernel, dims.product(tasks))) as task:
+        *row, chunk = source.unravel(task, tasks)
+        start, stop = (0, length) if chunks == 1 else (chunk * _CHUNK, smaller(source, (chunk + 1) * _CHUNK, length))
+        with source.loops(pixels) as pixel:
+            for position, count in spans(source, start, stop, length, kernel.lanes):
+                lanes = body.lanes(count)
+                lanes.finish((*row, *pixel, *unflatten(position + lanes.lane, inner)))
+
+
+def _concatenate(body: Body, op: nn.Concat) -> None:
+    """Each part has its own loop, so no vector straddles two."""
+    source, outer = body.source, op.tensor.shape[: op.axis]
+    with source.loop(*begin(source, body.kernel, dims.product(outer))) as task:
+        row = unflatten(task, outer)
+        offset: Dim = 0
+        for part in op.parts:
+            inner = tensor(part).shape[op.axis :]
+            length = dims.product(inner)
+            for position, count in spans(source, 0, length, length, body.kernel.lanes):
+                lanes = body.lanes(count)
+                along, *rest = unflatten(position + lanes.lane, inner)
+                lanes.store(body.output, (*row, offset + along, *rest), lanes.at(part, (*row, along, *rest)))
+            offset = offset + inner[0]

@@ -1,0 +1,141 @@
+"""The ops that read their operand at other indices: movement, pooling and resizing."""
+
+from __future__ import annotations
+
+from intarsia.codegen.vector.buffers import Vector, limits
+from intarsia.codegen.vector.lanes import Lanes, pull, splat, vector_type
+from intarsia.codegen.vector.nests import flatten, provided, unflatten, within
+from intarsia.dialects import dims, nn
+from intarsia.dialects.base import tensor
+from intarsia.dialects.dims import Dim, Shape
+from intarsia.dialects.types import F32, I32, Array
+
+
+@pull.register
+def _reshape(op: nn.Reshape, lanes: Lanes, index: Shape) -> Vector:
+    return lanes.at(op.x, unflatten(flatten(index, op.result.shape), tensor(op.x).shape))
+
+
+@pull.register
+def _transpose(op: nn.Transpose, lanes: Lanes, index: Shape) -> Vector:
+    return lanes.at(op.x, tuple(index[op.perm.index(axis)] for axis in range(len(index))))
+
+
+@pull.register
+def _broadcast(op: nn.Broadcast, lanes: Lanes, index: Shape) -> Vector:
+    return lanes.at(op.x, index)
+
+
+@pull.register
+def _slice(op: nn.Slice, lanes: Lanes, index: Shape) -> Vector:
+    return lanes.at(op.x, tuple(start + i * step for start, i, step in zip(op.starts, index, op.steps)))
+
+
+@pull.register
+def _concat(op: nn.Concat, lanes: Lanes, index: Shape) -> Vector:
+    found = lanes.source.variable(vector_type(op.tensor.dtype), "{0}")
+    position = index[op.axis]
+    if lanes.varies(position):
+        return lanes.one_by_one(op.value, index)
+    for part in op.parts:
+        size = tensor(part).shape[op.axis]
+        with provided(lanes.source, *within([position], [size])):
+            vector = lanes.at(part, (*index[: op.axis], position, *index[op.axis + 1 :]))
+            lanes.source.line(f"{found} = {vector.less()};")
+        position = position - size
+    return Vector(found, 0, *limits(op.tensor.dtype))
+
+
+@pull.register
+def _pad(op: nn.Pad, lanes: Lanes, index: Shape) -> Vector:
+    source, shape, kind = lanes.source, tensor(op.x).shape, vector_type(op.tensor.dtype)
+    inner = [position - before for position, before in zip(index, op.before)]
+    padded = [axis for axis in range(len(shape)) if shape[axis] != op.tensor.shape[axis]]
+    crossing = [axis for axis in padded if lanes.varies(inner[axis])]
+    bounds = within(
+        [inner[axis] for axis in padded if axis not in crossing], [shape[a] for a in padded if a not in crossing]
+    )
+    inside = lanes
+    if crossing:  # the lanes that are inside come first, if the padding is all at the end
+        start = inner[crossing[0]] - lanes.lane
+        if len(crossing) > 1 or op.before[crossing[0]] != 0 or lanes.varies(start):
+            return lanes.one_by_one(op.value, index)
+        count = source.let(
+            source.index(dims.minimum(shape[crossing[0]] - start, lanes.count)), -(2**40), dims.upper(lanes.count)
+        )
+        inside = lanes.body.lanes(count)
+        bounds.append((1, count))
+    found = source.variable(kind, splat(op.fill, op.tensor.dtype).text)
+    with provided(source, *bounds):
+        vector = inside.at(op.x, tuple(inner)).less()
+        if crossing:
+            vector = f"{kind}_select(vi_lanes() < (int32_t)({source.index(inside.count)}), {vector}, {found})"
+        source.line(f"{found} = {vector};")
+    return Vector(found, 0, *limits(op.tensor.dtype))
+
+
+@pull.register
+def _pool(op: nn.Pool, lanes: Lanes, index: Shape) -> Vector:
+    batch, *place, channel = index
+    if any(map(lanes.varies, place)):
+        return lanes.one_by_one(op.value, index)
+    source, x, kind = lanes.source, tensor(op.x), vector_type(op.tensor.dtype)
+    is_max = op.combine == "max"
+    total = source.variable(kind, splat(nn.extremes(x.dtype)[0] if is_max else 0, x.dtype).text)
+    seen_count = None if is_max or (kind == "vf" and op.count_padding) else source.variable("int32_t", "0")
+    with source.loops(op.kernel) as tap:
+        steps = zip(place, op.strides, tap, op.dilations, op.before)
+        seen = [position * stride + t * dilation - before for position, stride, t, dilation, before in steps]
+        with provided(source, *(within(seen, x.shape[1:-1]) if any(op.before + op.after) else ())):
+            vector = lanes.at(op.x, (batch, *seen, channel)).less(0 if is_max else -op.offset)
+            source.line(f"{total} = {kind}_{'max' if is_max else 'add'}({total}, {vector});")
+            if seen_count:
+                source.line(f"{seen_count}++;")
+    if is_max:
+        return Vector(total, 0, *limits(x.dtype))
+    count = str(dims.product(op.kernel)) if op.count_padding else seen_count
+    if kind == "vf":
+        return Vector(f"{total} / (float){count}")
+    total = source.define("vi", f"{total} + ({count} - {seen_count}) * {x.zero + op.offset}")
+    rounded = f"vi_divide(vi_abs({total}) + {count} / 2, {count} + !{count})"
+    return Vector(f"vi_select({total} < 0, -{rounded}, {rounded})", -op.offset, *limits(x.dtype))
+
+
+@pull.register
+def _resize(op: nn.Resize, lanes: Lanes, index: Shape) -> Vector:
+    batch, row, column, channel = index
+    if lanes.varies(row) or lanes.varies(column):
+        return lanes.one_by_one(op.value, index)
+    source, x = lanes.source, tensor(op.x)
+    (tops, bottoms, downs), (lefts, rights, acrosses) = op.samples(0), op.samples(1)
+
+    def sampled(table: Array, position: Dim) -> Dim:
+        entry = f"{source.constant(table.astype(I32))}[{source.index(position)}]"
+        return source.let(entry, int(table.min()), int(table.max()))
+
+    top, bottom, left, right = (
+        sampled(tops, row),
+        sampled(bottoms, row),
+        sampled(lefts, column),
+        sampled(rights, column),
+    )
+    if op.mode == "nearest":
+        return lanes.at(op.x, (batch, top, left, channel))
+    fixed = op.mode == "bilinear_q10"
+    one, dtype = (1024, I32) if fixed else (1, F32)
+
+    def weight(table: Array, position: Dim) -> str:
+        return source.define(vector_type(dtype), lanes.constant(table.astype(dtype), (position,)).text)
+
+    def corner(at_row: Dim, at_column: Dim) -> str:
+        text = lanes.at(op.x, (batch, at_row, at_column, channel)).less(-op.offset)
+        return text if fixed or x.dtype == F32 else f"vf_of({text})"
+
+    vertical = ((top, weight(one - downs, row)), (bottom, weight(downs, row)))
+    horizontal = ((left, weight(one - acrosses, column)), (right, weight(acrosses, column)))
+    products = (f"{corner(r, c)} * {down} * {across}" for c, across in horizontal for r, down in vertical)
+    total = source.define(vector_type(dtype), " + ".join(products))
+    if x.dtype == F32:
+        return Vector(total)
+    rounded = f"(({total} + {2**19} + ({total} >> 31)) >> 20)" if fixed else f"vi_of({total} + 0.5f)"
+    return Vector(rounded, -op.offset, *limits(x.dtype))

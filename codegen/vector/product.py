@@ -1,0 +1,190 @@
+"""The register tile that every dense kernel is built on: panels of weights, times rows of activations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass, replace
+
+import numpy as np
+
+from intarsia.codegen.vector import packing
+from intarsia.codegen.vector.buffers import WORD, Vector
+from intarsia.codegen.vector.lanes import Body, Lanes
+from intarsia.codegen.vector.nests import counted, smaller, spans
+from intarsia.dialects import cpu, dims, nn
+from intarsia.dialects.base import tensor
+from intarsia.dialects.dims import Dim, Shape
+from intarsia.dialects.types import F32, I8, I32, I64, Array
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Where a row of activations lies: `outer` × `inner` runs of `steps` steps each. Strides are in bytes.
+
+    Each outer run has a pointer of its own, as the rows of a ring do.
+    """
+
+    steps: Dim
+    row_stride: Dim
+    outer: int = 1
+    inner: int = 1
+    inner_stride: int = 0
+
+    def places(self) -> Array:
+        """For each step, as `multiply_excess` reads it."""
+        outer, inner, step = np.indices((self.outer, self.inner, dims.upper(self.steps))).reshape(3, -1)
+        return np.asarray((inner * self.inner_stride + 4 * step) << 8 | outer)
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Panels of `steps` steps, at a byte pointer."""
+
+    pointer: str
+    columns: Dim
+    steps: Dim
+    narrow: bool = False
+    """Whether 16-bit weights are kept in 8 bits."""
+    bias: str | None = None
+    excess: tuple[str, ...] | None = None
+    reach: int = WORD.max
+    """No integer sum is larger."""
+
+
+@dataclass(frozen=True)
+class Panel:
+    batch: Dim
+    column: Dim
+    width: Dim
+    vectors: int
+
+
+@dataclass(frozen=True)
+class Product:
+    body: Body
+    kernel: cpu.Tiled
+    weights: Weights
+    runs: Runs
+
+    @staticmethod
+    def packed(body: Body, kernel: cpu.Tiled, op: nn.Conv | nn.MatMul, matrix: Array, runs: Runs) -> Product:
+        """With constant weights: `matrix` is [batches, runs, length, columns], less its zero points."""
+        source, x = body.source, tensor(op.x)
+        operands = cpu.Operands.of(x, kernel.multiply)
+        batches, columns = len(matrix), matrix.shape[-1]
+        bias = None if op.bias is None else nn.constant_of(op.bias)
+        bias = np.zeros((batches, columns), op.tensor.dtype) if bias is None else bias.reshape(batches, columns)
+        steps, excess = packing.as_steps(matrix, operands.per_step, kernel.lanes), None
+        if x.dtype != F32:
+            bias = (bias - operands.fill * matrix.sum((1, 2), I64)).astype(I32)
+        if kernel.multiply == "u8_pairs":
+            steps, excess = packing.split_excess(steps, runs.places())
+        panels = packing.as_panels(steps, kernel.tile[1])
+        weights = Weights(
+            f"(const char *){source.constant(panels)}",
+            columns,
+            steps.shape[1],
+            narrow=kernel.multiply == "i16" and panels.dtype == I8,
+            bias=source.constant(packing.padded(bias, 1, kernel.lanes)) if bias.any() else None,
+            excess=None if excess is None else tuple(map(source.constant, astuple(excess))),
+            reach=sum_reach(op),
+        )
+        return Product(body, kernel, weights, runs)
+
+    @property
+    def kind(self) -> str:
+        return "vf" if self.kernel.multiply == "f32" else "vi"
+
+    def panels(self, start: Dim = 0, stop: Dim | None = None, batch: Dim = 0) -> Iterator[Panel]:
+        """Those from column `start` up to `stop`."""
+        columns = self.weights.columns
+        for column, width in spans(
+            self.body.source, start, columns if stop is None else stop, columns, self.kernel.panel
+        ):
+            vectors = dims.ceil_div(width, self.kernel.lanes) if isinstance(width, int) else self.kernel.tile[1]
+            yield Panel(batch, column, width, vectors)
+
+    def multiply(
+        self, panel: Panel, rows: int, pointers: str, start: Dim, skip: Dim = 0, turn: tuple[Dim, int] = (0, 0)
+    ) -> str:
+        """Sums one tile, and gives the name of its array.
+
+        Its first row is `start` bytes after each of the `pointers`, and it leaves out the panel's first `skip` steps.
+        As tile `turn[0]` of `turn[1]` that use these weights, it fetches its share of those that come next.
+        """
+        source, weights, runs, lanes = self.body.source, self.weights, self.runs, self.kernel.lanes
+        text, sums = source.index, source.fresh("sums")
+        place = panel.batch * dims.ceil_div(weights.columns, lanes) * lanes + panel.column
+        source.line(f"{self.kind} {sums}[{rows * panel.vectors}];")
+        with counted(source, rows * panel.vectors) as i:
+            load = f"load_{'float32' if self.kind == 'vf' else 'int32'}"
+            bias = f"{load}({weights.bias} + ({text(place + i % panel.vectors * lanes)}), LANES)"
+            source.line(f"{sums}[{text(i)}] = {bias if weights.bias else f'{self.kind}_splat(0)'};")
+
+        column_bytes = 2 if weights.narrow else 4
+        step_bytes = panel.vectors * lanes * column_bytes
+        pace = dims.ceil_div(step_bytes, turn[1]) if turn[1] > 1 else 0
+        shape = f"{sums}, {rows}, {panel.vectors}"
+        with counted(source, runs.outer, unroll=False) as outer, counted(source, runs.inner, unroll=False) as inner:
+            step = skip + (outer * runs.inner + inner) * runs.steps
+            first = source.define(
+                "const char *",
+                f"{weights.pointer} + ({text(place * weights.steps * column_bytes + step * step_bytes)})",
+            )
+            ahead = f"(uintptr_t){first} + ({text(runs.steps * (step_bytes + turn[0] * pace))})" if pace else "0"
+            source.line(
+                f"multiply_{self.kernel.multiply}{'_narrow' * weights.narrow}({shape}, "
+                f"{pointers}[{text(outer)}] + ({text(start + inner * runs.inner_stride)}), {text(runs.row_stride)}, "
+                f"{first}, {text(runs.steps)}, {ahead}, {pace});"
+            )
+        if weights.excess:
+            excess_spans, places, excess = weights.excess
+            with counted(source, panel.vectors) as vector:
+                source.line(
+                    f"multiply_excess({sums} + {text(vector)}, {rows}, {panel.vectors}, {pointers}, {runs.outer}, "
+                    f"{text(start)}, {text(runs.row_stride)}, {excess_spans} + ({text(place // lanes + vector)}), "
+                    f"{places}, (const char *){excess});"
+                )
+        return sums
+
+    def each_sum(
+        self, sums: str, rows: int, panel: Panel, heavy: bool = False
+    ) -> Iterator[tuple[Dim, Dim, Lanes, Vector]]:
+        """The row within the tile, the column of each lane, the lanes and the vector of each of a tile's sums."""
+        source, width = self.body.source, self.kernel.lanes
+        if heavy and rows > 1:  # a copy, since an array that a loop indexes cannot live in registers
+            sums = spilled(self.body, self.kind, sums, rows * panel.vectors)
+        with counted(source, rows, unroll=not heavy) as row:
+            for vector in range(panel.vectors):
+                lanes = self.body.lanes(smaller(source, panel.width - vector * width, width))
+                total = Vector(
+                    f"{sums}[{source.index(row * panel.vectors + vector)}]", 0, -self.weights.reach, self.weights.reach
+                )
+                yield row, panel.column + vector * width + lanes.lane, lanes, total
+
+
+def pointer_array(body: Body, *pointers: str) -> str:
+    name = body.source.fresh("runs")
+    body.source.line(f"const char *const {name}[] = {{{', '.join(f'(const char *)({p})' for p in pointers)}}};")
+    return name
+
+
+def spilled(body: Body, kind: str, sums: str, count: int) -> str:
+    name = body.source.fresh("spilled")
+    body.source.line(f"{kind} {name}[{count}];")
+    body.source.line(f"UNROLL for (int i = 0; i < {count}; i++) {name}[i] = {sums}[i];")
+    return name
+
+
+def sum_reach(op: nn.Conv | nn.MatMul) -> int:
+    """A bound on the magnitude of the op's integer sums, bias included."""
+    bounds = cpu.sum_bounds(op)
+    return WORD.max if bounds is None else int(max(-bounds[0].min(), bounds[1].max()))
+
+
+def finish(lanes: Lanes, op: nn.Conv | nn.MatMul, index: Shape, total: Vector, has_bias: bool) -> None:
+    """Runs the epilogue on one vector of sums. `has_bias` says whether a constant bias is among them already."""
+    if op.bias is not None and not (has_bias and nn.constant_of(op.bias) is not None):
+        kind, bias = "vf" if op.tensor.dtype == F32 else "vi", lanes.at(op.bias, index[-1:])
+        total = Vector(f"{kind}_add({total.text}, {bias.less()})", 0, total.low, total.high)
+    lanes.finish(index, op.value, total if total.high < WORD.max else replace(total, low=WORD.min))

@@ -1,0 +1,133 @@
+"""`nn.rescale` on vectors: the same bits, in the fewest instructions that the operand's range allows."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from intarsia.codegen.vector.buffers import Vector, limits
+from intarsia.codegen.vector.float_rescale import as_line, as_plane
+from intarsia.codegen.vector.lanes import Lanes, pull, splat
+from intarsia.dialects import cpu, nn
+from intarsia.dialects.base import Value, tensor
+from intarsia.dialects.dims import Shape
+from intarsia.dialects.nn import integer
+from intarsia.dialects.types import F32, I32, Array
+
+
+def clamped(x: Vector, low: int, high: int) -> Vector:
+    text = x.text
+    if x.low < low:
+        text = f"vi_max({text}, {splat(low - x.offset, I32).text})"
+    if max(x.high, low) > high:
+        text = f"vi_min({text}, {splat(high - x.offset, I32).text})"
+    return Vector(text, x.offset, low=min(max(x.low, low), high), high=min(max(x.high, low), high))
+
+
+@pull.register
+def _rescale(op: nn.Rescale, lanes: Lanes, index: Shape) -> Vector:
+    return rescaled(op, lanes, index, *limits(op.result.dtype))
+
+
+def rescaled(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) -> Vector:
+    """The op's result, clamped to bounds within its type."""
+
+    def constant(array: Array) -> str:
+        return lanes.constant(array.astype(I32), index).text
+
+    x, zeros, new_zeros = lanes.at(op.x, index), tensor(op.x).zeros, op.result.zeros
+    if fast := _in_floats(op, lanes, index, low, high):
+        return fast
+    multipliers, shifts = op.factors()
+    reach = int(max(x.high - zeros.min(), zeros.max() - x.low))
+    result_reach = int(((reach * multipliers >> shifts) + 1).max())
+    zero = int(new_zeros.flat[0])
+    # Two roundings need the product's bits from 2**30 up, and one needs those from half a step up.
+    twice = (shifts > 31) & (op.rounding == "double")
+    left = int(np.where(twice, 2, np.maximum(33 - shifts, 0)).max())
+    exact_left = {(m << 32 >> s) if m << 32 >> s << s == m << 32 else 0 for m, s in zip(op.multipliers, op.shifts)}
+    factor, fraction = divmod(exact_left.pop(), 2**32)
+    is_whole = not exact_left and factor > 0 and not fraction
+
+    if zeros.size > 1 or new_zeros.size > 1 or result_reach >= 2**30 or (reach << left >= 2**31 and not is_whole):
+        lanes.source.include("vector/include/rescale.h")
+        arguments = ", ".join(map(constant, (zeros, multipliers, shifts, new_zeros)))
+        return clamped(Vector(f"vi_rescale({x.less()}, {arguments}, {int(op.rounding == 'double')})"), low, high)
+
+    centre = int(zeros.flat[0])
+    steps = lanes.source.define("vi", x.less(centre))
+    if is_whole:
+        least, most = ((end - centre) * factor + zero for end in (x.low, x.high))
+        return clamped(Vector(steps if factor == 1 else f"({steps} * {factor})", zero, least, most), low, high)
+
+    # `vi_mul_high` drops the lowest 32 - left bits of the product, which no rounding looks at.
+    vanishes = shifts - 32 + left > 30
+    halves = np.where(vanishes, 0, (1 << shifts - 1) + (twice << 30) >> 32 - left)
+    product = f"vi_mul_high(vi_shift_left({steps}, {left}), {constant(np.where(vanishes, 0, multipliers))})"
+    total = f"{product} + {constant(halves)}"
+    if twice.any() and x.low < centre and low < zero:  # below 0 the second rounding goes the other way
+        total += f" - (({steps} >> 31) & {constant((twice & ~vanishes) << left - 1)})"
+    result = f"(({total}) >> {constant(np.where(vanishes, 0, shifts - 32 + left))})"
+    return clamped(Vector(result, zero, zero - result_reach, zero + result_reach), low, high)
+
+
+def _in_floats(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) -> Vector | None:
+    if not lanes.body.kernel.fused or not 0 < high - low < 256 or op.result.zeros.size > 1:
+        return None
+    scaled = None
+    if isinstance(op.x.owner, nn.Conv | nn.MatMul) and op.axis in (None, op.result.rank - 1):
+        scaled = _scaled_sums(op, op.x.owner, lanes, index, low, high)
+    elif isinstance(op.x.owner, nn.Add | nn.Sub) and op.axis is None:
+        scaled = _scaled_pair(op, op.x.owner, lanes, index, low, high)
+    if scaled is None:
+        return None
+    steps = lanes.source.define("vf", f"vf_clamp({scaled}, 0, {high - low})")
+    return Vector(f"vi_of({steps})", low, low, high, real=f"vf_floor({steps})")
+
+
+def _scaled_sums(
+    op: nn.Rescale, product: nn.Conv | nn.MatMul, lanes: Lanes, index: Shape, low: int, high: int
+) -> str | None:
+    if op not in (fits := lanes.body.fits):
+        sums = cpu.sum_bounds(product)
+        fits[op] = sums and as_line(op, sums, low - op.result.zero, high - op.result.zero)
+    if fits[op] is None:
+        return None
+    slope, intercept = (lanes.constant(part, index[-1:]).text for part in fits[op])
+    return f"vf_fma({lanes.at(op.x, index).as_floats()}, {slope}, {intercept})"
+
+
+def _scaled_pair(op: nn.Rescale, total: nn.Add | nn.Sub, lanes: Lanes, index: Shape, low: int, high: int) -> str | None:
+    """A quantized addition, straight from its 8-bit operands."""
+    sides = [_widened(operand) for operand in total.operands]
+    if not all(sides):
+        return None
+    x, y = (lanes.at(side[0].x, index) for side in sides)
+    if (key := (op, x.offset, y.offset)) not in (fits := lanes.body.fits):
+        stored = [integer.stored_values(tensor(side[0].x)) for side in sides]
+        wide = [
+            reduce(lambda values, step: step.evaluate(values).ravel(), side, each) for side, each in zip(sides, stored)
+        ]
+        wanted = op.evaluate(total.evaluate(wide[0][:, None], wide[1]).ravel()).reshape(256, 256)
+        a, b = (math.prod(step.multipliers[0] / 2 ** step.shifts[0] for step in (*side, op)) for side in sides)
+        b = -b if isinstance(total, nn.Sub) else b
+        zeros = [tensor(side[0].x).zero for side in sides]
+        intercept = a * (x.offset - zeros[0]) + b * (y.offset - zeros[1]) + op.result.zero - low + 0.5
+        steps = np.clip(wanted.astype(I32), low, high) - low
+        fits[key] = as_plane(stored[0][:, None] - x.offset, stored[1] - y.offset, (a, b), steps, high - low, intercept)
+    if fits[key] is None:
+        return None
+    first, second, constant = (splat(factor, F32).text for factor in fits[key])
+    return f"vf_fma({x.as_floats(x.offset)}, {first}, vf_fma({y.as_floats(y.offset)}, {second}, {constant}))"
+
+
+def _widened(value: Value) -> list[nn.Rescale]:
+    """The rescales, all with one factor and zero point, that made a 32-bit value of an 8-bit one, if any did."""
+    op = value.owner
+    if not isinstance(op, nn.Rescale) or op.axis is not None or op.result.quant or tensor(op.x).zeros.size > 1:
+        return []
+    if tensor(op.x).dtype.itemsize == 1:
+        return [op]
+    return [*earlier, op] if (earlier := _widened(op.x)) else []

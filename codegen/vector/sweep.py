@@ -1,0 +1,199 @@
+"""`cpu.sweep`: reductions and normalizations, each written once for both directions of the lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from intarsia.codegen.source import KernelSource, c_literal
+from intarsia.codegen.vector.buffers import WORD, Vector, limits
+from intarsia.codegen.vector.lanes import Body, Lanes, splat, vector_type
+from intarsia.codegen.vector.nests import begin, scratch, smaller, spans, unflatten
+from intarsia.dialects import cpu, dims, nn
+from intarsia.dialects.base import tensor
+from intarsia.dialects.dims import Dim, Shape
+from intarsia.dialects.types import F32, I32, DType
+
+_LONG = 32
+"""From so many vectors on, a fold keeps four totals, so that it does not wait for each step's latency."""
+_BLOCK = 256
+"""The vectors after which those totals start afresh, which keeps the error of a long sum small."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One vector of a sweep. `place` counts along the swept axes, and `slot` is its floats' offset in the scratch."""
+
+    lanes: Lanes
+    index: Shape
+    place: Dim
+    slot: Dim
+
+
+@dataclass(frozen=True)
+class Line:
+    """The elements that are swept together. With the lanes across, there is one such line in each lane."""
+
+    kernel: cpu.Sweep
+    lanes: Lanes
+    """Those of the line's total."""
+    kept: Dim
+    """Its number, over the axes that are not swept."""
+
+    @property
+    def is_along(self) -> bool:
+        return self.kernel.direction == "along"
+
+    def index(self, place: Dim) -> Shape:
+        shape, axes = tensor(self.kernel.anchor.x).shape, self.kernel.axes
+        swept = iter(unflatten(place, [shape[axis] for axis in axes]))
+        kept = iter(unflatten(self.kept, [size for axis, size in enumerate(shape) if axis not in axes]))
+        return tuple(next(swept if axis in axes else kept) for axis in range(len(shape)))
+
+    def steps(self, start: Dim = 0) -> Iterator[Step]:
+        length, width = self.kernel.length, self.kernel.lanes
+        for position, count in spans(self.lanes.source, start, length, length, width if self.is_along else 1):
+            yield self._step(position, count)
+
+    def _step(self, position: Dim, count: Dim) -> Step:
+        if not self.is_along:
+            return Step(self.lanes, self.index(position), position, position * self.kernel.lanes)
+        lanes = self.lanes.body.lanes(count)
+        return Step(lanes, self.index(position + lanes.lane), position, position)
+
+    def fold(self, combine: str, dtype: DType, term: Callable[[Step], str]) -> str:
+        """The terms combined by `add`, `mul`, `max` or `min`, in every lane that the line has."""
+        source, kind, length = self.lanes.source, vector_type(dtype), self.kernel.length
+        identity = splat({"add": 0, "mul": 1}.get(combine, nn.extremes(dtype)[combine == "min"]), dtype).text
+        width = self.kernel.lanes if self.is_along else 1
+        total = source.variable(kind, identity)
+        done: Dim = 0
+        if dims.upper(length) >= _LONG * width:
+            done = length - length % (4 * width)
+            with source.loop(0, done, _BLOCK * width) as start:
+                parts = [source.variable(kind, identity) for _ in range(4)]
+                with source.loop(start, smaller(source, start + _BLOCK * width, done), 4 * width) as position:
+                    for number, part in enumerate(parts):
+                        step = self._step(position + number * width, width)
+                        source.line(f"{part} = {kind}_{combine}({part}, {term(step)});")
+                pairs = (f"{kind}_{combine}({', '.join(pair)})" for pair in (parts[:2], parts[2:]))
+                source.line(f"{total} = {kind}_{combine}({total}, {kind}_{combine}({', '.join(pairs)}));")
+        for step in self.steps(done) if done != length else ():
+            text = term(step)
+            if self.is_along and step.lanes.count != width:
+                text = f"{kind}_select(vi_lanes() < (int32_t)({source.index(step.lanes.count)}), {text}, {identity})"
+            source.line(f"{total} = {kind}_{combine}({total}, {text});")
+        return source.define(kind, f"{kind}_{combine}_across({total})" if self.is_along else total)
+
+    def read(self, step: Step) -> Vector:
+        return step.lanes.at(self.kernel.anchor.x, step.index)
+
+    def finish(self, total: Vector) -> None:
+        self.lanes.finish(self.index(0), self.kernel.anchor.value, total)
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A line's floats, kept in the scratch between passes."""
+
+    source: KernelSource
+    pointer: str
+
+    def put(self, step: Step, text: str) -> str:
+        name = self.source.define("vf", text)
+        self.source.line(f"store_float32((float *){self.pointer} + ({self.source.index(step.slot)}), {name}, LANES);")
+        return name
+
+    def get(self, step: Step) -> str:
+        return f"load_float32((float *){self.pointer} + ({self.source.index(step.slot)}), LANES)"
+
+
+def generate(kernel: cpu.Sweep, source: KernelSource) -> None:
+    anchor = kernel.anchor
+    saved = Saved(source, scratch(source, kernel).get("row", ""))
+    for line in _lines(kernel, Body.of(kernel, source)):
+        match anchor:
+            case nn.Reduce():
+                _reduce(anchor, line)
+            case nn.ArgReduce():
+                _arg_reduce(anchor, line)
+            case nn.Softmax():
+                _softmax(anchor, line, saved)
+            case nn.LayerNorm():
+                _layer_norm(anchor, line, saved)
+
+
+def _lines(kernel: cpu.Sweep, body: Body) -> Iterator[Line]:
+    source, shape = body.source, tensor(kernel.anchor.x).shape
+    total = dims.product(size for axis, size in enumerate(shape) if axis not in kernel.axes)
+    if kernel.direction == "along":
+        kept = [size for axis, size in enumerate(shape) if axis not in kernel.axes]
+        last = kept[-1] if kept and dims.upper(dims.product(kept[:-1])) >= 16 else 1
+        with source.loop(*begin(source, kernel, total // last)) as task, source.loop(0, last) as inner:
+            yield Line(kernel, body.lanes(1), task * last + inner)
+        return
+    # Lanes stay within the axes after the swept ones, where they are neighbours in memory, unless those are short.
+    after = dims.product(shape[max(kernel.axes, default=-1) + 1 :])
+    run = after if dims.upper(after) * 2 > kernel.lanes else total
+    vectors = dims.ceil_div(run, kernel.lanes)
+    with source.loop(*begin(source, kernel, total // run * vectors)) as task:
+        outer, vector = source.unravel(task, (total // run, vectors))
+        start = vector * kernel.lanes
+        for position, count in spans(source, start, smaller(source, start + kernel.lanes, run), run, kernel.lanes):
+            lanes = body.lanes(count)
+            yield Line(kernel, lanes, outer * run + position + lanes.lane)
+
+
+def _count(line: Line) -> str:
+    return f"(float)({line.lanes.source.index(line.kernel.length)})"
+
+
+def _reduce(op: nn.Reduce, line: Line) -> None:
+    combine, dtype = {"sum": "add", "mean": "add", "prod": "mul"}.get(op.combine, op.combine), op.tensor.dtype
+    total = line.fold(combine, dtype, lambda step: line.read(step).less())
+    line.finish(Vector(f"{total} / {_count(line)}" if op.combine == "mean" else total, 0, *limits(dtype)))
+
+
+def _arg_reduce(op: nn.ArgReduce, line: Line) -> None:
+    source, dtype = line.lanes.source, tensor(op.x).dtype
+
+    def place(step: Step) -> str:
+        start = f"(int32_t)({source.index(step.place)})"
+        return f"(vi_lanes() + {start})" if line.is_along else f"vi_splat({start})"
+
+    if dtype.itemsize == 1 and dims.upper(line.kernel.length) <= 2**23:  # a value and its place fit one key
+        flip = "~" if op.combine == "max" else ""
+        key = line.fold("min", I32, lambda step: f"(vi_shift_left({flip}{line.read(step).less()}, 23) | {place(step)})")
+        line.finish(Vector(f"({key} & {2**23 - 1})"))
+        return
+    best = line.fold(op.combine, dtype, lambda step: line.read(step).less())
+
+    def place_if_best(step: Step) -> str:
+        x = line.read(step).less()
+        is_best = f"({x} == {best}) | ({x} != {x})" if dtype == F32 else f"{x} == {best}"
+        return f"vi_select({is_best}, {place(step)}, vi_splat({WORD.max}))"
+
+    line.finish(Vector(line.fold("min", I32, place_if_best)))
+
+
+def _softmax(op: nn.Softmax, line: Line, saved: Saved) -> None:
+    largest = line.fold("max", F32, lambda step: saved.put(step, line.read(step).text))
+    total = line.fold("add", F32, lambda step: saved.put(step, f"vf_exp_of_negative({saved.get(step)} - {largest})"))
+    share = saved.source.define("vf", f"1 / {total}")
+    for step in line.steps():
+        step.lanes.finish(step.index, op.value, Vector(f"{saved.get(step)} * {share}"))
+
+
+def _layer_norm(op: nn.LayerNorm, line: Line, saved: Saved) -> None:
+    source = saved.source
+    total = line.fold("add", F32, lambda step: saved.put(step, line.read(step).text))
+    mean = source.define("vf", f"{total} / {_count(line)}" if op.centred else "{0}")
+
+    def square(step: Step) -> str:
+        centred = source.define("vf", f"{saved.get(step)} - {mean}")
+        return f"{centred} * {centred}"
+
+    variance = f"{line.fold('add', F32, square)} / {_count(line)}"
+    scale = source.define("vf", f"1 / vf_sqrt({variance} + {c_literal(op.epsilon, F32)})")
+    for step in line.steps():
+        step.lanes.finish(step.index, op.value, Vector(f"({saved.get(step)} - {mean}) * {scale}"))

@@ -1,0 +1,59 @@
+"""Finds the `Target` that a triple and a processor's name stand for, by asking clang what the processor has."""
+
+from __future__ import annotations
+
+import platform
+from functools import cache
+
+from intarsia.dialects.target import ARCHITECTURES, TRIPLES, Target
+from intarsia.support import llvm
+from intarsia.support.errors import OptionError
+
+_MACHINES = {"amd64": "x86_64", "arm64": "aarch64", "armv7": "arm", "armv7a": "arm", "armv7l": "arm"}
+
+
+def host_target() -> Target:
+    return target_of(platform.machine(), "native")
+
+
+def chosen_target(triple: str | None, cpu: str | None) -> Target:
+    """Gives the target that `--target` and `--cpu` name, or this machine if both are left out."""
+    return host_target() if triple is None and cpu is None else target_of(triple or platform.machine(), cpu)
+
+
+@cache
+def target_of(triple: str, cpu: str | None = None) -> Target:
+    """Gives a target with those features of `cpu`, such as "haswell" or "cortex-a76", that kernels use."""
+    triple = _canonical(triple)
+    family = ARCHITECTURES[triple.partition("-")[0]]
+    generic = Target(triple, family.cpu, family.baseline + family.usual)
+    if cpu is None and not generic.is_microcontroller:
+        return generic
+    cpu = (cpu or family.cpu).lower().replace("_", "-")  # zig writes cortex_m4, and clang cortex-m4
+    macros = _macros(generic, f"{family.cpu_flag}={cpu}")
+    features = tuple(each.name for each in family.features if each.macro in macros)
+    is_m_profile = macros.get("__ARM_ARCH_PROFILE") == "'M'"
+    if not macros or not set(family.baseline) <= set(features) or is_m_profile != generic.is_microcontroller:
+        raise OptionError(f"'{cpu}' is not a processor of {triple}. Use the name that clang has for it.")
+    if triple.endswith("eabihf") and "__ARM_FP" not in macros:
+        raise OptionError(f"{cpu} has no floating-point unit. Use the target {triple.removesuffix('hf')}.")
+    return Target(triple, cpu if generic.is_microcontroller else family.cpu, features)
+
+
+def _canonical(triple: str) -> str:
+    """An architecture alone stands for its first system, and the vendor of an LLVM triple is dropped."""
+    name, *rest = triple.strip().lower().replace("x86-64", "x86_64").split("-")
+    name, system = _MACHINES.get(name, name), "-".join(part for part in rest if part not in ("unknown", "pc"))
+    canonical = f"{name}-{system or (ARCHITECTURES[name].systems[0] if name in ARCHITECTURES else '')}"
+    if canonical not in TRIPLES:
+        raise OptionError(f"Cannot compile for '{triple}'. The targets are {', '.join(TRIPLES)}.")
+    return canonical
+
+
+def _macros(target: Target, cpu_option: str) -> dict[str, str]:
+    """What clang defines for a processor, or nothing if it knows no such."""
+    try:
+        lines = llvm.clang("-target", target.llvm_triple, cpu_option, "-dM", "-E", "-x", "c", "-").splitlines()
+    except llvm.ToolFailed:
+        return {}
+    return {name: text for name, _, text in (line.removeprefix("#define ").partition(" ") for line in lines)}

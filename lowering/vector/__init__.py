@@ -1,0 +1,1 @@
+"""Chooses the vector kernels that the CPU and the DSP both have."""

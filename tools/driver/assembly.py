@@ -1,0 +1,111 @@
+"""The last step: each backend serializes its regions, and the plans and their report become one artifact."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from xdsl.dialects.builtin import ModuleOp
+
+from intarsia.backends import Serializer
+from intarsia.codegen.artifact import Artifact, Cost, Entry, Plan
+from intarsia.codegen.firmware import Firmware
+from intarsia.codegen.firmware.interface import Interface
+from intarsia.codegen.native import SourceTables
+from intarsia.codegen.program import states_of, symbols_of, translate
+from intarsia.codegen.source import Tables
+from intarsia.codegen.weights import Weights
+from intarsia.dialects import host
+from intarsia.passes.outline import graphs
+from intarsia.passes.plan.check_plan import arena_use
+from intarsia.passes.strips.strip_layers import EXTRA_MACS
+from intarsia.support.errors import ModelError, OptionError
+from intarsia.tools.driver import quantization
+from intarsia.tools.driver.configuration import Configuration
+from intarsia.tools.driver.ram import ram_bytes
+from intarsia.tools.driver.report import recorded
+from intarsia.tools.reports import report_text
+from intarsia.tools.reports.kernel_report import kernel_reports
+from intarsia.tools.reports.memory_report import timeline
+from intarsia.tools.reports.report_format import VERSION, Memory, PlanReport, Report
+
+
+def assemble(
+    module: ModuleOp, configuration: Configuration, variants: Sequence[tuple[ModuleOp, Configuration]] = ()
+) -> Artifact:
+    """`variants` are the same model, planned for lesser processors."""
+    weights, programs = Weights(), _programs(module)
+    plans, reports = zip(*(_plan(program, Tables(weights), configuration) for program in programs))
+    for planned, lesser in variants:
+        # At equal cost the runtime takes the first plan that the processor can run.
+        others = (_plan(program, Tables(weights), lesser)[0] for program in _programs(planned))
+        plans += tuple(replace(other, cost=plan.cost) for other, plan in zip(others, plans))
+    report = _report(module, configuration, reports, weights)
+    if variants:
+        report["variants"] = [list(each.target.features) for each in (configuration, *(v for _, v in variants))]
+    return Artifact(plans, weights, states_of(programs[0]), report)
+
+
+def assemble_firmware(module: ModuleOp, configuration: Configuration) -> tuple[Firmware, Report]:
+    (program, *others), tables = _programs(module), SourceTables()
+    if others:
+        raise OptionError("C sources hold one plan. Give each dimension one size or a range, and one objective.")
+    if not program.io_in_arena:
+        raise OptionError("This IR was planned for an artifact. For --emit c, resume from `lower` or before.")
+    plan, report = _plan(program, tables, configuration)
+    return Firmware(plan, Interface(program, plan), tables), _report(module, configuration, [report], tables.weights)
+
+
+def _programs(module: ModuleOp) -> list[host.Program]:
+    programs = [graph for graph in graphs(module) if isinstance(graph, host.Program)]
+    if not programs:
+        raise ModelError("The IR says that it is lowered, and holds no host.program. Mend its `phase` attribute.")
+    return programs
+
+
+def _report(module: ModuleOp, configuration: Configuration, reports: Sequence[PlanReport], weights: Weights) -> Report:
+    report = Report(
+        version=VERSION,
+        target=configuration.target.triple,
+        cpu_features=list(configuration.target.features),
+        weight_bytes=weights.size,
+        **reports[0],  # type: ignore[typeddict-item]
+        other_plans=list(reports[1:]),
+    )
+    for warning in report_text.warnings(report):
+        logging.getLogger("intarsia").warning(warning)
+    if quantized := quantization.recorded(module):
+        report["quantization"] = quantized
+    return report
+
+
+def _plan(program: host.Program, tables: Tables, configuration: Configuration) -> tuple[Plan, PlanReport]:
+    report, uses = recorded(program), arena_use(program)
+    report["memory"] = Memory(
+        arena_bytes=program.arena or 0,
+        lower_bound_bytes=max(use.bytes for use in uses),
+        device_bytes=dict(program.spaces),
+        ram_bytes=ram_bytes(program),
+        extra_macs=EXTRA_MACS.get(program) or 0,
+        timeline=timeline(uses),
+    )
+    regions = {region.symbol: region for region in host.called(program, host.regions(program.parent_op()))}
+    tables.symbols, entries = symbols_of(program), dict[str, Entry]()
+    for name in dict.fromkeys(region.backend for region in regions.values()):
+        backend, own = (
+            configuration.placement.backend(name),
+            [region for region in regions.values() if region.backend == name],
+        )
+        assert isinstance(backend, Serializer)
+        entries |= zip((region.symbol for region in own), backend.serialize(own, tables), strict=True)
+    described = [each for each in (*report["regions"], *report["host_regions"]) if each["name"] in regions]
+    for each in described:
+        if details := configuration.placement.backend(each["backend"]).describe(regions[each["name"]]):
+            each["details"] = dict(details)
+        if regions[each["name"]].is_native:
+            each["kernels"] = kernel_reports(regions[each["name"]])
+    kinds = {each["name"]: sorted(set(each["ops"])) for each in described}
+    costs = {each["name"]: Cost(each["latency_us"], each["energy_uj"]) for each in described}
+    plan = translate(program, entries, tables.weights, tables.messages, kinds, costs)
+    return replace(plan, cost=Cost(**report["predicted"])), report

@@ -1,0 +1,93 @@
+"""What the options name: the target, the system, the backends and the rules."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from intarsia.dialects import nn
+from intarsia.dialects.target import Target
+from intarsia.lowering.processors import chosen_target
+from intarsia.passes.backend import CPU, PORTABLE, Backend
+from intarsia.passes.pipeline.schedule import Schedule
+from intarsia.passes.placement import system
+from intarsia.passes.placement.request import Request
+from intarsia.passes.placement.rules import Deny, Pin
+from intarsia.passes.placement.system import System
+from intarsia.support.errors import OptionError
+from intarsia.support.units import parse_seconds
+from intarsia.tools.driver.options import Options
+
+
+@dataclass(frozen=True)
+class Configuration:
+    options: Options
+    schedule: Schedule = field(default_factory=Schedule)
+    """What the pipeline script comes to. The pins of the options win over its own."""
+    best_variant: Target | None = None
+
+    @cached_property
+    def target(self) -> Target:
+        """Of several processors, the one with the most features."""
+        return replace(self._targets[0][1], best_variant=self.best_variant)
+
+    def variants(self) -> list[Configuration]:
+        """One for each listed processor, in the order that the runtime should try them."""
+        lesser = (replace(self.options, cpu=cpu) for cpu, _ in self._targets[1:])
+        return [self, *(replace(self, options=options, best_variant=self.target) for options in lesser)]
+
+    @cached_property
+    def _targets(self) -> list[tuple[str | None, Target]]:
+        given, triple = self.options.cpu, self.options.target
+        names: Sequence[str | None] = [given] if given is None or isinstance(given, str) else given
+        distinct = {chosen_target(triple, name): name for name in names}
+        return sorted(((name, target) for target, name in distinct.items()), key=lambda pair: -len(pair[1].features))
+
+    @cached_property
+    def system(self) -> System:
+        given = self.options.system
+        return given if isinstance(given, System) else system.load(given or system.DEFAULT)
+
+    @cached_property
+    def placement(self) -> Request:
+        options = self.options
+        is_for_any_machine = options.emit == "c" and not (options.target or options.cpu)
+        usual = tuple(self.system.devices) if options.system else (PORTABLE if is_for_any_machine else CPU,)
+        pins = [rule for rule in self.schedule.rules if isinstance(rule, Pin)]
+        goals = (options.objective,) if isinstance(options.objective, str) else options.objective
+        request = Request(
+            system=self.system,
+            backends=options.backends or usual,
+            backend_options=options.backend_options or {},
+            target=self.target,
+            pins=pins + [Pin(pattern, backend) for pattern, backend in (options.place or {}).items()],
+            partitioner=options.partitioner,
+            granularity=options.granularity,
+            goals=goals or ("latency" if options.latency_limit is None else "energy",),
+            latency_limit_us=self._latency_limit_us(),
+            plan_without=options.plan_without or (),
+        )
+        return replace(request, denials=self._denials(request.offered))
+
+    def _latency_limit_us(self) -> float:
+        if (limit := self.options.latency_limit) is None:
+            return math.inf
+        if not isinstance(limit, str | int | float) or not (seconds := parse_seconds(limit)) > 0:
+            raise OptionError(f"The latency limit is {limit!r}. Give a time above 0, such as '20ms'.")
+        return seconds * 1e6
+
+    def _denials(self, offered: Sequence[Backend]) -> list[Deny]:
+        rules = [rule for rule in self.schedule.rules if isinstance(rule, Deny)]
+        if self.options.denylist is None:
+            return rules
+        from intarsia.runtime.denylist import Denylist
+
+        denylist = Denylist.read(self.options.denylist)
+        for name in (backend.name for backend in offered):
+            version = self.system.devices[name].driver_version if name in self.system.devices else None
+            for kind in (op.name.removeprefix("nn.") for op in nn.DIALECT.operations):
+                if line := denylist.denying_line(name, kind, version or None):
+                    rules.append(Deny(f"nn.{kind}", name, f"line {line} of the denylist"))
+        return rules

@@ -1,0 +1,106 @@
+"""The lower phase: each region goes into its backend's dialect, and each device's region gets a fallback."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+
+from msgspec import structs
+from xdsl.dialects.builtin import ModuleOp
+
+from intarsia.dialects import host, nn
+from intarsia.dialects.kernel import computed
+from intarsia.lowering.add_fallbacks import AddFallbacks
+from intarsia.lowering.host import ConvertNnToHost
+from intarsia.passes.backend import CPU, PORTABLE, Declined, Reason
+from intarsia.passes.outline import Inline, Outline, graphs
+from intarsia.passes.partition import place
+from intarsia.passes.placement import tags
+from intarsia.passes.placement.system import System
+from intarsia.passes.plan import plan_passes
+from intarsia.tools.driver import report
+from intarsia.tools.driver.configuration import Configuration
+
+_LEAST_SHRINK = 1.1
+"""Of a device's memory, each time that it overflows: so the attempts are few."""
+
+
+def lower(module: ModuleOp, configuration: Configuration) -> ModuleOp:
+    """The model is placed again if a backend declines a region after all, or if a device's memory overflows."""
+    limits = {name: device.capacity for name, device in configuration.system.devices.items() if device.capacity}
+    while True:
+        is_certain = all(region.backend in (CPU, PORTABLE) for region in host.regions(module).values())
+        lowered = module if is_certain else module.clone()
+        if refusals := _lower_regions(lowered, configuration):
+            for symbol, reason in refusals.items():
+                _refuse(host.regions(module)[symbol], reason)
+        elif not is_certain and (overflows := _overflows(module, lowered, limits, configuration.system)):
+            configuration = _with_less_memory(configuration, overflows)
+        else:
+            return lowered
+        Inline().run(module)
+        for graph in graphs(module):
+            place(graph, configuration.placement)
+        Outline().run(module)
+
+
+def _overflows(module: ModuleOp, lowered: ModuleOp, limits: Mapping[str, int], system: System) -> dict[str, float]:
+    """How many times over each device would be filled. Placement saw its largest op, but not all that is live then."""
+    if not limits:
+        return {}
+    planned, regions, fullness = lowered.clone(), host.regions(module), dict[str, float]()
+    for step in plan_passes():
+        step.run(planned)
+    for graph, program in zip(graphs(module), graphs(planned)):
+        assert isinstance(program, host.Program)
+        for name, limit in limits.items():
+            own = [region for region in host.called(graph, regions) if region.backend == name and not region.is_native]
+            weights = (op.tensor.max_bytes for each in own for op in each.walk() if isinstance(op, nn.Constant))
+            used = dict(program.spaces).get(own[0].driver, 0) if own else 0
+            used += 0 if system.devices[name].streams_weights else sum(weights)
+            fullness[name] = max(fullness.get(name, 0), used / limit)
+    return {name: times for name, times in fullness.items() if times > 1}
+
+
+def _with_less_memory(configuration: Configuration, overflows: Mapping[str, float]) -> Configuration:
+    devices = dict(configuration.system.devices)
+    for name, times in overflows.items():
+        room = int((devices[name].capacity or 0) / max(times, _LEAST_SHRINK))
+        devices[name] = structs.replace(devices[name], memory=room)
+    system = structs.replace(configuration.system, devices=devices)
+    return replace(
+        configuration, options=replace(configuration.options, system=system, backends=configuration.placement.offered)
+    )
+
+
+def _lower_regions(module: ModuleOp, configuration: Configuration) -> dict[str, Reason]:
+    """Why each declined region was. If any was, the module is left half lowered."""
+    ConvertNnToHost().run(module)
+    regions = host.regions(module)
+    for program in graphs(module):
+        report.record(program, regions, configuration)
+    for op in module.walk():
+        for tag in tags.ON_OPS:
+            op.attributes.pop(tag.key, None)
+    if configuration.options.fallback:
+        AddFallbacks().run(module)
+    refusals: dict[str, Reason] = {}
+    for region in sorted(host.regions(module).values(), key=lambda region: region.backend in (CPU, PORTABLE)):
+        if refusals and region.backend in (CPU, PORTABLE):
+            break
+        try:
+            configuration.placement.backend(region.backend).lower(region)
+        except Declined as declined:
+            assert region.backend not in (CPU, PORTABLE), f"{region.backend} must lower any region: {declined}"
+            refusals[region.symbol] = declined.reason
+    return refusals
+
+
+def _refuse(region: host.Region, reason: Reason) -> None:
+    members = computed(region)
+    message = f"{region.backend} declined a region of {len(members)} ops, which go elsewhere: {reason.text}."
+    logging.getLogger("intarsia").warning(message)
+    for op in members:
+        refusal = (region.backend, reason.category, reason.text, reason.remedy)
+        tags.REFUSED.set(op, (*(tags.REFUSED.get(op) or ()), refusal))

@@ -1,0 +1,188 @@
+"""Takes a model through the phases that it has not been through."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, cast, overload
+
+from xdsl.dialects.builtin import ModuleOp
+
+from intarsia import importers
+from intarsia.codegen.artifact import Artifact as Contents
+from intarsia.dialects import host
+from intarsia.dialects.base import Tag
+from intarsia.passes.contract import conform
+from intarsia.passes.outline import Inline, Outline, graphs
+from intarsia.passes.partition import partition
+from intarsia.passes.plan import plan_passes
+from intarsia.support.errors import ModelError, OptionError
+from intarsia.support.units import parse_bytes
+from intarsia.tools.driver import quantization, ram
+from intarsia.tools.driver.assembly import assemble, assemble_firmware
+from intarsia.tools.driver.configuration import Configuration
+from intarsia.tools.driver.lowering import lower
+from intarsia.tools.driver.options import PHASE, PHASES, Options, Phase, phases_done
+from intarsia.tools.driver.pipelines import check_assertions, configured
+from intarsia.tools.driver.progress import Progress
+from intarsia.tools.driver.results import Artifact, CSources, Ir
+from intarsia.tools.driver.split import server_halves
+from intarsia.tools.reports.report_format import Report
+
+LOWERED_FOR = Tag[tuple[str, ...]]("lowered_for")
+"""On a module: the triple and the features that its schedules were chosen for."""
+
+
+@overload
+def compile(model: Any, *, emit: None = None, **options: Any) -> Artifact: ...
+@overload
+def compile(model: Any, *, emit: Phase, **options: Any) -> Ir: ...
+@overload
+def compile(model: Any, *, emit: Literal["c"], **options: Any) -> CSources: ...
+def compile(model: Any, **options: Any) -> Artifact | Ir | CSources:
+    """Compiles a model file, an `onnx.ModelProto`, a `torch.export.ExportedProgram` or IR.
+
+    Each flag of `intarsia compile` is a keyword, as docs/python.md lists them. With none, the model is compiled
+    for this machine's CPU.
+    """
+    settings = Options.of(options)
+    with Progress(len(PHASES) + 1, settings.progress) as progress:
+        progress.begin("import")
+        module = _imported(model, settings)
+        configuration = configured(settings.resumed(module))
+        configuration.placement.check()
+        quantization.check(settings, module)
+        (module, configuration), *variants = _advance_each(module, configuration, progress)
+        if settings.emit == "c":
+            progress.begin("generate code")
+            firmware, report = assemble_firmware(module, configuration)
+            check_assertions(configuration.schedule, report)
+            return CSources(firmware, report, Path(model).stem if isinstance(model, str | Path) else "model")
+        if settings.emit:
+            configuration.options.remember(module)
+            return Ir(module)
+        progress.begin("generate code")
+        artifact = assemble(module, configuration, variants)
+        check_assertions(configuration.schedule, cast(Report, artifact.report))
+        return Artifact(artifact, server_halves(module, configuration, _server_half))
+
+
+def _server_half(module: ModuleOp, options: Mapping[str, Any]) -> Contents:
+    """Its ops are optimized already, and stay those that the device's fallback runs."""
+    PHASE.set(module, "optimize")
+    configuration = Configuration(Options.of(options))
+    configuration.placement.check()
+    with Progress(len(PHASES), False) as progress:
+        return assemble(_advance(module, configuration, progress), configuration)
+
+
+def _imported(model: Any, options: Options) -> ModuleOp:
+    if not isinstance(model, Ir | ModuleOp):
+        module = importers.load(model, options.shapes, options.dims)
+    elif options.shapes or options.dims:
+        raise OptionError("IR has its shapes in its types. Leave out `shapes` and `dims`.")
+    else:
+        module = (model.module if isinstance(model, Ir) else model).clone()
+    if not graphs(module):
+        raise ModelError("The IR holds no nn.graph, so there is nothing to compile.")
+    return module
+
+
+def _advance_each(
+    module: ModuleOp, configuration: Configuration, progress: Progress
+) -> list[tuple[ModuleOp, Configuration]]:
+    """A module for each instruction-set variant. They part ways after `partition`."""
+    emit, variants = configuration.options.emit, configuration.variants()
+    if emit == "c" and (devices := [backend.name for backend in configuration.placement.offered if backend.is_device]):
+        raise OptionError(f"C sources run on the CPU alone. Leave {devices[0]} out, or compile an artifact.")
+    if len(variants) == 1 or emit in PHASES[: PHASES.index("lower")]:
+        return [(_advance(module, configuration, progress, None if emit == "c" else emit), configuration)]
+    if emit:
+        raise OptionError(f"--emit {emit} is for one processor. Give --cpu one name.")
+    module = _advance(module, configuration, progress, "partition")
+    return [(_advance(module.clone(), variant, progress), variant) for variant in variants]
+
+
+def _advance(module: ModuleOp, configuration: Configuration, progress: Progress, last: Phase | None = None) -> ModuleOp:
+    done, last = phases_done(module), last or PHASES[-1]
+    if last in done[:-1]:
+        raise OptionError(f"This IR is already past `{last}`. Emit `{done[-1]}` or a later phase.")
+    if LOWERED_FOR.get(module) not in (None, _target_of(configuration)):
+        raise OptionError("This IR was lowered for another processor. Resume from `partition`, or on such a machine.")
+    for phase in PHASES[len(done) : PHASES.index(last) + 1]:
+        progress.begin(phase)
+        module = _STEPS[phase](module, configuration) or module
+        PHASE.set(module, phase)
+        if configuration.options.verify_each:
+            module.verify()
+    return module
+
+
+def _optimize(module: ModuleOp, configuration: Configuration) -> None:
+    if any(isinstance(graph, host.Program) for graph in graphs(module)):
+        raise ModelError("This IR is lowered, and does not say so. Give its module back its `phase` attribute.")
+    Inline().run(module)
+    _run_pipeline(module, configuration)
+    if configuration.options.quantize:
+        quantization.quantize(module, configuration.options)
+        _run_pipeline(module, configuration)
+
+
+def _run_pipeline(module: ModuleOp, configuration: Configuration) -> None:
+    for _ in configuration.schedule.stepping(module):
+        if configuration.options.verify_each:
+            module.verify()
+
+
+def _partition(module: ModuleOp, configuration: Configuration) -> None:
+    configuration.placement.note_assumptions()
+    conform(module, [backend.contract for backend in configuration.placement.offered])
+    if (limit := configuration.options.max_ram) is not None:
+        ram.fit(module, parse_bytes(limit), configuration.options.emit == "c", partial(_planned, configuration))
+    partition(module, configuration.placement)
+    Outline().run(module)
+
+
+def _planned(configuration: Configuration, trial: ModuleOp) -> list[ModuleOp]:
+    """What the remaining phases would make of a module, for each variant."""
+    partition(trial, configuration.placement)
+    Outline().run(trial)
+    return [_plan_memory(lower(trial.clone(), variant), variant) for variant in configuration.variants()]
+
+
+def _lower(module: ModuleOp, configuration: Configuration) -> ModuleOp:
+    LOWERED_FOR.set(module, _target_of(configuration))
+    module = lower(module, configuration)
+    if (path := configuration.options.tune) is not None:
+        from intarsia.tools.driver.tuning import tune  # it runs artifacts, which compiling otherwise has no need of
+
+        def finish(trial: ModuleOp) -> Artifact:
+            return Artifact(assemble(_plan_memory(trial, configuration), configuration))
+
+        tune(module, Path(path), configuration.target, finish)
+    return module
+
+
+def _plan(module: ModuleOp, configuration: Configuration) -> None:
+    _plan_memory(module, configuration)
+    if (limit := configuration.options.max_ram) is not None:
+        ram.check(module, parse_bytes(limit))
+
+
+def _plan_memory(module: ModuleOp, configuration: Configuration) -> ModuleOp:
+    for step in plan_passes(configuration.target.alignment, io_in_arena=configuration.options.emit == "c"):
+        step.run(module)
+    return module
+
+
+def _target_of(configuration: Configuration) -> tuple[str, ...]:
+    return (configuration.target.triple, *configuration.target.features)
+
+
+_STEPS: Mapping[Phase, Callable[[ModuleOp, Configuration], ModuleOp | None]] = {
+    "optimize": _optimize,
+    "partition": _partition,
+    "lower": _lower,
+    "plan": _plan,
+}

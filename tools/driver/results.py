@@ -1,0 +1,80 @@
+"""What a compilation gives."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from intarsia.codegen import artifact
+from intarsia.codegen.artifact_writer import write_artifact
+from intarsia.codegen.firmware import Firmware
+from intarsia.dialects import text
+from intarsia.support.files import atomic_write, write_files
+from intarsia.tools.driver.options import File
+
+
+class Artifact:
+    """A compiled model. `intarsia.load` takes its file, or its bytes."""
+
+    def __init__(self, contents: artifact.Artifact, server_halves: Sequence[artifact.Artifact] = ()) -> None:
+        self._contents, self._server_halves = contents, server_halves
+
+    def server_halves(self, path: File) -> dict[Path, Artifact]:
+        """What a server must run for the `remote` regions, by the files that `save(path)` writes them to."""
+        halves = {}
+        for index, half in enumerate(self._server_halves):
+            halves[Path(path).with_suffix(f".server{index + 1 if index else ''}.inta")] = Artifact(half)
+        return halves
+
+    def save(self, path: File) -> None:
+        for beside, half in self.server_halves(path).items():
+            half.save(beside)
+        with atomic_write(path) as stream:
+            write_artifact(self._contents, stream)
+
+    def __bytes__(self) -> bytes:
+        write_artifact(self._contents, stream := io.BytesIO())
+        return stream.getvalue()
+
+    def report(self) -> dict[str, Any]:
+        """What `intarsia inspect --json` prints."""
+        copied: dict[str, Any] = json.loads(json.dumps(self._contents.report))
+        return copied
+
+
+class CSources:
+    """A model as C, for a firmware project's own compiler."""
+
+    def __init__(self, firmware: Firmware, report: Mapping[str, object], name: str) -> None:
+        self._firmware, self._report, self._name = firmware, report, name
+
+    def save(self, path: File) -> list[Path]:
+        """Into a folder, under the model's name; or as NAME.c, under that name. Gives the files."""
+        path = Path(path)
+        folder, name = (path.parent, path.stem) if path.suffix == ".c" else (path, self._name)
+        files = self._firmware.files(name)
+        write_files(folder, {name: content.encode() for name, content in files.items()})
+        return [folder / name for name in files]
+
+    def report(self) -> dict[str, Any]:
+        copied: dict[str, Any] = json.loads(json.dumps(self._report))
+        return copied
+
+
+class Ir:
+    """A model after some phase. `intarsia.compile` goes on from its file."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.module = module
+
+    def save(self, path: File) -> None:
+        """Large constants go to `path` + `.npz`."""
+        text.save(self.module, Path(path))
+
+    def __str__(self) -> str:
+        return text.to_text(self.module)

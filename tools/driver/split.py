@@ -1,0 +1,32 @@
+"""The server's halves of a split model, each compiled as a model of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from intarsia.backends.remote import RemoteBackend
+from intarsia.codegen.artifact import Artifact
+from intarsia.dialects import host, remote
+from intarsia.tools.driver.configuration import Configuration
+from intarsia.tools.reports.report_format import ServerHalf
+
+
+def server_halves(
+    module: ModuleOp, configuration: Configuration, build: Callable[[ModuleOp, dict[str, Any]], Artifact]
+) -> list[Artifact]:
+    """`build` compiles a module with some options. Plans that share a half get it once."""
+    regions = (region for region in host.regions(module).values() if region.backend == RemoteBackend.name)
+    requests = {op.version: op for region in regions for op in region.block.ops if isinstance(op, remote.Request)}
+    halves = []
+    for version, request in requests.items():
+        server = configuration.placement.backend(RemoteBackend.name)
+        assert isinstance(server, RemoteBackend)
+        options = {"target": server.server_target, "cpu": server.server_cpu, "backends": server.server_backends}
+        half = build(ModuleOp([request.half()]), {name: value or None for name, value in options.items()})
+        identity = ServerHalf(model=request.model, version=version)
+        halves.append(replace(half, report={**half.report, "server_half": identity}))
+    return halves

@@ -1,0 +1,115 @@
+"""`--tune FILE`: measures the schedules of the kernels that the file lacks, adds the best, and uses the file."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import numpy as np
+import xxhash
+from xdsl.dialects.builtin import ModuleOp
+
+from intarsia.dialects import cpu, host, nn
+from intarsia.dialects.base import Op, ops, tensor
+from intarsia.dialects.target import Target
+from intarsia.lowering.cpu import alternatives
+from intarsia.lowering.processors import host_target
+from intarsia.lowering.vector.machine import Machine
+from intarsia.runtime.session import load
+from intarsia.support.errors import OptionError
+from intarsia.support.files import atomic_write
+from intarsia.tools.driver.results import Artifact
+from intarsia.tools.profiling.feeds import made_up
+from intarsia.tools.profiling.profile import kernel_times
+
+_TURNS = 15
+_WORTHWHILE = 0.97
+"""The share of the model's own choice's time that another must get below, so that noise changes nothing."""
+
+
+class TuningFile(msgspec.Struct, forbid_unknown_fields=True):
+    version: Literal[1]
+    schedules: dict[str, str]
+    """By a digest of the kernel's ops, their types and the processor's features."""
+
+
+def tune(module: ModuleOp, path: Path, target: Target, finish: Callable[[ModuleOp], Artifact]) -> None:
+    """`module` is lowered, and `finish` compiles the rest of the way."""
+    if target.best_variant:
+        return
+    machine, stored = Machine.of(target), _read(path)
+    options = {key: alternatives.choices(kernel, machine) for key, kernel in _kernels(module, target)}
+    named = {key: {alternatives.describe(choice): choice for choice in each} for key, each in options.items()}
+    missing = {
+        key: list(each) for key, each in named.items() if len(each) > 1 and stored.schedules.get(key) not in each
+    }
+
+    def adopt(root: ModuleOp, chosen: Mapping[str, str]) -> ModuleOp:
+        for key, kernel in list(_kernels(root, target)):
+            if choice := named[key].get(chosen.get(key, "")):
+                alternatives.adopt(kernel, choice, machine)
+        return root
+
+    if missing and not _runs_here(target):
+        message = f"{path} lacks {len(missing)} kernels, which cannot be measured for another processor."
+        logging.getLogger("intarsia").warning(f"{message} They keep their default schedules.")
+    elif missing:
+        ranks = range(max(map(len, missing.values())))
+        trials = [{key: names[min(rank, len(names) - 1)] for key, names in missing.items()} for rank in ranks]
+        times = _times([finish(_keyed(adopt(module.clone(), stored.schedules | trial), target)) for trial in trials])
+        for key in missing:
+            best = np.argmin(times.get(key, np.ones(len(trials))) * np.where(ranks, 1, _WORTHWHILE))
+            stored.schedules[key] = trials[best][key]
+        with atomic_write(path) as stream:
+            stream.write(msgspec.json.format(msgspec.json.encode(stored, order="sorted")) + b"\n")
+    adopt(module, stored.schedules)
+
+
+def _read(path: Path) -> TuningFile:
+    if not path.exists():
+        return TuningFile(1, {})
+    try:
+        return msgspec.json.decode(path.read_text("utf-8-sig"), type=TuningFile)
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        raise OptionError(f"Cannot read {path} as tuning results: {error}. Give --tune another file.") from None
+
+
+def _runs_here(target: Target) -> bool:
+    here = host_target()
+    return target.architecture == here.architecture and set(target.features) <= set(here.features)
+
+
+def _kernels(module: ModuleOp, target: Target) -> Iterator[tuple[str, cpu.Vectorized]]:
+    for region in host.regions(module).values():
+        yield from ((_key(op, target), op) for op in ops(region.block) if isinstance(op, cpu.Vectorized))
+
+
+def _keyed(module: ModuleOp, target: Target) -> ModuleOp:
+    """Names each kernel by its key, which is how a profile then reports it."""
+    for key, kernel in _kernels(module, target):
+        kernel.source = key
+    return module
+
+
+def _key(kernel: cpu.Vectorized, target: Target) -> str:
+    def text(op: Op) -> str:
+        window = op.window if isinstance(op, nn.Conv | nn.Pool) else ""
+        return f"{op.name} {window} {[str(tensor(value)) for value in op.operands]}"
+
+    body = [text(op) for op in kernel.walk() if isinstance(op, nn.NnOp) and not isinstance(op, nn.Constant)]
+    return xxhash.xxh64_hexdigest(repr((target.features, body)).encode())
+
+
+def _times(artifacts: list[Artifact]) -> dict[str, np.ndarray]:
+    """Each kernel's time in each artifact, if it ran. They take turns, so that slow spells fall on all alike."""
+    sessions = [(load(bytes(artifact), profile=True), artifact.report()) for artifact in artifacts]
+    feed = {each.name: made_up(each, np.random.default_rng(0)) for each in sessions[0][0].inputs}
+    totals: dict[str, np.ndarray] = {}
+    for turn in range(_TURNS):
+        for number, (session, report) in enumerate(sessions):
+            for kernel, time_us in kernel_times(session, report, feed, seconds=0.005):
+                totals.setdefault(kernel["name"], np.zeros((_TURNS, len(sessions))))[turn, number] += time_us
+    return {key: np.median(times, 0) for key, times in totals.items()}

@@ -1,0 +1,59 @@
+"""Measures the most that one core of this machine multiplies and reads."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from intarsia.codegen import toolchain
+from intarsia.dialects import cpu
+from intarsia.lowering.processors import host_target
+from intarsia.lowering.vector.machine import Machine
+from intarsia.tools.profiling.timing import time_runs
+
+_ENTRIES = (*typing.get_args(cpu.Multiply), "read")
+_SUMS = 10  # as in peaks.h
+_ROUNDS = 50_000
+_LEAST_BYTES = 256 * 1024
+"""Less is read too quickly to time, and is taken to come from the cache that holds this much."""
+
+
+def _code() -> mmap.mmap:
+    unit = '#include "freestanding.h"\n#include "prelude.h"\n#include "cpu/include/peaks.h"\n'
+    image = toolchain.build_image([unit], [f"peak_{name}" for name in _ENTRIES], host_target())
+    code = mmap.mmap(-1, len(image), prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
+    code.write(image)
+    return code
+
+
+@dataclass
+class Peaks:
+    """Each rate is per microsecond, and the best of many tries."""
+
+    code: mmap.mmap = field(default_factory=_code)
+    measured: dict[tuple[str, int], float] = field(default_factory=dict)
+
+    def multiplies(self, multiply: str) -> float:
+        per_lane = {"f32": 1, "i16": 2}.get(multiply, 4)
+        return _ROUNDS * _SUMS * Machine.of(host_target()).lanes * per_lane / self._time(multiply, 4096, _ROUNDS)
+
+    def bytes(self, working_set: int) -> float:
+        size = max(1 << working_set.bit_length() - 1, _LEAST_BYTES) if working_set else _LEAST_BYTES
+        return size / self._time("read", size, size)
+
+    def _time(self, entry: str, size: int, count: int) -> float:
+        if (entry, count) not in self.measured:
+            memory, function = np.ones(size, np.uint8), self._function(entry)
+            address = memory.ctypes.data
+            self.measured[entry, count] = min(time_runs(lambda: function(address, count), seconds=0.05))
+        return self.measured[entry, count]
+
+    def _function(self, entry: str) -> Callable[[int, int], None]:
+        offset = int(np.frombuffer(self.code[: 4 * len(_ENTRIES)], np.int32)[_ENTRIES.index(entry)])
+        address = ctypes.addressof(ctypes.c_char.from_buffer(self.code, offset))
+        return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t)(address)

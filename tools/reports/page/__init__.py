@@ -1,0 +1,24 @@
+"""`intarsia inspect --html`: a report as one page that needs no network."""
+
+from __future__ import annotations
+
+import json
+from importlib.resources import files
+from string import Template
+
+from intarsia.tools.reports.page.measuring import Measured
+from intarsia.tools.reports.report_format import Report
+
+_SCRIPTS = ("elements.js", "graph.js", "details.js", "tables.js", "memory.js", "main.js")
+
+
+def page(title: str, report: Report, measured: Measured | None = None) -> str:
+    """Names from the model reach the page only as JSON, which its scripts only make into text nodes."""
+    data = json.dumps({"title": title, "report": report, "measured": measured}, separators=(",", ":"))
+    return Template(_read("page.html")).substitute(
+        style=_read("page.css"), script="\n".join(map(_read, _SCRIPTS)), data=data.replace("<", "\\u003c")
+    )
+
+
+def _read(name: str) -> str:
+    return files(__name__).joinpath(name).read_text("utf-8")
