@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from intarsia.codegen.artifact import Entry
 from intarsia.codegen.cpu import GENERATORS
 from intarsia.codegen.native import native_entries
-from intarsia.codegen.source import Tables
+from intarsia.codegen.tables import Tables
 from intarsia.dialects import cpu, nn
 from intarsia.dialects.base import Function, touched
 from intarsia.dialects.target import Target

@@ -9,7 +9,7 @@ import numpy as np
 
 from intarsia.codegen.artifact import Blob, Entry
 from intarsia.codegen.dsp.blob import serialize
-from intarsia.codegen.source import Tables
+from intarsia.codegen.tables import Tables
 from intarsia.dialects import dsp, nn
 from intarsia.dialects.base import Function, Value, tensor, touched
 from intarsia.dialects.types import I8, I16, I32, U8, U16

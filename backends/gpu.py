@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from intarsia.codegen.artifact import Blob, Entry
 from intarsia.codegen.gpu.blob import serialize
-from intarsia.codegen.source import Tables
+from intarsia.codegen.tables import Tables
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Function, tensor, touched
 from intarsia.dialects.dataflow import reads

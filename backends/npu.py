@@ -10,7 +10,7 @@ from functools import cached_property
 from intarsia.codegen.artifact import Blob, Entry
 from intarsia.codegen.npu import tosa
 from intarsia.codegen.npu.vela import Refused, Vela
-from intarsia.codegen.source import Tables
+from intarsia.codegen.tables import Tables
 from intarsia.dialects import nn, npu
 from intarsia.dialects.base import Function, Op, ops
 from intarsia.dialects.types import I8, I32

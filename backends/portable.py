@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from intarsia.codegen import loops
 from intarsia.codegen.artifact import Entry
 from intarsia.codegen.native import Generators, native_entries
-from intarsia.codegen.source import Tables
+from intarsia.codegen.tables import Tables
 from intarsia.dialects import host, nn
 from intarsia.dialects.base import Function
 from intarsia.dialects.target import Target

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 from intarsia.codegen.artifact import Blob, Entry
 from intarsia.codegen.remote import request_blob
-from intarsia.codegen.source import Tables
+from intarsia.codegen.tables import Tables
 from intarsia.dialects import nn, remote
 from intarsia.dialects.base import Function, Op, ops
 from intarsia.lowering.remote import as_request

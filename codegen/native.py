@@ -10,7 +10,9 @@ import xxhash
 
 from intarsia.codegen import toolchain
 from intarsia.codegen.artifact import Blob, Entry
-from intarsia.codegen.source import KernelSource, Operand, Source, Tables
+from intarsia.codegen.kernel_source import KernelSource, Operand
+from intarsia.codegen.source import Source
+from intarsia.codegen.tables import Tables
 from intarsia.dialects import host
 from intarsia.dialects.base import Function
 from intarsia.dialects.kernel import Kernel

@@ -5,7 +5,7 @@ from typing import Any
 
 from intarsia.codegen import loops
 from intarsia.codegen.cpu import attention, chain, matmul, micro, winograd
-from intarsia.codegen.source import KernelSource
+from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector import maps, sweep
 from intarsia.dialects import cpu
 from intarsia.dialects.kernel import Kernel

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from intarsia.codegen.cpu.matmul import pack_weights
-from intarsia.codegen.source import KernelSource, c_literal
+from intarsia.codegen.guards import guard
+from intarsia.codegen.indexing import unravel
+from intarsia.codegen.kernel_source import KernelSource
+from intarsia.codegen.literals import c_literal
 from intarsia.codegen.vector.buffers import Buffer, Vector
 from intarsia.codegen.vector.lanes import Body
-from intarsia.codegen.vector.nests import batched, begin, provided, scratch, smaller, spans, tiles, unflatten
+from intarsia.codegen.vector.nests import smaller, spans, tiles
 from intarsia.codegen.vector.product import Product, Runs, Weights, pointer_array
+from intarsia.codegen.vector.tasks import batched, begin, scratch
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim, Shape
@@ -21,7 +25,7 @@ def generate(kernel: cpu.Attention, source: KernelSource) -> None:
     body = Body.of(kernel, source)
     for head, first, last in batched(source, *begin(source, kernel, count * each), each, count):
         stop = queries if last == each else smaller(source, last * kernel.tile[0], queries)
-        _attend(body, kernel, unflatten(head, heads), first * kernel.tile[0], stop)
+        _attend(body, kernel, unravel(head, heads), first * kernel.tile[0], stop)
 
 
 def _attend(body: Body, kernel: cpu.Attention, head: Shape, start: Dim, stop: Dim) -> None:
@@ -49,7 +53,7 @@ def _attend(body: Body, kernel: cpu.Attention, head: Shape, start: Dim, stop: Di
             for row, rows in tiles(source, top, bottom, total, kernel.tile[0]):
                 sums = scoring.multiply(panel, rows, query_rows, 4 * depth * (row - top))
                 for offset, column, lanes, score in scoring.each_sum(sums, rows, panel):
-                    with provided(source, (1, lanes.count)):
+                    with guard(source, (1, lanes.count)):
                         mask = "" if op.mask is None else f" + {lanes.at(op.mask, (*head, row + offset, column)).text}"
                         lanes.store(scores, (row - top + offset, column), Vector(score.text + mask))
         scales = f"((float *){buffers['scales']})"

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 from intarsia.codegen.cpu.rings import RingMemory
 from intarsia.codegen.cpu.stages import write_row
-from intarsia.codegen.source import KernelSource
+from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector.buffers import Buffer
 from intarsia.codegen.vector.lanes import Body
-from intarsia.codegen.vector.nests import batched, begin, scratch
+from intarsia.codegen.vector.tasks import batched, begin, scratch
 from intarsia.dialects import cpu, dims
 from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.dims import Dim

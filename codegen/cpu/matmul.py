@@ -4,23 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from intarsia.codegen.source import KernelSource
+from intarsia.codegen.guards import guard, unproved, within
+from intarsia.codegen.indexing import ravel, unravel
+from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector.buffers import Buffer, Vector
 from intarsia.codegen.vector.lanes import Body, Lanes, splat
-from intarsia.codegen.vector.nests import (
-    batched,
-    begin,
-    flatten,
-    provided,
-    scratch,
-    smaller,
-    spans,
-    tiles,
-    unflatten,
-    unsure,
-    within,
-)
+from intarsia.codegen.vector.nests import smaller, spans, tiles
 from intarsia.codegen.vector.product import Product, Runs, Weights, finish, pointer_array
+from intarsia.codegen.vector.tasks import batched, begin, scratch
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim, Shape
@@ -91,7 +82,7 @@ def pack_weights(
             for vector in range(panel.vectors):
                 lanes = body.lanes(smaller(body.source, panel.width - vector * width, width))
                 place = (depth, panel.column * weights.steps + vector * width + lanes.lane)
-                with provided(body.source, (1, lanes.count)):
+                with guard(body.source, (1, lanes.count)):
                     lanes.store(packed, place, element(lanes, depth, panel.column + vector * width + lanes.lane))
 
 
@@ -111,15 +102,13 @@ def _gather_row(body: Body, kernel: cpu.MatMul, pointer: str, batch: Dim, row: D
         return
     channels, window = tensor(op.weight).shape[-1], op.window
     if cpu.is_pointwise(op):
-        copy(0, channels, lambda lanes, c: lanes.at(op.x, (*unflatten(row, x.shape[:-1]), batch * channels + c)))
+        copy(0, channels, lambda lanes, c: lanes.at(op.x, (*unravel(row, x.shape[:-1]), batch * channels + c)))
         return
     image, *place = source.unravel(row, op.tensor.shape[:-1])
     with source.loops(window.kernel) as tap:
-        moves = zip(place, window.strides, tap, window.dilations, window.before)
-        seen = [position * stride + t * dilation - before for position, stride, t, dilation, before in moves]
-        start = sum(t * dims.product(window.kernel[axis + 1 :]) for axis, t in enumerate(tap)) * channels
-        inside = unsure(within(seen, x.shape[1:-1])) if any(window.before + window.after) else []
-        with provided(source, *inside):
+        seen, start = window.input_index(place, tap), ravel(tap, window.kernel) * channels
+        inside = unproved(within(seen, x.shape[1:-1])) if any(window.before + window.after) else []
+        with guard(source, *inside):
             copy(start, channels, lambda lanes, c: lanes.at(op.x, (image, *seen, batch * channels + c)))
         if inside:
             with source.block("else"):
@@ -131,21 +120,21 @@ def _first_row(op: nn.Conv | nn.MatMul, batch: Dim) -> Dim:
     if tensor(op.weight).rank == 2 or isinstance(op, nn.Conv):
         return 0
     shape = tensor(op.x).shape[:-1]
-    index = unflatten(batch, op.tensor.shape[:-2])
-    return flatten([0 if size == 1 else position for position, size in zip((*index, 0), shape)], shape)
+    index = unravel(batch, op.tensor.shape[:-2])
+    return ravel((*index, 0), shape)
 
 
 def _result_index(op: nn.Conv | nn.MatMul, batch: Dim, row: Dim, column: Dim) -> Shape:
     shape, problem = op.tensor.shape, cpu.problem_of(op)
     if isinstance(op, nn.Conv):
-        return (*unflatten(row, shape[:-1]), batch * problem.columns + column)
+        return (*unravel(row, shape[:-1]), batch * problem.columns + column)
     if tensor(op.weight).rank == 2:
-        return (*unflatten(row, shape[:-1]), column)
-    return (*unflatten(batch, shape[:-2]), row, column)
+        return (*unravel(row, shape[:-1]), column)
+    return (*unravel(batch, shape[:-2]), row, column)
 
 
 def _weight_index(op: nn.Conv | nn.MatMul, batch: Dim, depth: Dim, column: Dim) -> Shape:
     shape = tensor(op.weight).shape
     if isinstance(op, nn.Conv):
-        return (batch * cpu.problem_of(op).columns + column, *unflatten(depth, shape[1:]))
-    return (*(unflatten(batch, op.tensor.shape[:-2]) if len(shape) > 2 else ()), depth, column)
+        return (batch * cpu.problem_of(op).columns + column, *unravel(depth, shape[1:]))
+    return (*(unravel(batch, op.tensor.shape[:-2]) if len(shape) > 2 else ()), depth, column)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
+from intarsia.codegen.indexing import ravel
+from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.loops import Elements, Nest
 from intarsia.codegen.loops.generator import finish
-from intarsia.codegen.loops.indexing import ravel
 from intarsia.codegen.loops.nest import Produced
 from intarsia.codegen.loops.products import biased, tap_ranges, taps
 from intarsia.codegen.loops.scalars import call
-from intarsia.codegen.source import KernelSource
 from intarsia.codegen.vector.packing import padded
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
@@ -60,21 +62,23 @@ def _sums(op: nn.Conv | nn.MatMul, nest: Nest) -> Produced:
             dot((*outer, 0), 0, rows.shape[1])
         else:
             window, channels = op.window, x.shape[-1]
-            *ranges, (origin, first, stop) = tap_ranges(source, window, x.shape[1:-1], tuple(outer[1:]))
-            with taps(source, window, ranges) as (tap, place):
+            position = tuple(outer[1:])
+            *ranges, (first, stop) = tap_ranges(source, window, x.shape[1:-1], position)
+            column = partial(window.input_position, len(ranges), position[-1])
+            with taps(source, window, position, ranges) as (tap, place):
                 dilation, count = window.dilations[-1], dims.maximum(stop - first, 0)
                 row, start = (outer[0], *place), ravel((*tap, first), window.kernel)
                 if is_depthwise:
-                    seen = activations((*row, origin + first * dilation, output))
+                    seen = activations((*row, column(first), output))
                     source.line(
                         f"micro_taps({sums}, {seen}, {channels * dilation}, "
                         f"{weights} + ({source.index(start * channels + output)}), {channels}, {source.index(count)});"
                     )
                 elif dilation == 1:
-                    dot((*row, origin + first, 0), start * channels, count * channels)
+                    dot((*row, column(first), 0), start * channels, count * channels)
                 else:
                     with source.loop(0, count) as step:
-                        dot((*row, origin + (first + step) * dilation, 0), (start + step) * channels, channels)
+                        dot((*row, column(first + step), 0), (start + step) * channels, channels)
 
         with strip.lanes(sums) as (index, total):
             if folded is None:

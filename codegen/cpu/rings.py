@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intarsia.codegen.source import KernelSource, c_literal, c_type
+from intarsia.codegen.guards import unproved, within
+from intarsia.codegen.indexing import rejoined
+from intarsia.codegen.kernel_source import KernelSource
+from intarsia.codegen.literals import c_literal, c_type
 from intarsia.codegen.vector.buffers import Buffer
-from intarsia.codegen.vector.nests import flatten, unsure, within
 from intarsia.dialects import cpu
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.types import I32, DType
@@ -32,7 +34,7 @@ class RingMemory:
         if name := source.recall(key):
             return name
         slot = f"(size_t)({source.index(row)}) % {ring.rows}"
-        if may_be_outside and unsure(within([row], ring.shape[1:2])):
+        if may_be_outside and unproved(within([row], ring.shape[1:2])):
             slot = f"(size_t)({source.index(row)}) < (size_t)({source.index(ring.shape[1])}) ? {slot} : {ring.rows}"
         address = f"({self.element} *)({self.pointer} + ({slot}) * {ring.row_bytes})"
         return source.remember(key, source.define(f"{self.element} *", address, "row"))
@@ -43,7 +45,7 @@ class RingMemory:
         def locate(index: Shape) -> tuple[str, Dim]:
             _, row, column, channel = index
             major, minor = (channel, ring.left + column) if ring.planar else (ring.left + column, channel)
-            return self.row(row), flatten((major, minor), (1, ring.pitch))
+            return self.row(row), rejoined(major * ring.pitch + minor)
 
         return Buffer(holds, ring.format, locate, roomy=not ring.planar and ring.pitch % self.lanes == 0)
 

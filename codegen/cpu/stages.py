@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from intarsia.codegen.cpu.rings import RingMemory
+from intarsia.codegen.indexing import unravel
 from intarsia.codegen.vector import packing
 from intarsia.codegen.vector.buffers import Vector
 from intarsia.codegen.vector.lanes import Body
-from intarsia.codegen.vector.nests import counted, spans, tiles, unflatten
+from intarsia.codegen.vector.nests import counted, spans, tiles
 from intarsia.codegen.vector.product import Product, Runs, finish, pointer_array, spilled, sum_reach
 from intarsia.dialects import cpu, nn
 from intarsia.dialects.base import tensor
@@ -46,14 +47,14 @@ def _map(body: Body, kernel: cpu.Map, ring: cpu.Ring | None, image: Dim, row: Di
     with source.loop(0, pixels) as pixel:
         for position, count in spans(source, 0, length, length, kernel.lanes):
             lanes = body.lanes(count)
-            place = unflatten(position + lanes.lane, (width, channels)) if merge else (pixel, position + lanes.lane)
+            place = unravel(position + lanes.lane, (width, channels)) if merge else (pixel, position + lanes.lane)
             lanes.finish((image, row, *place))
 
 
 def _window_rows(body: Body, op: nn.Conv, memory: RingMemory, row: Dim) -> str:
     """An array of pointers to where each row of the window begins for the first pixel."""
-    ring, (top, left) = memory.ring, op.before
-    seen = (row * op.strides[0] + tap * op.dilations[0] - top for tap in range(op.window.kernel[0]))
+    ring, left = memory.ring, op.before[1]
+    seen = (op.window.input_position(0, row, tap) for tap in range(op.window.kernel[0]))
     start = (ring.left - left) * (1 if ring.planar else ring.pitch)
     return pointer_array(body, *(f"{memory.row(line, may_be_outside=True)} + {start}" for line in seen))
 

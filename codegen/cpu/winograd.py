@@ -7,12 +7,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from intarsia.codegen.cpu.matmul import shares, turns
-from intarsia.codegen.source import KernelSource
+from intarsia.codegen.guards import guard, within
+from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector import packing
 from intarsia.codegen.vector.buffers import Buffer, Vector
 from intarsia.codegen.vector.lanes import Body, vector_type
-from intarsia.codegen.vector.nests import counted, provided, scratch, smaller, spans, tiles, within
+from intarsia.codegen.vector.nests import counted, smaller, spans, tiles
 from intarsia.codegen.vector.product import Panel, Product, Runs, Weights, finish, pointer_array, sum_reach
+from intarsia.codegen.vector.tasks import scratch
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim, Shape
@@ -84,7 +86,7 @@ def _spread(body: Body, kernel: cpu.Winograd, pointer: str, patch: Shape, slot: 
             for row in range(size):
                 element = f"{seen}[{source.index(row * size + column)}]"
                 source.line(f"{element} = {kind}_splat(0);")
-                with provided(source, *within((top + row, left + column), x.shape[1:3])):
+                with guard(source, *within((top + row, left + column), x.shape[1:3])):
                     vector = lanes.at(op.x, (image, top + row, left + column, channel + lanes.lane))
                     source.line(f"{element} = {vector.less(operands.shift)};")
             source.line(f"{kind}_spread_{kernel.patch}({seen} + {source.index(column)}, {size});")
@@ -112,7 +114,7 @@ def _gather(product: Product, kernel: cpu.Winograd, sums: Buffer, panel: Panel, 
             source.line(f"{kind}_gather_{kernel.patch}({totals} + {source.index(down * size)}, 1);")
             with counted(source, kernel.patch) as across:
                 pixel = (place[0] * kernel.patch + down, place[1] * kernel.patch + across)
-                with provided(source, *within(pixel, op.tensor.shape[1:3])):
+                with guard(source, *within(pixel, op.tensor.shape[1:3])):
                     text = f"{totals}[{source.index(down * size + across)}]"
                     total = Vector(text if kind == "vf" else f"({text} >> {_INTEGER_SHIFT})", 0, -reach, reach)
                     finish(lanes, op, (image, *pixel, panel.column + column + lanes.lane), total, has_bias=False)

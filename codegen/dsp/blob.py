@@ -9,8 +9,9 @@ from struct import Struct
 from intarsia.codegen import loops, toolchain
 from intarsia.codegen.cache import cached
 from intarsia.codegen.dsp import depthwise, product, resize
+from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.native import Generators, Program
-from intarsia.codegen.source import KernelSource, Tables
+from intarsia.codegen.tables import Tables
 from intarsia.codegen.vector import maps, sweep
 from intarsia.codegen.weights import Weights
 from intarsia.dialects import cpu, dsp

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from intarsia.codegen.dsp.layers import Sums
-from intarsia.codegen.source import KernelSource
+from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector import packing
-from intarsia.codegen.vector.nests import counted, scratch, spans
+from intarsia.codegen.vector.nests import counted, spans
+from intarsia.codegen.vector.tasks import scratch
 from intarsia.dialects import dsp
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import I8, I16, I32, Array
@@ -52,7 +53,7 @@ def _words(layer: dsp.Layer) -> Array:
 def _interleave(kernel: dsp.Depthwise, sums: Sums, to: str, image: Dim, row: Dim, step: Dim) -> None:
     source, layer, window = sums.body.source, sums.layer, sums.layer.window
     taps = (step * layer.per_step + part for part in range(min(layer.per_step, window.kernel[0])))
-    lines = (row * window.strides[0] + tap * window.dilations[0] - window.before[0] for tap in taps)
+    lines = (window.input_position(0, row, tap) for tap in taps)
     rows = ", ".join(sums.row(image, (line,), layer.shape[2] * layer.shape[3]) for line in lines)
     start = -window.before[1] * layer.shape[-1]
     source.line(f"interleave({sums.format}, {to}, (const sample_row[4]){{{rows}}}, {start}, {kernel.row_words});")

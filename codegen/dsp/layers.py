@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intarsia.codegen.source import KernelSource
+from intarsia.codegen.guards import unproved, within
+from intarsia.codegen.indexing import ravel, unravel
+from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector.buffers import Vector
 from intarsia.codegen.vector.lanes import Body, Lanes
-from intarsia.codegen.vector.nests import begin, flatten, unflatten, unsure, within
 from intarsia.codegen.vector.product import finish, sum_reach
+from intarsia.codegen.vector.tasks import begin
 from intarsia.dialects import dsp, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim, Shape
@@ -46,11 +48,11 @@ class Sums:
     def row(self, image: Dim, place: Shape, length: int) -> str:
         """The `sample_row` of `length` samples at a place, which is empty in the padding."""
         source, shape = self.body.source, self.layer.shape[: 1 + len(place)]
-        tests = [f"{source.index(a)} <= {source.index(b)}" for a, b in unsure(within(place, shape[1:]))]
-        start, inside = source.index(flatten((image, *place), shape) * length), " && ".join(tests) or "1"
+        tests = [f"{source.index(a)} <= {source.index(b)}" for a, b in unproved(within(place, shape[1:]))]
+        start, inside = source.index(ravel((image, *place), shape) * length), " && ".join(tests) or "1"
         return f"row_at({self.format}, {source.pointer(self.layer.samples)}, {start}, {inside} ? {length} : 0)"
 
     def finish(self, lanes: Lanes, first: Dim, total: str) -> None:
         """Runs the epilogue on the sums of the result's elements from number `first` on."""
-        index = unflatten(first + lanes.lane, self.op.tensor.shape)
+        index = unravel(first + lanes.lane, self.op.tensor.shape)
         finish(lanes, self.op, index, Vector(total, 0, -self.reach, self.reach), has_bias=True)

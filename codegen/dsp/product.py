@@ -7,10 +7,12 @@ import math
 import numpy as np
 
 from intarsia.codegen.dsp.layers import Sums
-from intarsia.codegen.source import KernelSource
+from intarsia.codegen.indexing import ravel
+from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector import packing
-from intarsia.codegen.vector.nests import counted, flatten, scratch, smaller
+from intarsia.codegen.vector.nests import counted, smaller
 from intarsia.codegen.vector.product import Panel, Product, Runs, Weights, pointer_array, spilled
+from intarsia.codegen.vector.tasks import scratch
 from intarsia.dialects import dims, dsp
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import I8, I16, Array, Ints
@@ -71,10 +73,9 @@ def _gather(kernel: dsp.Product, sums: Sums, to: str, batch: Dim, row: Dim) -> N
     (count, length), (*_, width, channels) = layer.runs(kernel.pixels), layer.shape
     runs, run_bytes = (*window.kernel[:-1], count), 4 * dims.ceil_div(length, layer.per_step)
     with source.loops(runs) as tap:
-        moves = zip((*place, column * kernel.pixels), window.strides, tap, window.dilations, window.before)
-        *line, pixel = (position * stride + t * dilation - before for position, stride, t, dilation, before in moves)
+        *line, pixel = window.input_index((*place, column * kernel.pixels), tap)
         source.line(
-            f"gather({sums.format}, {to} + {source.index(flatten(tap, runs) * run_bytes)}, "
+            f"gather({sums.format}, {to} + {source.index(ravel(tap, runs) * run_bytes)}, "
             f"{sums.row(image, tuple(line), width * channels)}, "
             f"{source.index(pixel * channels + batch * length)}, {length});"
         )

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from intarsia.codegen.source import KernelSource
+from intarsia.codegen.indexing import unravel
+from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector.buffers import Vector, limits
 from intarsia.codegen.vector.lanes import Body
-from intarsia.codegen.vector.nests import begin, smaller, unflatten
+from intarsia.codegen.vector.nests import smaller
+from intarsia.codegen.vector.tasks import begin
 from intarsia.dialects import dsp, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.types import I16, I32, Array
@@ -47,4 +49,4 @@ def generate(kernel: dsp.Resize, source: KernelSource) -> None:
             total = source.define("vi", f"{top} * ({_ONE} - {down}) + {bottom} * {down} + {low + op.offset << 20}")
             result = Vector(f"(({total} + {2**19} + ({total} >> 31)) >> 20)", -op.offset, low, high)
         lanes = body.lanes(smaller(source, width * channels - vector * dsp.LANES, dsp.LANES))
-        lanes.finish((image, row, *unflatten(vector * dsp.LANES + lanes.lane, (width, channels))), op.value, result)
+        lanes.finish((image, row, *unravel(vector * dsp.LANES + lanes.lane, (width, channels))), op.value, result)

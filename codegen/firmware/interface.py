@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from intarsia.codegen import artifact as a
 from intarsia.codegen.firmware.text import size, string
-from intarsia.codegen.source import c_literal, c_type
+from intarsia.codegen.literals import c_literal, c_type
 from intarsia.dialects import host, nn
 from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.types import F16, F32

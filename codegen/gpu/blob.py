@@ -11,7 +11,8 @@ from typing import Any
 from intarsia.codegen.gpu.gemm import gemm_kernel
 from intarsia.codegen.gpu.kernels import map_kernel, rows_kernel, window_kernel
 from intarsia.codegen.gpu.source import GpuSource
-from intarsia.codegen.source import Operand, Tables
+from intarsia.codegen.kernel_source import Operand
+from intarsia.codegen.tables import Tables
 from intarsia.dialects import gpu, host
 from intarsia.dialects.base import Function
 from intarsia.support.format import aligned

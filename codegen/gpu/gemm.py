@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from intarsia.codegen.gpu.source import GpuSource
+from intarsia.codegen.guards import guarded, within
+from intarsia.codegen.indexing import ravel
 from intarsia.codegen.loops import Elements
 from intarsia.codegen.loops.generator import finish, result_homes
-from intarsia.codegen.loops.indexing import ravel
-from intarsia.codegen.loops.movement import guarded, inside
 from intarsia.codegen.loops.products import biased
 from intarsia.dialects import dims, gpu, nn
 from intarsia.dialects.base import tensor
@@ -67,10 +67,9 @@ def _conv(op: nn.Conv, elements: Elements, batch: Shape) -> _Sides:
 
     def patch(term: Dim, pixel: Dim) -> str:
         *tap, channel = source.unravel(term, taps)
-        steps = zip(source.unravel(pixel, pixels), window.strides, window.before, tap, window.dilations)
-        place = tuple(position * stride - before + t * dilation for position, stride, before, t, dilation in steps)
+        place = window.input_index(source.unravel(pixel, pixels), tap)
         index = op.join(image, place, group * taps[-1] + channel)
-        return guarded(source, inside(source, place, space), "float", lambda: elements.at(op.x, index), "0.0f")
+        return guarded(source, within(place, space), "float", lambda: elements.at(op.x, index), "0.0f")
 
     return _Sides(
         _Factor(
@@ -100,8 +99,8 @@ class _Tile:
             if factor.weights is None:
                 term, place = self._element_of(number)
                 index = (step * depth + term, self.number * self.extent + place)
-                test = inside(source, index, (self.gemm.product.terms, self.places))
-                text = guarded(source, test, "float", lambda: factor.element(*index), "0.0f")
+                bounds = within(index, (self.gemm.product.terms, self.places))
+                text = guarded(source, bounds, "float", lambda: factor.element(*index), "0.0f")
             else:
                 packed = self._packed(factor.weights)
                 quad = source.index(ravel((factor.matrix, self.number, step), packed.shape[:3]) * self.count + number)
@@ -197,8 +196,8 @@ class _Gemm:
             source.line(f"{self.memory}[{source.index(quad)}] = {total};")
         source.barrier()
         with source.shared_loop(self.item, rows * columns) as (_, number):
-            within = source.unravel(number, kernel.tile)
-            place = tuple(corner * side + offset for corner, side, offset in zip(self.corner, kernel.tile, within))
+            in_tile = source.unravel(number, kernel.tile)
+            place = tuple(corner * side + offset for corner, side, offset in zip(self.corner, kernel.tile, in_tile))
             with source.where(place, (self.product.rows, self.product.columns)):
                 total = source.variable("float", "0")
                 with source.loop(0, kernel.splits) as share:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial
 
 from intarsia.codegen.gpu.source import GpuSource, GroupNest, ItemNest
+from intarsia.codegen.guards import guarded, within
 from intarsia.codegen.loops import Elements, write_stages
 from intarsia.codegen.loops.generator import finish, result_homes, store
-from intarsia.codegen.loops.movement import guarded, inside
 from intarsia.codegen.loops.products import average, biased, tap_ranges
 from intarsia.codegen.loops.scalars import call, convert
 from intarsia.dialects import dims, gpu, nn
@@ -56,17 +56,17 @@ def window_kernel(kernel: gpu.Window, source: GpuSource) -> None:
         batch, (y, run), channel = op.split(item)
         plane = channel // (channels // op.split(tensor(op.x).shape)[2])
         totals = {run * kernel.width + lane: source.variable("float", nothing) for lane in range(kernel.width)}
-        (top, first, stop), _ = tap_ranges(source, window, space, (y, 0))
+        (first, stop), _ = tap_ranges(source, window, space, (y, 0))
         with source.loop(first, stop) as down:
             loaded: dict[dims.Dim, str] = {}
             for across in range(window.kernel[1]):
                 for x, total in totals.items():
-                    column = x * window.strides[1] - window.before[1] + across * window.dilations[1]
+                    column = window.input_position(1, x, across)
                     if column not in loaded:
                         load = partial(
-                            elements.at, op.x, op.join(batch, (top + down * window.dilations[0], column), plane)
+                            elements.at, op.x, op.join(batch, (window.input_position(0, y, down), column), plane)
                         )
-                        loaded[column] = guarded(source, inside(source, (column,), space[1:]), "float", load, nothing)
+                        loaded[column] = guarded(source, within((column,), space[1:]), "float", load, nothing)
                     if isinstance(op, nn.Conv):
                         weight = elements.at(op.weight, (channel, down, across, 0))
                         source.line(f"{total} = mad({loaded[column]}, {weight}, {total});")

@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
+from intarsia.codegen.guards import guard, within
+from intarsia.codegen.kernel_source import KernelSource
+from intarsia.codegen.literals import c_type
 from intarsia.codegen.loops import Elements, Nest
-from intarsia.codegen.loops.movement import inside
 from intarsia.codegen.loops.row import FUNCTIONS, Row
 from intarsia.codegen.loops.scalars import call, held
-from intarsia.codegen.source import KernelSource, Tables, c_type
+from intarsia.codegen.tables import Tables
 from intarsia.dialects import dims, gpu
 from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.dims import Dim, Shape
@@ -45,8 +47,7 @@ class GpuSource(KernelSource):
 
     def where(self, index: Shape, shape: Shape) -> AbstractContextManager[None]:
         """A block for those items whose index lies in the shape."""
-        test = inside(self, index, shape)
-        return self.block("if (0)" if test is None else f"if ({test})" if test else "")
+        return guard(self, *within(index, shape))
 
     @contextmanager
     def shared_loop(self, item: Dim, count: int) -> Iterator[tuple[Dim, Dim]]:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from intarsia.codegen.literals import c_literal
 from intarsia.codegen.loops.scalars import call, computed, convert, held, rounded
-from intarsia.codegen.source import c_literal
 from intarsia.dialects import nn
 from intarsia.dialects.base import Op, Value, tensor
 from intarsia.dialects.dims import Shape
@@ -17,12 +17,10 @@ from intarsia.dialects.types import F32, F64, I32, I64, U8, DType, Tensor
 if TYPE_CHECKING:
     from intarsia.codegen.loops.elements import Elements, Rule
 
-_ELEMENTARY = (nn.Exp, nn.Log, nn.Sin, nn.Cos, nn.Atan, nn.Tanh, nn.Erf, nn.Sigmoid, nn.Gelu, nn.Pow, nn.Rem)
-
 
 def _function(op: nn.Arithmetic, elements: Elements, index: Shape) -> str:
     dtype = tensor(op.operands[0]).dtype
-    if dtype.kind == "f" and isinstance(op, _ELEMENTARY):
+    if dtype.kind == "f" and (op.transcendental or isinstance(op, nn.Rem)):
         elements.source.include("loops/elementary.h")
     name = f"gelu_{op.form}" if isinstance(op, nn.Gelu) else op.kind
     return rounded(call(name, dtype, *(elements.at(operand, index) for operand in op.operands)), op.tensor.dtype)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
+from intarsia.codegen.indexing import broadcast, ravel
+from intarsia.codegen.kernel_source import KernelSource
+from intarsia.codegen.literals import c_literal
 from intarsia.codegen.loops import arithmetic, movement
-from intarsia.codegen.loops.indexing import ravel
 from intarsia.codegen.loops.scalars import held
-from intarsia.codegen.source import KernelSource, c_literal
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Op, Value, tensor
 from intarsia.dialects.dims import Dim, Shape
@@ -35,13 +36,13 @@ class Elements:
 
     def at(self, value: Value, index: Shape) -> str:
         """Axes of size 1 broadcast. A float16 is given as a float."""
-        index = _own(value, index)
+        index = broadcast(index, tensor(value).shape)
         return self.source.recall((self, value, index)) or self.bind(value, index, self.compute(value, index))
 
     def bind(self, value: Value, index: Shape, text: str) -> str:
         """Says what an element is, for the rest of this block."""
         name = text if text.isalnum() else self.source.define(held(tensor(value).dtype), text)
-        return self.source.remember((self, value, _own(value, index)), name)
+        return self.source.remember((self, value, broadcast(index, tensor(value).shape)), name)
 
     def compute(self, value: Value, index: Shape) -> str:
         if (array := nn.constant_of(value)) is not None:
@@ -79,7 +80,3 @@ class Elements:
         with self.source.block(f"if ({name} < 0)"):
             self.source.fail(nn.index_fault(op))
         return self.source.local(name, 0, dims.upper(size) - 1)
-
-
-def _own(value: Value, index: Shape) -> Shape:
-    return tuple(0 if size == 1 else position for position, size in zip(index, tensor(value).shape, strict=True))

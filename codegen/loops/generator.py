@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from intarsia.codegen.indexing import ravel, reshaped
+from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.loops import products, reductions
 from intarsia.codegen.loops.elements import Elements, rule_for
-from intarsia.codegen.loops.indexing import ravel, reshaped
 from intarsia.codegen.loops.nest import Nest, Produced, Producer
 from intarsia.codegen.loops.selection import WRITERS
-from intarsia.codegen.source import KernelSource
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Op, Value, tensor
 from intarsia.dialects.dims import Dim, Shape
@@ -70,7 +70,7 @@ def finish(stage: Stage, elements: Elements, index: Shape, text: str, homes: Map
         place = before = next(places[operand] for operand in op.operands if operand in places)
         if isinstance(op, nn.Reshape | nn.Transpose):
             if isinstance(op, nn.Reshape):
-                place = reshaped(elements.source, before, tensor(op.x).shape, op.tensor.shape)
+                place = reshaped(before, tensor(op.x).shape, op.tensor.shape, elements.source.unravel)
             else:
                 place = tuple(before[axis] for axis in op.perm)
             elements.bind(op.value, place, elements.at(op.x, before))

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from intarsia.codegen.loops.indexing import ravel, reshaped
+from intarsia.codegen.guards import guard, guarded, is_refuted, within
+from intarsia.codegen.indexing import operand_index, ravel
+from intarsia.codegen.literals import c_literal
 from intarsia.codegen.loops.scalars import call, computed, convert, held, rounded
-from intarsia.codegen.source import Source, c_literal
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Op, tensor
 from intarsia.dialects.dims import Dim, Shape
@@ -35,44 +36,8 @@ def _iota(op: nn.Iota, elements: Elements, index: Shape) -> str:
     return f"({held(op.tensor.dtype)})({elements.source.index(index[0])})"
 
 
-def _reshape(op: nn.Reshape, elements: Elements, index: Shape) -> str:
-    return elements.at(op.x, reshaped(elements.source, index, op.tensor.shape, tensor(op.x).shape))
-
-
-def _transpose(op: nn.Transpose, elements: Elements, index: Shape) -> str:
-    return elements.at(op.x, tuple(index[op.perm.index(axis)] for axis in range(len(index))))
-
-
-def _broadcast(op: nn.Broadcast, elements: Elements, index: Shape) -> str:
-    return elements.at(op.x, index)
-
-
-def _slice(op: nn.Slice, elements: Elements, index: Shape) -> str:
-    return elements.at(op.x, tuple(start + step * i for start, step, i in zip(op.starts, op.steps, index)))
-
-
-def inside(source: Source, index: Shape, shape: Shape) -> str | None:
-    """The test of whether an index lies in a shape: empty if it is sure to, and None if it is sure not to."""
-    tests = []
-    for position, size in zip(index, shape):
-        if size == 0 or dims.at_most(position, -1) or dims.at_most(size, position):
-            return None
-        if not dims.at_most(0, position):
-            tests.append(f"{source.index(position)} >= 0")
-        if not dims.at_most(position + 1, size):
-            tests.append(f"{source.index(position - size)} < 0")
-    return " && ".join(tests)
-
-
-def guarded(source: Source, test: str | None, type_name: str, element: Callable[[], str], otherwise: str) -> str:
-    """An element that is only worked out where a test of `inside` holds."""
-    if not test:
-        return otherwise if test is None else element()
-    result = source.variable(type_name, otherwise)
-    source.line(f"(void){result};")
-    with source.block(f"if ({test})"):
-        source.line(f"{result} = {element()};")
-    return result
+def _reindex(op: nn.Reindex, elements: Elements, index: Shape) -> str:
+    return elements.at(op.x, operand_index(op, index, elements.source.unravel))
 
 
 def _concat(op: nn.Concat, elements: Elements, index: Shape) -> str:
@@ -80,15 +45,15 @@ def _concat(op: nn.Concat, elements: Elements, index: Shape) -> str:
     choices = []
     for part in op.parts:
         size = tensor(part).shape[op.axis]
-        if (test := inside(source, (position,), (size,))) is not None:
-            choices.append((test, part, replaced(index, op.axis, position)))
+        if size != 0 and not is_refuted(bounds := within((position,), (size,))):
+            choices.append((bounds, part, replaced(index, op.axis, position)))
         position -= size
     if len(choices) == 1:
         return elements.at(*choices[0][1:])
     result = source.variable(held(op.tensor.dtype), "0")
     source.line(f"(void){result};")
-    for test, part, place in choices:
-        with source.block(f"if ({test or 1})"):
+    for bounds, part, place in choices:
+        with guard(source, *bounds):
             source.line(f"{result} = {elements.at(part, place)};")
     return result
 
@@ -115,8 +80,10 @@ def _pad(op: nn.Pad, elements: Elements, index: Shape) -> str:
         return elements.at(op.x, place)
     with np.errstate(all="ignore"):
         fill = c_literal(np.array(op.fill).astype(x.dtype).item(), x.dtype)
-    test = inside(source, tuple(place[axis] for axis in padded), tuple(x.shape[axis] for axis in padded))
-    return guarded(source, test, held(x.dtype), lambda: elements.at(op.x, place), fill)
+    if x.size == 0:
+        return fill
+    bounds = within([place[axis] for axis in padded], [x.shape[axis] for axis in padded])
+    return guarded(source, bounds, held(x.dtype), lambda: elements.at(op.x, place), fill)
 
 
 def _gather(op: nn.Gather, elements: Elements, index: Shape) -> str:
@@ -162,10 +129,7 @@ def _resize(op: nn.Resize, elements: Elements, index: Shape) -> str:
 RULES: Mapping[type[Op], Rule] = {
     nn.Dims: _dims,
     nn.Iota: _iota,
-    nn.Reshape: _reshape,
-    nn.Transpose: _transpose,
-    nn.Broadcast: _broadcast,
-    nn.Slice: _slice,
+    nn.Reindex: _reindex,
     nn.Concat: _concat,
     nn.Pad: _pad,
     nn.Gather: _gather,

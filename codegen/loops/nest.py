@@ -7,10 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
+from intarsia.codegen.kernel_source import KernelSource
+from intarsia.codegen.literals import c_type
 from intarsia.codegen.loops.elements import Elements
 from intarsia.codegen.loops.row import Row
 from intarsia.codegen.loops.scalars import computed, held
-from intarsia.codegen.source import KernelSource, Source, c_type
+from intarsia.codegen.source import Source
 from intarsia.dialects import dims
 from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.dims import Dim, Shape

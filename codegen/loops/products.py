@@ -7,11 +7,12 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
+from intarsia.codegen.literals import c_literal
 from intarsia.codegen.loops.arithmetic import centred
 from intarsia.codegen.loops.elements import Elements
 from intarsia.codegen.loops.nest import Nest, Produced, Producer
 from intarsia.codegen.loops.scalars import call, computed, convert, held
-from intarsia.codegen.source import Source, c_literal
+from intarsia.codegen.source import Source
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Op, Value, tensor
 from intarsia.dialects.dims import Dim, Shape
@@ -51,24 +52,26 @@ def _matmul(op: nn.MatMul, nest: Nest) -> Produced:
             yield index, biased(op, nest.elements, total, dtype, index[-1])
 
 
-def tap_ranges(source: Source, window: nn.Window, space: Shape, position: Shape) -> list[tuple[Dim, Dim, Dim]]:
-    """For each spatial axis: where the window begins, and the range of its taps that miss the padding."""
+def tap_ranges(source: Source, window: nn.Window, space: Shape, position: Shape) -> list[tuple[Dim, Dim]]:
+    """Gives, for each spatial axis, the range of a window's taps that miss the padding."""
     ranges = []
     for axis, (size, dilation) in enumerate(zip(space, window.dilations)):
-        origin, kernel = position[axis] * window.strides[axis] - window.before[axis], window.kernel[axis]
+        origin, kernel = window.input_position(axis, position[axis]), window.kernel[axis]
         first = dims.maximum(dims.ceil_div(-origin, dilation), 0) if window.before[axis] else 0
         is_padded = window.before[axis] or window.after[axis]
         stop = dims.minimum(dims.ceil_div(size - origin, dilation), kernel) if is_padded else kernel
-        ranges.append((origin, source.let(first), source.let(stop)))
+        ranges.append((source.let(first), source.let(stop)))
     return ranges
 
 
 @contextmanager
-def taps(source: Source, window: nn.Window, ranges: list[tuple[Dim, Dim, Dim]]) -> Iterator[tuple[Shape, Shape]]:
-    """Loops over the window, and gives each place in the kernel with the place in the input that it sees."""
+def taps(
+    source: Source, window: nn.Window, position: Shape, ranges: list[tuple[Dim, Dim]]
+) -> Iterator[tuple[Shape, Shape]]:
+    """Loops over the window, and gives each place in the kernel with the place in the input that it reads."""
     with ExitStack() as loops:
-        tap = tuple(loops.enter_context(source.loop(first, stop)) for _, first, stop in ranges)
-        yield tap, tuple(origin + t * dilation for (origin, _, _), t, dilation in zip(ranges, tap, window.dilations))
+        tap = tuple(loops.enter_context(source.loop(first, stop)) for first, stop in ranges)
+        yield tap, window.input_index(position, tap)
 
 
 def _channel_axis(op: nn.Spatial) -> int:
@@ -86,7 +89,7 @@ def _conv(op: nn.Conv, nest: Nest) -> Produced:
         batch, position, _ = op.split(strip.first)
         totals = strip.accumulators(dtype, "0")
         ranges = tap_ranges(source, op.window, op.split(tensor(op.x).shape)[1], position)
-        with taps(source, op.window, ranges) as (tap, place), source.loop(0, depth) as k:  # noqa: SIM117
+        with taps(source, op.window, position, ranges) as (tap, place), source.loop(0, depth) as k:  # noqa: SIM117
             with strip.lanes(totals) as (index, total):
                 output = op.split(index)[2]
                 group = output // per_group if op.groups > 1 else 0
@@ -108,15 +111,15 @@ def _pool(op: nn.Pool, nest: Nest) -> Produced:
         batch, position, _ = op.split(strip.first)
         totals = strip.accumulators(dtype, initial)
         ranges = tap_ranges(source, op.window, op.split(x.shape)[1], position)
-        with taps(source, op.window, ranges) as (_, place), strip.lanes(totals) as (index, total):
+        with taps(source, op.window, position, ranges) as (_, place), strip.lanes(totals) as (index, total):
             seen = convert(nest.elements.at(op.x, op.join(batch, place, op.split(index)[2])), computed(x.dtype), dtype)
             source.line(f"{total} = {call(function, dtype, total, seen)};")
         with strip.lanes(totals) as (index, total):
             yield index, total if op.combine == "max" else average(op, source, total, dtype, ranges)
 
 
-def average(op: nn.Pool, source: Source, total: str, dtype: DType, ranges: list[tuple[Dim, Dim, Dim]]) -> str:
-    inside = source.let(dims.product(dims.maximum(stop - first, 0) for _, first, stop in ranges))
+def average(op: nn.Pool, source: Source, total: str, dtype: DType, ranges: list[tuple[Dim, Dim]]) -> str:
+    inside = source.let(dims.product(dims.maximum(stop - first, 0) for first, stop in ranges))
     count = dims.product(op.kernel) if op.count_padding else inside
     divisor = f"({held(dtype)})({source.index(count)})"
     if dtype.kind == "f":

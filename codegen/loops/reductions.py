@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from intarsia.codegen.loops.indexing import moved
+from intarsia.codegen.indexing import moved
+from intarsia.codegen.literals import c_literal
 from intarsia.codegen.loops.nest import Nest, Produced, Producer
 from intarsia.codegen.loops.row import FUNCTIONS, Row, identity
 from intarsia.codegen.loops.scalars import call, computed, convert, held
-from intarsia.codegen.source import c_literal
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Op, tensor
 from intarsia.dialects.dims import Dim

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
+from intarsia.codegen.indexing import moved
+from intarsia.codegen.literals import c_literal
 from intarsia.codegen.loops.elements import Elements
-from intarsia.codegen.loops.indexing import moved
 from intarsia.codegen.loops.scalars import call, computed, convert, held
-from intarsia.codegen.source import c_literal
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.dims import Dim, Shape

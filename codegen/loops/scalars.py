@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from intarsia.codegen.source import c_type
+from intarsia.codegen.literals import c_type
 from intarsia.dialects.types import BOOL, DTYPE_NAMES, F16, F32, F64, DType
 
 _FLOAT_OPERATORS: Mapping[str, str] = {"add": "+", "sub": "-", "mul": "*", "div": "/"}

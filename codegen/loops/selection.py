@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from intarsia.codegen.loops.indexing import ravel
+from intarsia.codegen.indexing import ravel
 from intarsia.codegen.loops.nest import Nest
 from intarsia.codegen.loops.scalars import call
 from intarsia.codegen.source import Source

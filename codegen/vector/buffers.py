@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intarsia.codegen.source import c_type
-from intarsia.codegen.vector.nests import flatten
+from intarsia.codegen.indexing import ravel
+from intarsia.codegen.literals import c_type
 from intarsia.dialects import cpu
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.types import BOOL, I32, DType, Tensor
@@ -56,7 +56,7 @@ class Buffer:
 
     @staticmethod
     def dense(pointer: str, of: Tensor) -> Buffer:
-        return Buffer(of.dtype, cpu.Operands(of.dtype), lambda index: (pointer, flatten(index, of.shape)))
+        return Buffer(of.dtype, cpu.Operands(of.dtype), lambda index: (pointer, ravel(index, of.shape)))
 
     @staticmethod
     def matrix(bytes_pointer: str, pitch: Dim, holds: DType, format: cpu.Operands, roomy: bool = False) -> Buffer:

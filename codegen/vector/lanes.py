@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from intarsia.codegen.source import KernelSource, c_literal
+from intarsia.codegen.indexing import broadcast, ravel, reshaped
+from intarsia.codegen.kernel_source import KernelSource
+from intarsia.codegen.literals import c_literal
 from intarsia.codegen.vector.buffers import Buffer, Vector, limits
-from intarsia.codegen.vector.nests import counted, flatten, unflatten
+from intarsia.codegen.vector.nests import counted
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Op, Value, tensor
 from intarsia.dialects.dims import Dim, Shape
@@ -59,8 +61,8 @@ class Body:
     @property
     def is_heavy(self) -> bool:
         """Whether the epilogue is so long that a tile's copies of it had better be a loop."""
-        costly = nn.Rescale | nn.Exp | nn.Tanh | nn.Erf | nn.Sigmoid | nn.Gelu | nn.Table | nn.Pool | nn.Resize
-        kinds = [type(op) for op in self.kernel.block.ops if isinstance(op, costly)]
+        costly = nn.Rescale | nn.Table | nn.Pool | nn.Resize
+        kinds = [type(op) for op in self.kernel.block.ops if isinstance(op, costly) or nn.is_transcendental(op)]
         return kinds not in ([], [nn.Rescale])
 
 
@@ -91,7 +93,7 @@ class Lanes:
 
     def at(self, value: Value, index: Shape) -> Vector:
         """`value` broadcasts along its axes of size 1."""
-        index = _broadcast(index, tensor(value).shape)
+        index = broadcast(index, tensor(value).shape)
         if name := self.source.recall((value, index, self.count)):
             return self.body.vectors[name]
         if value in self.body.buffers:
@@ -105,7 +107,7 @@ class Lanes:
 
     def bind(self, value: Value, index: Shape, vector: Vector) -> Vector:
         name = self.source.define(vector_type(tensor(value).dtype), vector.text)
-        self.source.remember((value, _broadcast(index, tensor(value).shape), self.count), name)
+        self.source.remember((value, broadcast(index, tensor(value).shape), self.count), name)
         self.body.vectors[name] = named = replace(vector, text=name)
         return named
 
@@ -138,7 +140,7 @@ class Lanes:
     def constant(self, array: Array, index: Shape) -> Vector:
         if array.tobytes() == array.flat[0].tobytes() * array.size:
             return splat(array.flat[0].item(), array.dtype)
-        offset = flatten(_broadcast(index, array.shape), array.shape)
+        offset = ravel(index, array.shape)
         match dims.terms(offset):  # lanes that wrap around a short axis read a repeated copy of it
             case (((dims.Call("mod", left, array.size),), 1),) if not self.varies(left - self.lane):
                 offset = (left - self.lane) % array.size + self.lane
@@ -174,8 +176,4 @@ class Lanes:
 def _forward(move: nn.Transpose | nn.Reshape) -> Callable[[Shape], Shape]:
     if isinstance(move, nn.Transpose):
         return lambda index: tuple(index[axis] for axis in move.perm)
-    return lambda index: unflatten(flatten(index, tensor(move.x).shape), move.result.shape)
-
-
-def _broadcast(index: Shape, shape: Shape) -> Shape:
-    return tuple(0 if size == 1 else position for position, size in zip(index, shape, strict=True))
+    return lambda index: reshaped(index, tensor(move.x).shape, move.result.shape)

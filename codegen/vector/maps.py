@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from intarsia.codegen.source import KernelSource
+from intarsia.codegen.indexing import unravel
+from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector.lanes import Body
-from intarsia.codegen.vector.nests import begin, smaller, spans, unflatten
+from intarsia.codegen.vector.nests import smaller, spans
+from intarsia.codegen.vector.tasks import begin
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim
@@ -31,20 +33,20 @@ def generate(kernel: cpu.Map, source: KernelSource) -> None:
         with source.loops(pixels) as pixel:
             for position, count in spans(source, start, stop, length, kernel.lanes):
                 lanes = body.lanes(count)
-                lanes.finish((*row, *pixel, *unflatten(position + lanes.lane, inner)))
+                lanes.finish((*row, *pixel, *unravel(position + lanes.lane, inner)))
 
 
 def _concatenate(body: Body, op: nn.Concat) -> None:
     """Each part has its own loop, so no vector straddles two."""
     source, outer = body.source, op.tensor.shape[: op.axis]
     with source.loop(*begin(source, body.kernel, dims.product(outer))) as task:
-        row = unflatten(task, outer)
+        row = unravel(task, outer)
         offset: Dim = 0
         for part in op.parts:
             inner = tensor(part).shape[op.axis :]
             length = dims.product(inner)
             for position, count in spans(source, 0, length, length, body.kernel.lanes):
                 lanes = body.lanes(count)
-                along, *rest = unflatten(position + lanes.lane, inner)
+                along, *rest = unravel(position + lanes.lane, inner)
                 lanes.store(body.output, (*row, offset + along, *rest), lanes.at(part, (*row, along, *rest)))
             offset = offset + inner[0]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from intarsia.codegen.guards import guard, within
+from intarsia.codegen.indexing import operand_index
 from intarsia.codegen.vector.buffers import Vector, limits
 from intarsia.codegen.vector.lanes import Lanes, pull, splat, vector_type
-from intarsia.codegen.vector.nests import flatten, provided, unflatten, within
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim, Shape
@@ -12,23 +13,8 @@ from intarsia.dialects.types import F32, I32, Array
 
 
 @pull.register
-def _reshape(op: nn.Reshape, lanes: Lanes, index: Shape) -> Vector:
-    return lanes.at(op.x, unflatten(flatten(index, op.result.shape), tensor(op.x).shape))
-
-
-@pull.register
-def _transpose(op: nn.Transpose, lanes: Lanes, index: Shape) -> Vector:
-    return lanes.at(op.x, tuple(index[op.perm.index(axis)] for axis in range(len(index))))
-
-
-@pull.register
-def _broadcast(op: nn.Broadcast, lanes: Lanes, index: Shape) -> Vector:
-    return lanes.at(op.x, index)
-
-
-@pull.register
-def _slice(op: nn.Slice, lanes: Lanes, index: Shape) -> Vector:
-    return lanes.at(op.x, tuple(start + i * step for start, i, step in zip(op.starts, index, op.steps)))
+def _reindex(op: nn.Reindex, lanes: Lanes, index: Shape) -> Vector:
+    return lanes.at(op.x, operand_index(op, index))
 
 
 @pull.register
@@ -39,7 +25,7 @@ def _concat(op: nn.Concat, lanes: Lanes, index: Shape) -> Vector:
         return lanes.one_by_one(op.value, index)
     for part in op.parts:
         size = tensor(part).shape[op.axis]
-        with provided(lanes.source, *within([position], [size])):
+        with guard(lanes.source, *within([position], [size])):
             vector = lanes.at(part, (*index[: op.axis], position, *index[op.axis + 1 :]))
             lanes.source.line(f"{found} = {vector.less()};")
         position = position - size
@@ -66,7 +52,7 @@ def _pad(op: nn.Pad, lanes: Lanes, index: Shape) -> Vector:
         inside = lanes.body.lanes(count)
         bounds.append((1, count))
     found = source.variable(kind, splat(op.fill, op.tensor.dtype).text)
-    with provided(source, *bounds):
+    with guard(source, *bounds):
         vector = inside.at(op.x, tuple(inner)).less()
         if crossing:
             vector = f"{kind}_select(vi_lanes() < (int32_t)({source.index(inside.count)}), {vector}, {found})"
@@ -84,9 +70,8 @@ def _pool(op: nn.Pool, lanes: Lanes, index: Shape) -> Vector:
     total = source.variable(kind, splat(nn.extremes(x.dtype)[0] if is_max else 0, x.dtype).text)
     seen_count = None if is_max or (kind == "vf" and op.count_padding) else source.variable("int32_t", "0")
     with source.loops(op.kernel) as tap:
-        steps = zip(place, op.strides, tap, op.dilations, op.before)
-        seen = [position * stride + t * dilation - before for position, stride, t, dilation, before in steps]
-        with provided(source, *(within(seen, x.shape[1:-1]) if any(op.before + op.after) else ())):
+        seen = op.window.input_index(place, tap)
+        with guard(source, *(within(seen, x.shape[1:-1]) if any(op.before + op.after) else ())):
             vector = lanes.at(op.x, (batch, *seen, channel)).less(0 if is_max else -op.offset)
             source.line(f"{total} = {kind}_{'max' if is_max else 'add'}({total}, {vector});")
             if seen_count:

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from intarsia.codegen.source import KernelSource, c_literal
+from intarsia.codegen.indexing import unravel
+from intarsia.codegen.kernel_source import KernelSource
+from intarsia.codegen.literals import c_literal
 from intarsia.codegen.vector.buffers import WORD, Vector, limits
 from intarsia.codegen.vector.lanes import Body, Lanes, splat, vector_type
-from intarsia.codegen.vector.nests import begin, scratch, smaller, spans, unflatten
+from intarsia.codegen.vector.nests import smaller, spans
+from intarsia.codegen.vector.tasks import begin, scratch
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim, Shape
@@ -46,8 +49,8 @@ class Line:
 
     def index(self, place: Dim) -> Shape:
         shape, axes = tensor(self.kernel.anchor.x).shape, self.kernel.axes
-        swept = iter(unflatten(place, [shape[axis] for axis in axes]))
-        kept = iter(unflatten(self.kept, [size for axis, size in enumerate(shape) if axis not in axes]))
+        swept = iter(unravel(place, [shape[axis] for axis in axes]))
+        kept = iter(unravel(self.kept, [size for axis, size in enumerate(shape) if axis not in axes]))
         return tuple(next(swept if axis in axes else kept) for axis in range(len(shape)))
 
     def steps(self, start: Dim = 0) -> Iterator[Step]:

@@ -3,7 +3,17 @@
 from intarsia.dialects.base import dialect_of
 from intarsia.dialects.nn.builder import Builder, Operand
 from intarsia.dialects.nn.control import Fail, Graph, If, Loop, Yield, yielded
-from intarsia.dialects.nn.core import GROUP, Constant, Dims, Iota, NnOp, broadcast_shape, constant_of, known
+from intarsia.dialects.nn.core import (
+    GROUP,
+    Constant,
+    Dims,
+    Iota,
+    NnOp,
+    broadcast_shape,
+    constant_of,
+    is_transcendental,
+    known,
+)
 from intarsia.dialects.nn.elementwise import (
     Abs,
     Add,
@@ -56,6 +66,7 @@ from intarsia.dialects.nn.movement import (
     Gather,
     Movement,
     Pad,
+    Reindex,
     Reshape,
     Scatter,
     Slice,
@@ -125,6 +136,7 @@ __all__ = [
     "Pow",
     "Quantize",
     "Reduce",
+    "Reindex",
     "Rem",
     "Rescale",
     "Reshape",
@@ -157,6 +169,7 @@ __all__ = [
     "extremes",
     "fold",
     "index_fault",
+    "is_transcendental",
     "known",
     "literal",
     "result_of",

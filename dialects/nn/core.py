@@ -22,6 +22,8 @@ GROUP = Tag[int]("group")
 class NnOp(Op):
     has_effect: ClassVar[bool] = False
     """Whether it must run even if nothing reads its results."""
+    transcendental: ClassVar[bool] = False
+    """Whether kernels approximate it with a polynomial, which makes it slow and its last bits vary by backend."""
 
     def evaluate(self, *arrays: Any, **_: Any) -> Any:
         """The op's one meaning, on its operands' stored values. `evaluator` casts it to the result's type."""
@@ -83,6 +85,10 @@ class Iota(NnOp):
 
     def evaluate(self) -> Array:
         return np.arange(*self.result.static_shape)
+
+
+def is_transcendental(op: object) -> bool:
+    return isinstance(op, NnOp) and op.transcendental
 
 
 def constant_of(value: Value) -> Array | None:

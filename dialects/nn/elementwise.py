@@ -50,6 +50,10 @@ class Unary(Arithmetic):
     x: Value
 
 
+class Transcendental(Unary):
+    transcendental = True
+
+
 class Binary(Arithmetic):
     x: Value
     y: Value
@@ -102,42 +106,42 @@ class Sqrt(Unary):
     name, function = "nn.sqrt", np.sqrt
 
 
-class Exp(Unary):
+class Exp(Transcendental):
     name, function = "nn.exp", np.exp
 
 
-class Log(Unary):
+class Log(Transcendental):
     name, function = "nn.log", np.log
 
 
-class Sin(Unary):
+class Sin(Transcendental):
     name, function = "nn.sin", np.sin
 
 
-class Cos(Unary):
+class Cos(Transcendental):
     name, function = "nn.cos", np.cos
 
 
-class Atan(Unary):
+class Atan(Transcendental):
     name, function = "nn.atan", np.arctan
 
 
-class Tanh(Unary):
+class Tanh(Transcendental):
     name, function = "nn.tanh", np.tanh
 
 
-class Erf(Unary):
+class Erf(Transcendental):
     name, function = "nn.erf", erf
 
 
-class Sigmoid(Unary):
+class Sigmoid(Transcendental):
     name = "nn.sigmoid"
 
     def evaluate(self, x: Array) -> Any:
         return 1 / (1 + np.exp(-x.astype(F64)))
 
 
-class Gelu(Unary):
+class Gelu(Transcendental):
     name = "nn.gelu"
     form: Literal["erf", "tanh"] = "erf"
 
@@ -193,7 +197,7 @@ class Rem(Binary):
 
 
 class Pow(Binary):
-    name, function, kinds = "nn.pow", _power, NUMBERS
+    name, function, kinds, transcendental = "nn.pow", _power, NUMBERS, True
 
 
 class Max(Binary):

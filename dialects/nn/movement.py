@@ -18,9 +18,14 @@ class Movement(NnOp):
     """Each result element is one element of an operand, found from its index."""
 
 
-class Reshape(Movement):
-    name = "nn.reshape"
+class Reindex(Movement):
+    """Has one operand, and each index in it follows from the result's index with no test and no lookup."""
+
     x: Value
+
+
+class Reshape(Reindex):
+    name = "nn.reshape"
     result: Tensor
 
     def check(self) -> None:
@@ -38,11 +43,10 @@ def _channels(of: Tensor) -> object:
     return of.quant.scales, of.quant.zeros, dims.product(of.shape[: of.quant.axis])
 
 
-class Transpose(Movement):
+class Transpose(Reindex):
     """Axis `i` of the result is axis `perm[i]` of `x`."""
 
     name = "nn.transpose"
-    x: Value
     perm: Ints
 
     def infer(self) -> Tensors:
@@ -54,9 +58,8 @@ class Transpose(Movement):
         return x.transpose(self.perm)
 
 
-class Broadcast(Movement):
+class Broadcast(Reindex):
     name = "nn.broadcast"
-    x: Value
     result: Tensor
 
     def infer(self) -> Tensors:
@@ -68,11 +71,10 @@ class Broadcast(Movement):
         return np.broadcast_to(x, self.result.static_shape)
 
 
-class Slice(Movement):
+class Slice(Reindex):
     """Along each axis, `sizes` elements from `starts`, `steps` apart. A step may be negative."""
 
     name = "nn.slice"
-    x: Value
     starts: Shape
     sizes: Shape
     steps: Ints

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -62,6 +62,14 @@ class Window:
         room = [size + a + b - span for size, a, b, span in zip(space, self.before, self.after, self.spans)]
         require(all(dims.upper(slack) >= 0 for slack in room), "its window is larger than its padded input")
         return tuple(dims.maximum(slack // stride + 1, 0) for slack, stride in zip(room, self.strides))
+
+    def input_position(self, axis: int, position: Dim, tap: Dim = 0) -> Dim:
+        """Gives the place along one axis of the input that a tap reads for an output. It may lie in the padding."""
+        return position * self.strides[axis] + tap * self.dilations[axis] - self.before[axis]
+
+    def input_index(self, position: Sequence[Dim], tap: Sequence[Dim]) -> Shape:
+        """Applies `input_position` to as many leading axes as are given."""
+        return tuple(self.input_position(axis, *pair) for axis, pair in enumerate(zip(position, tap)))
 
     def taps(self, x: Array, fill: Any) -> Iterator[tuple[Ints, Array]]:
         """Each place in the kernel, with what it sees of the channels-last `x` at every position."""

@@ -12,8 +12,9 @@ from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Op, Value, tensor
 from intarsia.lowering.vector.machine import PARALLEL_CYCLES, Machine
 
+_TRANSCENDENTAL_CYCLES = 10
 _VECTOR_CYCLES: Mapping[type[Op], float] = {
-    **dict.fromkeys((nn.Exp, nn.Erf, nn.Tanh, nn.Sigmoid, nn.Gelu, nn.Table, nn.Softmax, nn.Resize), 10),
+    **dict.fromkeys((nn.Table, nn.Softmax, nn.Resize), _TRANSCENDENTAL_CYCLES),
     **dict.fromkeys((nn.Rescale, nn.Div, nn.Sqrt, nn.Quantize, nn.LayerNorm, nn.Transpose), 4),
 }
 
@@ -48,7 +49,9 @@ def vectors_of(value: Value, machine: Machine) -> int:
 
 def elementwise_cycles(group: Sequence[Op], machine: Machine) -> float:
     def each(op: Op) -> float:
-        return float(np.prod(op.kernel)) if isinstance(op, nn.Pool) else _VECTOR_CYCLES.get(type(op), 0.5)
+        if isinstance(op, nn.Pool):
+            return float(np.prod(op.kernel))
+        return _TRANSCENDENTAL_CYCLES if nn.is_transcendental(op) else _VECTOR_CYCLES.get(type(op), 0.5)
 
     return sum(each(op) * vectors_of(op.value, machine) for op in group) + vectors_of(group[-1].value, machine)
 

@@ -10,8 +10,6 @@ from intarsia.dialects.base import Op, Value, tensor, touched
 from intarsia.dialects.types import F16
 from intarsia.passes.placement.system import Arithmetic, OpClass
 
-_FUNCTIONS = (nn.Exp, nn.Log, nn.Sin, nn.Cos, nn.Atan, nn.Tanh, nn.Erf, nn.Sigmoid, nn.Gelu, nn.Pow, nn.Softmax)
-
 
 @dataclass(frozen=True)
 class Workload:
@@ -65,7 +63,7 @@ def _work(op: Op) -> tuple[OpClass, int]:
             return "matmul", macs(op)
         case nn.Pool():
             return "reduction", made * math.prod(op.kernel)
-    if isinstance(op, _FUNCTIONS):
+    if nn.is_transcendental(op) or isinstance(op, nn.Softmax):
         return "function", made
     if isinstance(op, nn.Movement):
         return "movement", made

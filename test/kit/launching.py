@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from intarsia.codegen import toolchain
-from intarsia.codegen.source import KernelSource, Tables
+from intarsia.codegen.kernel_source import KernelSource
+from intarsia.codegen.tables import Tables
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import ops
 from intarsia.dialects.evaluator import Evaluator

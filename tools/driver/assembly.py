@@ -14,7 +14,7 @@ from intarsia.codegen.firmware import Firmware
 from intarsia.codegen.firmware.interface import Interface
 from intarsia.codegen.native import SourceTables
 from intarsia.codegen.program import states_of, symbols_of, translate
-from intarsia.codegen.source import Tables
+from intarsia.codegen.tables import Tables
 from intarsia.codegen.weights import Weights
 from intarsia.dialects import host
 from intarsia.passes.outline import graphs

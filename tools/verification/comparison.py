@@ -21,8 +21,7 @@ HALF_PRECISION_TOLERANCE = 1e-2
 JITTER = 1e-5
 """Well above what the order of a float32 sum changes, and well below any fault."""
 
-_INEXACT = (nn.Conv, nn.MatMul, nn.Attention, nn.LayerNorm, nn.Softmax, nn.Resize, nn.Accumulate, nn.Pow)
-_FUNCTIONS = (nn.Exp, nn.Log, nn.Sin, nn.Cos, nn.Atan, nn.Tanh, nn.Erf, nn.Sigmoid, nn.Gelu)
+_INEXACT = (nn.Conv, nn.MatMul, nn.Attention, nn.LayerNorm, nn.Softmax, nn.Resize, nn.Accumulate)
 
 
 @dataclass(frozen=True)
@@ -115,6 +114,6 @@ class _Jittery(Evaluator):
     def step(self, op: Op, arrays: list[Array]) -> list[Array]:
         results = super().step(op, arrays)
         sums = isinstance(op, nn.Reduce | nn.Pool) and op.combine not in ("max", "min")
-        if not (sums or isinstance(op, _INEXACT + _FUNCTIONS)) or op.tensor.dtype.kind != "f":
+        if not (sums or isinstance(op, _INEXACT) or nn.is_transcendental(op)) or op.tensor.dtype.kind != "f":
             return results
         return [np.asarray(y * (1 + JITTER * self.rng.uniform(-1, 1, y.shape)), y.dtype) for y in results]
