@@ -34,9 +34,12 @@ class Contents:
         else:
             self._data = memoryview(source)
         self.version: int = format.HEADER.unpack_from(self._data)[1]
+        self._section_count: int = format.HEADER.unpack_from(self._data)[2]
         self._strings = bytes(self.section(Section.STRINGS))
 
     def section(self, section: Section) -> memoryview:
+        if section >= self._section_count:
+            return self._data[:0]
         offset, size = format.EXTENT.unpack_from(self._data, format.HEADER.size + section * format.EXTENT.size)
         return self._data[offset : offset + size]
 

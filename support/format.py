@@ -4,7 +4,7 @@ from enum import IntEnum
 from struct import Struct
 
 MAGIC = b"\x89INTA\r\n\x1a"
-VERSION = 1
+VERSION = 2
 ALIGNMENT = 64
 NO_BLOB = 0xFFFFFFFF
 NATIVE_DRIVER = "cpu"
@@ -25,6 +25,8 @@ CHECKSUM = Struct("<Q")  # the file's last bytes: XXH64 of all that precede them
 
 
 class Section(IntEnum):
+    """A new section goes last. In a file that has fewer sections, the missing ones count as empty."""
+
     STRINGS = 0
     NAMES = 1
     TERMS = 2

@@ -7,7 +7,7 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "artifacts are little-endian");
 
 #define FMT_MAGIC "\x89INTA\r\n\x1a"
-#define FMT_VERSION 1u
+#define FMT_VERSION 2u
 #define FMT_ALIGNMENT 64u
 #define FMT_NO_BLOB 0xffffffffu
 #define FMT_NATIVE_DRIVER "cpu"
@@ -15,7 +15,8 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "artifacts are little-
 
 enum {
   FMT_STRINGS, FMT_NAMES, FMT_TERMS, FMT_SIZES, FMT_SYMBOLS, FMT_TENSORS, FMT_STATES, FMT_BUFFERS, FMT_STEPS,
-  FMT_REGIONS, FMT_BLOBS, FMT_SPACES, FMT_PLANS, FMT_CODE, FMT_WEIGHTS, FMT_REPORT, FMT_SECTION_COUNT,
+  FMT_REGIONS, FMT_BLOBS, FMT_SPACES, FMT_PLANS, FMT_CODE, FMT_WEIGHTS, FMT_REPORT, /* version 1 ends here */
+  FMT_SECTION_COUNT,
 };
 enum { FMT_CONSTANT, FMT_SYMBOL, FMT_ADD, FMT_MULTIPLY, FMT_FLOOR_DIVIDE, FMT_MIN, FMT_MAX };
 enum { FMT_IN_ARENA, FMT_IN_WEIGHTS, FMT_IN_INPUT, FMT_IN_OUTPUT, FMT_IN_STATE };
@@ -35,7 +36,7 @@ typedef struct {
   uint64_t file_size;
   struct {
     uint64_t offset, size;
-  } sections[FMT_SECTION_COUNT];
+  } sections[];
 } fmt_header;
 
 typedef struct {

@@ -34,14 +34,15 @@ static bool contains(fmt_span span, uint32_t row) { return row - span.first < sp
 
 static bool find_sections(inta_model *m, const uint8_t *data, size_t size) {
   const fmt_header *header = (const void *)data;
-  const void *at[FMT_SECTION_COUNT];
-  REQUIRE(header->section_count >= FMT_SECTION_COUNT);
-  for (int i = 0; i < FMT_SECTION_COUNT; i++) {
+  const void *at[FMT_SECTION_COUNT] = {0}; /* a section that an older file lacks is empty */
+  REQUIRE(header->section_count > FMT_REPORT);
+  REQUIRE(within(sizeof *header, (uint64_t)header->section_count * sizeof *header->sections, size));
+  for (uint32_t i = 0; i < FMT_SECTION_COUNT && i < header->section_count; i++) {
     uint64_t offset = header->sections[i].offset, bytes = header->sections[i].size;
     REQUIRE(within(offset, bytes, size) && offset % FMT_ALIGNMENT == 0);
     at[i] = data + offset;
     m->count[i] = (size_t)bytes / ROW_SIZES[i];
-    REQUIRE(i >= FMT_CODE || m->count[i] <= INT32_MAX);
+    REQUIRE(ROW_SIZES[i] == 1 || m->count[i] <= INT32_MAX);
   }
   m->strings = at[FMT_STRINGS];
   m->names = at[FMT_NAMES];

@@ -104,8 +104,9 @@ static int try(const uint8_t *data, size_t size) {
 static void mutate(uint8_t *data, const fmt_header *original) {
   static const uint64_t EDGES[] = {0,         1,          63,        64,        255,       1 << 16,
                                    INT32_MAX, UINT32_MAX, TOO_LARGE, INT64_MAX, INT64_MIN, -1};
-  uint64_t section = draw(FMT_CODE + 2), start = 8, size = sizeof *original - 8;
-  if (section <= FMT_CODE && original->sections[section].size >= 4) {
+  uint64_t section = draw(original->section_count), start = 8;
+  uint64_t size = sizeof *original - start + original->section_count * sizeof *original->sections;
+  if (section != FMT_WEIGHTS && section != FMT_REPORT && original->sections[section].size >= 4) {
     start = original->sections[section].offset;
     size = original->sections[section].size;
   }

@@ -36,7 +36,7 @@ def test_files_that_are_not_artifacts(tmp_path, artifact):
         (b"", "modèle.inta is empty"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"some other file, of some length\n", "not an Intarsia artifact"),
-        (newer, "format version 2, newer than this runtime's 1"),
+        (newer, "format version 3, newer than this runtime's 2"),
         (artifact + b"\0", "corrupted"),
     ]:
         path.write_bytes(data)
