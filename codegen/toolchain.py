@@ -55,7 +55,7 @@ def build_image(units: Sequence[str], entries: Sequence[str], target: Target) ->
             if target.needs_helpers:
                 (folder / "helpers.o").write_bytes(helpers(target))
                 objects.append("helpers.o")
-            (folder / "image.ld").write_text(script)
+            (folder / "image.ld").write_text(script, "utf-8")
             options = ("-pie", "--no-dynamic-linker", "--gc-sections", "--entry=0", "--threads=1")
             llvm.lld(*options, "-T", "image.ld", "--oformat=binary", "-o", "image", *objects, folder=folder)
             return (folder / "image").read_bytes()
@@ -90,7 +90,7 @@ def compile_units(units: Sequence[str], flags: Sequence[str], folder: Path) -> l
     """Compiles on every core, and gives the objects' names in `folder`."""
 
     def compile_unit(number: int) -> str:
-        (folder / f"unit{number}.c").write_text(units[number])
+        (folder / f"unit{number}.c").write_text(units[number], "utf-8")
         includes = (f"-I{include}" for include in INCLUDE_FOLDERS)
         llvm.clang(*flags, *includes, "-c", f"unit{number}.c", "-o", f"unit{number}.o", folder=folder)
         return f"unit{number}.o"
@@ -102,4 +102,4 @@ def compile_units(units: Sequence[str], flags: Sequence[str], folder: Path) -> l
 
 def headers() -> list[str]:
     """The text of every header that generated code can include."""
-    return [path.read_text() for folder in INCLUDE_FOLDERS for path in sorted(folder.rglob("*.h"))]
+    return [path.read_text("utf-8") for folder in INCLUDE_FOLDERS for path in sorted(folder.rglob("*.h"))]

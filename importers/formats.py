@@ -16,7 +16,7 @@ from intarsia.support.plugins import Plugins
 
 Reader: TypeAlias = Callable[[Any, Sizes], nn.Graph]
 
-PLUGINS = Plugins("intarsia.importers", "the importer", ModelError)
+PLUGINS = Plugins("intarsia.importers", "the importer of .{} files", ModelError)
 """Another package's readers, each named by the extension that it reads, without the dot."""
 ONNX_TEXT = (".onnxtxt", ".onnxtext", ".textproto", ".txtpb", ".pbtxt", ".prototxt", ".json", ".onnxjson")
 READERS: Mapping[str, str] = {

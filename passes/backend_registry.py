@@ -20,7 +20,7 @@ from intarsia.support.settings import converted
 from intarsia.support.suggest import suggestion
 
 PACKAGE = "intarsia.backends"
-PLUGINS = Plugins(PACKAGE, "backend")
+PLUGINS = Plugins(PACKAGE, "backend '{}'")
 
 
 def names() -> list[str]:

@@ -17,7 +17,7 @@ from intarsia.support.errors import OptionError
 from intarsia.support.plugins import Plugins
 from intarsia.support.suggest import suggestion
 
-PLUGINS = Plugins("intarsia.passes", "pass")
+PLUGINS = Plugins("intarsia.passes", "pass '{}'")
 PACKAGES = ("intarsia.passes", "intarsia.lowering")
 
 

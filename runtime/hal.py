@@ -90,7 +90,7 @@ def _installed(name: str) -> Driver | LibraryDriver | None:
         driver = importlib.import_module(f"{bundled.__name__}.{name}").DRIVER
     else:
         try:
-            driver = Plugins("intarsia.drivers", "driver", LoadError).load(name)
+            driver = Plugins("intarsia.drivers", "driver '{}'", LoadError).load(name)
         except LoadError as error:  # The regions of a broken package can still fall back.
             driver = _Unimportable(name, error.__cause__)
     return driver

@@ -1,6 +1,7 @@
 """Runs that overlap: a bounded queue in front of a few sessions, each on its own thread."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,6 +10,7 @@ from typing import Any
 
 from intarsia.runtime.record import RunRecord
 from intarsia.runtime.tensors import Arrays
+from intarsia.support.errors import RunError
 
 Runner = Callable[[Arrays], tuple[Arrays, RunRecord | None]]
 
@@ -17,6 +19,15 @@ class RunFuture(Future[Arrays]):
     """The outputs of a submitted run. It can be awaited."""
 
     record: RunRecord | None = None  # once it has succeeded
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._process = os.getpid()
+
+    def result(self, timeout: float | None = None) -> Arrays:
+        if self._process != os.getpid() and not self.done():
+            raise RunError("This run was submitted before the process forked, and goes on in the parent alone.")
+        return super().result(timeout)
 
     def __await__(self) -> Generator[Any, None, Arrays]:
         return asyncio.wrap_future(self).__await__()
@@ -30,6 +41,12 @@ class Pipeline:
         self._threads = ThreadPoolExecutor(len(runners), "intarsia")
         self._room = threading.Semaphore(capacity)
         self._pending: set[Future[None]] = set()
+        self._process = os.getpid()
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this is a forked child, which has none of the pipeline's threads."""
+        return self._process != os.getpid()
 
     def submit(self, inputs: Arrays) -> RunFuture:
         """Blocks while the queue is full."""
@@ -41,11 +58,12 @@ class Pipeline:
         return future
 
     def drain(self) -> None:
-        for task in self._pending.copy():
+        for task in () if self.is_inherited else self._pending.copy():
             task.result()
 
     def close(self) -> None:
-        self._threads.shutdown()
+        if not self.is_inherited:
+            self._threads.shutdown()
 
     def _run(self, future: RunFuture, inputs: Arrays) -> None:
         runner = self._idle.get()

@@ -113,7 +113,7 @@ class Session:
         self._natives: list[native.Session] = []
         self._native = self._add_native()
         self._pipeline: Pipeline | None = None
-        self._lock = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}  # Each process has its own, since a fork may copy one held.
         self._ordered: Pipeline | None = None  # the pipeline, if it shares this session's state
 
     def run(self, inputs: Mapping[str, object], out: Mapping[str, object] | None = None) -> Arrays:
@@ -223,8 +223,8 @@ class Session:
     def _started_pipeline(self) -> "Pipeline":
         from intarsia.runtime.pipeline import Pipeline
 
-        with self._lock:
-            if not self._pipeline:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            if not self._pipeline or self._pipeline.is_inherited:
                 self._set_objectives()  # refuses a closed session
                 stateful = native.model_has_state(self._model)
                 sessions = [self._native] if stateful else [self._add_native() for _ in range(self._depth)]

@@ -46,7 +46,9 @@ def version() -> str:
 def _run(tool: str | Path, *arguments: str | Path, folder: Path | None) -> str:
     command = [_HOME / "zig", tool, *arguments]
     try:
-        done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace"
+        )
     except OSError as error:
         raise Error(f"Cannot start the C compiler, {command[0]}: {error.strerror}. Reinstall ziglang.") from error
     if done.returncode:

@@ -12,8 +12,8 @@ class Plugins:
     """The entry points of one group, such as `intarsia.passes`."""
 
     group: str
-    noun: str
-    """What a message calls one of them."""
+    label: str
+    """What a message calls one of them, with `{}` for its name."""
     error: type[Error] = OptionError
 
     def names(self) -> set[str]:
@@ -27,4 +27,4 @@ class Plugins:
             return entries[name].load()
         except Exception as error:  # Importing runs another package's code, which can raise anything.
             advice = "Reinstall the package that has it."
-            raise self.error(f"Cannot load {self.noun} '{name}': {error}. {advice}") from error
+            raise self.error(f"Cannot load {self.label.format(name)}: {error}. {advice}") from error

@@ -78,7 +78,7 @@ class _Blob:
         return self.spans[offset][0]
 
     def to_bytes(self) -> bytes:
-        parts = [(Path(__file__).parents[1] / header).read_text() for header in _HEADERS]
+        parts = [(Path(__file__).parents[1] / header).read_text("utf-8") for header in _HEADERS]
         parts.append("INTA_FLOAT(f32, float)\nINTA_ACTIVATIONS(f32, float, f)\n")
         parts += [text.replace("\0", f"k{number}") for text, number in self.kernels.items()]
         program = "\n".join(parts).encode()

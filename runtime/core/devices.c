@@ -154,6 +154,9 @@ void devices_forget(inta_session *s) {
     d->open = false;
     memset(d->retired, 0, sizeof d->retired);
   }
+  /* Another thread of the parent may have been in the middle of a run. */
+  for (uint32_t i = 0; s->offloads && i < s->model->count[FMT_REGIONS]; i++)
+    if (s->offloads[i]) s->offloads[i]->submitted = false, s->offloads[i]->lane = NULL;
 }
 
 uint32_t devices_destroy(inta_session *s) {

@@ -18,7 +18,21 @@
 #define MAP_POPULATE 0
 #endif
 
-enum { LINE = 64, HUGE_PAGE = 2 << 20 };
+enum { LINE = 64, HUGE_PAGE = 2 << 20, LEAST_FILE_MAPPED = 64 << 20 };
+
+/* Gives a mapping that holds a copy of the file, so that writing over the file cannot harm a running model. */
+static void *read_file(int file, size_t size) {
+  char *copy = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (copy == MAP_FAILED) return copy;
+#ifdef MADV_HUGEPAGE
+  madvise(copy, size, MADV_HUGEPAGE);
+#endif
+  ssize_t count = 1; /* A file that has shrunk leaves zeros, which its checksum then refuses. */
+  for (size_t done = 0; count && done < size; done += count > 0 ? count : 0)
+    if ((count = read(file, copy + done, size - done)) < 0 && errno != EINTR) return munmap(copy, size), MAP_FAILED;
+  mprotect(copy, size, PROT_READ);
+  return copy;
+}
 
 const char *os_map_file(const char *path, const void **data, size_t *size) {
   int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -30,7 +44,8 @@ const char *os_map_file(const char *path, const void **data, size_t *size) {
   if (fstat(file, &about) || !S_ISREG(about.st_mode)) {
     failure = "it is not a regular file";
   } else if ((*size = about.st_size)) {
-    *data = mmap(NULL, *size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file, 0);
+    *data = *size < LEAST_FILE_MAPPED ? read_file(file, *size)
+                                      : mmap(NULL, *size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file, 0);
     if (*data == MAP_FAILED) failure = strerror(errno);
   }
   close(file);

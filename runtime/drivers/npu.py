@@ -35,7 +35,7 @@ class Simulator(Device):
         for side, ports in (("ifm", contents.manifest.inputs), ("ofm", contents.manifest.outputs)):
             description[f"{side}_name"] = [port.name for port in ports]
             description[f"{side}_file"] = [f"{side}{port.index}.npy" for port in ports]
-        (folder / "run.json").write_text(json.dumps(description))
+        (folder / "run.json").write_text(json.dumps(description), "utf-8")
         return partial(self._run, contents.manifest, folder)
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
    libcurl is found at run time, and streams straight from and into the call's tensors. */
 #include <dlfcn.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -16,9 +17,9 @@ enum { DEFAULT_TIMEOUT_MS = 10000, MAX_JSON = 1 << 18, MAX_LINE = 4096, HTTP_OK 
 enum {
   CURLOPT_POST = 47, CURLOPT_HTTPGET = 80, CURLOPT_NOSIGNAL = 99, CURLOPT_TIMEOUT_MS = 155, CURLOPT_PROTOCOLS = 181,
   CURLOPT_WRITEDATA = 10001, CURLOPT_URL = 10002, CURLOPT_PROXY = 10004, CURLOPT_READDATA = 10009,
-  CURLOPT_HTTPHEADER = 10023, CURLOPT_HEADERDATA = 10029, CURLOPT_CAINFO = 10065, CURLOPT_SEEKDATA = 10168,
-  CURLOPT_WRITEFUNCTION = 20011, CURLOPT_READFUNCTION = 20012, CURLOPT_HEADERFUNCTION = 20079,
-  CURLOPT_SEEKFUNCTION = 20167, CURLOPT_POSTFIELDSIZE_LARGE = 30120,
+  CURLOPT_HTTPHEADER = 10023, CURLOPT_HEADERDATA = 10029, CURLOPT_CAINFO = 10065, CURLOPT_CAPATH = 10097,
+  CURLOPT_SEEKDATA = 10168, CURLOPT_WRITEFUNCTION = 20011, CURLOPT_READFUNCTION = 20012,
+  CURLOPT_HEADERFUNCTION = 20079, CURLOPT_SEEKFUNCTION = 20167, CURLOPT_POSTFIELDSIZE_LARGE = 30120,
   CURLINFO_RESPONSE_CODE = 0x200002, CURLPROTO_HTTP_AND_HTTPS = 3, CURL_GLOBAL_DEFAULT = 3, CURLE_WRITE_ERROR = 23,
 };
 
@@ -44,6 +45,23 @@ static void find_curl(void) {
   curl.ready = library && FIND(global_init) && FIND(version) && FIND(easy_init) && FIND(easy_setopt) &&
                FIND(easy_perform) && FIND(easy_getinfo) && FIND(easy_strerror) && FIND(easy_cleanup) &&
                FIND(slist_append) && FIND(slist_free_all) && !curl.global_init(CURL_GLOBAL_DEFAULT);
+}
+
+/* Some releases of libcurl let a write to a dead TLS connection raise SIGPIPE, which would end the application.
+   So the calling thread blocks that signal around libcurl, and then discards any that came. */
+static sigset_t block_sigpipe(void) {
+  sigset_t pipe, before;
+  sigemptyset(&pipe), sigaddset(&pipe, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &pipe, &before);
+  return before;
+}
+
+static void discard_sigpipe(sigset_t before) {
+  sigset_t pipe, pending;
+  int taken;
+  sigemptyset(&pipe), sigaddset(&pipe, SIGPIPE);
+  if (!sigismember(&before, SIGPIPE) && !sigpending(&pending) && sigismember(&pending, SIGPIPE)) sigwait(&pipe, &taken);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 /* One half of the server's. The strings lie in the blob, after its magic, each ended by a zero. */
@@ -141,7 +159,9 @@ static inta_status perform(server *s, const half *h, const char *action, long ti
   curl.easy_setopt(s->handle, CURLOPT_HTTPHEADER, h->headers);
   curl.easy_setopt(s->handle, CURLOPT_TIMEOUT_MS, timeout_ms);
   s->now.json_size = MAX_JSON;
+  const sigset_t signals = block_sigpipe();
   int code = curl.easy_perform(s->handle);
+  discard_sigpipe(signals);
 
   size_t text = s->now.json_size <= MAX_JSON ? least(s->now.received, s->now.json_size) : 0;
   for (s->json[text] = 0; text--;)
@@ -244,7 +264,10 @@ static inta_status configure(server *s, const char *const *settings, inta_error 
   /* Tensors go where the application says: through no proxy that merely happens to be in the environment. */
   const char *proxy = inta_setting(settings, "remote.proxy"), *authority = inta_setting(settings, "remote.ca_file");
   curl.easy_setopt(s->handle, CURLOPT_PROXY, proxy ? proxy : "");
-  if (authority) curl.easy_setopt(s->handle, CURLOPT_CAINFO, authority);
+  if (authority) {
+    curl.easy_setopt(s->handle, CURLOPT_CAINFO, authority);
+    curl.easy_setopt(s->handle, CURLOPT_CAPATH, NULL); /* The system's folder would be trusted as well. */
+  }
   curl.easy_setopt(s->handle, CURLOPT_PROTOCOLS, (long)CURLPROTO_HTTP_AND_HTTPS);
   curl.easy_setopt(s->handle, CURLOPT_NOSIGNAL, 1L);
 #define CALLBACK(name, function) \
@@ -270,7 +293,9 @@ static inta_status remote_probe(void *context, const char *const *settings, void
 }
 
 static void remote_close(void *device) {
+  const sigset_t signals = block_sigpipe();
   curl.easy_cleanup(((server *)device)->handle);
+  discard_sigpipe(signals);
   free(device);
 }
 

@@ -27,6 +27,7 @@ typedef struct {
   PyObject_HEAD
   inta_session *session;   /* NULL once closed */
   PyThread_type_lock lock; /* one run at a time */
+  uint32_t forks;          /* The lock was made after this many forks. */
   PyObject *arguments;     /* of the constructor: they keep the model and the drivers alive */
   PyObject *on_fallback;
   uint32_t input_count, count;

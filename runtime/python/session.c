@@ -1,10 +1,21 @@
 /* The session object. */
 #include "binding.h"
 
+#include "../core/platform.h"
+
 static const int NUMPY_TYPES[] = {NPY_BOOL,   NPY_INT8,  NPY_UINT8,  NPY_INT16,   NPY_UINT16,  NPY_INT32,
                                   NPY_UINT32, NPY_INT64, NPY_UINT64, NPY_FLOAT16, NPY_FLOAT32, NPY_FLOAT64};
 
+/* A thread that held the lock at a fork does not exist in the child, and would never release it. */
+static void release_inherited_lock(session_object *self) {
+  if (self->forks == os_fork_count()) return;
+  self->forks = os_fork_count();
+  PyThread_acquire_lock(self->lock, NOWAIT_LOCK);
+  PyThread_release_lock(self->lock);
+}
+
 static void acquire(session_object *self) {
+  release_inherited_lock(self);
   if (PyThread_acquire_lock(self->lock, NOWAIT_LOCK)) return;
   PyThreadState *state = PyEval_SaveThread();
   PyThread_acquire_lock(self->lock, WAIT_LOCK);
@@ -180,6 +191,7 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UN
   if (!self) return NULL;
   self->arguments = Py_NewRef(arguments);
   self->on_fallback = on_fallback;
+  self->forks = os_fork_count();
   if (!describe_ports(self, model) || !open_session(self, model, &options, settings, drivers)) Py_CLEAR(self);
   return (PyObject *)self;
 }

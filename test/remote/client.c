@@ -3,6 +3,12 @@
    Exits with 0 if the answers were taken, and with 3 if they were refused. */
 #include "../../runtime/drivers/remote.c"
 
+/* libcurl 7.81 raises SIGPIPE when a TLS server dies. These two do so at every call, with any release. */
+static int (*real_perform)(void *);
+static void (*real_cleanup)(void *);
+static int perform_and_raise(void *handle) { return raise(SIGPIPE), real_perform(handle); }
+static void cleanup_and_raise(void *handle) { raise(SIGPIPE), real_cleanup(handle); }
+
 int main(int count, char **arguments) {
   static uint8_t data[4096];
   FILE *file = fopen(arguments[1], "rb");
@@ -26,6 +32,8 @@ int main(int count, char **arguments) {
   void *device, *event;
   if (driver->probe(NULL, settings, &device, &info, &error) || driver->load(device, &blob, &call.program, &error))
     return puts(error.message), 2;
+  real_perform = curl.easy_perform, curl.easy_perform = perform_and_raise;
+  real_cleanup = curl.easy_cleanup, curl.easy_cleanup = cleanup_and_raise;
   bool refused = false;
   for (int i = 0; i < 2; i++) refused |= driver->submit(device, &call, &event, &error) != INTA_OK;
   driver->unload(device, call.program);

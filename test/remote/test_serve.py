@@ -2,11 +2,13 @@ import http.client
 import json
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from kit.graphs import module_of
 from kit.needs import needs_module
+from kit.onnx_models import model_of
 from kit.servers import serving
 
 import intarsia
@@ -95,17 +97,39 @@ def test_a_bad_request_is_refused_with_its_cause(server, body, status, message):
     assert got == status and message in answer["error"]
 
 
-def test_a_full_queue_refuses_and_then_recovers(server):
-    def settles_on(status):
-        return any(ask(server, INFER, request())[0] == status or time.sleep(0.05) for _ in range(200))
+@pytest.mark.parametrize("parameters", [None, {}, {"priority": 1, "trace": "on"}])
+def test_null_and_unknown_parameters_are_ignored(server, parameters):
+    body = json.loads(request([{"name": "y1", "parameters": parameters}], parameters=parameters))
+    status, answer = ask(server, INFER, json.dumps(body | {"parameters": parameters}))
+    assert (status, answer["outputs"][0]["data"]) == (200, [2, 3])
 
-    slow = [socket.create_connection(("127.0.0.1", server.port)) for _ in range(2)]
-    for client in slow:
-        client.sendall(f"POST {INFER} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n".encode())
-    assert settles_on(503)
-    for client in slow:
+
+def test_stalled_uploads_keep_nobody_out_and_the_quietest_is_dropped(server):
+    stalled = [socket.create_connection(("127.0.0.1", server.port), timeout=30) for _ in range(40)]
+    for client in stalled:
+        client.sendall(f"POST {INFER} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 4000\r\n\r\n{'':3000}".encode())
+    assert stalled[0].recv(12) == b"HTTP/1.1 408"
+    assert [ask(server, INFER, request())[0], ask(server, "/v2/health/ready")[0]] == [200, 200]
+    for client in stalled:
         client.close()
-    assert settles_on(200)
+
+
+def test_a_full_queue_refuses_says_so_and_then_recovers(tmp_path):
+    slow = model_of("""(int64 n) => (float[1] y) {
+        zero = Constant <value = float[1] {0}> ()
+        y = Loop(n, , zero) <body = step (int64 i, bool go, float[1] x) => (bool more, float[1] next) {
+            more = Identity(go) next = Cos(x) }> }""")
+    intarsia.compile(slow).save(tmp_path / "slow.inta")
+
+    def trips(count):
+        return json.dumps({"inputs": [{"name": "n", "datatype": "INT64", "shape": [], "data": [count]}]})
+
+    infer = "/v2/models/slow/infer"
+    with serving(tmp_path / "slow.inta", "--workers", "1", "--max-queue", "0") as server, ThreadPoolExecutor() as pool:
+        long = pool.submit(ask, server, infer, trips(10_000_000))
+        assert any(ask(server, "/v2/health/ready")[0] == 503 or time.sleep(0.005) for _ in range(2000))
+        assert [ask(server, infer, trips(1))[0], ask(server, "/v2/health/live")[0]] == [503, 200]
+        assert [long.result()[0], ask(server, infer, trips(1))[0], ask(server, "/v2/health/ready")[0]] == [200] * 3
 
 
 def test_without_a_token_only_loopback_names_are_answered(server):

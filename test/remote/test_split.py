@@ -1,6 +1,7 @@
 import json
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -199,13 +200,41 @@ def test_the_driver_is_clean_under_the_sanitizers(folder, server, answers):
             assert exit_code(url) == (3 if index else 0)
 
 
-@needs_program("openssl", "openssl")
-def test_tls_and_a_token(folder, expected, tmp_path):
-    key, certificate, token = tmp_path / "key.pem", tmp_path / "certificate.pem", "0123456789abcdef"
-    identity = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+def self_signed(folder, name):
+    key, certificate = folder / f"{name}.key", folder / f"{name}.pem"
+    identity = ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
     subprocess.run(
         ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *identity], check=True, capture_output=True
     )
+    return key, certificate
+
+
+@needs_program("openssl", "openssl")
+@needs_program("unshare", "util-linux")
+def test_a_given_authority_replaces_those_of_the_system(folder, tmp_path):
+    """The client runs in a mount namespace of its own, where the system's folder holds the server's certificate."""
+    if subprocess.run(["unshare", "-rm", "true"]).returncode:
+        pytest.skip("needs unprivileged user namespaces")
+    (system := tmp_path / "system").mkdir()
+    (key, certificate), (_, stranger) = self_signed(system, "server"), self_signed(tmp_path, "stranger")
+    subprocess.run(["openssl", "rehash", system], check=True)
+    script = """
+import intarsia, numpy, sys
+for authority in sys.argv[3:]:
+    session = intarsia.load(sys.argv[1], driver_options={"remote.url": sys.argv[2], "remote.ca_file": authority})
+    session.run({"x": numpy.zeros(session.inputs[0].shape, "f")})
+    print([each.cause for each in session.last_run.regions if each.cause])
+"""
+    private = ["unshare", "-rm", "sh", "-c", 'mount --bind "$0" /etc/ssl/certs && exec "$@"', system]
+    with serving(folder / "model.server.inta", "--tls-certificate", certificate, "--tls-key", key) as server:
+        client = [sys.executable, "-c", script, folder / "model.inta", server.url, certificate, stranger]
+        trusted, refused = subprocess.check_output([*private, *client], text=True).splitlines()
+    assert trusted == "[]" and "certificate" in refused
+
+
+@needs_program("openssl", "openssl")
+def test_tls_and_a_token(folder, expected, tmp_path):
+    (key, certificate), token = self_signed(tmp_path, "server"), "0123456789abcdef"
     (tmp_path / "token").write_text(token)
     guards = ["--tls-certificate", certificate, "--tls-key", key, "--token-file", tmp_path / "token"]
     with serving(folder / "model.server.inta", *guards) as server:

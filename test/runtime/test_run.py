@@ -1,15 +1,32 @@
 """Running native plans: shapes, steps, state, threads and the caller's arrays."""
 
 import multiprocessing
+import os
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.shared_memory import SharedMemory
 
 import numpy as np
 import pytest
-from kit.artifacts import INT32, LONGEST, MESSAGE, SIZE, X, Y, call, plan, scaled, serialized, slot, values
+from kit.artifacts import (
+    INT32,
+    LONGEST,
+    MESSAGE,
+    SIZE,
+    MockDriver,
+    X,
+    Y,
+    call,
+    offloaded,
+    plan,
+    scaled,
+    serialized,
+    slot,
+    values,
+)
 
 from intarsia.codegen import artifact as a
 from intarsia.runtime.session import load
@@ -238,10 +255,51 @@ def test_a_session_survives_a_fork(twice):
         assert (session.run({"x": values()})["y"] == scaled(values(), 2)).all()
         session.close()
 
-    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    in_a_child(child)
+
+
+def in_a_child(function):
+    process = multiprocessing.get_context("fork").Process(target=function, daemon=True)
     process.start()
     process.join(60)
     assert process.exitcode == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("busy", ["run", "submit"])
+def test_a_fork_in_the_middle_of_a_run(busy):
+    parent, entered, leave = os.getpid(), threading.Event(), threading.Event()
+
+    def stall(what):
+        if what.startswith("run") and os.getpid() == parent:
+            entered.set(), leave.wait(60)
+
+    session = load(serialized(plan(offloaded("mock"))), fallback=False, drivers=[MockDriver(hook=stall)])
+    inputs = {"x": values()}
+
+    def child():
+        if busy == "submit":
+            with pytest.raises(RunError, match="forked"):
+                pending.result()
+        for outputs in (session.run(inputs), session.submit(inputs).result(), *session.stream([inputs] * 3)):
+            assert (outputs["y"] == scaled(values())).all()
+        session.close()
+
+    with ThreadPoolExecutor() as pool:
+        pending = session.submit(inputs) if busy == "submit" else pool.submit(session.run, inputs)
+        assert entered.wait(60)
+        try:
+            in_a_child(child)
+        finally:
+            leave.set()
+        assert (pending.result()["y"] == scaled(values())).all()
+
+
+def test_a_loaded_artifact_outlives_a_copy_over_its_file(twice, tmp_path):
+    (path := tmp_path / "model.inta").write_bytes(twice)
+    session = load(path)
+    path.write_bytes(b"")
+    assert (session.run({"x": values()})["y"] == scaled(values(), 2)).all()
 
 
 def test_running_imports_no_compiler(twice, tmp_path):

@@ -1,7 +1,10 @@
 """Names from a model stay text: in IR, C, OpenCL, files, the terminal and the page."""
 
 import json
+import os
+import re
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +14,8 @@ from kit.browser import needs_chromium, visit
 from kit.commands import succeed
 from kit.needs import needs_library
 from kit.onnx_models import assert_same, feed_for, model_of, oracle
+
+import intarsia
 
 NODES = ["</script><script>problems.push(1)</script><!--", "*/ #error /* \\", "../../up:0 'a' \"b\" 名前 $data %s"]
 INPUT, OUTPUT = "../in */:0", "../</script>é"
@@ -44,6 +49,19 @@ def test_they_compile_and_run(model, backends):
     succeed("run", "m.inta", "-i", f"{INPUT}=x.npy", "-i", "i=i.npy", "-o", "y.npz", "--no-fallback")
     assert_same(dict(np.load("y.npz")), oracle(model, feed))
     assert [op["name"] for op in json.loads(succeed("inspect", "m.inta", "--json"))["ops"]] == NODES
+
+
+def test_they_need_no_utf8_locale(model):
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0", "INTARSIA_CACHE": "cache"}
+    commands = ["compile m.onnx --emit plan", "compile m.plan.mlir -o m.inta", "compile m.onnx --emit c -o c"]
+    commands += ["compile m.onnx --backends gpu --partitioner priority -o g.inta", "inspect m.inta --html m.html"]
+    commands += ["inspect m.inta", "inspect m.inta --json"]
+    script = f"from intarsia.tools.cli import main\nfor each in {commands}: main(each.split(), standalone_mode=False)"
+    strict = ["-X", "warn_default_encoding", "-W", "always::EncodingWarning"]
+    done = subprocess.run([sys.executable, *strict, "-c", script], env=os.environ | ascii_only, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode(errors="replace")
+    assert not re.search(rb"intarsia/\S*: EncodingWarning", done.stderr)
+    assert intarsia.load("m.inta").outputs[0].name == OUTPUT
 
 
 def test_their_c_builds_without_a_warning(model):

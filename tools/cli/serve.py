@@ -24,9 +24,9 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--tls-certificate", type=_FILE, help="A PEM file, for HTTPS.")
 @click.option("--tls-key", type=_FILE, help="Its key, if that is in a file of its own.")
 @click.option("--workers", type=click.IntRange(1, 256), default=2, help="How many runs of each model may overlap.")
-@click.option("--threads", type=click.IntRange(1), default=1, help="For each run.")
+@click.option("--threads", type=click.IntRange(1), default=1, help="How many threads each run has.")
 @click.option("--max-queue", type=click.IntRange(0), default=32, help="How many more requests may wait.")
-@click.option("--max-request-size", default="64MiB", metavar="SIZE", help="Of a request's body.")
+@click.option("--max-request-size", default="64MiB", metavar="SIZE", help="The largest body of a request.")
 def command(
     artifacts: Sequence[Path],
     host: str,

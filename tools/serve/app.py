@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import ipaddress
 import secrets
 from dataclasses import dataclass
@@ -18,9 +17,7 @@ from intarsia.support.errors import Error
 from intarsia.support.inference_protocol import JSON_LENGTH
 from intarsia.tools.serve import messages
 from intarsia.tools.serve.models import Model, Models
-
-BODY_SECONDS = 60
-"""How long a request may hold its place in the queue without having arrived whole."""
+from intarsia.tools.serve.uploads import Uploads
 
 
 def is_loopback(host: str) -> bool:
@@ -36,11 +33,17 @@ class Service:
     token: str | None
     max_request_bytes: int
     max_requests: int
-    """Those being received, waiting or running."""
+    """This many requests may be waiting or running."""
     _requests: int = 0
 
+    def __post_init__(self) -> None:
+        self._uploads = Uploads(self.max_request_bytes, self.max_requests * self.max_request_bytes)
+
     def app(self) -> Starlette:
-        routes = [Route("/v2", self._server), Route("/v2/health/live", _health), Route("/v2/health/ready", _health)]
+        routes = [
+            Route("/v2", self._server),
+            *(Route(f"/v2/health/{each}", self._health) for each in ("live", "ready")),
+        ]
         for model in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
             routes += [Route(model, self._metadata), Route(f"{model}/ready", self._ready)]
             routes.append(Route(f"{model}/infer", self._infer, methods=["POST"]))
@@ -80,11 +83,12 @@ class Service:
 
     async def _infer(self, request: Request) -> Response:
         model = self._model(request)
-        if self._requests >= self.max_requests:
-            raise HTTPException(503, "The queue is full. Try again later.", {"Retry-After": "1"})
+        self._require_room()
+        asked = await self._body(request)
+        self._require_room()  # Only a request that has arrived whole takes a place.
         self._requests += 1
         try:
-            body, json_length = await model.infer(await self._body(request), request.headers.get(JSON_LENGTH))
+            body, json_length = await model.infer(asked, request.headers.get(JSON_LENGTH))
         finally:
             self._requests -= 1
         if json_length is None:
@@ -94,25 +98,17 @@ class Service:
     async def _body(self, request: Request) -> bytes:
         if request.headers.get("content-encoding", "identity") != "identity":
             raise HTTPException(415, "This server takes no compressed requests.")
-        self._check_size(int(request.headers.get("content-length", 0)))
-        pieces, size = [], 0
-        try:
-            async with asyncio.timeout(BODY_SECONDS):
-                async for piece in request.stream():
-                    self._check_size(size := size + len(piece))
-                    pieces.append(piece)
-        except TimeoutError:
-            raise HTTPException(408, f"The request did not arrive in {BODY_SECONDS} seconds.") from None
-        return b"".join(pieces)
+        return await self._uploads.receive(request.stream(), int(request.headers.get("content-length", 0)))
 
-    def _check_size(self, size: int) -> None:
-        if size > self.max_request_bytes:
-            raise HTTPException(413, f"The request is over this server's limit of {self.max_request_bytes} bytes.")
+    def _require_room(self) -> None:
+        if self._requests >= self.max_requests:
+            raise HTTPException(503, "The queue is full. Try again later.", {"Retry-After": "1"})
 
-
-async def _health(request: Request) -> Response:
-    """Needs no token, as an orchestrator's probes have none."""
-    return JSONResponse({"live": True, "ready": True})
+    async def _health(self, request: Request) -> Response:
+        """Needs no token, as an orchestrator's probes have none."""
+        if request.url.path.endswith("/ready"):
+            self._require_room()
+        return JSONResponse({"live": True, "ready": self._requests < self.max_requests})
 
 
 async def _refusal(request: Request, error: Exception) -> Response:

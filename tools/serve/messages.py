@@ -24,8 +24,10 @@ class _InputParameters(Struct, frozen=True):
     binary_data_size: _Count | None = None
 
 
-class _OutputParameters(Struct, frozen=True, forbid_unknown_fields=True):
+class _OutputParameters(Struct, frozen=True):
     binary_data: bool | None = None
+    classification: int = 0
+    shared_memory_region: str | None = None
 
 
 class _RequestParameters(Struct, frozen=True):
@@ -36,20 +38,20 @@ class _Input(Struct):
     name: str
     shape: Annotated[list[_Count], Meta(max_length=MAX_RANK)]
     datatype: str
-    parameters: _InputParameters = _InputParameters()
+    parameters: _InputParameters | None = None
     data: list[Any] | None = None
 
 
 class _Output(Struct):
     name: str
-    parameters: _OutputParameters = _OutputParameters()
+    parameters: _OutputParameters | None = None
 
 
 class _Request(Struct):
     inputs: list[_Input]
     outputs: list[_Output] | None = None
     id: str | None = None
-    parameters: _RequestParameters = _RequestParameters()
+    parameters: _RequestParameters | None = None
 
 
 @dataclass(frozen=True)
@@ -74,25 +76,33 @@ def decode(body: bytes, json_length: str | None, outputs: Sequence[str]) -> Requ
         raise RunError(f"This is not an inference request: {error}.") from None
     inputs: Arrays = {}
     for given in request.inputs:
-        size = given.parameters.binary_data_size or 0
-        inputs[given.name] = _array(given, memoryview(body)[at : at + size])
-        at += size
+        size = (given.parameters or _InputParameters()).binary_data_size
+        inputs[given.name] = _array(given, None if size is None else memoryview(body)[at : at + size])
+        at += size or 0
     if at != len(body):
         raise RunError(f"The body has {len(body)} bytes, but its JSON and its tensors' sizes come to {at}.")
     if len(inputs) < len(request.inputs):
         raise RunError("An input is given twice. Give each once.")
-    asked = {output.name: output.parameters.binary_data for output in request.outputs or map(_Output, outputs)}
+    asked = {output.name: _wants_binary(output) for output in request.outputs or map(_Output, outputs)}
     if unknown := [name for name in asked if name not in outputs]:
         raise RunError(f"The model has no output '{unknown[0]}'. Its outputs are {', '.join(outputs)}.")
-    default = request.parameters.binary_data_output
+    default = (request.parameters or _RequestParameters()).binary_data_output
     return Request(inputs, {name: default if binary is None else binary for name, binary in asked.items()}, request.id)
 
 
-def _array(given: _Input, binary: memoryview) -> Array:
+def _wants_binary(output: _Output) -> bool | None:
+    """Unknown parameters are ignored, but two of Triton's ask for another answer than the tensor that would be sent."""
+    asked = output.parameters or _OutputParameters()
+    if asked.classification or asked.shared_memory_region:
+        raise RunError(f"Output '{output.name}' asks for classification or shared memory, and this server has neither.")
+    return asked.binary_data
+
+
+def _array(given: _Input, binary: memoryview | None) -> Array:
     if (dtype := _DTYPES.get(given.datatype)) is None:
         raise RunError(f"Input '{given.name}' is {given.datatype}. Give one of {', '.join(_DTYPES)}.")
     try:
-        if given.parameters.binary_data_size is not None:
+        if binary is not None:
             array = np.frombuffer(binary, np.uint8) != 0 if dtype.kind == "b" else np.frombuffer(binary, dtype)
         elif (plain := np.array(given.data)).size and plain.dtype.kind not in ("iuf" if dtype.kind == "f" else "biu"):
             raise ValueError
