@@ -1,7 +1,10 @@
 """The remedy for a misspelt name."""
 
+import logging
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+from intarsia.support.op_kinds import OP_KINDS
 
 
 def suggestion(name: str, valid: Iterable[str]) -> str:
@@ -10,3 +13,9 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
     if nearest := get_close_matches(name, names, n=1):
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from {', '.join(names)}." if names else "Leave it out."
+
+
+def warn_of_unknown_kind(pattern: str, origin: str, node_names: Iterable[str] = ()) -> None:
+    """Only a warning, so that scripts and denylists that users have stored still open."""
+    hint = suggestion(pattern.lower(), {*OP_KINDS, *get_close_matches(pattern, node_names, n=1)})
+    logging.getLogger("intarsia").warning(f"No op is called '{pattern}', so {origin} denies nothing. {hint}")

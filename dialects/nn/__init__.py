@@ -59,6 +59,7 @@ from intarsia.dialects.nn.elementwise import (
     index_fault,
 )
 from intarsia.dialects.nn.folding import fold, literal, result_of
+from intarsia.dialects.nn.kinds import kinds_of, standing_for
 from intarsia.dialects.nn.linear import Attention, MatMul
 from intarsia.dialects.nn.movement import (
     Broadcast,
@@ -170,9 +171,11 @@ __all__ = [
     "fold",
     "index_fault",
     "is_transcendental",
+    "kinds_of",
     "known",
     "literal",
     "result_of",
+    "standing_for",
     "yielded",
 ]
 

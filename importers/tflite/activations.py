@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,7 +35,7 @@ def _single(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
 _exp = _single(np.exp)
 
 
-def _either(real: Real, quantized: Callable[[Node], Value] | None = None) -> Rule:
+def _either(real: Real, quantized: Callable[[Node], Value] | None = None) -> Callable[[Node], Value]:
     def rule(n: Node) -> Value:
         if quantized and is_quantized(n[0]):
             return quantized(n)
@@ -42,6 +43,22 @@ def _either(real: Real, quantized: Callable[[Node], Value] | None = None) -> Rul
         return real(n.b, n[0])
 
     return rule
+
+
+def _named(kind: type[nn.NnOp], rule: Callable[[Node], Value]) -> Rule:
+    """Lets a user's rule about the float op's kind apply to whatever quantized form `rule` builds."""
+
+    def named(n: Node) -> Value:
+        before, value = n.b.block.last_op, rule(n)
+        for op in takewhile(lambda op: op is not before, reversed(n.b.block.ops)):
+            nn.standing_for(op.results[0], kind.name.removeprefix("nn."))
+        return value
+
+    return named
+
+
+def _unary(kind: type[nn.Unary], quantized: Callable[[Node], Value]) -> Rule:
+    return _named(kind, _either(_op(kind), quantized))
 
 
 def _table(function: Callable[[Array], Any], wide: WideLayer | None = None) -> Callable[[Node], Value]:
@@ -167,18 +184,18 @@ RULES: Rules = {
     **dict.fromkeys(BOUNDS.keys() - {"NONE"}, _relu),
     "LEAKY_RELU": _leaky_relu,
     "PRELU": _prelu,
-    "GELU": _gelu,
-    "SOFTMAX": _softmax,
+    "GELU": _named(nn.Gelu, _gelu),
+    "SOFTMAX": _named(nn.Softmax, _softmax),
     "LOG_SOFTMAX": _either(activations.log_softmax, lambda n: fixed.log_softmax(n.b, n[0], n.to)),
     "HARD_SWISH": _either(activations.hard_swish, _hard_swish),
     "ELU": _either(activations.elu, _table(lambda x: np.where(x < 0, _single(np.expm1)(x), x))),
-    "LOGISTIC": _either(_op(nn.Sigmoid), _table(lambda x: 1 / (1 + _exp(-x)), int16.sigmoid)),
-    "TANH": _either(_op(nn.Tanh), _table(_single(np.tanh), int16.tanh)),
-    "EXP": _either(_op(nn.Exp), _table(_exp)),
-    "LOG": _either(_op(nn.Log), _log),
-    "ABS": _either(_op(nn.Abs), lambda n: _lookup(n, lambda steps: _scaled(np.abs(steps), _ratio(n)))),
+    "LOGISTIC": _unary(nn.Sigmoid, _table(lambda x: 1 / (1 + _exp(-x)), int16.sigmoid)),
+    "TANH": _unary(nn.Tanh, _table(_single(np.tanh), int16.tanh)),
+    "EXP": _unary(nn.Exp, _table(_exp)),
+    "LOG": _unary(nn.Log, _log),
+    "ABS": _unary(nn.Abs, lambda n: _lookup(n, lambda steps: _scaled(np.abs(steps), _ratio(n)))),
     "RSQRT": _either(arithmetic.rsqrt, _rsqrt),
-    "SQRT": _either(_op(nn.Sqrt), _sqrt),
+    "SQRT": _unary(nn.Sqrt, _sqrt),
     "SQUARE": _either(arithmetic.square),
     "NEG": _either(_op(nn.Neg)),
     "SIN": _either(_op(nn.Sin)),

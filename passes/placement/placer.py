@@ -136,7 +136,7 @@ def _rewrite(op: Op, backend: Backend) -> None:
             made.attributes = {key: mark for key, mark in marks.items() if key != nn.GROUP.key}
             marks.pop(tags.COST.key, None)
         made = made.prev_op
-    replace(op, value)
+    replace(op, value if value in op.operands else nn.standing_for(value, op.kind))
 
 
 def _bodies(op: Op) -> list[Block]:

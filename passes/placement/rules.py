@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from intarsia.dialects import nn
 from intarsia.dialects.base import Op
+from intarsia.support.op_kinds import OP_KINDS
+from intarsia.support.suggest import warn_of_unknown_kind
 
 
 def matches(pattern: str, op: Op) -> bool:
     """Whether a name or a shell-style pattern fits an op's source name, or its kind in any case."""
     named = bool(op.source) and (pattern == op.source or fnmatchcase(op.source, pattern))
-    return named or fnmatchcase(op.kind, pattern.lower().removeprefix("nn."))
+    return named or names_a_kind(pattern, nn.kinds_of(op))
+
+
+def names_a_kind(pattern: str, kinds: Iterable[str]) -> bool:
+    return any(fnmatchcase(kind, pattern.lower().removeprefix("nn.")) for kind in kinds)
 
 
 @dataclass(frozen=True)
@@ -30,3 +38,8 @@ class Deny:
     backend: str
     origin: str = "a rule"
     """Who says so: it ends the clause "it is denied by ..."."""
+
+    def warn_if_misspelt(self, model: Sequence[Op]) -> None:
+        """A kind that this model lacks is no mistake, since one script serves many models."""
+        if not names_a_kind(self.pattern, OP_KINDS) and not any(matches(self.pattern, op) for op in model):
+            warn_of_unknown_kind(self.pattern, self.origin, {op.source for op in model})

@@ -40,7 +40,8 @@ def tabulate(value: Value, to: Tensor, b: nn.Builder) -> Value | None:
     if (results := every_outcome(value)) is None or len(sources) != 1:
         return None
     entries = quantized(results, to.with_shape([256]))
-    return b.emit(nn.Table(sources.pop(), to.with_shape(tensor(value).shape), Payload(entries)))
+    table = b.emit(nn.Table(sources.pop(), to.with_shape(tensor(value).shape), Payload(entries)))
+    return nn.standing_for(table, *(of.owner.kind for of in outcomes if isinstance(of.owner, Pointwise)))
 
 
 def is_activation(of: Tensor) -> bool:

@@ -94,7 +94,11 @@ uint32_t denying_line(const inta_model *model, const char *denylist, uint32_t in
   const fmt_region *region = &model->regions[index];
   const char *backend = model_string(model, region->backend);
   uint32_t line = inta_denylist_match(denylist, backend, "", version);
-  EACH(i, region->ops)
-    if (!line) line = inta_denylist_match(denylist, backend, model_string(model, model->names[i]), version);
+  EACH(i, region->ops) {
+    const char *kind = model_string(model, model->names[i]);
+    if (!line) line = inta_denylist_match(denylist, backend, kind, version);
+    /* A kind covers its fixed-point form. */
+    if (!line && !strncmp(kind, "fixed_", 6)) line = inta_denylist_match(denylist, backend, kind + 6, version);
+  }
   return line;
 }

@@ -105,7 +105,7 @@ def _plan(program: host.Program, tables: Tables, configuration: Configuration) -
             each["details"] = dict(details)
         if regions[each["name"]].is_native:
             each["kernels"] = kernel_reports(regions[each["name"]])
-    kinds = {each["name"]: sorted(set(each["ops"])) for each in described}
+    kinds = {each["name"]: sorted({*each["ops"], *each.get("stands_for", ())}) for each in described}
     costs = {each["name"]: Cost(each["latency_us"], each["energy_uj"]) for each in described}
     plan = translate(program, entries, tables.weights, tables.messages, kinds, costs)
     return replace(plan, cost=Cost(**report["predicted"])), report

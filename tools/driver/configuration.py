@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from intarsia.dialects import nn
 from intarsia.dialects.target import Target
 from intarsia.lowering.processors import chosen_target
 from intarsia.passes.backend import CPU, PORTABLE, Backend
@@ -17,6 +16,7 @@ from intarsia.passes.placement.request import Request
 from intarsia.passes.placement.rules import Deny, Pin
 from intarsia.passes.placement.system import System
 from intarsia.support.errors import OptionError
+from intarsia.support.op_kinds import OP_KINDS
 from intarsia.support.units import parse_seconds
 from intarsia.tools.driver.options import Options
 
@@ -87,7 +87,7 @@ class Configuration:
         denylist = Denylist.read(self.options.denylist)
         for name in (backend.name for backend in offered):
             version = self.system.devices[name].driver_version if name in self.system.devices else None
-            for kind in (op.name.removeprefix("nn.") for op in nn.DIALECT.operations):
+            for kind in OP_KINDS:
                 if line := denylist.denying_line(name, kind, version or None):
                     rules.append(Deny(f"nn.{kind}", name, f"line {line} of the denylist"))
         return rules

@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from intarsia import importers
 from intarsia.codegen.artifact import Artifact as Contents
 from intarsia.dialects import host
-from intarsia.dialects.base import Tag
+from intarsia.dialects.base import Op, Tag
 from intarsia.passes.contract import conform
 from intarsia.passes.outline import Inline, Outline, graphs
 from intarsia.passes.partition import partition
@@ -137,6 +137,8 @@ def _run_pipeline(module: ModuleOp, configuration: Configuration) -> None:
 
 def _partition(module: ModuleOp, configuration: Configuration) -> None:
     configuration.placement.note_assumptions()
+    for denial in configuration.placement.denials:
+        denial.warn_if_misspelt([op for op in module.walk() if isinstance(op, Op)])
     conform(module, [backend.contract for backend in configuration.placement.offered])
     if (limit := configuration.options.max_ram) is not None:
         ram.fit(module, parse_bytes(limit), configuration.options.emit == "c", partial(_planned, configuration))

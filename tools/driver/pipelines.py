@@ -27,10 +27,10 @@ def configured(options: Options) -> Configuration:
         raise OptionError("This IR was made with a pipeline that was built in Python. Give that `pipeline` again.")
     if not isinstance(given, str | os.PathLike | Pipeline | None):
         raise OptionError(f"The pipeline cannot be {given!r}. Give a script's path, or an intarsia.Pipeline.")
-    bare = Configuration(options)
+    bare = Configuration(replace(options, denylist=None))  # Reading the denylist twice would warn twice.
     pipeline = given if isinstance(given, Pipeline) else Pipeline.load(given) if given else Pipeline()
     schedule = resolve(pipeline, replace(facts_about(bare), later_phases=_LATER_PHASES))
-    return replace(bare, schedule=replace(schedule, steps=schedule.steps or resolve(Pipeline.default()).steps))
+    return Configuration(options, replace(schedule, steps=schedule.steps or resolve(Pipeline.default()).steps))
 
 
 def check_assertions(schedule: Schedule, report: Report) -> None:

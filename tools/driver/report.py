@@ -11,6 +11,7 @@ from xdsl.ir import Block
 
 from intarsia.dialects import dataflow, host, nn
 from intarsia.dialects.base import Op, Tag, Value, ops, tensor
+from intarsia.dialects.nn.kinds import STANDS_FOR
 from intarsia.dialects.types import U8, Payload
 from intarsia.passes.backend import CPU, PORTABLE
 from intarsia.passes.placement import tags
@@ -127,6 +128,8 @@ class _Walk:
                 **_figures(total(costs)),  # type: ignore[typeddict-item]
             )
         )
+        if replaced := {kind for op in ops(region.block) for kind in STANDS_FOR.get(op) or ()}:
+            self.calls[-1]["stands_for"] = sorted(replaced)
 
     def _add(self, op: Op, region: host.Region | None) -> None:
         sources = [self.producers[value] for value in dataflow.reads(op) if value in self.producers]

@@ -9,7 +9,7 @@ from importlib import import_module
 
 import click
 
-from intarsia.dialects import syntax, text
+from intarsia.dialects import nn, syntax, text
 from intarsia.dialects.base import Op
 from intarsia.tools import cli, opt
 from intarsia.tools.reference import operators
@@ -19,7 +19,15 @@ _NOTICE = "<!-- Generated: python -m intarsia.tools.reference docs -->"
 
 
 def pages() -> dict[str, str]:
-    return {name: "\n\n".join([f"# {title}", _NOTICE, *body()]) + "\n" for name, (title, body) in _PAGES.items()}
+    """Gives each generated file's text, by its path from docs/."""
+    written = {name: "\n\n".join([f"# {title}", _NOTICE, *body()]) + "\n" for name, (title, body) in _PAGES.items()}
+    return written | {"../support/op_kinds.py": _op_kinds()}
+
+
+def _op_kinds() -> str:
+    about = "The kinds of op that a denylist may name, for a runtime that cannot import the dialects."
+    lines = sorted(f'    "{op.name.removeprefix("nn.")}",\n' for op in nn.DIALECT.operations)
+    return f'"""{about}"""\n\n# {_NOTICE.strip("<!-> ")}\nOP_KINDS = (\n{"".join(lines)})\n'
 
 
 def _commands() -> Iterator[str]:

@@ -55,6 +55,8 @@ class RegionReport(Predicted):
     name: str
     backend: str
     ops: list[str]
+    stands_for: NotRequired[list[str]]
+    """The kinds of the ops that its own replaced, which a denylist may name too."""
     macs: int
     kernels: NotRequired[list[KernelReport]]
     details: NotRequired[dict[str, str | float]]
