@@ -152,7 +152,15 @@ class Fail:
     message: str
 
 
-Step = Call | Submit | Wait | Copy | Label | Jump | JumpUnless | Fail
+@dataclass(frozen=True)
+class Guard:
+    """Refuses the inputs' sizes if `shortfall` is positive. Guards come before every other step."""
+
+    shortfall: Size
+    message: str
+
+
+Step = Call | Submit | Wait | Copy | Label | Jump | JumpUnless | Fail | Guard
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import xxhash
 from intarsia.codegen import artifact as a
 from intarsia.support import format
 from intarsia.support.errors import ModelError
-from intarsia.support.format import Operator, Section, StepKind, aligned
+from intarsia.support.format import Operator, Place, Section, StepKind, aligned
 
 Row = tuple[int | float, ...]
 Span = tuple[int, int]
@@ -124,7 +124,7 @@ class _Encoder:
 
     def step(
         self,
-        step: a.Call | a.Submit | a.Wait | a.Copy | a.Jump | a.JumpUnless | a.Fail,
+        step: a.Call | a.Submit | a.Wait | a.Copy | a.Jump | a.JumpUnless | a.Fail | a.Guard,
         targets: dict[a.Label | a.Submit, int],
     ) -> Row:
         match step:
@@ -142,6 +142,13 @@ class _Encoder:
                 return StepKind.JUMP_UNLESS, targets[label], 1, *self.buffers(condition)
             case a.Fail(message):
                 return StepKind.FAIL, self.tables.string(message), 0, 0, 0
+            case a.Guard(shortfall, message):
+                return (
+                    StepKind.GUARD,
+                    self.tables.string(message),
+                    1,
+                    *self.buffers(a.Buffer(Place.ARENA, shortfall, 0)),
+                )
         assert_never(step)
 
     def region(self, region: a.Region) -> int:

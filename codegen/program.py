@@ -46,10 +46,11 @@ def translate(
         for region in called
     }
     kernels = (op for region in called if region.is_native for op in region.block.ops if isinstance(op, Kernel))
+    guards = (a.Guard(_size(shortfall), message) for shortfall, message in program.guards)
     return a.Plan(
         inputs=list(map(_tensor, program.inputs, program.block.args)),
         outputs=list(map(_tensor, program.outputs, nn.yielded(program.block))),
-        steps=list(_Translator(described, weights).steps(program.block)),
+        steps=[*guards, *_Translator(described, weights).steps(program.block)],
         arena_bytes=program.arena,
         scratch_bytes=aligned(max((kernel.scratch for kernel in kernels), default=0)),
         device_bytes=dict(program.spaces),

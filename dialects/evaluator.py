@@ -15,6 +15,7 @@ from intarsia.dialects.base import Op, Value, ops, tensor
 from intarsia.dialects.kernel import Kernel
 from intarsia.dialects.syntax import Parameter, TensorType
 from intarsia.dialects.types import Array, Tensor
+from intarsia.support.errors import RunError
 
 
 @dataclass
@@ -29,6 +30,9 @@ class Evaluator:
             self.values[argument] = array
             for dim, size in zip(tensor(argument).shape, array.shape):
                 self.sizes |= {symbol: size for symbol in dims.symbols(dim) if dim == dims.of(symbol)}
+        for shortfall, message in graph.guards if isinstance(graph := block.parent_op(), nn.Graph) else ():
+            if dims.lower(dims.substitute(shortfall, self.sizes)) > 0:
+                raise RunError(message)
         *steps, _ = ops(block)
         results = nn.yielded(block)
         last_reader = {value: op for op in steps for value in dataflow.reads(op)}

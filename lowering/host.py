@@ -26,7 +26,7 @@ class ConvertNnToHost(Pass):
         for graph in [op for op in root.regions[0].ops if type(op) is nn.Graph]:
             body = graph.detach_region(0)
             try:
-                program = host.Program(graph.symbol, body, graph.inputs, graph.outputs, graph.states)
+                program = host.Program(graph.symbol, body, graph.inputs, graph.outputs, graph.states, graph.guards)
             except ShapeError as error:
                 raise ModelError(f"@{graph.symbol} is not outlined: {error}. Partition it first.") from None
             program.attributes = dict(graph.attributes)

@@ -92,6 +92,7 @@ class StepKind(IntEnum):
     JUMP = 4
     JUMP_UNLESS = 5
     FAIL = 6
+    GUARD = 7
 
 
 def aligned(size: int) -> int:

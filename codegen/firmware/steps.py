@@ -62,6 +62,8 @@ class _Steps:
                 yield f"if (!*({self._address(condition)})) goto {self._label(target)};"
             case a.Fail(message):
                 yield f"return {string(message)};"
+            case a.Guard(shortfall, message):
+                yield f"if ({size(shortfall, self.plan.symbols, 'frame.dims')} > 0) return {string(message)};"
             case _:
                 raise AssertionError(f"{step} needs a device")
 

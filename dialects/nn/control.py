@@ -9,6 +9,7 @@ from xdsl.parser import Parser
 from xdsl.traits import IsTerminator
 
 from intarsia.dialects.base import Function, Tensors, Value, Values, require, tensor, tensors_of
+from intarsia.dialects.dims import Dim
 from intarsia.dialects.nn.core import NnOp
 from intarsia.dialects.types import BOOL
 from intarsia.support.errors import RunError
@@ -46,6 +47,8 @@ class Graph(Function):
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     states: int = 0
+    guards: tuple[tuple[Dim, str], ...] = ()
+    """A run is refused with the message, before it starts, if its inputs' sizes make the formula positive."""
 
     def check(self) -> None:
         arguments, results = tensors_of(self.block.args), tensors_of(yielded(self.block))

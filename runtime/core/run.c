@@ -36,6 +36,7 @@ static inta_status execute(inta_session *s, inta_error *error) {
     extent condition;
     switch (step->kind) {
       case FMT_CALL: status = call(s, step->target, error); break;
+      case FMT_GUARD: break;
       case FMT_COPY: status = copy(s, buffers, error); break;
       case FMT_SUBMIT:
       case FMT_WAIT: {
@@ -99,7 +100,7 @@ static inta_status shape_outputs(const inta_session *s, const scope *in, inta_te
 }
 
 inta_status inta_infer_outputs(inta_session *s, const inta_tensor *inputs, inta_tensor *outputs, inta_error *error) {
-  if (choose_plan(s, inputs, error)) return error->status;
+  if (choose_plan(s, inputs, error) || check_guards(s, error)) return error->status;
   const scope bounds = {s->model, s->plan, s->frame.dims, s->dim_limits};
   for (uint32_t i = 0; i < s->plan->outputs.count; i++) {
     uint64_t bytes = describe_output(&bounds, i, &outputs[i]);
@@ -123,7 +124,7 @@ inta_status inta_run(inta_session *s, const inta_tensor *inputs, inta_tensor *ou
   s->inputs = inputs;
   s->outputs = outputs;
   devices_poll(s);
-  if (choose_plan(s, inputs, error)) return error->status;
+  if (choose_plan(s, inputs, error) || check_guards(s, error)) return error->status;
   const scope bounds = {s->model, s->plan, s->frame.dims, s->dim_limits}, known = known_sizes(s);
   if (check_inputs(s, &bounds, error) || shape_outputs(s, &bounds, outputs, error)) return error->status;
 

@@ -96,6 +96,7 @@ inta_status choose_plan(inta_session *, const inta_tensor *inputs, inta_error *)
 /* shapes.c */
 uint32_t bind_shapes(inta_session *, const fmt_plan *, const inta_tensor *inputs); /* how many inputs fit */
 inta_status refuse_shapes(inta_session *, const inta_tensor *inputs, inta_error *);
+inta_status check_guards(const inta_session *s, inta_error *error);
 
 /* adapt.c */
 fmt_cost expected_cost(inta_session *, const fmt_plan *);

@@ -71,3 +71,26 @@ inta_status refuse_shapes(inta_session *s, const inta_tensor *inputs, inta_error
   append(error, ". Reshape it, or compile again with --shape or --dim.");
   return INTA_BAD_ARGUMENT;
 }
+
+/* A plan's guards are its first steps. Each has a formula that is 0 at the sizes which the model can take. */
+inta_status check_guards(const inta_session *s, inta_error *error) {
+  const inta_model *model = s->model;
+  const scope in = known_sizes(s);
+  EACH(i, s->plan->steps) {
+    const fmt_step *step = &model->steps[i];
+    if (step->kind != FMT_GUARD) break;
+    const fmt_size shortfall = model->buffers[step->buffers.first].size;
+    if (!size_range(&in, shortfall).high) continue;
+    inta_fail(error, INTA_BAD_ARGUMENT, "%s This run has", model_string(model, step->target));
+    for (uint32_t symbol = 0; symbol < s->plan->symbols.count; symbol++) {
+      bool used = false;
+      EACH(t, shortfall) used |= model->terms[t].operation == FMT_SYMBOL && model->terms[t].value == symbol;
+      if (used)
+        append(error, " %s=%lld", model_string(model, model->symbols[s->plan->symbols.first + symbol].name),
+               (long long)s->frame.dims[symbol]);
+    }
+    append(error, ".");
+    return INTA_BAD_ARGUMENT;
+  }
+  return INTA_OK;
+}

@@ -120,6 +120,7 @@ static bool valid_step(inta_model *m, const scope *in, const fmt_step *step) {
     case FMT_COPY: return step->buffers.count == 2 && step->input_count == 1;
     case FMT_JUMP_UNLESS: return step->buffers.count == 1 && step->target <= in->plan->steps.count;
     case FMT_JUMP: return step->target <= in->plan->steps.count;
+    case FMT_GUARD: return step->buffers.count == 1 && has_string(m, step->target);
     case FMT_FAIL: return has_string(m, step->target);
     default: return false;
   }
