@@ -59,7 +59,11 @@ ARCHITECTURES: Mapping[str, Architecture] = {
         cpu="generic",
         cpu_flag="-mcpu",
         baseline=("neon",),
-        features=(Feature("neon", "__ARM_NEON", 16, 32), Feature("dotprod", "__ARM_FEATURE_DOTPROD")),
+        features=(
+            Feature("neon", "__ARM_NEON", 16, 32),
+            Feature("dotprod", "__ARM_FEATURE_DOTPROD"),
+            Feature("i8mm", "__ARM_FEATURE_MATMUL_INT8"),
+        ),
         systems=(*_LINUX, "linux-android"),
         flags=("-ffixed-x18",),  # Android keeps this register for itself
     ),

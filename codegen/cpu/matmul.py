@@ -25,7 +25,7 @@ def generate(kernel: cpu.MatMul, source: KernelSource) -> None:
     body, op, buffers = Body.of(kernel, source), kernel.anchor, scratch(source, kernel)
     problem, height = cpu.problem_of(op), kernel.tile[0]
     steps = kernel.format.steps(problem.depth)
-    runs, matrix = Runs(steps, 4 * steps), cpu.centred_weights(op)
+    runs, matrix = Runs(steps, kernel.format.step_bytes * steps), cpu.centred_weights(op)
     if matrix is None:
         product = Product(body, kernel, Weights(buffers["weights"], problem.columns, steps), runs)
     else:

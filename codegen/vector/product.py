@@ -9,10 +9,11 @@ import numpy as np
 
 from intarsia.codegen.vector import packing
 from intarsia.codegen.vector.buffers import WORD, Vector
-from intarsia.codegen.vector.lanes import Body, Lanes
+from intarsia.codegen.vector.lanes import Body, Lanes, vector_type
 from intarsia.codegen.vector.nests import counted, smaller, spans
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
+from intarsia.dialects.cpu.products import MULTIPLY_STEPS, MultiplyStep
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.types import F32, I8, I32, I64, Array
 
@@ -31,7 +32,7 @@ class Runs:
     inner_stride: int = 0
 
     def places(self) -> Array:
-        """For each step, as `multiply_excess` reads it."""
+        """Where each step of four bytes reads its activations, encoded as `multiply_excess` expects."""
         outer, inner, step = np.indices((self.outer, self.inner, dims.upper(self.steps))).reshape(3, -1)
         return np.asarray((inner * self.inner_stride + 4 * step) << 8 | outer)
 
@@ -68,7 +69,7 @@ class Product:
 
     @staticmethod
     def packed(body: Body, kernel: cpu.Tiled, op: nn.Conv | nn.MatMul, matrix: Array, runs: Runs) -> Product:
-        """With constant weights: `matrix` is [batches, runs, length, columns], less its zero points."""
+        """Packs constant weights. `matrix` is [batches, runs, length, columns], less its zero points."""
         source, x = body.source, tensor(op.x)
         operands = cpu.Operands.of(x, kernel.multiply)
         batches, columns = len(matrix), matrix.shape[-1]
@@ -92,11 +93,15 @@ class Product:
         return Product(body, kernel, weights, runs)
 
     @property
+    def step(self) -> MultiplyStep:
+        return MULTIPLY_STEPS[self.kernel.multiply]
+
+    @property
     def kind(self) -> str:
-        return "vf" if self.kernel.multiply == "f32" else "vi"
+        return vector_type(self.step.sums)
 
     def panels(self, start: Dim = 0, stop: Dim | None = None, batch: Dim = 0) -> Iterator[Panel]:
-        """Those from column `start` up to `stop`."""
+        """Loops over the panels from column `start` up to `stop`."""
         columns = self.weights.columns
         for column, width in spans(
             self.body.source, start, columns if stop is None else stop, columns, self.kernel.panel
@@ -121,7 +126,7 @@ class Product:
             bias = f"{load}({weights.bias} + ({text(place + i % panel.vectors * lanes)}), LANES)"
             source.line(f"{sums}[{text(i)}] = {bias if weights.bias else f'{self.kind}_splat(0)'};")
 
-        column_bytes = 2 if weights.narrow else 4
+        column_bytes = self.step.weight_bytes // (2 if weights.narrow else 1)
         step_bytes = panel.vectors * lanes * column_bytes
         pace = dims.ceil_div(step_bytes, turn[1]) if turn[1] > 1 else 0
         shape = f"{sums}, {rows}, {panel.vectors}"

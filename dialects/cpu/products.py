@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -14,32 +14,53 @@ from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import F32, I8, I16, I32, I64, U8, Array, DType, Tensor
 
 Multiply: TypeAlias = Literal["f32", "i16", "u8_pairs", "u8_dot", "i8_dot"]
-"""Each step takes four bytes of one row of activations, and adds their products with weights to 32-bit sums.
+"""How a kernel multiplies. Each name has a `MultiplyStep` below, and a `multiply_NAME` in multiply.h.
 
 `i16` works on values less their zero points. `u8_pairs` adds neighbouring products in 16 bits first, so weights
 that could saturate there are split in two. The `dot` forms are VNNI's and Arm's dot-product instructions.
 """
 
-_ELEMENTS: Mapping[Multiply, DType] = {"f32": F32, "i16": I16, "u8_pairs": U8, "u8_dot": U8, "i8_dot": I8}
+
+@dataclass(frozen=True)
+class MultiplyStep:
+    """One step of the inner loop: `depth` neighbouring elements of a row, times that many weights of each column."""
+
+    activations: DType
+    depth: int
+    weight_bytes: int = 4
+    """The bytes that one column's packed weights take in a step."""
+    sums: DType = I32
+
+
+MULTIPLY_STEPS: Mapping[Multiply, MultiplyStep] = {
+    "f32": MultiplyStep(F32, 1, sums=F32),
+    "i16": MultiplyStep(I16, 2),
+    "u8_pairs": MultiplyStep(U8, 4),
+    "u8_dot": MultiplyStep(U8, 4),
+    "i8_dot": MultiplyStep(I8, 4),
+}
 
 
 @dataclass(frozen=True)
 class Operands:
-    """How activations wait for a kernel: as `dtype`, less `shift`. `fill` is then what stands for 0."""
+    """The format in which a kernel reads activations: as `dtype`, less `shift`. A real 0 is stored as `fill`."""
 
     dtype: DType
     shift: int = 0
     fill: int = 0
+    per_step: int = field(default=1, compare=False)
+    """The elements of a row that one step takes. Kernels that differ only in this can read the same buffer."""
 
     @staticmethod
     def of(x: Tensor, multiply: Multiply) -> Operands:
-        dtype = _ELEMENTS[multiply]
+        step = MULTIPLY_STEPS[multiply]
+        dtype = step.activations
         shift = x.zero if dtype.itemsize > 1 else int(np.iinfo(x.dtype).min - np.iinfo(dtype).min)
-        return Operands(dtype, shift, x.zero - shift)
+        return Operands(dtype, shift, x.zero - shift, step.depth)
 
     @property
-    def per_step(self) -> int:
-        return 4 // self.dtype.itemsize
+    def step_bytes(self) -> int:
+        return self.per_step * self.dtype.itemsize
 
     def steps(self, elements: Dim) -> Dim:
         return dims.ceil_div(elements, self.per_step)

@@ -14,36 +14,48 @@ INLINE vi weights_widened(const char *from) {
 
 INLINE vf vf_dot(vf sum, vf x, vf y) { return vf_fma(x, y, sum); }
 
-/* Adds `steps` steps of a product to a tile of `rows` × `vectors` sums. A step takes four bytes of each row of `x`,
-   whose rows are `stride` bytes apart, and the next `vectors` vectors of `weights`. Meanwhile `pace` bytes a step
-   are fetched from `ahead`, so that the next panel of weights is in the cache when its turn comes. */
-#define DEFINE_MULTIPLY(name, type, word, dot, load, bytes)                                                      \
+INLINE vf row_f32(const char *from) {
+  float element;
+  __builtin_memcpy(&element, from, sizeof element);
+  return vf_splat(element);
+}
+INLINE vi row_word(const char *from) {
+  int32_t word;
+  __builtin_memcpy(&word, from, sizeof word);
+  return vi_splat(word);
+}
+
+/* Defines `multiply_NAME`, which adds `steps` steps of a product to a tile of `rows` × `vectors` sums.
+
+   In a step, `load_row` takes the next `row_bytes` of each row of `x`, whose rows are `stride` bytes apart, and
+   `load_weights` takes the next `weight_bytes` for each vector of columns. Each may give any type, such as a struct
+   of unpacked vectors, and `dot(sum, row, weights)` gives the new sum. Meanwhile `pace` bytes a step are fetched
+   from `ahead`, so that the next panel of weights is in the cache when its turn comes. */
+#define DEFINE_MULTIPLY(name, type, dot, load_row, row_bytes, load_weights, weight_bytes)                        \
   INLINE void multiply_##name(type *sums, int rows, int vectors, const char *x, inta_index stride,               \
                               const char *weights, inta_index steps, uintptr_t ahead, int pace) {                \
     IN_PAIRS for (inta_index step = 0; step < steps; step++) {                                                   \
       if (pace && step % 2 == 0) __builtin_prefetch((const void *)(ahead + step * pace), 0, 2);                  \
-      type panel[32];                                                                                            \
-      const char *const next = weights + step * vectors * (bytes);                                               \
-      UNROLL for (int i = 0; i < vectors; i++) if (rows > 1) panel[i] = load(next + i * (bytes));                \
+      __typeof__(load_weights(weights)) panel[32];                                                               \
+      const char *const next = weights + step * vectors * (weight_bytes);                                        \
+      UNROLL for (int i = 0; i < vectors; i++) if (rows > 1) panel[i] = load_weights(next + i * (weight_bytes)); \
       UNROLL for (int row = 0; row < rows; row++) {                                                              \
-        word part;                                                                                               \
-        __builtin_memcpy(&part, x + row * stride + 4 * step, 4);                                                 \
-        UNROLL for (int vector = 0; vector < vectors; vector++) {                                                \
-          type *sum = &sums[row * vectors + vector];                                                             \
-          *sum = dot(*sum, type##_splat(part), rows > 1 ? panel[vector] : load(next + vector * (bytes)));        \
+        const __typeof__(load_row(x)) part = load_row(x + row * stride + (row_bytes) * step);                    \
+        UNROLL for (int i = 0; i < vectors; i++) {                                                               \
+          type *sum = &sums[row * vectors + i];                                                                  \
+          *sum = dot(*sum, part, rows > 1 ? panel[i] : load_weights(next + i * (weight_bytes)));                 \
           KEEP(*sum);                                                                                            \
         }                                                                                                        \
       }                                                                                                          \
     }                                                                                                            \
   }
 
-DEFINE_MULTIPLY(f32, vf, float, vf_dot, weights_f32, 4 * LANES)
-DEFINE_MULTIPLY(i16, vi, int32_t, vi_dot_i16, weights_whole, 4 * LANES)
-DEFINE_MULTIPLY(i16_narrow, vi, int32_t, vi_dot_i16, weights_widened, 2 * LANES)
-DEFINE_MULTIPLY(u8_dot, vi, int32_t, vi_dot_u8_dot, weights_whole, 4 * LANES)
-DEFINE_MULTIPLY(i8_dot, vi, int32_t, vi_dot_i8_dot, weights_whole, 4 * LANES)
-
-DEFINE_MULTIPLY(u8_pairs, vi, int32_t, vi_dot_u8_pairs, weights_whole, 4 * LANES)
+DEFINE_MULTIPLY(f32, vf, vf_dot, row_f32, 4, weights_f32, 4 * LANES)
+DEFINE_MULTIPLY(i16, vi, vi_dot_i16, row_word, 4, weights_whole, 4 * LANES)
+DEFINE_MULTIPLY(i16_narrow, vi, vi_dot_i16, row_word, 4, weights_widened, 2 * LANES)
+DEFINE_MULTIPLY(u8_dot, vi, vi_dot_u8_dot, row_word, 4, weights_whole, 4 * LANES)
+DEFINE_MULTIPLY(i8_dot, vi, vi_dot_i8_dot, row_word, 4, weights_whole, 4 * LANES)
+DEFINE_MULTIPLY(u8_pairs, vi, vi_dot_u8_pairs, row_word, 4, weights_whole, 4 * LANES)
 
 /* Adds to one vector of a tile's columns what was taken from its weights so that no pair could saturate.
    Step `i`, from `span[0]` up to `span[1]`, is `places[i] >> 8` bytes into run `places[i] & 255`. */
