@@ -121,6 +121,8 @@ def _working_bytes(anchor: Op | None) -> int:
     match anchor:
         case nn.Attention():  # one row of scores
             return max(dims.upper(tensor(anchor.key).shape[-2]), 1) * max(anchor.tensor.dtype.itemsize, 4)
+        case nn.CacheAttention():
+            return max(dims.upper(tensor(anchor.keys).shape[2]), 1) * 4
         case nn.Suppress():  # the boxes that are still candidates
             return max(dims.upper(tensor(anchor.boxes).shape[1]), 1) * 4
     return 0

@@ -24,9 +24,10 @@ class ConvertNnToHost(Pass):
     def run(self, root: Operation) -> None:
         regions = host.regions(root)
         for graph in [op for op in root.regions[0].ops if type(op) is nn.Graph]:
-            body = graph.detach_region(0)
+            fields = {name: getattr(graph, name) for name in graph.fields}
+            graph.detach_region(0)
             try:
-                program = host.Program(graph.symbol, body, graph.inputs, graph.outputs, graph.states, graph.guards)
+                program = host.Program(**fields)
             except ShapeError as error:
                 raise ModelError(f"@{graph.symbol} is not outlined: {error}. Partition it first.") from None
             program.attributes = dict(graph.attributes)

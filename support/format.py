@@ -9,6 +9,8 @@ ALIGNMENT = 64
 NO_BLOB = 0xFFFFFFFF
 NATIVE_DRIVER = "cpu"
 PORTABLE = "portable"  # the backend that takes whatever the others leave; its regions are native
+DEFAULT_ENTRY = "main"
+POSITION_STATE = "intarsia.position"  # The int64 state of this name counts positions, and a session may rewind it.
 
 MAX_RANK = 16
 MAX_FORMULA_DEPTH = 32

@@ -10,6 +10,7 @@ OP_KINDS = (
     "atan",
     "attention",
     "broadcast",
+    "cache_attention",
     "cast",
     "clamp",
     "concat",

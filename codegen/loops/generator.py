@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from intarsia.codegen.indexing import ravel, reshaped
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.loops import products, reductions
+from intarsia.codegen.loops.cache import cache_attention
 from intarsia.codegen.loops.elements import Elements, rule_for
 from intarsia.codegen.loops.nest import Nest, Produced, Producer
 from intarsia.codegen.loops.selection import WRITERS
@@ -111,6 +112,7 @@ def _truncate(op: nn.Truncate, nest: Nest) -> Produced:
 PRODUCERS: Mapping[type[Op], Producer] = {
     **products.PRODUCERS,
     **reductions.PRODUCERS,
+    nn.CacheAttention: cache_attention,
     nn.Concat: _concat,
     nn.Truncate: _truncate,
 }

@@ -2,6 +2,7 @@
 
 from intarsia.dialects.base import dialect_of
 from intarsia.dialects.nn.builder import Builder, Operand
+from intarsia.dialects.nn.cache import CacheAttention
 from intarsia.dialects.nn.control import Fail, Graph, If, Loop, Yield, yielded
 from intarsia.dialects.nn.core import (
     GROUP,
@@ -93,6 +94,7 @@ __all__ = [
     "Binary",
     "Broadcast",
     "Builder",
+    "CacheAttention",
     "Cast",
     "Clamp",
     "Comparison",

@@ -38,7 +38,7 @@ def _require_condition(value: Value) -> None:
 
 
 class Graph(Function):
-    """A model. A module holds one, or one for each listed shape.
+    """One way to run an entry point of a model. An entry has one graph, or one for each listed shape.
 
     The last `states` arguments and results are carried from one run to the next, and start as zeros.
     """
@@ -49,12 +49,23 @@ class Graph(Function):
     states: int = 0
     guards: tuple[tuple[Dim, str], ...] = ()
     """A run is refused with the message, before it starts, if its inputs' sizes make the formula positive."""
+    entry: str = ""
+    """The entry point that it runs. A model with only one need not name it."""
+    state_names: tuple[str, ...] = ()
+    """Entry points share the states whose names are equal."""
+
+    @property
+    def named_states(self) -> tuple[str, ...]:
+        """The name of each state. One that has none is named after its number, and belongs to this entry alone."""
+        unnamed = range(len(self.state_names), self.states)
+        return (*self.state_names, *(f"{self.entry}.state{number}".removeprefix(".") for number in unnamed))
 
     def check(self) -> None:
         arguments, results = tensors_of(self.block.args), tensors_of(yielded(self.block))
         require(len(arguments) == len(set(self.inputs)) + self.states, "each input has a name of its own")
         require(len(results) == len(self.outputs) + self.states, "each output has a name")
         require(arguments[len(self.inputs) :] == results[len(self.outputs) :], "a state keeps its type")
+        require(len(set(self.named_states)) == self.states, "each state has a name of its own")
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

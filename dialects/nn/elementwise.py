@@ -298,6 +298,8 @@ class WrapIndex(Elementwise):
     name = "nn.wrap_index"
     x: Value
     size: Dim
+    fault: str = ""
+    """What the failed run says, if there is more to say than that an index is out of range."""
 
     def infer(self) -> Tensors:
         require(tensor(self.x).dtype.kind in INTEGERS, "indices are integers")
@@ -315,4 +317,6 @@ def wrap_indices(op: NnOp, indices: Array, size: int) -> Array:
 
 
 def index_fault(op: NnOp) -> str:
+    if isinstance(op, WrapIndex) and op.fault:
+        return op.fault
     return f"An index of node '{op.source or op.kind}' is out of range. Check the model's inputs."

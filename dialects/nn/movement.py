@@ -162,6 +162,8 @@ class Scatter(NnOp):
     indices: Value
     updates: Value
     combine: Literal["replace", "add", "mul", "max", "min"] = "replace"
+    appends: bool = False
+    """Whether it writes past the filled part of a cache, where a failed run has nothing to put back."""
 
     def infer(self) -> Tensors:
         x, indices = tensor(self.x), tensor(self.indices)

@@ -99,6 +99,8 @@ nn.graph @layers(%x: tensor<1x4x4x4xf32>, %w: tensor<4x3x3x2xf32>, %bias: tensor
   %9 = nn.softmax(%x) {axis = 3} : tensor<1x4x4x4xf32>
   %10 = nn.layer_norm(%x) {epsilon = 1.0e-12, centred = false} : tensor<1x4x4x4xf32>
   %11 = nn.suppress(%boxes, %boxes, %limit, %limit) {limit = 3} : tensor<1x4x3xi64>
+  %filled = nn.constant 4 : tensor<i64>
+  %12 = nn.cache_attention(%x, %x, %x, %filled, %x) {causal = true, window = 2} : tensor<1x4x4x4xf32>
   nn.yield(%0)
 }
 

@@ -1,0 +1,110 @@
+"""Caches of keys and values, which a model keeps in its state and fills in place."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from intarsia.dialects import nn
+from intarsia.dialects.base import Value, ops, require, tensor
+from intarsia.dialects.dims import Dim
+from intarsia.dialects.syntax import TensorType
+from intarsia.dialects.types import F32, I64, DType, Tensor
+from intarsia.support.format import POSITION_STATE
+
+
+def attend(b: nn.Builder, query: Value, keys: Value, values: Value, mask: Value | None = None, **options: Any) -> Value:
+    """Attends from a query [batch, heads, n, d] to every row of the keys and values. Gives [batch, n, heads, e]."""
+    filled = b.constant(tensor(keys).shape[2], I64)
+    mask = None if mask is None else b.with_rank(mask, 4)
+    return b.emit(nn.CacheAttention(b.transpose(query, (0, 2, 1, 3)), keys, values, filled, mask, **options))
+
+
+def write_rows(b: nn.Builder, cache: Value, rows: Value, positions: Value, appends: bool = False) -> Value:
+    """Gives a cache [batch, groups, t, d] with `rows` [batch, groups, n, d] at `positions` [batch or 1, n]."""
+    batch, groups, length, depth = tensor(cache).shape
+    starts = b.reshape(b.mul(b.iota(batch * groups), length), (batch, 1, groups))
+    indices = b.reshape(b.add(starts, b.unsqueeze(positions, 2)), (-1,))
+    # The rows are taken token by token, which is how a projection leaves them.
+    updates = b.reshape(b.cast(b.transpose(rows, (0, 2, 1, 3)), tensor(cache).dtype), (-1, depth))
+    written = b.emit(nn.Scatter(b.reshape(cache, (-1, depth)), indices, updates, appends=appends))
+    return b.reshape(written, tensor(cache).shape)
+
+
+def add_state(graph: nn.Graph, name: str, of: Tensor) -> Value:
+    """Gives the graph one more state, which it hands on unchanged until `set_state` says otherwise."""
+    state, end = graph.block.insert_arg(TensorType(of), len(graph.block.args)), graph.block.last_op
+    assert end is not None
+    graph.state_names = (*graph.named_states, name)
+    graph.states += 1
+    end.operands = (*end.operands, state)
+    return state
+
+
+def set_state(graph: nn.Graph, name: str, value: Value) -> None:
+    assert graph.block.last_op is not None
+    graph.block.last_op.operands[len(graph.outputs) + graph.named_states.index(name)] = value
+
+
+def replace_input(graph: nn.Graph, name: str, value: Value) -> None:
+    argument = graph.block.args[graph.inputs.index(name)]
+    argument.replace_all_uses_with(value)
+    graph.block.erase_arg(argument)
+    graph.inputs = tuple(other for other in graph.inputs if other != name)
+
+
+@dataclass(frozen=True)
+class Context:
+    """The part of a graph's caches that one run appends to."""
+
+    graph: nn.Graph
+    length: int
+    positions: Value
+    """The positions [1, n] of this run's tokens."""
+    filled: Value
+    """How many positions are filled after this run."""
+
+    @staticmethod
+    def of(graph: nn.Graph, length: int, count: Dim) -> Context:
+        """Adds the state that counts positions. A run of `count` tokens that does not fit fails before it writes."""
+        b = nn.Builder(graph.block, graph.block.first_op, "context")
+        # Other state cannot be taken back to an earlier position, so a session may not rewind such a model.
+        is_alone = graph.block.args[len(graph.inputs) :] == nn.yielded(graph.block)[len(graph.outputs) :]
+        name = POSITION_STATE if is_alone else "filled"
+        start = add_state(graph, name, Tensor((), I64))
+        fault = (
+            f"The context is full: it holds {length} positions. Rewind or reset the session, "
+            "or compile with a larger --context."
+        )
+        positions = b.emit(nn.WrapIndex(b.add(b.iota(count), start), length, fault))
+        set_state(graph, name, filled := b.add(start, count))
+        return Context(graph, length, b.unsqueeze(positions, 0), filled)
+
+    def append(self, b: nn.Builder, name: str, rows: Value, dtype: DType) -> Value:
+        """Gives a new cache of this name, with this run's rows [batch, groups, n, d] in it."""
+        batch, groups, _, depth = tensor(rows).shape
+        of = Tensor((batch, groups, self.length, depth), np.dtype(dtype))
+        require(of.is_static, f"a cache cannot be a {of}: its batch size must be fixed")
+        cache = write_rows(b, add_state(self.graph, name, of), rows, self.positions, appends=True)
+        set_state(self.graph, name, cache)
+        return cache
+
+
+def keep_cache(graph: nn.Graph, context: int, dtype: DType = F32, positions: str = "position_ids") -> None:
+    """Makes a causal model of n tokens continue from its earlier runs, for `context` tokens in all.
+
+    Each causal `nn.cache_attention` gets a cache, and the input `positions` is counted by the graph itself.
+    """
+    given = tensor(graph.block.args[graph.inputs.index(positions)])
+    kept = Context.of(graph, context, given.shape[-1])
+    assert isinstance(kept.filled.owner, nn.NnOp)
+    b = nn.Builder(graph.block, kept.filled.owner, "context")
+    replace_input(graph, positions, b.broadcast(b.cast(b.reshape(kept.positions, (-1,)), given.dtype), given.shape))
+    layers = [op for op in ops(graph.block) if isinstance(op, nn.CacheAttention) and op.causal]
+    for number, op in enumerate(layers):
+        b = nn.Builder.before(op)
+        op.keys = kept.append(b, f"keys{number}", op.keys, dtype)
+        op.values = kept.append(b, f"values{number}", op.values, dtype)
+        op.filled = kept.filled
