@@ -7,7 +7,7 @@ PACKAGE := pyproject.toml $(wildcard setup.py) $(shell find runtime support -nam
 
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.venv-tosa/bin
 
-.PHONY: demo test lint format clean
+.PHONY: demo test quick lint format clean
 
 demo: .venv/demo.done
 	$(BIN)/python examples/digits/train.py build/digits
@@ -15,6 +15,13 @@ demo: .venv/demo.done
 
 test: .venv/dev.done .venv-tosa/done
 	$(BIN)/pytest -n auto -rs $(PYTEST_ARGS)
+
+# The tests that need no emulator, device or server. They take about a minute.
+QUICK := test/lit test/project/test_imports.py test/dialects test/passes test/pipeline test/compatibility \
+    test/codegen/test_portable.py test/cpu/test_numerics.py test/runtime/test_run.py test/tools/test_compile.py
+
+quick: .venv/dev.done
+	$(BIN)/pytest -n auto -rs $(QUICK) $(PYTEST_ARGS)
 
 lint: .venv/dev.done
 	$(BIN)/ruff check

@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 from kit.numerics import check
 
+from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector.float_rescale import as_line
 from intarsia.dialects import nn
 from intarsia.dialects.base import new_block
 from intarsia.dialects.nn import integer
 from intarsia.dialects.types import I8, I32, U8, Quant, Tensor
+from intarsia.lowering.processors import host_target
+from intarsia.lowering.vector.machine import Machine
 
 REACH = 150_000
 
@@ -50,7 +53,30 @@ def test_no_line_is_given_where_floats_are_too_coarse():
     assert as_line(op, (-ends, ends), 0, 255) is None
 
 
-def test_every_pair_of_a_quantized_addition():
+@pytest.fixture
+def kernels(monkeypatch):
+    """Collects the C of each kernel that is generated."""
+    texts, original = [], KernelSource.text
+    monkeypatch.setattr(KernelSource, "text", lambda *given: texts.append(original(*given)) or texts[-1])
+    return texts
+
+
+needs_fma = pytest.mark.skipif(not Machine.of(host_target()).fused, reason="needs a fused multiply-add")
+
+
+@needs_fma
+def test_a_layer_rescales_in_floats(kernels):
+    def layer(c):
+        x, weight = c.input((9, 40), I8, Quant.of(0.05, -3)), c.weights((40, 24), I8, Quant.of(0.01, 0))
+        sums = c.emit(nn.MatMul(x, weight, None))
+        c.expect(nn.Rescale(sums, Tensor((9, 24), I8, Quant.of(1, -128)), [1234567891], [39], "double"))
+
+    check(layer, backends=["cpu"])
+    assert ["vf_fma(" in text and "rescale" not in text for text in kernels] == [True]
+
+
+@needs_fma
+def test_every_pair_of_a_quantized_addition(kernels):
     def additions(c):
         rng, every = np.random.default_rng(0), np.indices((256, 256)).astype(np.uint8)
         for number, scales in enumerate([*rng.uniform(0.01, 0.1, (10, 3)), (1, 1, 2), (0.5, 0.25, 1)]):
@@ -61,3 +87,4 @@ def test_every_pair_of_a_quantized_addition():
             c.expect(integer.clamp(c, total, 0) if number % 4 == 0 else total)
 
     check(additions, backends=["cpu"])
+    assert sum("vf_fma(" in text for text in kernels) >= 8, "Most of the twelve have a plane."

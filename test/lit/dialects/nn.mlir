@@ -45,8 +45,8 @@ nn.graph @elementwise(%x: tensor<2x1xf32>, %y: tensor<1x3xf32>, %i: tensor<2xi32
   %12 = nn.sigmoid(%x) : tensor<2x1xf32>
   // CHECK: nn.gelu(%x) {form = "tanh"}
   %13 = nn.gelu(%x) {form = "tanh"} : tensor<2x1xf32>
-  // CHECK-NEXT: nn.clamp(%x) {low = -1.0e-07} : tensor<2x1xf32>
-  %14 = nn.clamp(%x) {low = -1.0e-07} : tensor<2x1xf32>
+  // CHECK-NEXT: nn.clamp(%x) {low = -1.0e-07, high = 6.0} : tensor<2x1xf32>
+  %14 = nn.clamp(%x) {low = -1.0e-07, high = 6.0} : tensor<2x1xf32>
   %15 = nn.add(%x, %y) : tensor<2x3xf32>
   %16 = nn.sub(%x, %y) : tensor<2x3xf32>
   %17 = nn.mul(%x, %y) : tensor<2x3xf32>
