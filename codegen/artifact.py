@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from intarsia.codegen.weights import Weights
-from intarsia.support.format import Operator, Place
+from intarsia.support.format import DEFAULT_ENTRY, Operator, Place
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,8 @@ class Call:
     region: Region
     inputs: Sequence[Buffer]
     outputs: Sequence[Buffer]
+    spared: Collection[int] = ()
+    """The states that it only reads, or preserves itself. Any other among its buffers is saved whole before it."""
 
 
 @dataclass(frozen=True)
@@ -165,10 +167,10 @@ Step = Call | Submit | Wait | Copy | Label | Jump | JumpUnless | Fail | Guard
 
 @dataclass(frozen=True)
 class Plan:
-    """One whole way to run the model: for some shapes, some devices and one instruction set.
+    """One whole way to run an entry point: for some shapes, some devices and one instruction set.
 
     Each run takes the cheapest plan, or the first among equals, that fits the machine and the inputs' shapes.
-    The plans of an artifact agree on the names, order and element types of their inputs and outputs.
+    The plans of an entry agree on the names, order and element types of their inputs and outputs.
     """
 
     inputs: Sequence[Tensor]
@@ -181,6 +183,8 @@ class Plan:
     messages: Sequence[str] = ()  # `inta_frame.fault` is 1 + an index here
     name: str = "default"
     cost: Cost = Cost()
+    entry: str = DEFAULT_ENTRY
+    preserved_bytes: int = 0  # the most that its kernels add to the journal, through `inta_frame.preserve`
 
 
 @dataclass(frozen=True)

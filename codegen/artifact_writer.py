@@ -1,9 +1,10 @@
 """Turns an `Artifact` into the bytes of docs/format.md."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import BinaryIO, assert_never
+from typing import BinaryIO, assert_never, cast
 
 import xxhash
 
@@ -27,7 +28,12 @@ def write_artifact(artifact: a.Artifact, stream: BinaryIO) -> None:
 def _pieces(artifact: a.Artifact) -> Iterator[bytes]:
     tables = _Tables()
     tables.extend(Section.STATES, [_Encoder(tables, ()).tensor(state) for state in artifact.states])
-    tables.extend(Section.PLANS, [_Encoder(tables, plan.symbols).plan(plan) for plan in artifact.plans])
+    journals: dict[str, int] = {}
+    for plan in artifact.plans:
+        journals[plan.entry] = max(journals.get(plan.entry, 0), _journal_bytes(plan, artifact.states))
+    tables.extend(Section.ENTRY_POINTS, [(size, tables.string(entry)) for entry, size in journals.items()])
+    plans = [_Encoder(tables, plan.symbols).plan(plan, list(journals).index(plan.entry)) for plan in artifact.plans]
+    tables.extend(Section.PLANS, plans)
     tables.sections[Section.REPORT] += json.dumps(artifact.report, separators=(",", ":")).encode()
 
     sizes = {section: len(data) for section, data in tables.sections.items()} | {Section.WEIGHTS: artifact.weights.size}
@@ -41,6 +47,26 @@ def _pieces(artifact: a.Artifact) -> Iterator[bytes]:
     yield (header + directory).ljust(start, b"\0")
     for section, data in tables.sections.items():
         yield from artifact.weights.pieces() if section is Section.WEIGHTS else [_padded(bytes(data))]
+
+
+def _saved_states(step: a.Step) -> list[int]:
+    """The states that go to the journal whole before a step, because it may write any part of them."""
+    match step:
+        case a.Call():
+            written = [buffer for buffer in (*step.inputs, *step.outputs) if buffer.index not in step.spared]
+        case a.Submit():
+            written = [download.home for download in step.downloads]
+        case a.Copy():
+            written = [step.target]
+        case _:
+            written = []
+    return sorted({buffer.index for buffer in written if buffer.place is Place.STATE})
+
+
+def _journal_bytes(plan: a.Plan, states: Sequence[a.Tensor]) -> int:
+    saved = (states[index] for index in {index for step in plan.steps for index in _saved_states(step)})
+    sizes = (math.prod(cast(Sequence[int], state.shape)) * state.dtype.itemsize for state in saved)
+    return plan.preserved_bytes + sum(map(format.journal_bytes, sizes))
 
 
 def _padded(data: bytes) -> bytes:
@@ -94,13 +120,13 @@ class _Encoder:
     tables: _Tables
     symbols: Sequence[a.Symbol]
 
-    def plan(self, plan: a.Plan) -> Row:
+    def plan(self, plan: a.Plan, entry: int) -> Row:
         tables = self.tables
         first_region = tables.rows(Section.REGIONS)
         steps = self.steps(plan.steps)
         return (
             *(plan.arena_bytes, plan.scratch_bytes, plan.cost.latency_us, plan.cost.energy_uj),
-            tables.string(plan.name),
+            *(tables.string(plan.name), entry),
             *tables.extend(Section.SYMBOLS, [(s.low, s.high, tables.string(s.name)) for s in plan.symbols]),
             *tables.extend(Section.TENSORS, [self.tensor(tensor) for tensor in plan.inputs]),
             *tables.extend(Section.TENSORS, [self.tensor(tensor) for tensor in plan.outputs]),
@@ -119,8 +145,12 @@ class _Encoder:
                 continue
             if isinstance(step, a.Submit):
                 targets[step] = self.region(step.region)
-            position += 1
-        return self.tables.extend(Section.STEPS, [self.step(s, targets) for s in steps if not isinstance(s, a.Label)])
+            position += 1 + len(_saved_states(step))
+        rows: list[Row] = []
+        for step in steps:
+            rows += [(StepKind.SAVE, state, 0, 0, 0) for state in _saved_states(step)]
+            rows += [] if isinstance(step, a.Label) else [self.step(step, targets)]
+        return self.tables.extend(Section.STEPS, rows)
 
     def step(
         self,

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from intarsia.runtime.model import Source, open_model
-from intarsia.runtime.tensors import describe
+from intarsia.runtime.tensors import describe, find_entry
 from intarsia.support import format
 from intarsia.support.format import Section
 
@@ -26,8 +26,9 @@ class StoredBlob:
 class Contents:
     def __init__(self, source: Source) -> None:
         model = open_model(source)
-        self.inputs = describe(model, outputs=False)
-        self.outputs = describe(model, outputs=True)
+        self.entries = describe(model)
+        first = find_entry(self.entries, None)
+        self.inputs, self.outputs = first.inputs, first.outputs
         if isinstance(source, str | os.PathLike):
             with Path(source).open("rb") as file:
                 self._data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))

@@ -12,7 +12,7 @@ from intarsia.runtime.record import RunRecord
 from intarsia.runtime.tensors import Arrays
 from intarsia.support.errors import RunError
 
-Runner = Callable[[Arrays], tuple[Arrays, RunRecord | None]]
+Runner = Callable[[int, Arrays], tuple[Arrays, RunRecord | None]]
 
 
 class RunFuture(Future[Arrays]):
@@ -48,11 +48,11 @@ class Pipeline:
         """Whether this is a forked child, which has none of the pipeline's threads."""
         return self._process != os.getpid()
 
-    def submit(self, inputs: Arrays) -> RunFuture:
+    def submit(self, entry: int, inputs: Arrays) -> RunFuture:
         """Blocks while the queue is full."""
         future = RunFuture()
         self._room.acquire()
-        task = self._threads.submit(self._run, future, inputs)
+        task = self._threads.submit(self._run, future, entry, inputs)
         self._pending.add(task)
         task.add_done_callback(self._pending.discard)
         return future
@@ -65,12 +65,12 @@ class Pipeline:
         if not self.is_inherited:
             self._threads.shutdown()
 
-    def _run(self, future: RunFuture, inputs: Arrays) -> None:
+    def _run(self, future: RunFuture, entry: int, inputs: Arrays) -> None:
         runner = self._idle.get()
         try:
             if not future.set_running_or_notify_cancel():
                 return
-            outputs, future.record = runner(inputs)
+            outputs, future.record = runner(entry, inputs)
         except BaseException as error:
             future.set_exception(error)
             return

@@ -15,7 +15,7 @@ from intarsia.runtime.denylist import Denylist
 from intarsia.runtime.extension import native
 from intarsia.runtime.model import Source, open_model
 from intarsia.runtime.record import DeviceState, FallbackReporter, RegionRun, RunRecord, read_record
-from intarsia.runtime.tensors import Arrays, bound_outputs, dense_inputs, describe
+from intarsia.runtime.tensors import Arrays, bound_outputs, dense_inputs, describe, find_entry
 from intarsia.support.errors import OptionError
 
 if TYPE_CHECKING:  # imported where they are used: a first run on the CPU needs neither
@@ -92,22 +92,23 @@ def _microseconds(name: str, seconds: float) -> int:
     return math.ceil(seconds * 1e6)
 
 
-def _run(session: native.Session, inputs: Arrays, outputs: Arrays | None) -> Arrays:
-    results = session.run(inputs, outputs)
+def _run(session: native.Session, entry: int, inputs: Arrays, outputs: Arrays | None) -> Arrays:
+    results = session.run(inputs, outputs, entry)
     assert results is not None, "the inputs were made dense"
     return results
 
 
-def _run_and_record(session: native.Session, inputs: Arrays) -> tuple[Arrays, RunRecord | None]:
-    return _run(session, inputs, None), read_record(session.last_run())
+def _run_and_record(session: native.Session, entry: int, inputs: Arrays) -> tuple[Arrays, RunRecord | None]:
+    return _run(session, entry, inputs, None), read_record(session.last_run())
 
 
 class Session:
     """A loaded artifact. Threads that share one take turns; give each a `clone` to run at once."""
 
     def __init__(self, model: "native.Model", open_session: Callable[[], native.Session], depth: int) -> None:
-        self.inputs = describe(model, outputs=False)
-        self.outputs = describe(model, outputs=True)
+        self.entries = describe(model)
+        self._first = find_entry(self.entries, None)
+        self.inputs, self.outputs = self._first.inputs, self._first.outputs
         self._model, self._open, self._depth = model, open_session, depth
         self._objective, self._latency_limit_us = OBJECTIVES[0], 0.0
         self._natives: list[native.Session] = []
@@ -116,32 +117,40 @@ class Session:
         self._locks: dict[int, threading.Lock] = {}  # Each process has its own, since a fork may copy one held.
         self._ordered: Pipeline | None = None  # the pipeline, if it shares this session's state
 
-    def run(self, inputs: Mapping[str, object], out: Mapping[str, object] | None = None) -> Arrays:
-        """The outputs by name: new arrays, or, for those in `out`, the caller's own memory."""
+    def run(
+        self, inputs: Mapping[str, object], out: Mapping[str, object] | None = None, *, entry: str | None = None
+    ) -> Arrays:
+        """Runs an entry, the first by default. Its outputs are new arrays, but for those that `out` has memory for."""
+        chosen = self._first if entry is None else find_entry(self.entries, entry)
         if self._ordered:
             self._ordered.drain()
-        if out is None and (results := self._native.run(inputs, None)) is not None:
+        if out is None and (results := self._native.run(inputs, None, chosen.number)) is not None:
             return results
-        dense = dense_inputs(self.inputs, inputs)
-        return _run(self._native, dense, None if out is None else bound_outputs(self.outputs, out, dense))
+        dense = dense_inputs(chosen.inputs, inputs)
+        bound = None if out is None else bound_outputs(chosen.outputs, out, dense)
+        return _run(self._native, chosen.number, dense, bound)
 
-    def bind(self, inputs: Mapping[str, object], outputs: Mapping[str, object]) -> "Binding":
+    def bind(
+        self, inputs: Mapping[str, object], outputs: Mapping[str, object], *, entry: str | None = None
+    ) -> "Binding":
         """Checks the caller's buffers once, for runs that use them in place."""
-        dense = dense_inputs(self.inputs, inputs, copy=False)
-        bound = bound_outputs(self.outputs, outputs, dense)
-        return Binding(dense, bound, partial(self._run_bound, dense, bound))
+        chosen = find_entry(self.entries, entry)
+        dense = dense_inputs(chosen.inputs, inputs, copy=False)
+        bound = bound_outputs(chosen.outputs, outputs, dense)
+        return Binding(dense, bound, partial(self._run_bound, chosen.number, dense, bound))
 
-    def submit(self, inputs: Mapping[str, object]) -> "RunFuture":
+    def submit(self, inputs: Mapping[str, object], *, entry: str | None = None) -> "RunFuture":
         """Queues a run on a copy of the inputs. Blocks while twice `depth` runs are unfinished."""
-        future = self._started_pipeline().submit(dense_inputs(self.inputs, inputs, copy=True))
+        chosen = find_entry(self.entries, entry)
+        future = self._started_pipeline().submit(chosen.number, dense_inputs(chosen.inputs, inputs, copy=True))
         future.add_done_callback(lambda _: self)  # keeps the session open until then
         return future
 
-    def stream(self, inputs: Iterable[Mapping[str, object]]) -> Iterator[Arrays]:
+    def stream(self, inputs: Iterable[Mapping[str, object]], *, entry: str | None = None) -> Iterator[Arrays]:
         """The outputs for each of the inputs, in order, with `depth` runs overlapping."""
         pending: deque[RunFuture] = deque()
         for item in inputs:
-            pending.append(self.submit(item))
+            pending.append(self.submit(item, entry=entry))
             while pending and (len(pending) > self._depth or pending[0].done()):
                 yield pending.popleft().result()
         while pending:
@@ -158,6 +167,20 @@ class Session:
         if self._ordered:
             self._ordered.drain()
         self._native.reset()
+
+    @property
+    def position(self) -> int | None:
+        """How many positions of a language model's cache are filled, or None if the state is not such a cache."""
+        if self._ordered:
+            self._ordered.drain()
+        position = self._native.position()
+        return None if position < 0 else position
+
+    def rewind(self, position: int) -> None:
+        """Forgets every position from this one on, so that the next run continues from there."""
+        if self._ordered:
+            self._ordered.drain()
+        self._native.rewind(position)
 
     @property
     def last_run(self) -> RunRecord | None:
@@ -203,10 +226,10 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run_bound(self, inputs: Arrays, outputs: Arrays) -> Arrays:
+    def _run_bound(self, entry: int, inputs: Arrays, outputs: Arrays) -> Arrays:
         if self._ordered:
             self._ordered.drain()
-        return _run(self._native, inputs, outputs)
+        return _run(self._native, entry, inputs, outputs)
 
     def _add_native(self) -> native.Session:
         session = self._open()

@@ -27,8 +27,33 @@ class TensorInfo:
     zero_point: int
 
 
-def describe(model: "native.Model", outputs: bool) -> tuple[TensorInfo, ...]:
-    return tuple(TensorInfo(row[0], np.dtype(row[1]), *row[2:]) for row in native.model_tensors(model, outputs))
+@dataclass(frozen=True)
+class EntryInfo:
+    """What one entry point takes and gives."""
+
+    number: int
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+
+
+def describe(model: "native.Model") -> dict[str, EntryInfo]:
+    """The model's entry points, by name and in order."""
+
+    def tensors(entry: int, outputs: bool) -> tuple[TensorInfo, ...]:
+        rows = native.model_tensors(model, entry, outputs)
+        return tuple(TensorInfo(row[0], np.dtype(row[1]), *row[2:]) for row in rows)
+
+    names = enumerate(native.model_entries(model))
+    return {name: EntryInfo(number, tensors(number, False), tensors(number, True)) for number, name in names}
+
+
+def find_entry(entries: Mapping[str, EntryInfo], name: str | None) -> EntryInfo:
+    """The entry of that name, or the first if none is named."""
+    if name is None:
+        return next(iter(entries.values()))
+    if not isinstance(name, str) or name not in entries:
+        raise RunError(f"The artifact has no entry {name!r}. Choose from {quoted(list(entries))}.")
+    return entries[name]
 
 
 def dense_inputs(expected: Sequence[TensorInfo], given: Mapping[str, object], copy: bool | None = None) -> Arrays:

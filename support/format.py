@@ -45,6 +45,7 @@ class Section(IntEnum):
     CODE = 13
     WEIGHTS = 14
     REPORT = 15
+    ENTRY_POINTS = 16
 
 
 _TENSOR = Struct("<diII4x2I")
@@ -62,7 +63,8 @@ RECORDS = {
     Section.REGIONS: Struct("<ddIIIIII2I"),
     Section.BLOBS: Struct("<QQII2I"),
     Section.SPACES: Struct("<QI4x"),
-    Section.PLANS: Struct("<QQddI4x2I2I2I2I2I2I2I"),
+    Section.PLANS: Struct("<QQddII2I2I2I2I2I2I2I"),
+    Section.ENTRY_POINTS: Struct("<QI4x"),
 }
 
 
@@ -95,6 +97,12 @@ class StepKind(IntEnum):
     JUMP_UNLESS = 5
     FAIL = 6
     GUARD = 7
+    SAVE = 8
+
+
+def journal_bytes(size: int) -> int:
+    """The room that a run's journal needs to keep `size` bytes of state."""
+    return size + -size % 8 + 16
 
 
 def aligned(size: int) -> int:

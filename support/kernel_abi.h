@@ -2,6 +2,7 @@
 #ifndef INTARSIA_KERNEL_ABI_H
 #define INTARSIA_KERNEL_ABI_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 typedef struct inta_frame inta_frame;
@@ -21,6 +22,10 @@ struct inta_frame {
   void (*launch)(inta_frame *frame, inta_kernel *kernel, void *const *operands, int32_t tasks, void *scratch);
 
   int32_t fault; /* 0, or 1 + the index of the artifact's message that says why the run failed */
+
+  /* Keeps a part of the state that a kernel is about to overwrite, to put it back if the run fails.
+     Only a kernel of one task may call it. */
+  void (*preserve)(inta_frame *frame, const void *data, size_t size);
 };
 
 /* A native blob begins with one int32_t for each entry: its offset from the start of the blob. */

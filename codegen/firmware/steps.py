@@ -22,7 +22,7 @@ static void inta_launch(inta_frame *frame, inta_kernel *kernel, void *const *ope
 def run_function(name: str, plan: a.Plan, entries: Sequence[str], interface: Interface) -> str:
     most = max((len(step.inputs) + len(step.outputs) for step in plan.steps if isinstance(step, a.Call)), default=0)
     dims = f"{name}_dims" if plan.symbols else "NULL"
-    fields = f"arguments, {name.upper()}_ARENA, (const uint8_t *){name}_weights, {dims}, inta_launch, 0"
+    fields = f"arguments, {name.upper()}_ARENA, (const uint8_t *){name}_weights, {dims}, inta_launch, 0, NULL"
     lines = [f"void *arguments[{max(most, 1)}];", f"inta_frame frame = {{{fields}}};", "(void)frame;"]
     if plan.messages:
         lines.append(f"static const char *const faults[] = {{{', '.join(map(string, plan.messages))}}};")

@@ -50,17 +50,17 @@ static void sample(speed *of, uint64_t run, bool trial) {
 }
 
 void adapt_after_run(inta_session *s) {
-  adaptation *a = &s->adaptation;
+  adaptation *a = &s->adaptations[s->entry];
   const bool trial = s->plan != a->best, moved = a->settled && a->settled != a->best;
-  a->runs++;
-  sample(&s->cpu_speed, a->runs, trial);
-  for (uint32_t i = 0; i < s->device_count; i++) sample(&s->devices[i].speed, a->runs, trial);
+  const uint64_t runs = ++s->timed_runs;
+  sample(&s->cpu_speed, runs, trial);
+  for (uint32_t i = 0; i < s->device_count; i++) sample(&s->devices[i].speed, runs, trial);
 
   /* Each trial makes the next rarer, so that an unsteady device cannot make the session flap.
      Only a long calm restores the first interval. */
   if (trial) a->last_tried = s->plan - s->model->plans;
-  if (a->runs > a->next_trial + LONGEST_TRIAL_INTERVAL || !a->trial_interval) a->trial_interval = FIRST_TRIAL_INTERVAL;
+  if (runs > a->next_trial + LONGEST_TRIAL_INTERVAL || !a->trial_interval) a->trial_interval = FIRST_TRIAL_INTERVAL;
   if (trial && a->trial_interval < LONGEST_TRIAL_INTERVAL) a->trial_interval *= 2;
-  if (trial || moved) a->next_trial = a->runs + a->trial_interval;
+  if (trial || moved) a->next_trial = runs + a->trial_interval;
   a->settled = a->best;
 }

@@ -25,7 +25,7 @@ static bool better(candidate a, candidate b) {
 
 static bool fits(inta_session *s, uint32_t index, const inta_tensor *inputs) {
   const fmt_plan *plan = &s->model->plans[index];
-  return s->runnable[index] && bind_shapes(s, plan, inputs) == plan->inputs.count;
+  return may_take(s, index) && bind_shapes(s, plan, inputs) == plan->inputs.count;
 }
 
 /* A device that is no longer used is no longer timed. So, now and then, one run goes to a plan that was
@@ -35,7 +35,7 @@ static const fmt_plan *trial(inta_session *s, candidate best, const inta_tensor 
   candidate nominal = rate(s, best.plan, best.health, best.plan->cost, 1);
   inta_error ignored;
   for (uint32_t turn = 1; turn <= count; turn++) {
-    uint32_t i = (s->adaptation.last_tried + turn) % count;
+    uint32_t i = (s->adaptations[s->entry].last_tried + turn) % count;
     const fmt_plan *plan = &s->model->plans[i];
     if (fits(s, i, inputs) && better(rate(s, plan, plan_health(s, plan, &ignored), plan->cost, 1), nominal))
       return plan;
@@ -43,10 +43,14 @@ static const fmt_plan *trial(inta_session *s, candidate best, const inta_tensor 
   return best.plan;
 }
 
-inta_status choose_plan(inta_session *s, const inta_tensor *inputs, inta_error *error) {
+inta_status choose_plan(inta_session *s, uint32_t entry, const inta_tensor *inputs, inta_error *error) {
   const inta_model *model = s->model;
+  if (entry >= inta_model_entry_count(model))
+    return inta_fail(error, INTA_BAD_ARGUMENT, "The artifact has no entry %u. Give a number below %u.", (unsigned)entry,
+                     (unsigned)inta_model_entry_count(model));
+  adaptation *learned = &s->adaptations[s->entry = entry];
   if (model->count[FMT_PLANS] == 1) {
-    s->plan = s->adaptation.best = model->plans;
+    s->plan = learned->best = model->plans;
     return fits(s, 0, inputs) ? INTA_OK : refuse_shapes(s, inputs, error);
   }
 
@@ -55,12 +59,12 @@ inta_status choose_plan(inta_session *s, const inta_tensor *inputs, inta_error *
     const fmt_plan *plan = &model->plans[i];
     if (!fits(s, i, inputs)) continue;
     candidate this = rate(s, plan, plan_health(s, plan, error), expected_cost(s, plan),
-                          plan == s->adaptation.settled ? SWITCH_MARGIN : 1);
+                          plan == learned->settled ? SWITCH_MARGIN : 1);
     if (better(this, best)) best = this;
   }
   if (!best.plan) return refuse_shapes(s, inputs, error);
-  s->adaptation.best = best.plan;
-  bool due = best.plan == s->adaptation.settled && s->adaptation.runs >= s->adaptation.next_trial;
+  learned->best = best.plan;
+  bool due = best.plan == learned->settled && s->timed_runs >= learned->next_trial;
   s->plan = due ? trial(s, best, inputs) : best.plan;
   bind_shapes(s, s->plan, inputs);
   return INTA_OK;

@@ -11,16 +11,19 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "artifacts are little-
 #define FMT_ALIGNMENT 64u
 #define FMT_NO_BLOB 0xffffffffu
 #define FMT_NATIVE_DRIVER "cpu"
+#define FMT_DEFAULT_ENTRY "main"
+#define FMT_POSITION_STATE "intarsia.position"
 #define FMT_MAX_FORMULA_DEPTH 32
 
 enum {
   FMT_STRINGS, FMT_NAMES, FMT_TERMS, FMT_SIZES, FMT_SYMBOLS, FMT_TENSORS, FMT_STATES, FMT_BUFFERS, FMT_STEPS,
   FMT_REGIONS, FMT_BLOBS, FMT_SPACES, FMT_PLANS, FMT_CODE, FMT_WEIGHTS, FMT_REPORT, /* version 1 ends here */
+  FMT_ENTRY_POINTS,
   FMT_SECTION_COUNT,
 };
 enum { FMT_CONSTANT, FMT_SYMBOL, FMT_ADD, FMT_MULTIPLY, FMT_FLOOR_DIVIDE, FMT_MIN, FMT_MAX };
 enum { FMT_IN_ARENA, FMT_IN_WEIGHTS, FMT_IN_INPUT, FMT_IN_OUTPUT, FMT_IN_STATE };
-enum { FMT_CALL, FMT_SUBMIT, FMT_WAIT, FMT_COPY, FMT_JUMP, FMT_JUMP_UNLESS, FMT_FAIL, FMT_GUARD };
+enum { FMT_CALL, FMT_SUBMIT, FMT_WAIT, FMT_COPY, FMT_JUMP, FMT_JUMP_UNLESS, FMT_FAIL, FMT_GUARD, FMT_SAVE };
 
 typedef uint32_t fmt_string; /* an offset into FMT_STRINGS */
 
@@ -66,7 +69,7 @@ typedef struct {
 
 typedef struct {
   uint32_t kind;
-  uint32_t target; /* a region, a step of the same plan, or a string */
+  uint32_t target; /* a region, a step of the same plan, a string or a state */
   uint32_t input_count;
   fmt_span buffers;
 } fmt_step;
@@ -102,8 +105,14 @@ typedef struct {
   uint64_t arena_bytes, scratch_bytes;
   fmt_cost cost;
   fmt_string name;
-  uint32_t unused;
+  uint32_t entry_point;
   fmt_span symbols, inputs, outputs, messages, regions, steps, spaces;
 } fmt_plan;
+
+typedef struct {
+  uint64_t journal_bytes;
+  fmt_string name;
+  uint32_t unused;
+} fmt_entry_point;
 
 #endif

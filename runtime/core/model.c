@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "text.h"
+
 inta_status out_of_memory(inta_error *error) {
   return inta_fail(error, INTA_OUT_OF_MEMORY,
                    "There is not enough memory for the model. Free some, or compile it for smaller shapes.");
@@ -113,15 +115,50 @@ static fmt_span tensors_of(const fmt_plan *plan, inta_role role) {
   return role == INTA_INPUT ? plan->inputs : plan->outputs;
 }
 
+const fmt_plan *first_plan(const inta_model *model, uint32_t entry) {
+  for (const fmt_plan *plan = model->plans; plan < model->plans + model->count[FMT_PLANS]; plan++)
+    if (plan->entry_point == entry) return plan;
+  return NULL;
+}
+
+uint32_t inta_model_entry_count(const inta_model *model) { return larger(model->count[FMT_ENTRY_POINTS], 1); }
+
+const char *inta_model_entry_name(const inta_model *model, uint32_t entry) {
+  if (entry >= inta_model_entry_count(model)) return NULL;
+  return model->count[FMT_ENTRY_POINTS] ? model_string(model, model->entry_points[entry].name) : FMT_DEFAULT_ENTRY;
+}
+
+inta_status inta_model_find_entry(const inta_model *model, const char *name, uint32_t *entry, inta_error *error) {
+  const uint32_t count = inta_model_entry_count(model);
+  for (*entry = 0; *entry < count; ++*entry)
+    if (!strcmp(name, inta_model_entry_name(model, *entry))) return INTA_OK;
+  inta_fail(error, INTA_BAD_ARGUMENT, "The artifact has no entry '%s'. Choose from", name);
+  for (uint32_t i = 0; i < count; i++)
+    append(error, " '%s'%s", inta_model_entry_name(model, i), i + 1 < count ? "," : ".");
+  return INTA_BAD_ARGUMENT;
+}
+
+uint32_t inta_model_entry_tensor_count(const inta_model *model, uint32_t entry, inta_role role) {
+  const fmt_plan *first = first_plan(model, entry);
+  return first ? tensors_of(first, role).count : 0;
+}
+
 uint32_t inta_model_tensor_count(const inta_model *model, inta_role role) {
-  return tensors_of(model->plans, role).count;
+  return inta_model_entry_tensor_count(model, 0, role);
 }
 
 void inta_model_tensor(const inta_model *model, inta_role role, uint32_t index, inta_tensor_info *info) {
-  for (const fmt_plan *plan = model->plans; plan < model->plans + model->count[FMT_PLANS]; plan++) {
+  inta_model_entry_tensor(model, 0, role, index, info);
+}
+
+void inta_model_entry_tensor(const inta_model *model, uint32_t entry, inta_role role, uint32_t index,
+                             inta_tensor_info *info) {
+  const fmt_plan *first = first_plan(model, entry);
+  for (const fmt_plan *plan = first; plan < model->plans + model->count[FMT_PLANS]; plan++) {
+    if (plan->entry_point != entry) continue;
     const fmt_tensor *tensor = &model->tensors[tensors_of(plan, role).first + index];
     const scope in = {model, plan, NULL, NULL};
-    if (plan == model->plans)
+    if (plan == first)
       *info = (inta_tensor_info){.name = model_string(model, tensor->name),
                                  .type = tensor->type,
                                  .rank = tensor->shape.count,
@@ -132,7 +169,7 @@ void inta_model_tensor(const inta_model *model, inta_role role, uint32_t index, 
     info->most_bytes = bytes > SIZE_MAX ? SIZE_MAX : bytes;
     for (uint32_t axis = 0; axis < tensor->shape.count; axis++) {
       int64_t least = size_range(&in, model->sizes[tensor->shape.first + axis]).low;
-      if (plan == model->plans || least < info->least[axis]) info->least[axis] = least;
+      if (plan == first || least < info->least[axis]) info->least[axis] = least;
       info->most[axis] = larger(info->most[axis], most[axis]);
     }
   }

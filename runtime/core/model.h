@@ -36,6 +36,7 @@ struct inta_model {
   const fmt_blob *blobs;
   const fmt_space *spaces;
   const fmt_plan *plans;
+  const fmt_entry_point *entry_points; /* none in version 1, whose plans all run one entry */
   const uint8_t *code, *weights;
 
   region_site *sites; /* by region */
@@ -57,6 +58,7 @@ static inline bool is_native(const inta_model *model, uint32_t blob) {
 }
 
 /* model.c */
+const fmt_plan *first_plan(const inta_model *, uint32_t entry); /* NULL if the entry has none */
 inta_status out_of_memory(inta_error *);
 inta_blob model_blob(const inta_model *, uint32_t blob);
 bool model_can_run(const inta_model *, const fmt_plan *, inta_error *why_not);

@@ -37,6 +37,7 @@ static inta_status execute(inta_session *s, inta_error *error) {
     switch (step->kind) {
       case FMT_CALL: status = call(s, step->target, error); break;
       case FMT_GUARD: break;
+      case FMT_SAVE: status = state_save(&s->state, step->target, error); break;
       case FMT_COPY: status = copy(s, buffers, error); break;
       case FMT_SUBMIT:
       case FMT_WAIT: {
@@ -100,7 +101,12 @@ static inta_status shape_outputs(const inta_session *s, const scope *in, inta_te
 }
 
 inta_status inta_infer_outputs(inta_session *s, const inta_tensor *inputs, inta_tensor *outputs, inta_error *error) {
-  if (choose_plan(s, inputs, error) || check_guards(s, error)) return error->status;
+  return inta_infer_entry_outputs(s, 0, inputs, outputs, error);
+}
+
+inta_status inta_infer_entry_outputs(inta_session *s, uint32_t entry, const inta_tensor *inputs, inta_tensor *outputs,
+                                     inta_error *error) {
+  if (choose_plan(s, entry, inputs, error) || check_guards(s, error)) return error->status;
   const scope bounds = {s->model, s->plan, s->frame.dims, s->dim_limits};
   for (uint32_t i = 0; i < s->plan->outputs.count; i++) {
     uint64_t bytes = describe_output(&bounds, i, &outputs[i]);
@@ -113,34 +119,36 @@ inta_status inta_infer_outputs(inta_session *s, const inta_tensor *inputs, inta_
 static void recover_from_fork(inta_session *s) {
   s->forks = os_fork_count();
   if (s->pool) s->pool = pool_create(s->options.threads - 1, s->scratch_bytes);
+  state_roll_back(&s->state);
   devices_forget(s);
   for (uint32_t i = 0; i < s->device_count; i++) device_await(s, &s->devices[i]);
 }
 
 inta_status inta_run(inta_session *s, const inta_tensor *inputs, inta_tensor *outputs, inta_error *error) {
+  return inta_run_entry(s, 0, inputs, outputs, error);
+}
+
+inta_status inta_run_entry(inta_session *s, uint32_t entry, const inta_tensor *inputs, inta_tensor *outputs,
+                           inta_error *error) {
   if (s->forks != os_fork_count()) recover_from_fork(s);
   s->start_ns = os_now_ns();
   s->record = (inta_record){.spans = s->spans};
   s->inputs = inputs;
   s->outputs = outputs;
   devices_poll(s);
-  if (choose_plan(s, inputs, error) || check_guards(s, error)) return error->status;
+  if (choose_plan(s, entry, inputs, error) || check_guards(s, error)) return error->status;
   const scope bounds = {s->model, s->plan, s->frame.dims, s->dim_limits}, known = known_sizes(s);
   if (check_inputs(s, &bounds, error) || shape_outputs(s, &bounds, outputs, error)) return error->status;
 
   s->record.plan = model_string(s->model, s->plan->name);
   s->frame.fault = 0;
-  memcpy(s->next_state, s->state, s->state_bytes);
+  state_begin(s);
   if (s->pool) pool_set_busy(s->pool, true);
   inta_status status = execute(s, error);
   offload_drain(s);
   if (s->pool) pool_set_busy(s->pool, false);
   if (!status && s->plan->symbols.count) status = shape_outputs(s, &known, outputs, error);
-  if (!status) {
-    uint8_t *old = s->state;
-    s->state = s->next_state;
-    s->next_state = old;
-  }
+  (status ? state_roll_back : state_commit)(&s->state);
   if (s->options.adaptive) adapt_after_run(s);
   s->record.duration_ns = os_now_ns() - s->start_ns;
   return status;

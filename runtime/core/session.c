@@ -19,29 +19,31 @@ static inta_status take_options(inta_session *s, const inta_session_options *giv
   return inta_denylist_check(options->denylist, error);
 }
 
-static inta_status find_runnable_plans(inta_session *s, inta_error *error) {
-  const inta_model *model = s->model;
-  const char *wanted = s->options.plan;
-  if (!(s->runnable = calloc(model->count[FMT_PLANS], sizeof *s->runnable))) return out_of_memory(error);
-  inta_fail(error, INTA_BAD_ARGUMENT, "The artifact has no plan of that name. Choose from:");
-  for (uint32_t i = 0; wanted && i < model->count[FMT_PLANS]; i++)
-    append(error, "%s '%s'", i ? "," : "", model_string(model, model->plans[i].name));
-  bool any = false;
-  for (uint32_t i = 0; i < model->count[FMT_PLANS]; i++)
-    if (!wanted || !strcmp(wanted, model_string(model, model->plans[i].name)))
-      any |= s->runnable[i] = model_can_run(model, &model->plans[i], error);
-  return any ? INTA_OK : error->status;
+static bool is_named(const inta_model *model, uint32_t plan, const char *name) {
+  return !strcmp(name, model_string(model, model->plans[plan].name));
 }
 
-static bool allocate_state(inta_session *s) {
+/* The option `plan` narrows the entries that have a plan of that name, and leaves the others all of theirs. */
+static inta_status find_runnable_plans(inta_session *s, inta_error *error) {
   const inta_model *model = s->model;
-  if (!(s->state_slots = calloc(model->count[FMT_STATES] + 1, sizeof *s->state_slots))) return false;
-  for (uint32_t i = 0; i < model->count[FMT_STATES] && s->state_bytes < TOO_LARGE; i++) {
-    int64_t shape[INTA_MAX_RANK], bytes = largest_shape(&(scope){.model = model}, &model->states[i], shape);
-    s->state_slots[i] = (struct state_slot){s->state_bytes, bytes};
-    s->state_bytes += aligned(bytes);
+  const uint32_t count = model->count[FMT_PLANS];
+  const char *wanted = s->options.plan;
+  if (!(s->runnable = calloc(count, sizeof *s->runnable))) return out_of_memory(error);
+  bool is_known = !wanted;
+  for (uint32_t entry = 0; entry < inta_model_entry_count(model); entry++) {
+    bool is_narrowed = false, any = false;
+    for (uint32_t i = 0; wanted && i < count; i++)
+      is_narrowed |= model->plans[i].entry_point == entry && is_named(model, i, wanted);
+    for (uint32_t i = 0; i < count; i++)
+      if (model->plans[i].entry_point == entry && (!is_narrowed || is_named(model, i, wanted)))
+        any |= s->runnable[i] = model_can_run(model, &model->plans[i], error);
+    if (!any) return error->status;
+    is_known |= is_narrowed;
   }
-  return (s->state = os_allocate(s->state_bytes)) && (s->next_state = os_allocate(s->state_bytes));
+  if (is_known) return INTA_OK;
+  inta_fail(error, INTA_BAD_ARGUMENT, "The artifact has no plan of that name. Choose from:");
+  for (uint32_t i = 0; i < count; i++) append(error, "%s '%s'", i ? "," : "", model_string(model, model->plans[i].name));
+  return INTA_BAD_ARGUMENT;
 }
 
 /* Everything is sized for the largest plan, so that changing plans allocates nothing. */
@@ -63,16 +65,22 @@ static inta_status allocate(inta_session *s, inta_error *error) {
   s->dim_limits = calloc(symbols, sizeof *s->dim_limits);
   s->frame.arena = os_allocate(arena);
   s->frame.weights = model->weights;
+  s->frame.preserve = state_preserve;
+  s->adaptations = calloc(inta_model_entry_count(model), sizeof *s->adaptations);
   if (s->options.threads > 1 && !(s->pool = pool_create(s->options.threads - 1, s->scratch_bytes)))
     return out_of_memory(error);
-  bool whole = s->spans && s->arguments && s->frame.dims && s->dim_limits && s->frame.arena && allocate_state(s);
-  return whole ? INTA_OK : out_of_memory(error);
+  bool whole = s->spans && s->arguments && s->frame.dims && s->dim_limits && s->frame.arena && s->adaptations;
+  return whole && state_create(s) ? INTA_OK : out_of_memory(error);
 }
 
 static inta_status require_a_working_plan(inta_session *s, inta_error *error) {
-  for (uint32_t i = s->model->count[FMT_PLANS]; i--;)
-    if (s->runnable[i] && plan_health(s, &s->model->plans[i], error) != BROKEN) return INTA_OK;
-  return error->status;
+  for (s->entry = 0; s->entry < inta_model_entry_count(s->model); s->entry++) {
+    bool works = false;
+    for (uint32_t i = s->model->count[FMT_PLANS]; i-- && !works;)
+      works = may_take(s, i) && plan_health(s, &s->model->plans[i], error) != BROKEN;
+    if (!works) return error->status;
+  }
+  return INTA_OK;
 }
 
 inta_status inta_session_create(inta_model *model, const inta_session_options *options, inta_session **out,
@@ -100,9 +108,8 @@ uint32_t inta_session_destroy(inta_session *s) {
   uint32_t stuck = devices_destroy(s);
   pool_destroy(s->pool);
   os_free(s->frame.arena);
-  os_free(s->state);
-  os_free(s->next_state);
-  free(s->state_slots);
+  state_destroy(&s->state);
+  free(s->adaptations);
   free(s->spans);
   free(s->arguments);
   free(s->frame.dims);
@@ -115,12 +122,10 @@ uint32_t inta_session_destroy(inta_session *s) {
   return stuck;
 }
 
-void inta_session_reset(inta_session *s) { memset(s->state, 0, s->state_bytes); }
-
 void inta_session_set_objective(inta_session *s, inta_objective objective, double latency_limit_us) {
   s->objective = objective;
   s->latency_limit_us = latency_limit_us;
-  s->adaptation.settled = NULL;
+  for (uint32_t i = 0; i < inta_model_entry_count(s->model); i++) s->adaptations[i].settled = NULL;
 }
 
 const inta_record *inta_session_last_run(const inta_session *s) { return &s->record; }

@@ -43,10 +43,23 @@ typedef struct {
 } offload;
 
 typedef struct {
-  uint64_t runs, next_trial;
+  uint64_t next_trial;
   uint32_t trial_interval, last_tried;
   const fmt_plan *best, *settled; /* for this run, trials aside; and for the last */
 } adaptation;
+
+typedef struct {
+  size_t offset, size;
+  uint64_t saved_in; /* the last run that copied all of it to the journal */
+} state_slot;
+
+typedef struct {
+  uint8_t *data, *journal;
+  uint64_t bytes, journal_bytes, journal_used;
+  uint64_t run; /* counts from 1 */
+  state_slot *slots;
+  const state_slot *position; /* NULL unless the session can rewind */
+} state;
 
 struct inta_session {
   inta_frame frame; /* first, so that a launch finds its session */
@@ -60,20 +73,17 @@ struct inta_session {
   uint64_t scratch_bytes;
   uint32_t forks;
 
-  /* A run works on a copy of the state, which becomes the state if the run succeeds. */
-  uint8_t *state, *next_state;
-  struct state_slot {
-    size_t offset, size;
-  } *state_slots;
-  uint64_t state_bytes;
+  state state;
 
   device *devices;
   uint32_t device_count;
   offload **offloads; /* by region; NULL for native ones */
   speed cpu_speed;
-  adaptation adaptation;
+  uint64_t timed_runs;
+  adaptation *adaptations; /* by entry */
 
   /* The run in progress. */
+  uint32_t entry;
   const fmt_plan *plan;
   const fmt_region *region;
   const inta_tensor *inputs, *outputs;
@@ -88,10 +98,14 @@ struct inta_session {
 
 typedef enum { HEALTHY, DEGRADED, BROKEN } health; /* some regions would fall back; some could not */
 
+static inline bool may_take(const inta_session *s, uint32_t plan) {
+  return s->runnable[plan] && s->model->plans[plan].entry_point == s->entry;
+}
+
 /* run.c calls the files below, and each of them calls only those that follow it. */
 
-/* choose.c: sets `plan` and the symbols' ranges. */
-inta_status choose_plan(inta_session *, const inta_tensor *inputs, inta_error *);
+/* choose.c: sets `entry`, `plan` and the symbols' ranges. */
+inta_status choose_plan(inta_session *, uint32_t entry, const inta_tensor *inputs, inta_error *);
 
 /* shapes.c */
 uint32_t bind_shapes(inta_session *, const fmt_plan *, const inta_tensor *inputs); /* how many inputs fit */
@@ -116,6 +130,15 @@ void devices_forget(inta_session *); /* after a fork */
 void device_await(inta_session *, device *);
 void device_fail(inta_session *, device *, const inta_error *cause);
 void back_off(const inta_session *, backoff *, const inta_error *cause);
+
+/* state.c */
+bool state_create(inta_session *);
+void state_destroy(state *);
+void state_begin(inta_session *);
+inta_status state_save(state *, uint32_t index, inta_error *); /* copies a whole state to the journal, once a run */
+void state_preserve(inta_frame *, const void *data, size_t size);
+void state_commit(state *);
+void state_roll_back(state *);
 
 /* step.c */
 inta_status corrupted(inta_error *, const char *fault);

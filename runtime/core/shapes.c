@@ -52,9 +52,9 @@ inta_status refuse_shapes(inta_session *s, const inta_tensor *inputs, inta_error
   const inta_model *model = s->model;
   uint32_t blamed = 0;
   for (uint32_t p = 0; p < model->count[FMT_PLANS]; p++)
-    if (s->runnable[p]) blamed = larger(blamed, bind_shapes(s, &model->plans[p], inputs));
+    if (may_take(s, p)) blamed = larger(blamed, bind_shapes(s, &model->plans[p], inputs));
 
-  const char *name = model_string(model, model->tensors[model->plans->inputs.first + blamed].name);
+  const char *name = model_string(model, model->tensors[first_plan(model, s->entry)->inputs.first + blamed].name);
   inta_fail(error, INTA_BAD_ARGUMENT, "Input '%s' has shape [", name);
   for (uint32_t axis = 0; axis < inputs[blamed].rank && axis < INTA_MAX_RANK; axis++)
     append(error, "%s%lld", axis ? ", " : "", (long long)inputs[blamed].shape[axis]);
@@ -64,7 +64,7 @@ inta_status refuse_shapes(inta_session *s, const inta_tensor *inputs, inta_error
   for (uint32_t p = 0; p < model->count[FMT_PLANS]; p++) {
     const fmt_plan *plan = &model->plans[p];
     inta_error expected;
-    if (!s->runnable[p] || bind_shapes(s, plan, inputs) != blamed) continue;
+    if (!may_take(s, p) || bind_shapes(s, plan, inputs) != blamed) continue;
     describe_expected(s, plan, &model->tensors[plan->inputs.first + blamed], &expected);
     if (!strstr(listed, expected.message)) append(error, "%s %s", *listed ? " or" : "", expected.message);
   }

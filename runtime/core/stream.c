@@ -7,6 +7,7 @@ typedef struct runner runner;
 
 struct inta_event {
   runner *runner; /* NULL while the event is free */
+  uint32_t entry;
   const inta_tensor *inputs;
   inta_tensor *outputs;
   inta_error result;
@@ -28,7 +29,7 @@ struct inta_stream {
 };
 
 static void perform(runner *r, inta_event *event) {
-  event->result.status = inta_run(r->session, event->inputs, event->outputs, &event->result);
+  event->result.status = inta_run_entry(r->session, event->entry, event->inputs, event->outputs, &event->result);
 }
 
 static void serve(void *argument) {
@@ -74,12 +75,17 @@ inta_status inta_stream_create(inta_model *model, const inta_session_options *op
 
 inta_status inta_stream_submit(inta_stream *stream, const inta_tensor *inputs, inta_tensor *outputs, inta_event **out,
                                inta_error *error) {
+  return inta_stream_submit_entry(stream, 0, inputs, outputs, out, error);
+}
+
+inta_status inta_stream_submit_entry(inta_stream *stream, uint32_t entry, const inta_tensor *inputs,
+                                     inta_tensor *outputs, inta_event **out, inta_error *error) {
   inta_event *event = stream->events;
   while (event < stream->events + stream->depth && event->runner) event++;
   if (event == stream->events + stream->depth)
     return inta_fail(error, INTA_BAD_ARGUMENT, "The stream is full. Wait for one of its events first.");
   runner *r = &stream->runners[(event - stream->events) % stream->runner_count];
-  *event = (inta_event){.runner = r, .inputs = inputs, .outputs = outputs};
+  *event = (inta_event){.runner = r, .entry = entry, .inputs = inputs, .outputs = outputs};
   *out = event;
   if (!r->thread) {
     perform(r, event);

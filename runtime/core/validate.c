@@ -20,6 +20,7 @@ static const uint8_t ROW_SIZES[FMT_SECTION_COUNT] = {
     [FMT_CODE] = 1,
     [FMT_WEIGHTS] = 1,
     [FMT_REPORT] = 1,
+    [FMT_ENTRY_POINTS] = sizeof(fmt_entry_point),
 };
 
 #define REQUIRE(condition) \
@@ -57,6 +58,7 @@ static bool find_sections(inta_model *m, const uint8_t *data, size_t size) {
   m->blobs = at[FMT_BLOBS];
   m->spaces = at[FMT_SPACES];
   m->plans = at[FMT_PLANS];
+  m->entry_points = at[FMT_ENTRY_POINTS];
   m->code = at[FMT_CODE];
   m->weights = at[FMT_WEIGHTS];
   return m->count[FMT_PLANS] && m->count[FMT_STRINGS] && !m->strings[m->count[FMT_STRINGS] - 1];
@@ -121,6 +123,7 @@ static bool valid_step(inta_model *m, const scope *in, const fmt_step *step) {
     case FMT_JUMP_UNLESS: return step->buffers.count == 1 && step->target <= in->plan->steps.count;
     case FMT_JUMP: return step->target <= in->plan->steps.count;
     case FMT_GUARD: return step->buffers.count == 1 && has_string(m, step->target);
+    case FMT_SAVE: return step->target < m->count[FMT_STATES];
     case FMT_FAIL: return has_string(m, step->target);
     default: return false;
   }
@@ -131,8 +134,9 @@ static bool valid_plan(inta_model *m, const fmt_plan *plan) {
   REQUIRE(has_string(m, plan->name) && has(m, FMT_SYMBOLS, plan->symbols) && has(m, FMT_NAMES, plan->messages));
   REQUIRE(has(m, FMT_REGIONS, plan->regions) && has(m, FMT_STEPS, plan->steps) && has(m, FMT_SPACES, plan->spaces));
   REQUIRE(plan->arena_bytes < TOO_LARGE && plan->scratch_bytes < TOO_LARGE);
-  REQUIRE(valid_signature(&in, plan->inputs, m->plans->inputs));
-  REQUIRE(valid_signature(&in, plan->outputs, m->plans->outputs));
+  REQUIRE(plan->entry_point < inta_model_entry_count(m));
+  const fmt_plan *first = first_plan(m, plan->entry_point);
+  REQUIRE(valid_signature(&in, plan->inputs, first->inputs) && valid_signature(&in, plan->outputs, first->outputs));
   EACH(i, plan->steps) REQUIRE(valid_step(m, &in, &m->steps[i]));
   EACH(i, plan->regions) REQUIRE(m->sites[i].plan == plan);
   return true;
@@ -150,6 +154,10 @@ static bool valid_tables(inta_model *m) {
     REQUIRE(within(blob->offset, blob->size, m->count[FMT_CODE]) && blob->offset % FMT_ALIGNMENT == 0);
   }
   ROWS(i, FMT_PLANS) REQUIRE(valid_plan(m, &m->plans[i]));
+  ROWS(i, FMT_ENTRY_POINTS) {
+    const fmt_entry_point *entry = &m->entry_points[i];
+    REQUIRE(has_string(m, entry->name) && entry->journal_bytes < TOO_LARGE && first_plan(m, i));
+  }
   ROWS(i, FMT_REGIONS) REQUIRE(m->sites[i].plan);
   return true;
 }

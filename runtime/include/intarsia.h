@@ -72,6 +72,16 @@ typedef struct {
 
 INTA_API uint32_t inta_model_tensor_count(const inta_model *, inta_role);
 INTA_API void inta_model_tensor(const inta_model *, inta_role, uint32_t index, inta_tensor_info *);
+
+/* A model has one or more entries, numbered from 0, which share its weights and a session's state.
+   A function that takes no entry means entry 0. */
+INTA_API uint32_t inta_model_entry_count(const inta_model *);
+INTA_API const char *inta_model_entry_name(const inta_model *, uint32_t entry); /* NULL past the last */
+INTA_API inta_status inta_model_find_entry(const inta_model *, const char *name, uint32_t *entry, inta_error *);
+INTA_API uint32_t inta_model_entry_tensor_count(const inta_model *, uint32_t entry, inta_role);
+INTA_API void inta_model_entry_tensor(const inta_model *, uint32_t entry, inta_role, uint32_t index,
+                                      inta_tensor_info *);
+
 INTA_API int inta_model_has_state(const inta_model *);
 /* The name of each driver that the model uses, then NULL. */
 INTA_API const char *inta_model_driver(const inta_model *, uint32_t index);
@@ -113,6 +123,10 @@ INTA_API inta_status inta_session_create(inta_model *, const inta_session_option
 /* Returns how many devices are still stuck in a call: each keeps its driver and the model in use until it returns. */
 INTA_API uint32_t inta_session_destroy(inta_session *);
 INTA_API void inta_session_reset(inta_session *); /* zeroes the model's state */
+/* How many positions of a language model's cache are filled, or -1 if the state is not such a cache. */
+INTA_API int64_t inta_session_position(inta_session *);
+/* Forgets every position from this one on, so that the next run continues from there. */
+INTA_API inta_status inta_session_rewind(inta_session *, int64_t position, inta_error *);
 /* Of the plans predicted within `latency_limit_us` (0: all), runs take the best by `objective`. */
 INTA_API void inta_session_set_objective(inta_session *, inta_objective objective, double latency_limit_us);
 
@@ -129,6 +143,10 @@ typedef struct {
 INTA_API inta_status inta_run(inta_session *, const inta_tensor *inputs, inta_tensor *outputs, inta_error *);
 /* Sets the outputs' type, largest shape and needed capacity for inputs of these shapes, and runs nothing. */
 INTA_API inta_status inta_infer_outputs(inta_session *, const inta_tensor *inputs, inta_tensor *outputs, inta_error *);
+INTA_API inta_status inta_run_entry(inta_session *, uint32_t entry, const inta_tensor *inputs, inta_tensor *outputs,
+                                    inta_error *);
+INTA_API inta_status inta_infer_entry_outputs(inta_session *, uint32_t entry, const inta_tensor *inputs,
+                                              inta_tensor *outputs, inta_error *);
 
 typedef struct {
   const char *plan; /* NULL before the first run */
@@ -169,6 +187,8 @@ INTA_API inta_status inta_stream_create(inta_model *, const inta_session_options
 /* Fails if `depth` events are yet to be waited for. The tensors and their arrays are in use until the wait. */
 INTA_API inta_status inta_stream_submit(inta_stream *, const inta_tensor *inputs, inta_tensor *outputs, inta_event **,
                                         inta_error *);
+INTA_API inta_status inta_stream_submit_entry(inta_stream *, uint32_t entry, const inta_tensor *inputs,
+                                              inta_tensor *outputs, inta_event **, inta_error *);
 INTA_API int inta_event_done(inta_event *);
 INTA_API inta_status inta_event_wait(inta_event *, inta_error *); /* the run's result; frees the event */
 INTA_API uint32_t inta_stream_destroy(inta_stream *); /* finishes what was submitted; returns as for a session */

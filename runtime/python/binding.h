@@ -23,6 +23,13 @@ typedef struct {
   PyObject *array; /* during a run */
 } port;
 
+/* What one entry takes and gives. */
+typedef struct {
+  uint32_t input_count, count;
+  port *ports; /* the inputs, then the outputs */
+  inta_tensor *tensors;
+} signature;
+
 typedef struct {
   PyObject_HEAD
   inta_session *session;   /* NULL once closed */
@@ -30,9 +37,8 @@ typedef struct {
   uint32_t forks;          /* The lock was made after this many forks. */
   PyObject *arguments;     /* of the constructor: they keep the model and the drivers alive */
   PyObject *on_fallback;
-  uint32_t input_count, count;
-  port *ports; /* the inputs, then the outputs */
-  inta_tensor *tensors;
+  uint32_t entry_count;
+  signature *entries;
 } session_object;
 
 /* module.c */

@@ -58,17 +58,26 @@ static PyObject *open_model(PyObject *Py_UNUSED(module), PyObject *source) {
 
 static PyObject *model_tensors(PyObject *Py_UNUSED(module), PyObject *arguments) {
   PyObject *capsule;
+  unsigned entry;
   int role;
-  if (!PyArg_ParseTuple(arguments, "Op", &capsule, &role)) return NULL;
+  if (!PyArg_ParseTuple(arguments, "OIp", &capsule, &entry, &role)) return NULL;
   const inta_model *model = PyCapsule_GetPointer(capsule, MODEL_CAPSULE);
   PyObject *list = model ? PyList_New(0) : NULL;
-  for (uint32_t i = 0; list && i < inta_model_tensor_count(model, role); i++) {
+  for (uint32_t i = 0; list && i < inta_model_entry_tensor_count(model, entry, role); i++) {
     inta_tensor_info info;
-    inta_model_tensor(model, role, i, &info);
+    inta_model_entry_tensor(model, entry, role, i, &info);
     push(&list, Py_BuildValue("NsNNdi", text_or_none(info.name), inta_type_name(info.type),
                               tuple_of_sizes(info.least, info.rank), tuple_of_sizes(info.most, info.rank), info.scale,
                               info.zero_point));
   }
+  return list;
+}
+
+static PyObject *model_entries(PyObject *Py_UNUSED(module), PyObject *capsule) {
+  const inta_model *model = PyCapsule_GetPointer(capsule, MODEL_CAPSULE);
+  PyObject *list = model ? PyList_New(0) : NULL;
+  for (uint32_t i = 0; list && i < inta_model_entry_count(model); i++)
+    push(&list, text_or_none(inta_model_entry_name(model, i)));
   return list;
 }
 
@@ -106,6 +115,7 @@ static PyObject *denylist_match(PyObject *Py_UNUSED(module), PyObject *arguments
 static PyMethodDef FUNCTIONS[] = {
     {"open_model", open_model, METH_O, NULL},
     {"model_tensors", model_tensors, METH_VARARGS, NULL},
+    {"model_entries", model_entries, METH_O, NULL},
     {"model_drivers", model_drivers, METH_O, NULL},
     {"model_has_state", model_has_state, METH_O, NULL},
     {"builtin_drivers", builtin_drivers, METH_NOARGS, NULL},

@@ -71,6 +71,20 @@ static PyObject *reset(PyObject *object, PyObject *Py_UNUSED(nothing)) {
   return release(self, Py_NewRef(Py_None));
 }
 
+static PyObject *position(PyObject *object, PyObject *Py_UNUSED(nothing)) {
+  session_object *self = (session_object *)object;
+  return acquire_open(self) ? release(self, PyLong_FromLongLong(inta_session_position(self->session))) : NULL;
+}
+
+static PyObject *rewind_session(PyObject *object, PyObject *arguments) {
+  session_object *self = (session_object *)object;
+  long long earlier;
+  inta_error error;
+  if (!PyArg_ParseTuple(arguments, "L", &earlier) || !acquire_open(self)) return NULL;
+  const inta_status status = inta_session_rewind(self->session, earlier, &error);
+  return release(self, status ? raise_error("RunError", &error) : Py_NewRef(Py_None));
+}
+
 static PyObject *set_objective(PyObject *object, PyObject *arguments) {
   session_object *self = (session_object *)object;
   int objective;
@@ -95,41 +109,52 @@ static PyObject *close_session(PyObject *object, PyObject *Py_UNUSED(nothing)) {
   return release(self, Py_NewRef(Py_None));
 }
 
+static void free_ports(signature *entry) {
+  for (uint32_t i = 0; entry->ports && i < entry->count; i++) {
+    Py_XDECREF(entry->ports[i].name);
+    Py_XDECREF((PyObject *)entry->ports[i].dtype);
+  }
+  PyMem_Free(entry->ports);
+  PyMem_Free(entry->tensors);
+}
+
 static void deallocate(PyObject *object) {
   session_object *self = (session_object *)object;
   PyObject *type = (PyObject *)Py_TYPE(object);
   if (self->session) destroy(self);
-  for (uint32_t i = 0; self->ports && i < self->count; i++) {
-    Py_XDECREF(self->ports[i].name);
-    Py_XDECREF((PyObject *)self->ports[i].dtype);
-  }
+  for (uint32_t i = 0; i < self->entry_count; i++) free_ports(&self->entries[i]);
   if (self->lock) PyThread_free_lock(self->lock);
   Py_XDECREF(self->arguments);
-  PyMem_Free(self->ports);
-  PyMem_Free(self->tensors);
+  PyMem_Free(self->entries);
   PyObject_Free(self);
   Py_DECREF(type);
 }
 
-static int describe_ports(session_object *self, const inta_model *model) {
-  self->input_count = inta_model_tensor_count(model, INTA_INPUT);
-  self->count = self->input_count + inta_model_tensor_count(model, INTA_OUTPUT);
-  self->ports = PyMem_Calloc(self->count, sizeof(port));
-  self->tensors = PyMem_Calloc(self->count, sizeof(inta_tensor));
-  if (!self->ports || !self->tensors || !(self->lock = PyThread_allocate_lock())) {
-    PyErr_NoMemory();
-    return 0;
-  }
-  for (uint32_t i = 0; i < self->count; i++) {
+static int describe_ports(signature *entry, const inta_model *model, uint32_t number) {
+  entry->input_count = inta_model_entry_tensor_count(model, number, INTA_INPUT);
+  entry->count = entry->input_count + inta_model_entry_tensor_count(model, number, INTA_OUTPUT);
+  entry->ports = PyMem_Calloc(entry->count, sizeof(port));
+  entry->tensors = PyMem_Calloc(entry->count, sizeof(inta_tensor));
+  if (!entry->ports || !entry->tensors) return !!PyErr_NoMemory();
+  for (uint32_t i = 0; i < entry->count; i++) {
     inta_tensor_info info;
-    if (i < self->input_count)
-      inta_model_tensor(model, INTA_INPUT, i, &info);
+    if (i < entry->input_count)
+      inta_model_entry_tensor(model, number, INTA_INPUT, i, &info);
     else
-      inta_model_tensor(model, INTA_OUTPUT, i - self->input_count, &info);
-    self->tensors[i].type = info.type;
-    self->ports[i].dtype = PyArray_DescrFromType(NUMPY_TYPES[info.type]);
-    if (!(self->ports[i].name = text_or_none(info.name))) return 0;
+      inta_model_entry_tensor(model, number, INTA_OUTPUT, i - entry->input_count, &info);
+    entry->tensors[i].type = info.type;
+    entry->ports[i].dtype = PyArray_DescrFromType(NUMPY_TYPES[info.type]);
+    if (!(entry->ports[i].name = text_or_none(info.name))) return 0;
   }
+  return 1;
+}
+
+static int describe_entries(session_object *self, const inta_model *model) {
+  self->entries = PyMem_Calloc(inta_model_entry_count(model), sizeof(signature));
+  if (!self->entries || !(self->lock = PyThread_allocate_lock())) return !!PyErr_NoMemory();
+  self->entry_count = inta_model_entry_count(model);
+  for (uint32_t i = 0; i < self->entry_count; i++)
+    if (!describe_ports(&self->entries[i], model, i)) return 0;
   return 1;
 }
 
@@ -192,7 +217,7 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UN
   self->arguments = Py_NewRef(arguments);
   self->on_fallback = on_fallback;
   self->forks = os_fork_count();
-  if (!describe_ports(self, model) || !open_session(self, model, &options, settings, drivers)) Py_CLEAR(self);
+  if (!describe_entries(self, model) || !open_session(self, model, &options, settings, drivers)) Py_CLEAR(self);
   return (PyObject *)self;
 }
 
@@ -201,6 +226,8 @@ static PyMethodDef METHODS[] = {
     {"last_run", last_run, METH_NOARGS, NULL},
     {"devices", devices, METH_NOARGS, NULL},
     {"reset", reset, METH_NOARGS, NULL},
+    {"position", position, METH_NOARGS, NULL},
+    {"rewind", rewind_session, METH_VARARGS, NULL},
     {"set_objective", set_objective, METH_VARARGS, NULL},
     {"close", close_session, METH_NOARGS, NULL},
     {0},
