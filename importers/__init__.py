@@ -16,13 +16,14 @@ from xdsl.ir import Block
 from intarsia.dialects import dataflow, nn, text
 from intarsia.dialects.base import ops
 from intarsia.importers import formats
+from intarsia.importers.common.noise import seed_draws
 from intarsia.importers.guards import guard
 from intarsia.importers.sizes import DimOptions, ShapeOptions, Sizes, variants
 from intarsia.support import limits
 from intarsia.support.errors import ModelError, OptionError
 
 
-def load(model: Any, shapes: ShapeOptions | None = None, dims: DimOptions | None = None) -> ModuleOp:
+def load(model: Any, shapes: ShapeOptions | None = None, dims: DimOptions | None = None, seed: int = 0) -> ModuleOp:
     """A module with one graph, or one for each combination of listed dimensions.
 
     `model` is a path, an `onnx.ModelProto` or a `torch.export.ExportedProgram`. IR comes back as it was written.
@@ -36,17 +37,18 @@ def load(model: Any, shapes: ShapeOptions | None = None, dims: DimOptions | None
         if shapes or dims:
             raise OptionError(f"{model} is IR, whose types give its shapes. Leave out --shape and --dim.")
         return text.load(model)
-    graphs = [_read(kind, model, sizes) for sizes in variants(shapes or {}, dims or {})]
+    graphs = [_read(kind, model, sizes, seed) for sizes in variants(shapes or {}, dims or {})]
     for index, graph in enumerate(graphs[1:], 1):
         graph.symbol = f"{graph.symbol}_{index}"
     return ModuleOp(list(graphs))
 
 
-def _read(kind: str, model: Any, sizes: Sizes) -> nn.Graph:
+def _read(kind: str, model: Any, sizes: Sizes, seed: int) -> nn.Graph:
     graph = formats.reader(kind)(model, sizes)
     if not graph.outputs:
         raise ModelError("The model has no outputs, so there is nothing to compile. Export it again with its outputs.")
     _sweep(graph.block)
+    seed_draws(graph, seed)
     guard(graph)
     if (count := sum(1 for _ in graph.walk())) > limits.MAX_OPS:
         raise ModelError(f"The model has {count} ops, and the limit is {limits.MAX_OPS}. Compile it in parts.")

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, require, tensor
-from intarsia.dialects.types import BOOL, F32, F64
+from intarsia.dialects.types import F32, F64
 from intarsia.importers.common import activations, arithmetic, ratios
 from intarsia.importers.onnx import files
 from intarsia.importers.onnx.node import Node
 from intarsia.importers.refusals import Unsupported
-from intarsia.importers.rules import Rule, Rules, in_single_precision, shape_of
+from intarsia.importers.rules import Rule, Rules, in_single_precision
 
 
 def _primitive(kind: type[nn.Arithmetic]) -> Rule:
@@ -130,12 +130,3 @@ def bit_cast(b: Node, x: Value, *, to: int) -> Value:
     if source != target and "f" in (source.kind, target.kind):
         raise Unsupported("it reinterprets the bits of floats")
     return b.cast(x, target)
-
-
-@RULES("Dropout")
-def dropout(
-    b: Node, x: Value, ratio: Any = None, training_mode: bool = False, *, seed: Any = None, is_test: Any = None
-) -> list[Value]:
-    if training_mode:
-        raise Unsupported("it is in training mode, where it is random")
-    return [x, b.full(shape_of(x), True, BOOL if b.opset >= 10 else tensor(x).dtype)]

@@ -48,7 +48,7 @@ def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
 @cache
 def standard_schema(operator: str, opset: int) -> Any:
     """The schema of a standard operator that ONNX defines by a function, or None."""
-    if operator == "Bernoulli" or not defs.has(operator, opset, ""):  # its body draws random numbers
+    if not defs.has(operator, opset, ""):
         return None
     schema: Any = defs.get_schema(operator, opset, "")
     return schema if schema.function_opset_versions or schema.context_dependent_function_opset_versions else None

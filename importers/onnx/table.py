@@ -13,6 +13,7 @@ from intarsia.importers.onnx import (
     microsoft,
     microsoft_quantized,
     movement,
+    noise,
     quantized,
     recurrent,
     reduction,
@@ -26,6 +27,6 @@ from intarsia.importers.rules import Rule
 
 TOPICS = (
     *(sources, elementwise, movement, indexing, reduction, selection, linear, layers),
-    *(sampling, signals, recurrent, control, sequences, quantized, microsoft, microsoft_quantized),
+    *(sampling, signals, noise, recurrent, control, sequences, quantized, microsoft, microsoft_quantized),
 )
 RULES: Mapping[str, Rule] = {operator: rule for topic in TOPICS for operator, rule in topic.RULES.items()}

@@ -26,6 +26,7 @@ from intarsia.importers.tflite import (
     indexing,
     layers,
     movement,
+    noise,
     recurrent,
     reductions,
     signal,
@@ -35,7 +36,7 @@ from intarsia.importers.tflite.file import Declared, Model, Operator, Subgraph
 from intarsia.importers.tflite.node import Complex, Handle, Item, Node, Rules, State
 
 _TOPICS = (activations, arithmetic, control, detection, indexing, layers, movement, recurrent, reductions, signal)
-RULES: Rules = {kind: rule for topic in (*_TOPICS, variables) for kind, rule in topic.RULES.items()}
+RULES: Rules = {kind: rule for topic in (*_TOPICS, noise, variables) for kind, rule in topic.RULES.items()}
 
 
 def read(path: Path, sizes: Sizes) -> nn.Graph:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from keyword import iskeyword
 from typing import Any
 
 import numpy as np
@@ -124,7 +125,7 @@ class Frame:
         is_aten = call.operator.startswith("aten.")
         operands = [self.read(argument) for _, argument in (call.arguments[:1] if is_aten else call.arguments)]
         named = {name: self.read(argument) for name, argument in call.arguments[len(operands) :]}
-        named = {name: argument for name, argument in named.items() if name not in _OF_NO_CONSEQUENCE}
+        named = {name + "_" * iskeyword(name): item for name, item in named.items() if name not in _OF_NO_CONSEQUENCE}
 
         def build(*operands: Any) -> list[Any]:
             results = rules.call(self.b.table.rules[key], b, operands, named)

@@ -9,13 +9,14 @@ from intarsia.importers.torch import (
     indexing,
     layers,
     movement,
+    noise,
     reduction,
     sources,
     views,
 )
 from intarsia.importers.torch.node import Table
 
-TOPICS = (sources, elementwise, views, movement, indexing, reduction, layers, attention, control)
+TOPICS = (sources, noise, elementwise, views, movement, indexing, reduction, layers, attention, control)
 
 
 def _qualified(operator: str) -> str:

@@ -254,10 +254,8 @@ def test_refusals_name_the_node_and_the_cause(node, complaint):
 
 
 def test_one_message_lists_every_missing_operator():
-    graph = """(float[4] x, bool c) => (float[] y) { a = acme.Warp(x) b = acme.Warp(a) d = RandomNormalLike(b)
+    graph = """(float[4] x, bool c) => (float[] y) { a = acme.Warp(x) b = acme.Warp(a) d = StringSplit(b)
         y = If(c) <then_branch = t () => (float[] t) { t = acme.Fold(d) },
                    else_branch = e () => (float[] e) { e = Relu(d) }> }"""
-    with pytest.raises(
-        intarsia.Error, match=r"(?s)3 operators.*RandomNormalLike.*acme.Fold.*Warp \(node 'a' and 1 more"
-    ):
+    with pytest.raises(intarsia.Error, match=r"(?s)3 operators.*StringSplit.*acme.Fold.*Warp \(node 'a' and 1 more"):
         imported(model_of(graph))
