@@ -62,6 +62,7 @@ class Definition:
     name: str
     text: str
     headers: Sequence[str]
+    shared: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -126,7 +127,7 @@ class Program:
     def _define(self, source: KernelSource) -> str:
         if (text := source.text("\0")) not in self.kernels:
             name = f"inta_kernel_{len(self.kernels)}"
-            self.kernels[text] = Definition(name, text.replace("\0", name), source.headers)
+            self.kernels[text] = Definition(name, text.replace("\0", name), source.headers, source.shared)
         return self.kernels[text].name
 
     def _operand(self, operand: Operand) -> str:
@@ -149,4 +150,6 @@ def _in_weights(offset: int) -> str:
 
 def unit_of(definitions: Sequence[Definition]) -> str:
     headers = dict.fromkeys(header for definition in definitions for header in definition.headers)
-    return "".join(f'#include "{header}"\n' for header in headers) + "".join(f"\n{each.text}" for each in definitions)
+    shared = {name: text for definition in definitions for name, text in definition.shared.items()}
+    texts = (*shared.values(), *(definition.text for definition in definitions))
+    return "".join(f'#include "{header}"\n' for header in headers) + "".join(f"\n{text}" for text in texts)

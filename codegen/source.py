@@ -23,6 +23,8 @@ class Source:
     def __init__(self, tables: Tables) -> None:
         self.tables = tables
         self.headers: list[str] = ["prelude.h"]
+        self.shared: dict[str, str] = {}
+        """The static functions that it calls, by name. A translation unit defines each once, for all its callers."""
         self._lines: list[tuple[str, str | None]] = []  # each with the name that it defines, if that is all it does
         self._scopes: list[dict[Hashable, str]] = [{}]
         self._counts: Counter[str] = Counter()
