@@ -44,7 +44,11 @@ def load(model: Any, shapes: ShapeOptions | None = None, dims: DimOptions | None
 
 
 def _read(kind: str, model: Any, sizes: Sizes, seed: int) -> nn.Graph:
-    graph = formats.reader(kind)(model, sizes)
+    return finished(formats.reader(kind)(model, sizes))
+
+
+def finished(graph: nn.Graph) -> nn.Graph:
+    """Checks a graph that a reader has built, clears its scaffolding away, and guards its sizes."""
     if not graph.outputs:
         raise ModelError("The model has no outputs, so there is nothing to compile. Export it again with its outputs.")
     _sweep(graph.block)

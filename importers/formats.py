@@ -72,6 +72,10 @@ def of_file(path: Path) -> str:
     return READERS[suffix]
 
 
+def has_model_suffix(path: Path) -> bool:
+    return path.suffix.lower() in {*READERS, *_ADVICE, *_installed()}
+
+
 def _installed() -> dict[str, str]:
     """Maps each extension that another package reads to the name of its entry point."""
     return {f".{name.lower()}": name for name in PLUGINS.names()}

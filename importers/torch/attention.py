@@ -9,7 +9,7 @@ from typing import Any
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, Values, tensor
 from intarsia.dialects.types import BOOL
-from intarsia.importers.common import activations, indexing, movement, recurrent
+from intarsia.importers.common import activations, caches, indexing, movement, recurrent
 from intarsia.importers.rules import Rule, Rules, shape_of
 from intarsia.importers.torch.movement import repeat_interleave
 from intarsia.importers.torch.node import Node
@@ -50,6 +50,22 @@ def attention(
     if (fixed := nn.constant_of(is_blind)) is not None and not fixed.any():
         return b.emit(nn.Attention(query, key, value, mask, scale))
     return b.select(is_blind, 0, b.emit(nn.Attention(query, key, value, b.select(is_blind, 0, mask), scale)))
+
+
+@RULES("intarsia.attention")
+def cached_attention(
+    b: Node,
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None,
+    scale: float,
+    causal: bool,
+    window: int,
+    softcap: float,
+) -> Value:
+    """The operator that importers/huggingface has a model call."""
+    return caches.attend(b, query, key, value, mask, scale=scale, causal=causal, window=window, softcap=softcap)
 
 
 CellMaker = Callable[[Node, Value, Values, Values], tuple[recurrent.Cell, Value | None]]
