@@ -44,10 +44,10 @@ def load(model: Any, shapes: ShapeOptions | None = None, dims: DimOptions | None
 
 
 def _read(kind: str, model: Any, sizes: Sizes, seed: int) -> nn.Graph:
-    return finished(formats.reader(kind)(model, sizes))
+    return finished(formats.reader(kind)(model, sizes), seed)
 
 
-def finished(graph: nn.Graph) -> nn.Graph:
+def finished(graph: nn.Graph, seed: int = 0) -> nn.Graph:
     """Checks a graph that a reader has built, clears its scaffolding away, and guards its sizes."""
     if not graph.outputs:
         raise ModelError("The model has no outputs, so there is nothing to compile. Export it again with its outputs.")

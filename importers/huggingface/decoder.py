@@ -1,0 +1,90 @@
+"""Exports a causal language model as a graph that appends tokens to its caches, and gives the last one's logits."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+from typing import Any
+
+import torch
+import transformers
+from xdsl.dialects.builtin import ModuleOp
+
+from intarsia.dialects.types import DType
+from intarsia.importers.common.caches import keep_cache
+from intarsia.importers.huggingface import tracing
+from intarsia.importers.huggingface.checkpoint import Checkpoint, blaming
+from intarsia.support.errors import ModelError, OptionError
+
+DEFAULT_CONTEXT = 2048
+_KNOWN_LAYERS = {"full_attention", "sliding_attention"}
+_TRIAL_TOKENS = 5
+_TRIAL_TOLERANCE = 1e-3
+"""The share of the logits' range by which the trial may differ from transformers."""
+
+
+class _LastLogits(torch.nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+        self.options = {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(model.forward).parameters else {}
+
+    def forward(self, input_ids: torch.Tensor, position_ids: torch.Tensor) -> dict[str, torch.Tensor]:
+        result = self.model(input_ids=input_ids, position_ids=position_ids, use_cache=False, **self.options)
+        return {"logits": result.logits[:, -1]}
+
+
+def export(source: Checkpoint, context: int | None, cache: DType) -> ModuleOp:
+    config = source.config.get_text_config()
+    context = _context(config, context)
+    if others := set(getattr(config, "layer_types", None) or ()) - _KNOWN_LAYERS:
+        raise ModelError(f"{source.name} has {min(others)} layers. Only full and sliding attention can be cached.")
+    module = _LastLogits(source.load(transformers.AutoModelForCausalLM))
+    ids = torch.arange(1, _TRIAL_TOKENS + 1)[None] * (config.vocab_size - 1) // (_TRIAL_TOKENS + 1)
+    examples = {"input_ids": ids, "position_ids": torch.arange(_TRIAL_TOKENS)[None]}
+    _check_caching(source, module, examples)
+    module.model.set_attn_implementation(tracing.ATTENTION)
+    axes = {name: {1: "tokens"} for name in examples}
+    graphs = tracing.trace(module, examples, axes, {"tokens": range(1, context + 1)})
+    for graph in graphs:
+        keep_cache(graph, context, cache)
+    return ModuleOp(list(graphs))
+
+
+def _context(config: Any, asked: int | None) -> int:
+    trained = getattr(config, "max_position_embeddings", None)
+    if asked is None:
+        return min(DEFAULT_CONTEXT, trained or DEFAULT_CONTEXT)
+    if trained and asked > trained:
+        if not getattr(config, "rope_parameters", None):
+            raise OptionError(f"The model has embeddings for {trained} positions. Give --context {trained} or less.")
+        logging.getLogger("intarsia").warning("The model was trained on %d positions, and gets %d.", trained, asked)
+    return asked
+
+
+def _check_caching(source: Checkpoint, module: _LastLogits, examples: dict[str, torch.Tensor]) -> None:
+    """Refuses a model whose tokens meet anywhere but in the attention that we cache, such as a recurrent one.
+
+    The trial feeds the last token alone, with the keys and values that the others left, and compares the logits.
+    """
+    remembered: list[tuple[torch.Tensor, torch.Tensor]] = []
+
+    def attend(layer: Any, query: Any, key: Any, value: Any, *rest: Any, **options: Any) -> Any:
+        if query.shape[2] > 1:
+            remembered.append((key, value))
+        else:
+            key, value = (torch.cat(pair, 2) for pair in zip(remembered.pop(0), (key, value)))
+        return tracing.attend(layer, query, key, value, *rest, **options)
+
+    transformers.AttentionInterface.register(trial := f"{tracing.ATTENTION}_trial", attend)
+    with blaming(f"{source.name} does not run as a causal language model"), torch.no_grad():
+        module.model.set_attn_implementation("eager")
+        expected = module(**examples)["logits"]
+        module.model.set_attn_implementation(trial)
+        module(**{name: example[:, :-1] for name, example in examples.items()})
+        found = module(**{name: example[:, -1:] for name, example in examples.items()})["logits"]
+    if not (found - expected).abs().max() <= _TRIAL_TOLERANCE * (expected.max() - expected.min()):
+        raise ModelError(
+            f"{source.name} cannot continue from a cache of keys and values alone: it is recurrent, or its attention "
+            "is not one that transformers' AttentionInterface describes. Export it yourself, to .pt2 or .onnx."
+        )
