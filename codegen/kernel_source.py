@@ -15,6 +15,8 @@ from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.kernel import Kernel
 from intarsia.dialects.types import Array, DType
 
+_INNER = "inner_kernel"
+
 
 @dataclass(frozen=True)
 class Operand:
@@ -38,6 +40,7 @@ class KernelSource(Source):
         self.tasks: Dim = 1
         self.operands: list[Operand] = []
         self._sizes: dict[int, str] = {}
+        self._inner: Sequence[str] = ()
 
     def pointer(self, value: Value) -> str:
         """The elements of an argument, a result or a constant of the kernel's body."""
@@ -69,6 +72,11 @@ class KernelSource(Source):
         name = self.fresh("i")
         with self.block(f"for (inta_index {name} = first; {name} < last; {name}++)"):
             yield self.unravel(self.local(name, 0, dims.upper(self.tasks) - 1), shape)
+
+    def inner_kernel(self, *statements: str) -> str:
+        """Defines a second `inta_kernel`, for a kernel of one task to launch itself, and gives its name."""
+        self._inner = statements
+        return _INNER
 
     def fail(self, message: str) -> None:
         """Ends the run with an error."""
@@ -103,9 +111,14 @@ class KernelSource(Source):
             for number, size in self._sizes.items()
             if size in used and size == f"size{number}"
         )
+        signature = "(inta_frame *frame, void *const *operands, int32_t first, int32_t last, void *scratch)"
+        inner = "".join(f"  {line}\n" for line in self._inner)
+        if inner:
+            inner = f"static void {name}_inner{signature} {{\n  (void)frame;\n{inner}}}\n\n"
+            sizes += f"  inta_kernel *const {_INNER} = {name}_inner;\n"
         return (
-            f"INTA_INLINE void {name}_body({', '.join(parameters)}) {{\n"
+            f"{inner}INTA_INLINE void {name}_body({', '.join(parameters)}) {{\n"
             f"  (void)frame, (void)first, (void)last, (void)scratch;\n{sizes}{statements}}}\n\n"
-            f"void {name}(inta_frame *frame, void *const *operands, int32_t first, int32_t last, void *scratch) {{\n"
+            f"void {name}{signature} {{\n"
             f"  (void)operands;\n  {name}_body({', '.join(arguments)});\n}}\n"
         )

@@ -15,7 +15,7 @@ from intarsia.dialects.base import Op, Value, ops, tensor
 from intarsia.dialects.kernel import Kernel
 from intarsia.dialects.types import Tensor
 from intarsia.support.errors import ModelError
-from intarsia.support.format import Operator, Place, aligned
+from intarsia.support.format import DEFAULT_ENTRY, Operator, Place, aligned
 
 _PLACES = {"arena": Place.ARENA, "input": Place.INPUT, "output": Place.OUTPUT, "state": Place.STATE}
 _OPERATORS = {"floordiv": Operator.FLOOR_DIVIDE, "min": Operator.MIN, "max": Operator.MAX}
@@ -57,11 +57,13 @@ def translate(
         symbols=[a.Symbol(symbol.name, symbol.low, symbol.high) for symbol in symbols_of(program)],
         messages=messages,
         name=program.symbol,
+        entry=program.entry or DEFAULT_ENTRY,
+        preserved_bytes=host.PRESERVED_BYTES.get(program) or 0,
     )
 
 
 def states_of(program: nn.Graph) -> list[a.Tensor]:
-    return [_tensor(f"state{i}", value) for i, value in enumerate(program.block.args[len(program.inputs) :])]
+    return list(map(_tensor, program.named_states, program.block.args[len(program.inputs) :]))
 
 
 def symbols_of(program: nn.Graph) -> list[dims.Symbol]:
@@ -85,7 +87,8 @@ class _Translator:
     def _steps_of(self, op: Op) -> Iterator[a.Step]:
         match op:
             case host.CallDelegate():
-                yield a.Call(self.regions[op.callee], self._buffers(op.inputs), self._buffers(op.results))
+                inputs, outputs = self._buffers(op.inputs), self._buffers(op.results)
+                yield a.Call(self.regions[op.callee], inputs, outputs, host.SPARED.get(op) or ())
             case host.Submit():
                 self.submits[op] = self._submit(op)
                 yield self.submits[op]

@@ -223,6 +223,12 @@ AT = Tag[tuple[tuple[Any, ...], ...]]("at")
 """The location of each result. On a program: of each input and state."""
 SCRATCH_AT = Tag[int]("scratch_at")
 """The offset in the arena of a kernel's scratch, for the calling thread."""
+SPARED = Tag[tuple[int, ...]]("spared")
+"""On a call: the states that it only reads, or writes a few rows of. A run saves any other whole before the call."""
+PRESERVES = Tag[bool]("preserves")
+"""On a kernel that scatters into a state: it saves each row before it overwrites it."""
+PRESERVED_BYTES = Tag[int]("preserved_bytes")
+"""On a program: the most that such kernels save in one run."""
 
 
 def location_of(value: Value) -> Location:

@@ -18,13 +18,13 @@ struct inta_frame {
   int64_t *dims;          /* each symbol's value; a kernel sets those that depend on data */
 
   /* Gives each thread one contiguous range of the tasks, the first range and `scratch` to the caller,
-     and returns when all are done. Does nothing once `fault` is set. */
+     and returns when all are done. Does nothing once `fault` is set. A kernel of one task may launch too. */
   void (*launch)(inta_frame *frame, inta_kernel *kernel, void *const *operands, int32_t tasks, void *scratch);
 
   int32_t fault; /* 0, or 1 + the index of the artifact's message that says why the run failed */
 
   /* Keeps a part of the state that a kernel is about to overwrite, to put it back if the run fails.
-     Only a kernel of one task may call it. */
+     Only a kernel of one task may call it. It is NULL where there is no runtime. */
   void (*preserve)(inta_frame *frame, const void *data, size_t size);
 };
 

@@ -4,13 +4,15 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from intarsia.codegen import loops
-from intarsia.codegen.cpu import attention, chain, matmul, micro, winograd
+from intarsia.codegen.cpu import attention, cache_attention, chain, matmul, micro, winograd
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector import maps, sweep
 from intarsia.dialects import cpu
+from intarsia.dialects.cpu.cache import AttendCache
 from intarsia.dialects.kernel import Kernel
 
 GENERATORS: Mapping[type[Kernel], Callable[[Any, KernelSource], None]] = {
+    AttendCache: cache_attention.generate,
     cpu.Attention: attention.generate,
     cpu.Chain: chain.generate,
     cpu.Loops: loops.generate,

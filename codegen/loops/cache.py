@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from intarsia.codegen.literals import c_literal
 from intarsia.codegen.loops.nest import Nest, Produced
 from intarsia.dialects import dims, nn
@@ -19,7 +21,7 @@ def cache_attention(op: nn.CacheAttention, nest: Nest) -> Produced:
         filled = source.let(f"(inta_index)inta_clamp_i64({given}, 0, {source.index(rows)})", 0, dims.upper(rows))
         stop = source.let(dims.maximum(filled - count + row + 1, 0)) if op.causal else filled
         start = source.let(dims.maximum(stop - op.window, 0)) if op.window else 0
-        largest, total = source.variable("float", "-INTA_INF"), source.variable("float", "0")
+        largest, total = source.variable("float", c_literal(np.finfo(F32).min, F32)), source.variable("float", "0")
         with source.loop(start, stop) as t:
             score = source.variable("float", "0")
             with source.loop(0, depth) as k:

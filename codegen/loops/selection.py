@@ -10,7 +10,7 @@ from intarsia.codegen.indexing import ravel
 from intarsia.codegen.loops.nest import Nest
 from intarsia.codegen.loops.scalars import call
 from intarsia.codegen.source import Source
-from intarsia.dialects import dims, nn
+from intarsia.dialects import dims, host, nn
 from intarsia.dialects.base import Op, tensor
 from intarsia.dialects.dims import Shape
 from intarsia.dialects.types import BOOL, I32
@@ -28,6 +28,14 @@ def _scatter(op: nn.Scatter, nest: Nest, result: str) -> None:
         elements.store(result, ravel(index, x.shape), x.dtype, elements.at(op.x, index))
     with source.loop(0, tensor(op.indices).shape[0]) as update:
         row = elements.position(op, op.indices, (update,), x.shape[0])
+        length = dims.product(x.shape[1:])
+        start, size = f"{result} + ({source.index(row * length)})", source.index(length * x.dtype.itemsize)
+        if host.PRESERVES.get(source.kernel):
+            source.line(f"if (frame->preserve) frame->preserve(frame, {start}, (size_t)({size}));")
+        if op.combine == "replace" and op.updates in source.kernel.block.args:
+            given = f"{source.pointer(op.updates)} + ({source.index(update * length)})"
+            source.line(f"__builtin_memcpy({start}, {given}, (size_t)({size}));")
+            return
         with source.loops(x.shape[1:]) as rest:
             offset, text = ravel((row, *rest), x.shape), elements.at(op.updates, (update, *rest))
             if op.combine != "replace":

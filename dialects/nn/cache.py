@@ -11,7 +11,7 @@ from intarsia.dialects.base import Tensors, Value, require, tensor
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.nn.core import NnOp, broadcast_shape, widened
 from intarsia.dialects.nn.reduction import softmax
-from intarsia.dialects.types import F16, F32, Array, Tensor
+from intarsia.dialects.types import F16, F32, I64, Array, Tensor
 
 
 class CacheAttention(NnOp):
@@ -19,7 +19,7 @@ class CacheAttention(NnOp):
 
     Neighbouring heads share a group, and the result is [batch, n, heads, e]. `filled` is one integer, or one for each
     batch entry, and is clamped to `t`. `mask` is added to the scores, and broadcasts to [batch, heads, n, t].
-    A query that sees no row gives zeros.
+    A query that sees no row, or only rows that are masked with -inf, gives zeros.
     """
 
     name = "nn.cache_attention"
@@ -45,7 +45,7 @@ class CacheAttention(NnOp):
         require(fits, f"{query}, {keys} and {values} do not fit together")
         fixed = all(isinstance(size, int) and size > 0 for size in (heads, groups, depth, values.shape[3]))
         require(fixed and heads % groups == 0, "its heads have fixed sizes, and fall into whole groups")
-        require(filled.dtype.kind == "i" and filled.shape in ((), (batch,)), "`filled` is one integer or a batch")
+        require(filled.dtype == I64 and filled.shape in ((), (batch,)), "`filled` is one int64, or a batch of them")
         require(self.window == 0 or (self.window > 0 and self.causal), "only causal attention has a window")
         if self.mask is not None:
             scores, mask = (batch, heads, count, rows), tensor(self.mask)
@@ -74,7 +74,8 @@ class CacheAttention(NnOp):
                 seen = slice(max(stop - self.window, 0) if self.window else 0, stop)
                 scores = query[entry, row, :, None] @ entry_keys[:, seen].swapaxes(1, 2) * self.scale
                 scores = self.softcap * np.tanh(scores / self.softcap) if self.softcap else scores
+                scores = scores + masks[entry, :, row, None, seen]
                 if stop:
-                    weights = softmax(scores + masks[entry, :, row, None, seen], -1)
+                    weights = np.where((scores == -np.inf).all(-1, keepdims=True), 0, softmax(scores, -1))
                     result[entry, row] = (weights @ entry_values[:, seen])[:, 0]
         return result

@@ -11,6 +11,7 @@ from intarsia.dialects.base import Function, Op, ops
 from intarsia.dialects.kernel import Kernel
 from intarsia.dialects.target import Target
 from intarsia.lowering.cpu.absorb import absorb_into, absorb_transposes
+from intarsia.lowering.cpu.cache import attend_cache
 from intarsia.lowering.cpu.chains import form_chains
 from intarsia.lowering.cpu.kernels import dissolve, wrap
 from intarsia.lowering.cpu.prepare import prepare
@@ -56,6 +57,9 @@ def lower(function: Function, target: Target) -> None:
     else:
         for group in filter(_needs_kernel, groups(block)):
             _wrap_lean(group, machine if has_vectors(target) else None, "dsp" in target.features)
+    for op in ops(block):
+        if isinstance(op, nn.CacheAttention):
+            attend_cache(op, Machine.of(target))
     if target.best_variant:
         narrow(block, Machine.of(target))
     _allot_memory(block)
@@ -66,7 +70,7 @@ def _needs_kernel(group: list[Op]) -> bool:
 
 
 def _wrap(group: list[Op], machine: Machine) -> None:
-    if not _needs_kernel(group):
+    if not _needs_kernel(group) or isinstance(group[0], nn.CacheAttention):
         return
     if all(map(cpu.vectorizes, group)):
         wrap(group, machine)

@@ -15,6 +15,7 @@ from intarsia.passes.plan.base import ProgramPass, Regions
 from intarsia.passes.plan.copies import erase_idle_copies, insert_copies
 from intarsia.passes.plan.packing import Rectangle, pack
 from intarsia.passes.plan.sharing import Sharing, Storage
+from intarsia.passes.plan.state_writes import mark_state_writes
 from intarsia.passes.plan.timeline import FOREVER, Buffer, Timeline
 from intarsia.support.errors import OptionError
 from intarsia.support.format import ALIGNMENT
@@ -51,6 +52,7 @@ class AssignMemory(ProgramPass):
             if region.is_native:
                 layout.mark_region(region)
         erase_idle_copies(program)
+        mark_state_writes(program, regions)
         program.arena, program.spaces = layout.size, tuple(sorted(spaces.items()))
         program.alignment, program.io_in_arena = self.alignment, self.io_in_arena
 

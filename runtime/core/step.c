@@ -75,7 +75,9 @@ static void launch(inta_frame *frame, inta_kernel *kernel, void *const *operands
 static void timed_launch(inta_frame *frame, inta_kernel *kernel, void *const *operands, int32_t tasks, void *scratch) {
   inta_session *s = (inta_session *)frame;
   int64_t start_ns = os_now_ns();
+  frame->launch = launch; /* What a kernel launches itself counts as part of it. */
   launch(frame, kernel, operands, tasks, scratch);
+  frame->launch = timed_launch;
   record(s, s->region, start_ns, os_now_ns(), (inta_span){.launch = s->launches++, .tasks = tasks});
 }
 

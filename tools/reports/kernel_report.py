@@ -18,7 +18,7 @@ def _report(kernel: Kernel) -> KernelReport:
     inside = [op for op in kernel.walk() if isinstance(op, nn.NnOp) and not isinstance(op, nn.Yield)]
     multiplies, weight_bytes = Counter[str](), 0
     for op in inside:
-        if isinstance(op, nn.Conv | nn.MatMul | nn.Attention):
+        if isinstance(op, nn.Conv | nn.MatMul | nn.Attention | nn.CacheAttention):
             home = op.parent_op()
             patch = home.patch if isinstance(home, cpu.Winograd) else 0
             spread = (patch + 2) ** 2 / 9 if patch else 1  # how Winograd grows the weights
