@@ -117,7 +117,7 @@ class KernelSource(Source):
             inner = f"static void {name}_inner{signature} {{\n  (void)frame;\n{inner}}}\n\n"
             sizes += f"  inta_kernel *const {_INNER} = {name}_inner;\n"
         return (
-            f"{inner}INTA_INLINE void {name}_body({', '.join(parameters)}) {{\n"
+            f"{inner}INTA_KERNEL_BODY void {name}_body({', '.join(parameters)}) {{\n"
             f"  (void)frame, (void)first, (void)last, (void)scratch;\n{sizes}{statements}}}\n\n"
             f"void {name}{signature} {{\n"
             f"  (void)operands;\n  {name}_body({', '.join(arguments)});\n}}\n"

@@ -12,6 +12,12 @@ typedef ptrdiff_t inta_index;
 typedef uint16_t inta_half;
 
 #define INTA_INLINE static inline __attribute__((always_inline))
+/* Inlining loses some of what `restrict` says, and constants are then loaded again after each store. */
+#if defined __aarch64__ || defined __wasm__
+#define INTA_KERNEL_BODY static __attribute__((noinline))
+#else
+#define INTA_KERNEL_BODY INTA_INLINE
+#endif
 #define INTA_INF __builtin_inff()
 #define INTA_NAN __builtin_nanf("")
 

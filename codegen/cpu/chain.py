@@ -18,10 +18,10 @@ from intarsia.dialects.dims import Dim
 def generate(kernel: cpu.Chain, source: KernelSource) -> None:
     outer, (images, height, _, _) = Body.of(kernel, source), kernel.tensor.shape
     tasks = begin(source, kernel, images * height)
-    pointers = scratch(source, kernel).values()
+    pointers = scratch(source, kernel)
     rings = {
         value: RingMemory(source, ring, pointer, kernel.lanes)
-        for (value, ring), pointer in zip(kernel.rings.items(), pointers)
+        for (value, ring), pointer in zip(kernel.rings.items(), pointers.values())
     }
     for memory in rings.values():
         memory.pad()
@@ -35,6 +35,7 @@ def generate(kernel: cpu.Chain, source: KernelSource) -> None:
             body,
             rings.get(cpu.convolved(stage) or stage.value) if stage.anchors else None,
             rings.get(stage.value),
+            pointers.get("words", ""),
             image,
             row,
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from intarsia.codegen.guards import guard, unproved, within
-from intarsia.codegen.indexing import ravel, unravel
+from intarsia.codegen.indexing import broadcast, ravel, unravel
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector.buffers import Buffer, Vector
 from intarsia.codegen.vector.lanes import Body, Lanes, splat
@@ -97,19 +97,23 @@ def _gather_row(body: Body, kernel: cpu.MatMul, pointer: str, batch: Dim, row: D
             lanes = body.lanes(count)
             lanes.store(rows, (slot, start + position + lanes.lane), element(lanes, position + lanes.lane))
 
+    def copy_run(start: Dim, length: Dim, first: Shape) -> None:
+        if not body.lanes(1).copy_bytes(rows, (slot, start), op.x, first, length):
+            copy(start, length, lambda lanes, k: lanes.at(op.x, (*first[:-1], first[-1] + k)))
+
     if isinstance(op, nn.MatMul):
-        copy(0, depth, lambda lanes, k: lanes.at(op.x, _result_index(op, batch, row, k)))
+        copy_run(0, depth, broadcast(_result_index(op, batch, row, 0), x.shape))
         return
     channels, window = tensor(op.weight).shape[-1], op.window
     if cpu.is_pointwise(op):
-        copy(0, channels, lambda lanes, c: lanes.at(op.x, (*unravel(row, x.shape[:-1]), batch * channels + c)))
+        copy_run(0, channels, (*unravel(row, x.shape[:-1]), batch * channels))
         return
     image, *place = source.unravel(row, op.tensor.shape[:-1])
     with source.loops(window.kernel) as tap:
         seen, start = window.input_index(place, tap), ravel(tap, window.kernel) * channels
         inside = unproved(within(seen, x.shape[1:-1])) if any(window.before + window.after) else []
         with guard(source, *inside):
-            copy(start, channels, lambda lanes, c: lanes.at(op.x, (image, *seen, batch * channels + c)))
+            copy_run(start, channels, (image, *seen, batch * channels))
         if inside:
             with source.block("else"):
                 copy(start, channels, lambda lanes, c: splat(x.zero, x.dtype))

@@ -11,7 +11,7 @@ from intarsia.codegen.indexing import rejoined
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.literals import c_literal, c_type
 from intarsia.codegen.vector.buffers import Buffer
-from intarsia.dialects import cpu
+from intarsia.dialects import cpu, nn
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.types import I32, DType
 
@@ -38,6 +38,12 @@ class RingMemory:
             slot = f"(size_t)({source.index(row)}) < (size_t)({source.index(ring.shape[1])}) ? {slot} : {ring.rows}"
         address = f"({self.element} *)({self.pointer} + ({slot}) * {ring.row_bytes})"
         return source.remember(key, source.define(f"{self.element} *", address, "row"))
+
+    def window_rows(self, op: nn.Conv, row: Dim) -> list[str]:
+        """Pointers to where each row of the window begins, for the first pixel of the result's `row`."""
+        seen = (op.window.input_position(0, row, tap) for tap in range(op.window.kernel[0]))
+        start = (self.ring.left - op.before[1]) * (1 if self.ring.planar else self.ring.pitch)
+        return [f"{self.row(line, may_be_outside=True)} + {start}" for line in seen]
 
     def buffer(self, holds: DType) -> Buffer:
         ring = self.ring

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -14,6 +15,17 @@ from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.types import BOOL, I32, DType, Tensor
 
 WORD = np.iinfo(I32)
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    """A `vi` from which a vector's bytes are stored in fewer steps than from its own text.
+
+    The byte is in the `top` of each lane, or is what the lane gives when `saturated` to int8.
+    """
+
+    form: Literal["top", "saturated"]
+    text: str
 
 
 @dataclass(frozen=True)
@@ -29,6 +41,7 @@ class Vector:
     high: int = WORD.max
     real: str | None = None
     """`text` as a `vf`, where that is nearer to hand than by converting it."""
+    narrowing: Narrowing | None = None
 
     def as_floats(self, less: int = 0) -> str:
         return self.real if self.real and less == self.offset else f"vf_of({self.less(less)})"

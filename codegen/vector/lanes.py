@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import singledispatch
 from typing import Any
@@ -14,10 +15,11 @@ from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.literals import c_literal
 from intarsia.codegen.vector.buffers import Buffer, Vector, limits
 from intarsia.codegen.vector.nests import counted
+from intarsia.codegen.vector.stores import NarrowStore, write_stores
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Op, Value, tensor
 from intarsia.dialects.dims import Dim, Shape
-from intarsia.dialects.types import BOOL, F32, I32, Array, DType
+from intarsia.dialects.types import BOOL, F32, I8, I32, U8, Array, DType
 
 
 @singledispatch
@@ -49,6 +51,8 @@ class Body:
     """What each C variable stands for."""
     fits: dict[Hashable, Any] = field(default_factory=dict)
     """What float_rescale.py found, which each copy of the epilogue needs again."""
+    waiting: list[list[NarrowStore]] = field(default_factory=list)
+    """The stores that `joined_stores` is holding back."""
 
     @staticmethod
     def of(kernel: cpu.Vectorized, source: KernelSource) -> Body:
@@ -57,6 +61,13 @@ class Body:
 
     def lanes(self, count: Dim) -> Lanes:
         return Lanes(self, count)
+
+    @contextmanager
+    def joined_stores(self) -> Iterator[None]:
+        """Holds back the 8-bit results that are finished within it, and stores neighbours together."""
+        self.waiting.append([])
+        yield
+        write_stores(self.source, self.waiting.pop())
 
     @property
     def is_heavy(self) -> bool:
@@ -170,7 +181,27 @@ class Lanes:
         vector = self.at(value, index)
         for moved in reversed(moves):
             index = moved(index)
-        self.store(self.body.output, index, vector)
+        output = self.body.output
+        pointer, offset = output.locate(index)
+        is_whole = not self.varies(start := offset - self.lane) and (output.roomy or self.count == self.width)
+        if not is_whole or (store := NarrowStore.of(output, pointer, start, vector)) is None:
+            self.store(output, index, vector)
+        elif self.body.waiting:
+            self.body.waiting[-1].append(store)
+        else:
+            write_stores(self.source, [store])
+
+    def copy_bytes(self, to: Buffer, place: Shape, value: Value, index: Shape, count: Dim) -> bool:
+        """Copies `count` neighbouring elements of `value` at once, if they lie in memory as bytes and stay bytes."""
+        given = self.body.buffers.get(value)
+        if given is None or any(each.format.dtype not in (I8, U8) for each in (given, to)):
+            return False
+        addresses = (
+            f"{pointer} + ({self.source.index(at)})" for pointer, at in (to.locate(place), given.locate(index))
+        )
+        addend = given.format.shift - to.format.shift
+        self.source.line(f"copy_bytes({', '.join(addresses)}, {self.source.index(count)}, {addend});")
+        return True
 
 
 def _forward(move: nn.Transpose | nn.Reshape) -> Callable[[Shape], Shape]:

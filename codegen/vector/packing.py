@@ -43,6 +43,11 @@ def as_panels(steps: Array, vectors: int) -> Array:
     return packed
 
 
+def first_pairs_first(steps: Array) -> Array:
+    """Orders each vector as `i8_pairs` reads it: the first two weights of every lane, and then the other two."""
+    return steps.reshape(*steps.shape[:-1], 2, 2).swapaxes(-3, -2).reshape(steps.shape)
+
+
 def split_excess(steps: Array, places: Array) -> tuple[Array, Excess | None]:
     """Takes from each pair of weights what could saturate. `places` says where each step reads its activations."""
     excess = np.zeros_like(steps)

@@ -13,7 +13,6 @@ from intarsia.codegen.vector.lanes import Body, Lanes, vector_type
 from intarsia.codegen.vector.nests import counted, smaller, spans
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
-from intarsia.dialects.cpu.products import MULTIPLY_STEPS, MultiplyStep
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.types import F32, I8, I32, I64, Array
 
@@ -78,6 +77,8 @@ class Product:
         steps, excess = packing.as_steps(matrix, operands.per_step, kernel.lanes), None
         if x.dtype != F32:
             bias = (bias - operands.fill * matrix.sum((1, 2), I64)).astype(I32)
+        if kernel.multiply == "i8_pairs":
+            steps = packing.first_pairs_first(steps)
         if kernel.multiply == "u8_pairs":
             steps, excess = packing.split_excess(steps, runs.places())
         panels = packing.as_panels(steps, kernel.tile[1])
@@ -93,8 +94,8 @@ class Product:
         return Product(body, kernel, weights, runs)
 
     @property
-    def step(self) -> MultiplyStep:
-        return MULTIPLY_STEPS[self.kernel.multiply]
+    def step(self) -> cpu.MultiplyStep:
+        return cpu.MULTIPLY_STEPS[self.kernel.multiply]
 
     @property
     def kind(self) -> str:
@@ -120,11 +121,14 @@ class Product:
         source, weights, runs, lanes = self.body.source, self.weights, self.runs, self.kernel.lanes
         text, sums = source.index, source.fresh("sums")
         place = panel.batch * dims.ceil_div(weights.columns, lanes) * lanes + panel.column
-        source.line(f"{self.kind} {sums}[{rows * panel.vectors}];")
-        with counted(source, rows * panel.vectors) as i:
+        held_rows = cpu.round_up(rows, self.step.rows)
+        source.line(f"{self.kind} {sums}[{held_rows * panel.vectors}];")
+        with counted(source, held_rows * panel.vectors) as i:
             load = f"load_{'float32' if self.kind == 'vf' else 'int32'}"
             bias = f"{load}({weights.bias} + ({text(place + i % panel.vectors * lanes)}), LANES)"
             source.line(f"{sums}[{text(i)}] = {bias if weights.bias else f'{self.kind}_splat(0)'};")
+        if self.step.rows > 1:
+            source.line(f"pair_rows({sums}, {held_rows}, {panel.vectors});")
 
         column_bytes = self.step.weight_bytes // (2 if weights.narrow else 1)
         step_bytes = panel.vectors * lanes * column_bytes
@@ -142,6 +146,8 @@ class Product:
                 f"{pointers}[{text(outer)}] + ({text(start + inner * runs.inner_stride)}), {text(runs.row_stride)}, "
                 f"{first}, {text(runs.steps)}, {ahead}, {pace});"
             )
+        if self.step.rows > 1:
+            source.line(f"pair_rows({sums}, {held_rows}, {panel.vectors});")
         if weights.excess:
             excess_spans, places, excess = weights.excess
             with counted(source, panel.vectors) as vector:
@@ -159,7 +165,7 @@ class Product:
         source, width = self.body.source, self.kernel.lanes
         if heavy and rows > 1:  # a copy, since an array that a loop indexes cannot live in registers
             sums = spilled(self.body, self.kind, sums, rows * panel.vectors)
-        with counted(source, rows, unroll=not heavy) as row:
+        with counted(source, rows, unroll=not heavy) as row, self.body.joined_stores():
             for vector in range(panel.vectors):
                 lanes = self.body.lanes(smaller(source, panel.width - vector * width, width))
                 total = Vector(

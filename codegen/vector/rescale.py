@@ -7,7 +7,8 @@ from functools import reduce
 
 import numpy as np
 
-from intarsia.codegen.vector.buffers import Vector, limits
+from intarsia.codegen.vector.buffers import Narrowing, Vector, limits
+from intarsia.codegen.vector.fixed_rescale import in_fixed_point
 from intarsia.codegen.vector.float_rescale import as_line, as_plane
 from intarsia.codegen.vector.lanes import Lanes, pull, splat
 from intarsia.dialects import cpu, nn
@@ -38,7 +39,10 @@ def rescaled(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) ->
         return lanes.constant(array.astype(I32), index).text
 
     x, zeros, new_zeros = lanes.at(op.x, index), tensor(op.x).zeros, op.result.zeros
-    if fast := _in_floats(op, lanes, index, low, high):
+    fixed_point = lanes.body.kernel.fixed_point
+    if not (fixed_point and isinstance(op.x.owner, nn.Conv | nn.MatMul)) and (
+        fast := _in_floats(op, lanes, index, low, high)
+    ):
         return fast
     multipliers, shifts = op.factors()
     reach = int(max(x.high - zeros.min(), zeros.max() - x.low))
@@ -51,6 +55,8 @@ def rescaled(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) ->
     factor, fraction = divmod(exact_left.pop(), 2**32)
     is_whole = not exact_left and factor > 0 and not fraction
 
+    if fixed_point and not is_whole and (fast := in_fixed_point(op, lanes, index, low, high)):
+        return fast if fast.narrowing else clamped(fast, low, high)
     if zeros.size > 1 or new_zeros.size > 1 or result_reach >= 2**30 or (reach << left >= 2**31 and not is_whole):
         lanes.source.include("vector/include/rescale.h")
         arguments = ", ".join(map(constant, (zeros, multipliers, shifts, new_zeros)))
@@ -83,6 +89,10 @@ def _in_floats(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) 
         scaled = _scaled_pair(op, op.x.owner, lanes, index, low, high)
     if scaled is None:
         return None
+    if lanes.body.kernel.fixed_point and high - low == 255:
+        lanes.source.include("vector/include/rescale.h")
+        top = lanes.source.define("vi", f"vi_top_of({scaled})")
+        return Vector(f"(vi)((vu){top} >> 24)", low, low, high, narrowing=Narrowing("top", top))
     steps = lanes.source.define("vf", f"vf_clamp({scaled}, 0, {high - low})")
     return Vector(f"vi_of({steps})", low, low, high, real=f"vf_floor({steps})")
 

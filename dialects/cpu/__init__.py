@@ -1,7 +1,7 @@
 """Vector kernels. Each holds the `nn` ops that it computes, and its schedule as parameters."""
 
 from intarsia.dialects.base import dialect_of
-from intarsia.dialects.cpu.chain import Chain, Ring, convolved, needs_ring, rings_of
+from intarsia.dialects.cpu.chain import Chain, Ring, convolved, has_few_channels, needs_ring, rings_of
 from intarsia.dialects.cpu.kernels import (
     Attention,
     Conv,
@@ -19,7 +19,9 @@ from intarsia.dialects.cpu.kernels import (
 )
 from intarsia.dialects.cpu.micro import Micro
 from intarsia.dialects.cpu.products import (
+    MULTIPLY_STEPS,
     Multiply,
+    MultiplyStep,
     Operands,
     Problem,
     centred_weights,
@@ -33,6 +35,7 @@ from intarsia.dialects.cpu.vectorizable import LANE_TYPES, vectorizes
 __all__ = [
     "DIALECT",
     "LANE_TYPES",
+    "MULTIPLY_STEPS",
     "Attention",
     "Chain",
     "Conv",
@@ -42,6 +45,7 @@ __all__ = [
     "MatMul",
     "Micro",
     "Multiply",
+    "MultiplyStep",
     "Operands",
     "Problem",
     "Ring",
@@ -52,6 +56,7 @@ __all__ = [
     "centred_weights",
     "convolved",
     "fits_int8",
+    "has_few_channels",
     "is_pointwise",
     "needs_ring",
     "pair_excess",

@@ -13,7 +13,7 @@ from intarsia.dialects import dataflow, dims, nn
 from intarsia.dialects.base import Value, ops, require, tensor
 from intarsia.dialects.cpu.kernels import Conv, Depthwise, Map, Vectorized, is_pointwise, round_up
 from intarsia.dialects.cpu.products import Multiply, Operands
-from intarsia.dialects.dims import Shape
+from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.types import F32
 
 
@@ -63,13 +63,22 @@ class Chain(Vectorized):
 
     @property
     def rings(self) -> Mapping[Value, Ring]:
-        rings = rings_of({stage: stage.multiply if isinstance(stage, Conv) else "f32" for stage in self.stages})
+        rings = rings_of(
+            {stage: stage.multiply if isinstance(stage, Conv | Depthwise) else "f32" for stage in self.stages}
+        )
         require(rings is not None, "its stages do not advance together, row by row")
         assert rings is not None
         return rings
 
     def buffers(self) -> Mapping[str, int]:
-        return {f"ring{index}": ring.bytes for index, ring in enumerate(self.rings.values())}
+        rings = self.rings
+        words = [
+            4 * stage.steps * rings[source].row_bytes
+            for stage in self.stages
+            if isinstance(stage, Depthwise) and stage.multiply == "i8_dot" and (source := convolved(stage))
+        ]
+        sizes = {f"ring{index}": ring.bytes for index, ring in enumerate(rings.values())}
+        return sizes | ({"words": max(words)} if words else {})
 
     def check(self) -> None:
         super().check()
@@ -137,10 +146,15 @@ def _ring(
     convs, shape = [reader.find(nn.Conv) for reader in convolvers], stage.tensor.shape
     left, right = max((c.before[1] for c in convs), default=0), max((c.after[1] for c in convs), default=0)
     # A few channels lie side by side, so that one run of a dense convolution covers a row of its window.
-    narrow = dims.upper(shape[3]) < stage.lanes // 2 + 1 and not any(isinstance(r, Depthwise) for r in readers)
+    narrow = has_few_channels(shape[3], stage.lanes) and not any(isinstance(r, Depthwise) for r in readers)
     planar = narrow and _reads_planes(stage) and len(convs) == len(readers) == 1 and convs[0].dilations[1] == 1
     pitch = dims.upper(left + shape[2] + right) if planar else round_up(shape[3], 1 if narrow else stage.lanes)
     return Ring(shape, formats.pop(), rows, pace, lead, lag, left, right, pitch, planar)
+
+
+def has_few_channels(channels: Dim, lanes: int) -> bool:
+    """Whether a ring keeps pixels of so many channels side by side, and does not pad each to whole vectors."""
+    return dims.upper(channels) <= max(lanes // 2, 3)
 
 
 def _reads_planes(stage: Vectorized) -> bool:

@@ -9,7 +9,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Op, ops, require, tensor
-from intarsia.dialects.cpu.products import Multiply, Operands, problem_of
+from intarsia.dialects.cpu.products import MULTIPLY_STEPS, Multiply, Operands, problem_of
 from intarsia.dialects.cpu.vectorizable import vectorizes
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.kernel import Kernel
@@ -34,6 +34,8 @@ class Vectorized(Kernel):
     """The 32-bit lanes of one vector."""
     fused: bool = False
     """Whether a multiply-add rounds once."""
+    fixed_point: bool = False
+    """Whether integers are rescaled by fixed-point multiplies and saturating shifts, which NEON has."""
     parallel: bool = False
     """Whether it has enough work to share between threads."""
 
@@ -53,6 +55,7 @@ class Vectorized(Kernel):
 
     def check(self) -> None:
         require(self.lanes in (4, 8, 16) and len(self.results) == 1, "it has 4, 8 or 16 lanes, and one result")
+        require(self.lanes == 4 or not self.fixed_point, "fixed_point needs 4 lanes")
         for op in ops(self.block):
             require(isinstance(op, Kernel) or vectorizes(op), f"{op.name} has no vector form for these types")
 
@@ -113,7 +116,7 @@ class Tiled(Vectorized):
         super().check()
         require(min(self.tile) > 0 and self.tile[0] * self.tile[1] <= 32, "its tile fits the registers")
         summed = self.find(*self.anchors).tensor.dtype
-        require((summed.kind == "f") == (self.multiply == "f32"), f"{self.multiply} does not give {summed}")
+        require(summed == MULTIPLY_STEPS[self.multiply].sums, f"{self.multiply} does not give {summed}")
 
 
 class MatMul(Tiled):
@@ -146,7 +149,7 @@ class MatMul(Tiled):
 
     def buffers(self) -> Mapping[str, int]:
         problem = problem_of(self.anchor)
-        step_bytes = 4 * dims.upper(self.format.steps(problem.depth))
+        step_bytes = self.format.step_bytes * dims.upper(self.format.steps(problem.depth))
         rows = {} if self.reads_in_place else {"rows": self.block_rows * step_bytes}
         return rows | ({"weights": round_up(problem.columns, self.panel) * step_bytes} if self.packs_weights else {})
 
@@ -211,12 +214,32 @@ class Conv(Tiled):
 
 
 class Depthwise(Vectorized):
-    """A stage of `cpu.chain`: one row of a depthwise convolution. Integers are summed as floats, which is exact."""
+    """A stage of `cpu.chain`: one row of a depthwise convolution.
+
+    With `f32`, integers are summed as floats, which is exact. With `i8_dot`, the window's rows are interleaved in
+    fours, so that one dot product takes a column of the window.
+    """
 
     name = "cpu.depthwise"
     anchors = (nn.Conv,)
     pixels: int = 1
     """The outputs that are summed at once."""
+    vectors: int = 1
+    """The vectors of channels that are summed at once."""
+    multiply: Literal["f32", "i8_dot"] = "f32"
+    order: Literal["pixels", "channels"] = "pixels"
+    """What the outer loop runs over. With `channels`, their weights stay in registers along the row."""
+
+    @property
+    def steps(self) -> int:
+        """The steps down the window."""
+        return dims.ceil_div(self.find(nn.Conv).window.kernel[0], MULTIPLY_STEPS[self.multiply].depth)
+
+    def check(self) -> None:
+        super().check()
+        require(self.pixels > 0 and self.vectors in (1, 2), "it sums at least one pixel, and one or two vectors")
+        takes_bytes = self.lanes == 4 and self.find(nn.Conv).tensor.dtype.kind == "i"
+        require(self.multiply != "i8_dot" or takes_bytes, "i8_dot needs integers and 4 lanes")
 
 
 def is_pointwise(conv: nn.Conv) -> bool:

@@ -13,11 +13,13 @@ from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import F32, I8, I16, I32, I64, U8, Array, DType, Tensor
 
-Multiply: TypeAlias = Literal["f32", "i16", "u8_pairs", "u8_dot", "i8_dot"]
+Multiply: TypeAlias = Literal["f32", "i16", "u8_pairs", "u8_dot", "i8_dot", "i8_pairs", "i8_matrix"]
 """How a kernel multiplies. Each name has a `MultiplyStep` below, and a `multiply_NAME` in multiply.h.
 
 `i16` works on values less their zero points. `u8_pairs` adds neighbouring products in 16 bits first, so weights
 that could saturate there are split in two. The `dot` forms are VNNI's and Arm's dot-product instructions.
+`i8_pairs` is for an Arm without them: it adds two products in 16 bits, so no weight may be -128. `i8_matrix` is
+Arm's `smmla`.
 """
 
 
@@ -30,6 +32,8 @@ class MultiplyStep:
     weight_bytes: int = 4
     """The bytes that one column's packed weights take in a step."""
     sums: DType = I32
+    rows: int = 1
+    """The rows that one instruction takes. A tile holds sums for a multiple of this."""
 
 
 MULTIPLY_STEPS: Mapping[Multiply, MultiplyStep] = {
@@ -38,6 +42,8 @@ MULTIPLY_STEPS: Mapping[Multiply, MultiplyStep] = {
     "u8_pairs": MultiplyStep(U8, 4),
     "u8_dot": MultiplyStep(U8, 4),
     "i8_dot": MultiplyStep(I8, 4),
+    "i8_pairs": MultiplyStep(I8, 4),
+    "i8_matrix": MultiplyStep(I8, 8, weight_bytes=8, rows=2),
 }
 
 

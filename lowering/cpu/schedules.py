@@ -10,7 +10,7 @@ import numpy as np
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Op, tensor
 from intarsia.dialects.types import F32, I64, Array
-from intarsia.lowering.vector.machine import FAR_BYTES_PER_CYCLE, L1_BYTES, L2_BYTES, Machine
+from intarsia.lowering.vector.machine import FAR_BYTES_PER_CYCLE, L1_BYTES, L2_BYTES, Arm64Machine, Machine
 from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles, map_or_sweep, vectors_of
 
 _SMALL_WEIGHT_BYTES = 32 * 1024
@@ -81,8 +81,13 @@ def _multiplies(op: nn.Conv | nn.MatMul, machine: Machine) -> Iterator[tuple[cpu
         return
     yield "i16", 1
     matrix = cpu.centred_weights(op)
-    if machine.byte_multiply and matrix is not None and cpu.fits_int8(matrix):
-        yield machine.byte_multiply, 1 + 1.5 * _excess_share(matrix, machine) * (machine.byte_multiply == "u8_pairs")
+    if matrix is None or not cpu.fits_int8(matrix):
+        return
+    for multiply in machine.byte_multiplies:
+        if multiply == "u8_pairs":
+            yield multiply, 1 + 1.5 * _excess_share(matrix, machine)
+        elif multiply != "i8_pairs" or matrix.min() > -128:
+            yield multiply, 1
 
 
 def _excess_share(matrix: Array, machine: Machine) -> float:
@@ -117,7 +122,8 @@ def _matmuls(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> 
     gathers = x.dtype != F32 or (isinstance(op, nn.Conv) and not cpu.is_pointwise(op))
     gathering = rows * taps * (1.5 * machine.vectors(depth // taps) + 4) if gathers else 0
     for multiply, factor in _multiplies(op, machine):
-        steps = dims.upper(cpu.Operands.of(x, multiply).steps(depth))
+        operands = cpu.Operands.of(x, multiply)
+        steps = dims.upper(operands.steps(depth))
         weight_bytes = depth * columns * x.dtype.itemsize
         cycles, tile = machine.best_tile(multiply, rows, steps, columns, False)
         split = (
@@ -126,7 +132,7 @@ def _matmuls(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> 
         cycles = batches * (max(cycles * factor, weight_bytes / FAR_BYTES_PER_CYCLE) + gathering)
         # Few weights stay in the cache from block to block, and the block's rows can then stay in the first.
         block_bytes = L1_BYTES // 2 if weight_bytes <= L2_BYTES // 4 else _far_block_bytes(weight_bytes)
-        block_rows = _blocks(rows, max(4 * steps, min(4 * columns, 1024)), tile, block_bytes)
+        block_rows = _blocks(rows, max(operands.step_bytes * steps, min(4 * columns, 1024)), tile, block_bytes)
         parameters = {"multiply": multiply, "tile": tile, "block_rows": block_rows, "split": split}
         yield Schedule(cpu.MatMul, cycles + elementwise_cycles(group, machine), parameters)
 
@@ -160,7 +166,7 @@ def _winograds(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -
 def direct(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Iterator[Schedule]:
     x, (images, height, width, columns) = tensor(op.x), map(dims.upper, op.tensor.shape)
     (down, across), channels = op.window.kernel, dims.upper(x.shape[-1])
-    joined = op.dilations[1] == 1 and (channels <= machine.lanes // 2 or channels % machine.lanes == 0)
+    joined = op.dilations[1] == 1 and (cpu.has_few_channels(channels, machine.lanes) or channels % machine.lanes == 0)
     runs, length = (down, across * channels) if joined else (down * across, channels)
     weight_bytes = tensor(op.weight).max_bytes
     for multiply, factor in _multiplies(op, machine):
@@ -172,6 +178,8 @@ def direct(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Iterator[Sched
 
 
 def _depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:
+    if isinstance(machine, Arm64Machine):
+        return _arm_depthwise(op, group, machine)
     width, kernel = dims.upper(op.tensor.shape[2]), op.window.kernel
     most = min(machine.registers - min(kernel[1], 7) - 2, 12 if machine.lanes > 4 else 6)
 
@@ -182,6 +190,34 @@ def _depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:
     pixels = sorted(range(1, min(most, width) + 1), key=cycles)[: machine.runner_up + 1][-1]
     total = cycles(pixels) * vectors_of(op.value, machine) / width + elementwise_cycles(group, machine)
     return Schedule(cpu.Depthwise, total, {"pixels": pixels})
+
+
+def _arm_depthwise(op: nn.Conv, group: Sequence[Op], machine: Arm64Machine) -> Schedule:
+    """Counts instructions. Two vectors of channels share their loads and stores."""
+    (_, _, width, channels), (down, across) = map(dims.upper, op.tensor.shape), op.window.kernel
+    matrix, vectors = cpu.centred_weights(op), 2 if channels > machine.lanes else 1
+    assert matrix is not None
+    takes_dots = op.tensor.dtype != F32 and machine.byte_multiply == "i8_dot" and cpu.fits_int8(matrix) and down > 1
+    steps = dims.ceil_div(down, 4) if takes_dots else down
+    constants = steps * across + (1 if op.tensor.dtype == F32 else 4)
+
+    def schedule(pixels: int) -> Schedule:
+        resident = (constants + pixels + 2) * vectors <= machine.registers
+        tiles = [pixels] * (width // pixels) + [width % pixels] * (width % pixels > 0)
+        loads = sum(steps * ((count - 1) * op.strides[1] + across) for count in tiles)
+        loads += constants * (1 if resident else len(tiles))
+        each = width * steps * (across + takes_dots * op.strides[1]) + (loads + 4 * len(tiles)) / vectors
+        cycles = each / 2 * (1 + 0.01 * len(set(tiles))) * vectors_of(op.value, machine) / width
+        parameters = {
+            "pixels": pixels,
+            "vectors": vectors,
+            "multiply": "i8_dot" if takes_dots else "f32",
+            "order": "channels" if resident else "pixels",
+        }
+        return Schedule(cpu.Depthwise, cycles + elementwise_cycles(group, machine), parameters)
+
+    most = min((machine.registers - 2) // vectors - min(across, 7) - 2, 8, width)
+    return sorted(map(schedule, range(1, most + 1)), key=lambda each: each.cycles)[: machine.runner_up + 1][-1]
 
 
 def _attention(op: nn.Attention, machine: Machine) -> Schedule:

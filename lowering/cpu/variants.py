@@ -18,4 +18,4 @@ def narrow(block: Block, machine: Machine) -> None:
             tiles = set(machine.tiles(kernel.multiply))
             fitting = (fewer for fewer in range(rows, 0, -1) if rows % fewer == 0 and (fewer, vectors) in tiles)
             kernel.tile = next(fitting, 1), vectors
-        kernel.lanes, kernel.fused = machine.lanes, machine.fused
+        kernel.lanes, kernel.fused, kernel.fixed_point = machine.lanes, machine.fused, machine.fixed_point

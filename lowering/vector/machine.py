@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 
 from intarsia.dialects import cpu, dims
 from intarsia.dialects.target import Target
@@ -23,7 +24,16 @@ _TILE_CYCLES = 12
 _CYCLES: Mapping[cpu.Multiply, float] = {"f32": 0.5, "i16": 0.72, "u8_pairs": 1.02, "u8_dot": 0.5, "i8_dot": 0.5}
 _LATENCY: Mapping[cpu.Multiply, int] = {"f32": 5, "i16": 1, "u8_pairs": 1, "u8_dot": 5, "i8_dot": 4}
 _SPARE_REGISTERS: Mapping[cpu.Multiply, int] = {"f32": 1, "i16": 3, "u8_pairs": 3, "u8_dot": 1, "i8_dot": 1}
-_BYTE_MULTIPLIES: Mapping[str, cpu.Multiply] = {"dotprod": "i8_dot", "avx2": "u8_pairs"}
+_ARM_INSTRUCTIONS: Mapping[cpu.Multiply, tuple[float, float, float]] = {
+    "f32": (1, 0.25, 0.6),
+    "i16": (2, 0.25, 2.5),
+    "i8_dot": (1, 0.25, 0.6),
+    "i8_pairs": (3, 2.25, 0.6),
+    "i8_matrix": (1, 1, 1.1),
+}
+"""What one step takes for each sum, for each row, and for each vector of columns."""
+_ARM_LATENCY = 8
+"""In instructions: a step takes at least this long, since the next one adds to its sums."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,7 @@ class Machine:
     registers: int = 16
     fused: bool = True
     byte_multiply: cpu.Multiply | None = "u8_pairs"
+    fixed_point: bool = False
     runner_up: int = 0
     """How many of the best tiles to pass over, which only tuning does."""
 
@@ -39,13 +50,18 @@ class Machine:
     def of(target: Target) -> Machine:
         has = set(target.features)
         lanes = 16 if "avx512bw" in has else 8 if "avx2" in has else 4
-        fused = "fma" in has or target.architecture == "aarch64"
-        # Arm's compiler loads ahead, as its in-order cores need, and spills unless it has registers to do that in.
-        registers = target.vector_registers - 6 * (target.architecture == "aarch64")
+        fused, registers = "fma" in has, target.vector_registers
+        if target.architecture == "aarch64":
+            return Arm64Machine(
+                lanes, registers, True, "i8_dot" if "dotprod" in has else "i8_pairs", True, 0, "i8mm" in has
+            )
         if ("avx512vnni" if lanes == 16 else "avxvnni") in has:
             return Machine(lanes, registers, fused, "u8_dot")
-        byte_multiply = next((multiply for name, multiply in _BYTE_MULTIPLIES.items() if name in has), None)
-        return Machine(lanes, registers, fused, byte_multiply)
+        return Machine(lanes, registers, fused, "u8_pairs" if "avx2" in has else None, fixed_point="neon" in has)
+
+    @property
+    def byte_multiplies(self) -> tuple[cpu.Multiply, ...]:
+        return (self.byte_multiply,) if self.byte_multiply else ()
 
     def vectors(self, elements: int) -> int:
         return dims.ceil_div(elements, self.lanes)
@@ -70,18 +86,60 @@ class Machine:
                 each = [
                     (count, steps * self._step(multiply, height, width)) for count, height in _pieces(rows, tile[0])
                 ]
-                waiting = max(steps * width * 4 * self.lanes / L2_BYTES_PER_CYCLE - each[0][1], 0) if streams else 0
-                total += panels * (sum(count * (time + _TILE_CYCLES) for count, time in each) + waiting)
+                weight_bytes = steps * width * cpu.MULTIPLY_STEPS[multiply].weight_bytes * self.lanes
+                waiting = max(weight_bytes / L2_BYTES_PER_CYCLE - each[0][1], 0) if streams else 0
+                around = self._around_tile(multiply, tile[0], width)
+                total += panels * (sum(count * (time + around) for count, time in each) + waiting)
             copies = len(_pieces(vectors, tile[1])) * len(_pieces(rows, tile[0]))
             return total * (1 + 0.005 * copies)  # less code, where all else is equal
 
         fitting = (tile for tile in self.tiles(multiply) if tile[0] <= rows and tile[1] <= vectors)
         return sorted((cycles(tile), tile) for tile in fitting)[: self.runner_up + 1][-1]
 
+    def _around_tile(self, multiply: cpu.Multiply, rows: int, vectors: int) -> float:
+        return _TILE_CYCLES
+
     def _step(self, multiply: cpu.Multiply, rows: int, vectors: int) -> float:
         loads = 0.6 * (rows + vectors)
         widening = 0.4 * vectors * (multiply == "i16")
         return max(rows * vectors * _CYCLES[multiply] + widening, loads, _LATENCY[multiply]) + 0.2 * loads
+
+
+@dataclass(frozen=True)
+class Arm64Machine(Machine):
+    """Counts instructions, at two a cycle. Its inner loops load 16 bytes of each row, and take them lane by lane."""
+
+    has_matrix_multiply: bool = False
+
+    @property
+    def byte_multiplies(self) -> tuple[cpu.Multiply, ...]:
+        return ("i8_dot", "i8_matrix") if self.has_matrix_multiply else super().byte_multiplies
+
+    def tiles(self, multiply: cpu.Multiply) -> Iterator[tuple[int, int]]:
+        for rows, vectors in product(range(1, 9), repeat=2):
+            held = cpu.round_up(rows, self._rows_at_once(multiply))
+            if multiply == "i8_pairs":
+                spare = 2 * vectors + 2
+            else:
+                spare = 2 if multiply in ("f32", "i8_dot", "i8_matrix") and self._is_native(multiply) else 5
+            if held * vectors + rows + spare <= self.registers:
+                yield rows, vectors
+
+    def _is_native(self, multiply: cpu.Multiply) -> bool:
+        return multiply in ("f32", "i16", *self.byte_multiplies)
+
+    def _rows_at_once(self, multiply: cpu.Multiply) -> int:
+        return cpu.MULTIPLY_STEPS[multiply].rows
+
+    def _step(self, multiply: cpu.Multiply, rows: int, vectors: int) -> float:
+        for_sum, for_row, for_vector = _ARM_INSTRUCTIONS[multiply]
+        rows = cpu.round_up(rows, self._rows_at_once(multiply))
+        return max(rows * vectors * for_sum + rows * for_row + vectors * for_vector + 1, _ARM_LATENCY) / 2
+
+    def _around_tile(self, multiply: cpu.Multiply, rows: int, vectors: int) -> float:
+        """Each vector of columns loads its bias and factors, and bytes are stored four vectors at a time."""
+        stores = 0 if multiply == "f32" else rows * (2 * dims.ceil_div(vectors, 4) + vectors % 2)
+        return (10 + 3 * vectors + stores) / 2
 
 
 def _pieces(total: int, size: int) -> list[tuple[int, int]]:

@@ -29,6 +29,7 @@ class Schedule:
         return {
             "lanes": machine.lanes,
             "fused": machine.fused,
+            "fixed_point": machine.fixed_point,
             "parallel": self.cycles >= PARALLEL_CYCLES,
             **self.parameters,
         }

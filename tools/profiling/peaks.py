@@ -39,7 +39,7 @@ class Peaks:
     measured: dict[tuple[str, int], float] = field(default_factory=dict)
 
     def multiplies(self, multiply: str) -> float:
-        per_lane = {"f32": 1, "i16": 2}.get(multiply, 4)
+        per_lane = cpu.MULTIPLY_STEPS[typing.cast(cpu.Multiply, multiply)].depth
         return _ROUNDS * _SUMS * Machine.of(host_target()).lanes * per_lane / self._time(multiply, 4096, _ROUNDS)
 
     def bytes(self, working_set: int) -> float:

@@ -22,11 +22,31 @@
 #define REGISTER "w"
 #endif
 
+/* The instructions of Arm's other products, on vectors that need not be in any order. */
+INLINE vi vi_dot_i8_pairs(vi sum, vi x, vi y) {
+#ifdef __aarch64__
+  __asm__("smull %1.8h, %2.8b, %2.8b; smlal2 %1.8h, %2.16b, %2.16b; sadalp %0.4s, %1.8h" : "+w"(sum), "=&w"(y) : "w"(x));
+  return sum;
+#else
+  return vi_dot_i8_dot(sum, x, y);
+#endif
+}
+INLINE vi vi_dot_i8_matrix(vi sum, vi x, vi y) {
+#ifdef __ARM_FEATURE_MATMUL_INT8
+  __asm__("smmla %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(x), "w"(y));
+  return sum;
+#else
+  return vi_dot_i8_dot(vi_dot_i8_dot(sum, x, y), x, y);
+#endif
+}
+
 DEFINE_PEAK(f32, vf, vf_dot)
 DEFINE_PEAK(i16, vi, vi_dot_i16)
 DEFINE_PEAK(u8_pairs, vi, vi_dot_u8_pairs)
 DEFINE_PEAK(u8_dot, vi, vi_dot_u8_dot)
 DEFINE_PEAK(i8_dot, vi, vi_dot_i8_dot)
+DEFINE_PEAK(i8_pairs, vi, vi_dot_i8_pairs)
+DEFINE_PEAK(i8_matrix, vi, vi_dot_i8_matrix)
 
 void peak_read(char *memory, inta_index bytes) {
   vi seen[4] = {{0}};

@@ -55,6 +55,28 @@ INLINE void fill_words(void *to, int32_t word, inta_index count) {
   for (inta_index i = 0; i < count; i += LANES) __builtin_memcpy((int32_t *)to + i, &words, sizeof words);
 }
 
+/* Copies `count` bytes, and adds `addend` to each. */
+INLINE void copy_bytes(void *to, const void *from, inta_index count, int addend) {
+  inta_index done = 0;
+#define COPY_BLOCK(size)                                                    \
+  {                                                                         \
+    VECTOR(uint8_t, size) block;                                            \
+    __builtin_memcpy(&block, (const char *)from + done, size);              \
+    block += (uint8_t)addend;                                               \
+    __builtin_memcpy((char *)to + done, &block, size);                      \
+    done += size;                                                           \
+  }
+  while (done + 32 <= count) {
+    COPY_BLOCK(32)
+    __asm__("" : "+r"(to)); /* or the loop becomes a call of memcpy */
+  }
+  if (count & 16) COPY_BLOCK(16)
+  if (count & 8) COPY_BLOCK(8)
+  if (count & 4) COPY_BLOCK(4)
+  if (count & 2) COPY_BLOCK(2)
+  if (count & 1) COPY_BLOCK(1)
+}
+
 INLINE vi vi_lookup(const int32_t *table, vi index) {
   vi found = {0};
   UNROLL for (int lane = 0; lane < LANES; lane++) found[lane] = table[index[lane] & 255];

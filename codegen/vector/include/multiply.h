@@ -68,28 +68,8 @@ INLINE void multiply_excess(vi *sums, int rows, int vectors, const char *const *
   }
 }
 
-/* Adds one row of a depthwise window to `pixels` sums. Each input is loaded once, for all the sums that it is in. */
-INLINE void multiply_depthwise(vf *sums, int pixels, const float *x, inta_index pitch, const float *weights, int taps,
-                               int stride, int dilation) {
-  vf window[8];
-  UNROLL for (int tap = 0; tap < taps; tap++) window[tap] = load_float32(weights + tap * LANES, LANES);
-  const int places = (pixels - 1) * stride + (taps - 1) * dilation + 1;
-  if (places > 2 * pixels * taps) { /* most places are in no window, and unrolling over them would take minutes */
-    UNROLL for (int i = 0; i < pixels * taps; i++) {
-      const vf seen = load_float32(x + (i % pixels * stride + i / pixels * dilation) * pitch, LANES);
-      sums[i % pixels] = vf_fma(seen, window[i / pixels], sums[i % pixels]);
-    }
-    return;
-  }
-  UNROLL for (int place = 0; place < places; place++) {
-    const vf seen = load_float32(x + place * pitch, LANES);
-    UNROLL for (int tap = 0; tap < taps; tap++) {
-      const int start = place - tap * dilation;
-      if (start < 0 || start % stride || start / stride >= pixels) continue;
-      sums[start / stride] = vf_fma(seen, window[tap], sums[start / stride]);
-      KEEP(sums[start / stride]);
-    }
-  }
-}
+#if LANES == 4
+#include "multiply_arm.h"
+#endif
 
 #endif

@@ -1,0 +1,97 @@
+"""`cpu.depthwise`: one row of a depthwise convolution, in tiles of a few pixels and a few vectors of channels."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from intarsia.codegen.cpu.rings import RingMemory
+from intarsia.codegen.vector import packing
+from intarsia.codegen.vector.buffers import Vector
+from intarsia.codegen.vector.lanes import Body, vector_type
+from intarsia.codegen.vector.nests import counted, spans, tiles
+from intarsia.codegen.vector.product import finish, pointer_array, spilled, sum_reach
+from intarsia.dialects import cpu, dims, nn
+from intarsia.dialects.base import tensor
+from intarsia.dialects.dims import Dim
+from intarsia.dialects.types import F32, I8, I32, I64, Array
+
+_REGISTER_TAPS = 7
+"""A longer row of weights is taken one tap at a time."""
+
+
+def write_depthwise(body: Body, kernel: cpu.Depthwise, memory: RingMemory, words: str, image: Dim, row: Dim) -> None:
+    """`words` is scratch in which the window's rows are interleaved, if a step takes several."""
+    source, op, text = body.source, kernel.find(nn.Conv), body.source.index
+    source.include("vector/include/depthwise.h")
+    step, reach = cpu.MULTIPLY_STEPS[kernel.multiply], sum_reach(op)
+    (_, _, width, channels), across, group = op.tensor.shape, op.window.kernel[1], kernel.vectors * kernel.lanes
+    kind, in_floats = vector_type(step.sums), step.sums != op.tensor.dtype
+    has_bias = not in_floats or reach <= 2**24
+    table, pointers = _table(op, kernel, has_bias), pointer_array(body, *memory.window_rows(op, row))
+    if step.depth > 1:
+        pointers = _interleaved(body, kernel, memory.ring, pointers, words)
+    weights, pitch = source.constant(table), 4 * memory.ring.pitch
+    taps, stride, dilation = across if across <= _REGISTER_TAPS else 1, op.strides[1], op.dilations[1]
+
+    def write_tile(pixel: Dim, pixels: int, channel: Dim, count: Dim) -> None:
+        sums, vectors = source.fresh("sums"), dims.ceil_div(dims.upper(count), kernel.lanes)
+        first = source.define("const char *", f"(const char *){weights} + ({text(4 * channel * table.shape[1])})")
+        source.line(f"{kind} {sums}[{pixels * vectors}];")
+        with counted(source, pixels * vectors) as i:
+            source.line(f"{sums}[{text(i)}] = ({kind})weights_whole({first} + {text(i % vectors * 4 * kernel.lanes)});")
+        with (
+            counted(source, kernel.steps, unroll=kernel.steps <= 3) as line,
+            counted(source, across // taps, unroll=False) as tap,
+        ):
+            seen = f"{pointers}[{text(line)}] + ({text((pixel * stride + tap * dilation) * pitch + 4 * channel)})"
+            window = f"{first} + ({text((1 + line * across + tap) * 4 * group)}), {4 * group}, {taps}"
+            arguments = f"{seen}, {pitch}, {window}, {stride}, {dilation if taps > 1 else 1}"
+            source.line(f"depthwise_{kernel.multiply}({sums}, {pixels}, {vectors}, {arguments});")
+        if body.is_heavy and pixels > 1:
+            sums = spilled(body, kind, sums, pixels * vectors)
+        with counted(source, pixels, unroll=not body.is_heavy) as offset, body.joined_stores():
+            for vector in range(vectors):
+                lanes = body.lanes(dims.minimum(count - vector * kernel.lanes, kernel.lanes))
+                total = f"{sums}[{text(offset * vectors + vector)}]"
+                known = Vector(
+                    f"vi_of({total})" if in_floats else total, 0, -reach, reach, total if in_floats else None
+                )
+                index = (image, row, pixel + offset, channel + vector * kernel.lanes + lanes.lane)
+                finish(lanes, op, index, known, has_bias)
+
+    if kernel.order == "pixels":
+        for pixel, pixels in tiles(source, 0, width, width, kernel.pixels):
+            for channel, count in spans(source, 0, channels, channels, group):
+                write_tile(pixel, pixels, channel, count)
+        return
+    for channel, count in spans(source, 0, channels, channels, group):
+        for pixel, pixels in tiles(source, 0, width, width, kernel.pixels):
+            write_tile(pixel, pixels, channel, count)
+
+
+def _table(op: nn.Conv, kernel: cpu.Depthwise, has_bias: bool) -> Array:
+    """Words as [groups, 1 + taps, channels of a group]: the bias, and then the weights of each step."""
+    matrix, operands = cpu.centred_weights(op), cpu.Operands.of(tensor(op.x), kernel.multiply)
+    assert matrix is not None
+    bias = nn.constant_of(op.bias) if op.bias is not None and has_bias else None
+    bias = np.zeros(len(matrix), op.tensor.dtype) if bias is None else bias
+    if kernel.multiply == "f32":
+        table = np.concatenate([bias[:, None], matrix[..., 0]], 1).astype(F32)
+    else:
+        windows = packing.padded(matrix.reshape(len(matrix), *op.window.kernel), 1, operands.per_step)
+        columns = windows.reshape(len(matrix), kernel.steps, operands.per_step, -1).swapaxes(2, 3)
+        words = np.ascontiguousarray(columns, I8).view(I32).reshape(len(matrix), -1)
+        table = np.concatenate([(bias - operands.fill * matrix.sum((1, 2), I64)).astype(I32)[:, None], words], 1)
+    group = kernel.vectors * kernel.lanes
+    return packing.padded(table, 0, group).reshape(-1, group, table.shape[1]).swapaxes(1, 2)
+
+
+def _interleaved(body: Body, kernel: cpu.Depthwise, ring: cpu.Ring, rows: str, words: str) -> str:
+    """Interleaves the rows of each step, and gives the array of pointers to the results."""
+    op, depth = kernel.find(nn.Conv), cpu.MULTIPLY_STEPS[kernel.multiply].depth
+    length = body.source.index((op.before[1] + ring.shape[2] + op.after[1]) * ring.pitch)
+    results = [f"{words} + {step * depth * ring.row_bytes}" for step in range(kernel.steps)]
+    for step, result in enumerate(results):
+        count = min(op.window.kernel[0] - step * depth, depth)
+        body.source.line(f"interleave_rows({result}, {rows} + {step * depth}, {count}, {length});")
+    return pointer_array(body, *results)

@@ -1,0 +1,60 @@
+/* The inner loops of depthwise convolutions. */
+#ifndef INTARSIA_CPU_DEPTHWISE_H
+#define INTARSIA_CPU_DEPTHWISE_H
+
+#include "multiply.h"
+
+/* Defines `depthwise_NAME`, which adds one row of a window to a tile of `pixels` × `vectors` sums. Each input is
+   loaded once, for all the sums that it is in. Pixels are `pitch` bytes apart, and taps `tap_bytes`. */
+#define DEFINE_DEPTHWISE(name, type, dot, load)                                                                     \
+  INLINE void depthwise_##name(type *sums, int pixels, int vectors, const char *x, inta_index pitch,                \
+                               const char *weights, int tap_bytes, int taps, int stride, int dilation) {            \
+    const int size = (int)sizeof(type), places = (pixels - 1) * stride + (taps - 1) * dilation + 1;                 \
+    type window[16];                                                                                                \
+    UNROLL for (int i = 0; i < taps * vectors; i++)                                                                 \
+      window[i] = load(weights + i / vectors * tap_bytes + i % vectors * size);                                     \
+    if (places > 2 * pixels * taps) { /* most places are in no window, and unrolling over them would take minutes */ \
+      UNROLL for (int i = 0; i < pixels * vectors * taps; i++) {                                                    \
+        const int sum = i % (pixels * vectors), tap = i / (pixels * vectors), vector = i % vectors;                 \
+        const type seen = load(x + (sum / vectors * stride + tap * dilation) * pitch + vector * size);              \
+        sums[sum] = dot(sums[sum], seen, window[tap * vectors + vector]);                                           \
+      }                                                                                                             \
+      return;                                                                                                       \
+    }                                                                                                               \
+    UNROLL for (int i = 0; i < places * vectors; i++) {                                                             \
+      const int place = i / vectors, vector = i % vectors;                                                          \
+      const type seen = load(x + place * pitch + vector * size);                                                    \
+      UNROLL for (int tap = 0; tap < taps; tap++) {                                                                 \
+        const int start = place - tap * dilation;                                                                   \
+        if (start < 0 || start % stride || start / stride >= pixels) continue;                                      \
+        type *const sum = &sums[start / stride * vectors + vector];                                                 \
+        *sum = dot(*sum, seen, window[tap * vectors + vector]);                                                     \
+        KEEP(*sum);                                                                                                 \
+      }                                                                                                             \
+    }                                                                                                               \
+  }
+
+DEFINE_DEPTHWISE(f32, vf, vf_dot, weights_f32)
+
+#if LANES == 4
+DEFINE_DEPTHWISE(i8_dot, vi, vi_dot_i8_dot, weights_whole)
+
+/* Makes a word of the same byte of up to four rows, so that one dot product takes a column of a window.
+   It works in whole vectors, so the memory after `bytes` must be spare. */
+INLINE void interleave_rows(char *words, const char *const *rows, int count, inta_index bytes) {
+#define COLUMN(i) i, 16 + i, 32 + i, 48 + i
+#define COLUMNS(i) COLUMN(i), COLUMN(i + 1), COLUMN(i + 2), COLUMN(i + 3)
+#define EIGHT(i) i, i + 1, i + 2, i + 3, i + 4, i + 5, i + 6, i + 7
+#define BOTH(x, y) __builtin_shufflevector(x, y, EIGHT(0), EIGHT(8), EIGHT(16), EIGHT(24))
+  v_bytes parts[4] = {{0}};
+  KEEP(parts[3]); /* or the shuffle is no longer seen as Arm's interleaving store */
+  IN_PAIRS for (inta_index i = 0; i < bytes; i += 16) {
+    UNROLL for (int row = 0; row < count; row++) parts[row] = (v_bytes)weights_whole(rows[row] + i);
+    const VECTOR(int8_t, 64) mixed = __builtin_shufflevector(BOTH(parts[0], parts[1]), BOTH(parts[2], parts[3]),
+                                                             COLUMNS(0), COLUMNS(4), COLUMNS(8), COLUMNS(12));
+    __builtin_memcpy(words + 4 * i, &mixed, sizeof mixed);
+  }
+}
+#endif
+
+#endif
