@@ -14,7 +14,7 @@ from intarsia.dialects import dsp, nn
 from intarsia.dialects.base import Function, Value, tensor, touched
 from intarsia.dialects.types import I8, I16, I32, U8, U16
 from intarsia.lowering.dsp import ConvertNnToDsp
-from intarsia.passes.backend import Backend, Reason, needs_static_shapes
+from intarsia.passes.backend import QUANTIZE, Backend, Reason, needs_static_shapes
 from intarsia.passes.contract import QuantizationContract
 
 _ON_THE_SCALAR_CORE = (nn.FixedSoftmax, nn.Arithmetic, nn.Transpose, nn.Slice, nn.Pad, nn.Pool, nn.Reduce)
@@ -27,8 +27,7 @@ _EXACT_WEIGHTS = 128
 def _types(op: nn.NnOp) -> Reason | None:
     for each in touched(op):
         if each.dtype.kind == "f":
-            remedy = "" if isinstance(op, nn.Conversion) else "quantize the model with --quantize int8"
-            return Reason("type", f"it uses {each.dtype}, and HVX v66 has only integers", remedy)
+            return Reason("type", f"it uses {each.dtype}, and HVX v66 has only integers", QUANTIZE)
         if each.dtype.itemsize > 4 or each.dtype == np.uint32:
             return Reason("type", f"it uses {each.dtype}, and HVX lanes are signed 32-bit words")
     return None

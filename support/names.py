@@ -1,6 +1,6 @@
 """A model's names, as messages show them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def quoted(names: Iterable[object]) -> str:
@@ -10,3 +10,13 @@ def quoted(names: Iterable[object]) -> str:
 def shortened(name: str, length: int = 64) -> str:
     """A converter may join the names of all that it fused. The report's JSON has the whole."""
     return name if len(name) <= length else f"{name[: length - 3]}..."
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def some(items: Sequence[str], limit: int | None) -> str:
+    """Lists the first items, and counts the others."""
+    shown = items[:limit]
+    return ", ".join(shown) + (f" and {len(items) - len(shown)} more" if len(shown) < len(items) else "")

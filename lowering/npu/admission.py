@@ -14,7 +14,7 @@ from intarsia.dialects.base import Op, Value, tensor, touched
 from intarsia.dialects.types import I8, I32, I64, U8
 from intarsia.lowering.npu import softmax, spatial
 from intarsia.lowering.npu.operators import RULES, shifts_of
-from intarsia.passes.backend import Reason, needs_static_shapes
+from intarsia.passes.backend import QUANTIZE, Reason, needs_static_shapes
 
 MAX_AXIS = 2**16
 _USE_U85 = "choose an Ethos-U85 with --backend-option npu.chip=u85-256"
@@ -43,9 +43,7 @@ def _ask(op: Op, rules: Mapping[type[Op], Callable[[Any], Objections]]) -> Objec
 def _mistyped(op: Op) -> Reason | None:
     for of in touched(op):
         if of.dtype.kind == "f":
-            return Reason(
-                "type", f"it has {of.dtype} values, and the NPU only integers", "compile with --quantize int8"
-            )
+            return Reason("type", f"it has {of.dtype} values, and the NPU only integers", QUANTIZE)
         if of.dtype not in (I8, I32) and not (of.dtype == U8 and isinstance(op, nn.Rescale)):
             return Reason("type", f"it has {of.dtype} values, and the NPU takes int8")
     return None

@@ -118,7 +118,7 @@ class Admission:
 def _declined(backend: Backend, op: Op) -> Reason | None:
     assert isinstance(op, nn.NnOp)
     if violation := backend.contract.violation(op):
-        return Reason("quantization", violation, "quantize the float model with --quantize int8")
+        return Reason("quantization", violation)
     return backend.decline(op)
 
 

@@ -8,16 +8,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from intarsia.dialects import nn
 from intarsia.dialects.base import Op
-from intarsia.passes.backend import Reason
+from intarsia.passes.backend import QUANTIZE, Reason
 from intarsia.passes.placement.prediction import Prediction, predict
 from intarsia.passes.placement.problem import HOST, Assignment, Cost, Memory, Objective, Problem, total
 from intarsia.passes.placement.survey import Survey
-from intarsia.passes.placement.tags import Explanation
+from intarsia.passes.placement.tags import Advice, Explanation
 from intarsia.support.units import energy_text, time_text
 
 _CAUSES = 6
 """How many reasons are each worth a prediction of the whole block without them."""
+_WORTH_TELLING = 0.02
+"""A change is advised only if it saves this share of the block's time."""
 
 
 @dataclass(frozen=True)
@@ -40,29 +43,52 @@ class Explainer:
             lost = 0.0 if reason.category == "not worth the transfer" else self._loss(node, own, name)
             for op in unit.ops:
                 text = f"it stays with its {culprit.kind}: {reason.text}" if culprit and culprit != op else reason.text
-                yield op, (name, reason.category, text, reason.remedy, lost if op is (culprit or unit.root) else 0.0)
+                yield (
+                    op,
+                    (name, reason.category, text, self._remedy(reason), lost if op is (culprit or unit.root) else 0.0),
+                )
+
+    def advice(self) -> list[Advice]:
+        """Predicts the block with each remedy applied. Each is credited to the backend that gains most by it."""
+        opened: dict[tuple[str, str], list[int]] = {}
+        for node, verdict in enumerate(self.survey.verdicts):
+            for name, (_, reason) in verdict.reasons.items():
+                if name in self.survey.devices and (remedy := self._remedy(reason)):
+                    opened.setdefault((remedy, name), []).append(node)
+        now, best = self.prediction.cost.latency_us, dict[str, Advice]()
+        for (remedy, name), nodes in heapq.nlargest(_CAUSES, opened.items(), lambda each: len(each[1])):
+            saving = now - self._latency_if_admitted(nodes, name)
+            if saving > (best[remedy][-1] if remedy in best else _WORTH_TELLING * now):
+                best[remedy] = remedy, name, sum(len(self.survey.units[node].ops) for node in nodes), saving
+        return sorted(best.values(), key=lambda advice: -advice[-1])
+
+    def _remedy(self, reason: Reason) -> str:
+        return "" if reason.remedy == QUANTIZE and not self._is_float_model else reason.remedy
+
+    @cached_property
+    def _is_float_model(self) -> bool:
+        layers = [op for unit in self.survey.units for op in unit.ops if isinstance(op, nn.Conv | nn.MatMul)]
+        return bool(layers) and all(op.tensor.dtype.kind == "f" for op in layers)
 
     def _passed_over(self, node: int, own: str, name: str) -> Reason:
-        """For a backend that would have taken the node."""
+        """Says why a backend that admits the node did not get it."""
         unit, place = self.survey.units[node], self.survey.place_of[name]
         if self.problem.filled(self._memory, self.problem.nodes[node], place) is None:
             return Reason("capacity", "other ops fill the device's memory", "give it more `memory`, or shrink weights")
         here, there = (self._amount(self.survey.unit_cost(unit, backend)) for backend in (own, name))
         text = energy_text if self.objective.goal == "energy" else time_text
-        pin = f"pin it with --place NAME={name}"
         if there >= here:
-            return Reason("not worth the transfer", f"it would take {text(there)}, against {text(here)} on {own}", pin)
+            return Reason("not worth the transfer", f"it would take {text(there)}, against {text(here)} on {own}")
         detour = self._amount(self._detour(node, place)) - self._amount(self._detour(node, self.assignment[node]))
         price = f"add {text(detour)} of launches and transfers" if detour > here - there else "cost more elsewhere"
-        remedy = f"use a faster link, keep its neighbours on {name} too, or {pin}"
-        return Reason("not worth the transfer", f"it would save {text(here - there)}, and {price}", remedy)
+        return Reason("not worth the transfer", f"it would save {text(here - there)}, and {price}")
 
     def _loss(self, node: int, own: str, name: str) -> float:
         """The microseconds that would be saved if the backend took the node: alone, or with all like it."""
         unit = self.survey.units[node]
         here = self.survey.unit_cost(unit, own) + self._detour(node, self.assignment[node])
         there = self.survey.unit_cost(unit, name) + self._detour(node, self.survey.place_of[name])
-        return max(here.latency_us - there.latency_us, self._blocked.get((node, name), 0.0))
+        return self._blocked.get((node, name)) or max(here.latency_us - there.latency_us, 0.0)
 
     @cached_property
     def _blocked(self) -> dict[tuple[int, str], float]:
@@ -79,7 +105,7 @@ class Explainer:
         return shares
 
     def _latency_if_admitted(self, admitted: list[int], name: str) -> float:
-        """If the backend took these nodes, and all the others that it admits."""
+        """Predicts the latency if the backend took these nodes, and all the others that it admits."""
         place, nodes = self.survey.place_of[name], list(self.problem.nodes)
         for node in admitted:
             cost = self.survey.unit_cost(self.survey.units[node], name)

@@ -39,6 +39,7 @@ class Placer:
         self.admission.check_pins(placing.verdicts)
         tags.PREDICTED.set(graph, _figures(predicted))
         tags.HOST_ALONE.set(graph, _figures(host_alone) if host_alone != predicted else None)
+        tags.ADVICE.set(graph, placing.advice or None)
         tags.BOUNDED.set(graph, placing.is_bounded or None)
 
 
@@ -51,6 +52,8 @@ class _Placing:
     verdicts: list[tuple[Unit, Verdict]] = field(default_factory=list)
     taken: Counter[str] = field(default_factory=Counter)
     is_bounded: bool = False
+    advice: tuple[tags.Advice, ...] = ()
+    """This is the outermost block's, since that block is solved last."""
 
     def block(self, block: Block) -> tuple[Cost, Cost]:
         """Its predicted cost, and that with no device. A loop counts as one trip, and an `if` as its slower branch."""
@@ -67,6 +70,7 @@ class _Placing:
                 inner[u.root][1] if u.root in inner else survey.host_cost(n) for n, u in enumerate(units)
             )
         explainer = Explainer(survey, problem, solution.prediction, self.placer.objective)
+        self.advice = tuple((text, name, count, _rounded(us)) for text, name, count, us in explainer.advice())
         backends = [survey.backend_of(node, place) for node, place in enumerate(assignment)]
         for number, region in enumerate(regions):
             for node in region:

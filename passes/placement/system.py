@@ -111,6 +111,9 @@ class System(_Table, frozen=True, kw_only=True):
     version: int
     name: str
     source: str = ""
+    target: str = ""
+    cpu: str = ""
+    """These two are the `--target` and `--cpu` of the board's host processor, if they are known."""
     devices: dict[str, Device]
     """By backend, in the order of preference."""
 

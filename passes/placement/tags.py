@@ -8,6 +8,8 @@ from intarsia.passes.placement.problem import Goal
 
 Explanation: TypeAlias = tuple[str, Category, str, str, float]
 """A backend, the fields of its reason, and the microseconds that are lost by it."""
+Advice: TypeAlias = tuple[str, str, int, float]
+"""A remedy, the backend that it opens, how many ops it lets in, and the microseconds that it would save."""
 
 # On ops.
 BACKEND = Tag[str]("backend")
@@ -31,5 +33,7 @@ WITHOUT = Tag[tuple[str, ...]]("without")
 PREDICTED = Tag[tuple[float, float]]("predicted")
 HOST_ALONE = Tag[tuple[float, float]]("host_alone")
 """What a run with no device is predicted to cost."""
+ADVICE = Tag[tuple[Advice, ...]]("advice")
+"""The changes that would save most, the best first."""
 BOUNDED = Tag[bool]("bounded")
 """The search for the optimum left possibilities out."""

@@ -61,7 +61,7 @@ def command(
             if trace:
                 write_trace(trace, session, report, feed)
     least, median, slow = np.percentile(times, [0, 50, 90]).tolist()
-    predicted = plan["predicted"]["latency_us"]
+    predicted = plan["predicted"] and plan["predicted"]["latency_us"]
     if as_json:
         figures = {"min_us": least, "median_us": median, "p90_us": slow, "load_us": load_us, "predicted_us": predicted}
         counts = {"plan": record.plan, "runs": len(times), "fallbacks": len(record.fallbacks)}
@@ -70,7 +70,7 @@ def command(
     click.echo(
         f"median {time_text(median)}, least {time_text(least)}, 90% within {time_text(slow)} ({len(times)} runs)"
     )
-    model = f"predicted {time_text(predicted)} on the system '{plan['system']}'"
+    model = f"predicted {time_text(predicted)} on the system '{plan['system']}'" if predicted else "no prediction"
     click.echo(printable(f"plan {record.plan}, loaded in {time_text(load_us)}; {model}"))
     if profile:
         click.echo(printable(profile_text(kernels)))

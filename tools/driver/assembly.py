@@ -18,6 +18,7 @@ from intarsia.codegen.tables import Tables
 from intarsia.codegen.weights import Weights
 from intarsia.dialects import host
 from intarsia.passes.outline import graphs
+from intarsia.passes.placement import tags
 from intarsia.passes.plan.check_plan import arena_use
 from intarsia.passes.strips.strip_layers import EXTRA_MACS
 from intarsia.support.errors import ModelError, OptionError
@@ -108,4 +109,7 @@ def _plan(program: host.Program, tables: Tables, configuration: Configuration) -
     kinds = {each["name"]: sorted({*each["ops"], *each.get("stands_for", ())}) for each in described}
     costs = {each["name"]: Cost(each["latency_us"], each["energy_uj"]) for each in described}
     plan = translate(program, entries, tables.weights, tables.messages, kinds, costs)
-    return replace(plan, cost=Cost(**report["predicted"])), report
+    plan = replace(plan, cost=Cost(*tags.PREDICTED.get(program) or ()))
+    if not configuration.can_predict:
+        report["predicted"] = report["host_alone"] = None
+    return plan, report

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from intarsia.dialects.target import Target
 from intarsia.lowering.processors import chosen_target
 from intarsia.passes.backend import CPU, PORTABLE, Backend
 from intarsia.passes.pipeline.schedule import Schedule
-from intarsia.passes.placement import system
+from intarsia.passes.placement import cores, system
 from intarsia.passes.placement.request import Request
 from intarsia.passes.placement.rules import Deny, Pin
 from intarsia.passes.placement.system import System
@@ -47,8 +48,32 @@ class Configuration:
 
     @cached_property
     def system(self) -> System:
-        given = self.options.system
-        return given if isinstance(given, System) else system.load(given or system.DEFAULT)
+        """Where nothing describes the target, a workstation's figures still serve to rank the choices."""
+        return self._described or system.load(system.DEFAULT)
+
+    @property
+    def can_predict(self) -> bool:
+        return self._described is not None
+
+    def note_another_board(self) -> None:
+        """A system file changes costs and not code, which is easy to miss."""
+        board, options = self.system, self.options
+        if board.target and board.target.partition("-")[0] != self.target.architecture and options.emit != "c":
+            flags = f"--target {board.target}" + f" --cpu {board.cpu}" * bool(board.cpu)
+            logging.getLogger("intarsia").warning(
+                f"Times are for the system '{board.name}', but the code and the memory plan are for "
+                f"{self.target.triple}. For the board itself, compile with {flags}."
+            )
+
+    @cached_property
+    def _described(self) -> System | None:
+        if given := self.options.system:
+            return given if isinstance(given, System) else system.load(given)
+        if core := cores.system_of(self._targets[0][0] or self.target.cpu):
+            return core
+        is_for_here = not (self.options.target or self.options.cpu or self.options.emit == "c")
+        is_workstation = self.target.architecture == "x86_64" and (self.options.target or self.options.cpu)
+        return system.load(system.DEFAULT) if is_for_here or is_workstation else None
 
     @cached_property
     def placement(self) -> Request:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from intarsia.passes import backend_registry
 from intarsia.passes.pipeline import Pipeline, resolve
@@ -102,6 +103,15 @@ def _copied(plan: PlanReport, backend: str) -> int:
     return sum(each["bytes"] for each in plan["boundaries"] if each["copied"] and backend in ("", each["backend"]))
 
 
+def _predicted(plan: PlanReport, figure: Literal["latency_us", "energy_uj"]) -> float:
+    if plan["predicted"]:
+        return plan["predicted"][figure]
+    logging.getLogger("intarsia").warning(
+        "Nothing describes the target, so the script's assertion is held against a workstation. Give --system."
+    )
+    return sum(region[figure] for region in (*plan["regions"], *plan["host_regions"]))
+
+
 _OF_THE_PLAN: Mapping[str, Fact[Report]] = {
     "regions": Fact(_regions, read_number, argument="optional"),
     "declined": Fact(_declined, read_number, argument="optional"),
@@ -110,10 +120,10 @@ _OF_THE_PLAN: Mapping[str, Fact[Report]] = {
     "ops": _share(lambda _, coverage: coverage["op_share"]),
     "macs": _share(lambda plan, coverage: coverage["macs"] / (plan["macs"] or 1)),
     "latency": Fact(
-        lambda plan, _: plan["predicted"]["latency_us"], lambda text: units.parse_seconds(text) * 1e6, units.time_text
+        lambda plan, _: _predicted(plan, "latency_us"), lambda text: units.parse_seconds(text) * 1e6, units.time_text
     ),
     "energy": Fact(
-        lambda plan, _: plan["predicted"]["energy_uj"], lambda text: units.parse_joules(text) * 1e6, units.energy_text
+        lambda plan, _: _predicted(plan, "energy_uj"), lambda text: units.parse_joules(text) * 1e6, units.energy_text
     ),
     "copied": Fact(_copied, units.parse_bytes, units.bytes_text, "optional"),
     "arena": Fact(lambda plan, _: plan["memory"]["arena_bytes"], units.parse_bytes, units.bytes_text),

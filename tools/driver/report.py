@@ -23,6 +23,7 @@ from intarsia.passes.placement.workload import macs, workload
 from intarsia.support.errors import ModelError
 from intarsia.tools.driver.configuration import Configuration
 from intarsia.tools.reports.report_format import (
+    Advice,
     Boundary,
     Coverage,
     DeclinedOp,
@@ -66,6 +67,10 @@ def describe(graph: nn.Graph, regions: Mapping[str, host.Region], configuration:
         macs=sum(op["macs"] for op in walk.ops),
         predicted=_figures(predicted),
         host_alone=_figures(Cost(*alone) if (alone := tags.HOST_ALONE.get(graph)) else predicted),
+        advice=[
+            Advice(remedy=remedy, backend=backend, ops=count, saving_us=saving)
+            for remedy, backend, count, saving in tags.ADVICE.get(graph) or ()
+        ],
         coverage=_coverage(walk, WITHOUT.get(graph) or ()),
         regions=[region for region in walk.calls if region["backend"] != PORTABLE],
         host_ops=[op["op"] for op in walk.ops if op["backend"] in (None, PORTABLE)],

@@ -43,6 +43,8 @@ class KernelReport(TypedDict):
     name: str
     kind: str
     ops: list[str]
+    layers: NotRequired[list[int]]
+    """For each layer of the model that it computes part of, the position in `ops` of an op with that name."""
     multiplies: dict[str, int]
     """Those that its algorithm needs, by the instruction that does them."""
     weight_bytes: int
@@ -58,6 +60,8 @@ class RegionReport(Predicted):
     stands_for: NotRequired[list[str]]
     """The kinds of the ops that its own replaced, which a denylist may name too."""
     macs: int
+    trips: NotRequired[int]
+    """How often its loops call it in a run. Its predicted cost is that of one call."""
     kernels: NotRequired[list[KernelReport]]
     details: NotRequired[dict[str, str | float]]
 
@@ -75,6 +79,15 @@ class DeclinedOp(TypedDict):
     remedy: str
     cost_us: float
     """What would be saved if that backend took it."""
+
+
+class Advice(TypedDict):
+    """A change that would let a backend take more ops."""
+
+    remedy: str
+    backend: str
+    ops: int
+    saving_us: float
 
 
 class Coverage(TypedDict):
@@ -118,8 +131,12 @@ class PlanReport(TypedDict):
     without: list[str]
     search_bounded: bool
     macs: int
-    predicted: Predicted
-    host_alone: Predicted
+    predicted: Predicted | None
+    """None if nothing describes the target. The figures of ops and regions then only rank them."""
+    host_alone: Predicted | None
+    period_us: NotRequired[float]
+    """With the objective `throughput`, the time between two results of a stream."""
+    advice: NotRequired[list[Advice]]
     coverage: list[Coverage]
     regions: list[RegionReport]
     host_ops: list[str]

@@ -2,49 +2,51 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from intarsia.passes.quantize import report as quantization
-from intarsia.support.names import shortened
+from intarsia.support.names import plural, shortened, some
 from intarsia.support.units import bytes_text, count_text, energy_text, time_text
-from intarsia.tools.reports.report_format import DeclinedOp, PlanReport, Predicted, Report
+from intarsia.tools.reports import reasons
+from intarsia.tools.reports.measured import Measured, ops_of
+from intarsia.tools.reports.report_format import PlanReport, Predicted, Report
 
 LITTLE = 0.5
-"""The share of the work under which an accelerator that was asked for earns a warning."""
-_PASSED_OVER = "not worth the transfer"
-_ROWS = 12
+"""An accelerator that was asked for earns a warning if it gets less than this share of the work on offer."""
+_ROWS = 6
 _NATIVE = ("cpu", "portable")
 
 
 def summary(report: Report) -> str:
-    others = (f"Plan {plan['plan']}: {_cost(plan['predicted'])}, {_shares(plan)}." for plan in report["other_plans"])
+    others = (f"Plan {plan['plan']}: {_shares(plan)}." for plan in report["other_plans"])
     return "\n".join([*_quantization(report), *_coverage(report), *_prediction(report), *others])
 
 
 def warnings(report: Report) -> Iterator[str]:
-    """One for each accelerator that got little, unless another that the user preferred got the work."""
+    """Warns of each accelerator that got little work, unless one that the user preferred to it got that work."""
     left = 1.0
     for row in report["coverage"]:
         if row["backend"] not in _NATIVE and left >= LITTLE and row["cost_share"] < LITTLE * left:
-            groups = _grouped(entry for entry in report["declined"] if entry["backend"] == row["backend"])
-            cause = f" Chiefly {_cause(groups[0])}." if groups else ""
-            got = f"{row['backend']} got {row['cost_share']:.0%} of the work, in {_plural(row['regions'], 'region')}"
-            is_preset = report["system"] == "host" and groups and groups[0][0]["category"] == _PASSED_OVER
+            groups = reasons.grouped(entry for entry in report["declined"] if entry["backend"] == row["backend"])
+            cause = f" Chiefly {reasons.cause(groups[0])}." if groups else ""
+            got = f"{row['backend']} got {row['cost_share']:.0%} of the work, in {plural(row['regions'], 'region')}"
+            is_preset = report["system"] == "host" and groups and groups[0][0]["category"] == reasons.PASSED_OVER
             advice = ", and `intarsia measure` replaces the preset's figures with this machine's" if is_preset else ""
             yield f"{got}.{cause} `intarsia inspect` gives each reason{advice}."
         left -= row["cost_share"] if row["backend"] not in _NATIVE else 0
 
 
-def explanation(report: Report, in_full: bool = False) -> str:
+def explanation(report: Report, in_full: bool = False, measured: Measured | None = None) -> str:
     features = f" ({', '.join(report['cpu_features'])})" if report["cpu_features"] else ""
     sections = [[f"Compiled for {report['target']}{features}, with {bytes_text(report['weight_bytes'])} of weights."]]
     sections.append(_quantization(report))
     for plan in (report, *report["other_plans"]):
         limit = None if in_full else _ROWS
-        sections += [_heading(plan), [*_coverage(plan), *_prediction(plan)]]
-        sections += [_regions(plan, limit), _boundaries(plan, limit), _reasons(plan, limit)]
+        times = measured if measured and measured["plan"] == plan["plan"] else None
+        sections += [_heading(plan), [*_coverage(plan), *_prediction(plan), *_measurement(times)], reasons.advice(plan)]
+        sections += [reasons.reasons(plan, in_full), _regions(plan, limit, times), _kernels(plan, limit, times)]
+        sections.append(_boundaries(plan, limit))
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
@@ -66,17 +68,22 @@ def _coverage(plan: PlanReport) -> list[str]:
             str(row["regions"]),
             f"{row['ops']} ({row['op_share']:.0%})",
             f"{row['cost_share']:.0%}",
-            time_text(row["latency_us"]),
+            _time(plan, row["latency_us"]),
         )
         for row in plan["coverage"]
         if row["ops"] or row["backend"] != "portable"
     ]
-    return table([("backend", "regions", "ops", "work", "time"), *rows])
+    return table([("backend", "regions", "ops", "work", "time" * bool(plan["predicted"])), *rows])
 
 
 def _prediction(plan: PlanReport) -> Iterator[str]:
-    alone = "" if plan["host_alone"] == plan["predicted"] else f"; the CPU alone, {_cost(plan['host_alone'])}"
-    yield f"Modelled on the system '{plan['system']}': {_cost(plan['predicted'])}{alone}."
+    if (cost := plan["predicted"]) and (host := plan["host_alone"]):
+        alone = "" if host == cost else f"; the CPU alone, {_cost(host)}"
+        yield f"Modelled on the system '{plan['system']}': {_cost(cost)}{alone}."
+    else:
+        yield "No time is predicted, since nothing describes this target. Give --cpu a common core, or give --system."
+    if period := plan.get("period_us"):
+        yield f"A stream of runs gives a result every {time_text(period)}."
     if plan["search_bounded"]:
         yield "The search was bounded, so a better placement may exist."
     memory = plan["memory"]
@@ -88,97 +95,72 @@ def _prediction(plan: PlanReport) -> Iterator[str]:
         yield f"Running in strips takes {share:.1%} more multiply-adds, and {total} of RAM in all."
 
 
-def _regions(plan: PlanReport, limit: int | None) -> list[str]:
+def _measurement(times: Measured | None) -> list[str]:
+    return (
+        [f"Measured on the device: {time_text(times['time_us'])}, the median of {times['runs']} runs."] if times else []
+    )
+
+
+def _regions(plan: PlanReport, limit: int | None, times: Measured | None) -> list[str]:
     position = {op["region"]: index for index, op in enumerate(plan["ops"])}
     regions = sorted((*plan["regions"], *plan["host_regions"]), key=lambda region: position.get(region["name"], 0))
     rows = []
     for region in regions:
         kinds = [f"{count} {kind}" for kind, count in Counter(region["ops"]).most_common()]
-        details = "".join(f"; {key} {value}" for key, value in region.get("details", {}).items())
-        cells = count_text(region["macs"]), time_text(region["latency_us"]), _some(kinds, limit and 6) + details
-        rows.append((region["name"], *cells))
-    return _section("Regions", ("name", "multiply-adds", "time", "ops"), rows, limit)
+        details = "" if limit else "".join(f"; {key} {value}" for key, value in region.get("details", {}).items())
+        predicted, seen = region["latency_us"] * region.get("trips", 1), times and times["regions"].get(region["name"])
+        figures = count_text(region["macs"]), _time(plan, predicted), time_text(seen["time_us"]) if seen else ""
+        cells = region["name"], *figures, some(kinds, limit and 6) + details
+        rows.append((seen["time_us"] if seen else predicted, cells))
+    header = "name", "multiply-adds", "time" * bool(plan["predicted"]), "measured" * bool(times), "ops"
+    return _section("Regions", header, rows, limit)
+
+
+def _kernels(plan: PlanReport, limit: int | None, times: Measured | None) -> list[str]:
+    rows = []
+    for region in (*plan["regions"], *plan["host_regions"]):
+        if times and (seen := times["regions"].get(region["name"])):
+            for kernel, time_us in zip(region.get("kernels", ()), seen["kernels_us"]):
+                predicted = sum(op["latency_us"] for op in ops_of(plan, region, kernel)) * region.get("trips", 1)
+                cells = kernel["kind"], _time(plan, predicted), time_text(time_us), shortened(kernel["name"])
+                rows.append((time_us, cells))
+    return _section("Kernels", ("kind", "time" * bool(plan["predicted"]), "measured", "first layer"), rows, limit)
 
 
 def _boundaries(plan: PlanReport, limit: int | None) -> list[str]:
-    rows = [
-        (
-            f"{'into' if each['direction'] == 'in' else 'out of'} {each['region']}",
-            bytes_text(each["bytes"]),
-            time_text(each["latency_us"]),
-            ", ".join(["copied" if each["copied"] else "shared", *each["conversions"]]),
-            f"{each['type']} {shortened(each['name'])}",
-        )
-        for each in plan["boundaries"]
-    ]
+    rows = []
+    for each in plan["boundaries"]:
+        crossing = f"{'into' if each['direction'] == 'in' else 'out of'} {each['region']}"
+        how = ", ".join(["copied" if each["copied"] else "shared", *each["conversions"]])
+        figures = bytes_text(each["bytes"]), _time(plan, each["latency_us"])
+        rows.append((each["latency_us"], (crossing, *figures, how, f"{each['type']} {shortened(each['name'])}")))
     title = f"Boundaries: {bytes_text(sum(each['bytes'] for each in plan['boundaries']))} in all"
-    return _section(title, ("crossing", "size", "time", "how", "tensor"), rows, limit)
+    return _section(title, ("crossing", "size", "time" * bool(plan["predicted"]), "how", "tensor"), rows, limit)
 
 
-def _reasons(plan: PlanReport, limit: int | None) -> list[str]:
-    groups = _grouped(plan["declined"]) if limit else [[entry] for entry in plan["declined"]]
-    lines = []
-    for group in groups[:limit]:
-        first, lost = group[0], sum(entry["cost_us"] for entry in group)
-        lines.append(f"  Not on {first['backend']} ({first['category']}): {_members(group)}")
-        cause = f"For {_name(first)}, " * (len({entry["reason"] for entry in group}) > 1) + first["reason"]
-        sentences = [cause, f"That costs {time_text(lost)}" if lost else "", _remedy(first)]
-        text = " ".join(f"{sentence[0].upper()}{sentence[1:]}." for sentence in sentences if sentence)
-        lines += textwrap.wrap(text, 116, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False)
-    return ["Ops that are not on a preferred backend", *lines, *_rest(len(groups), limit)] if groups else []
-
-
-def _cause(group: Sequence[DeclinedOp]) -> str:
-    others = f", and likewise {len(group) - 1} more" if len(group) > 1 else ""
-    return f"{_name(group[0])}{others}: {group[0]['reason']}"
-
-
-def _remedy(entry: DeclinedOp) -> str:
-    return entry["remedy"] and f"To change it, {entry['remedy']}"
-
-
-def _grouped(declined: Iterable[DeclinedOp]) -> list[list[DeclinedOp]]:
-    """Ops with one cause, the costliest first. Those that were not worth moving differ only in their figures."""
-    groups: dict[tuple[str, ...], list[DeclinedOp]] = {}
-    for entry in declined:
-        cause = "" if entry["category"] == _PASSED_OVER else entry["reason"]
-        groups.setdefault((entry["backend"], entry["category"], cause), []).append(entry)
-    return sorted(groups.values(), key=lambda group: (-sum(entry["cost_us"] for entry in group), -len(group)))
-
-
-def _members(group: Sequence[DeclinedOp]) -> str:
-    return _some(list(dict.fromkeys(map(_name, group))), 3)
-
-
-def _name(entry: DeclinedOp) -> str:
-    return f"{entry['op']} '{shortened(entry['name'])}'" if entry["name"] else entry["op"]
+def _time(plan: PlanReport, microseconds: float) -> str:
+    return time_text(microseconds) if plan["predicted"] else ""
 
 
 def _shares(plan: PlanReport) -> str:
-    return ", ".join(f"{row['cost_share']:.0%} on {row['backend']}" for row in plan["coverage"] if row["ops"])
+    shares = [f"{row['cost_share']:.0%} on {row['backend']}" for row in plan["coverage"] if row["ops"]]
+    return ", ".join([_cost(plan["predicted"]), *shares] if plan["predicted"] else shares)
 
 
 def _cost(cost: Predicted) -> str:
     return f"{time_text(cost['latency_us'])} and {energy_text(cost['energy_uj'])}"
 
 
-def _plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
-
-
-def _some(items: Sequence[str], limit: int | None) -> str:
-    shown = items[:limit]
-    return ", ".join(shown) + (f" and {len(items) - len(shown)} more" if len(shown) < len(items) else "")
-
-
-def _section(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], limit: int | None) -> list[str]:
-    return [title, *table([header, *rows[:limit]]), *_rest(len(rows), limit)] if rows else []
-
-
-def _rest(count: int, limit: int | None) -> list[str]:
-    return [f"  and {count - limit} more, which --all lists"] if limit and count > limit else []
+def _section(
+    title: str, header: Sequence[str], rows: Sequence[tuple[float, Sequence[str]]], limit: int | None
+) -> list[str]:
+    """Each row comes with its time. Only the `limit` slowest are shown, in their order."""
+    shown = sorted(sorted(range(len(rows)), key=lambda index: -rows[index][0])[:limit])
+    rest = [f"  and {len(rows) - len(shown)} more, which --all lists"] * (len(shown) < len(rows))
+    return [title, *table([header, *(rows[index][1] for index in shown)]), *rest] if rows else []
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Aligns the columns, and leaves out any that is empty."""
     widths = [max(map(len, column)) for column in zip(*rows)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return [("  " + "  ".join(c.ljust(width) for c, width in zip(row, widths) if width)).rstrip() for row in rows]

@@ -6,7 +6,7 @@ import json
 from importlib.resources import files
 from string import Template
 
-from intarsia.tools.reports.page.measuring import Measured
+from intarsia.tools.reports.measured import Measured
 from intarsia.tools.reports.report_format import Report
 
 _SCRIPTS = ("elements.js", "graph.js", "details.js", "tables.js", "memory.js", "main.js")

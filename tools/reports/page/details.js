@@ -1,6 +1,6 @@
 // The pane beside the graph.
 
-const costText = (item) => `${timeText(item.latency_us)}, ${energyText(item.energy_uj)}`;
+const costText = (item) => item?.latency_us !== undefined && `${timeText(item.latency_us)}, ${energyText(item.energy_uj)}`;
 
 function reasonsOf(op) {
   if (op.backend === null) return html("p", {}, "Control flow stays in the host program.");

@@ -45,12 +45,12 @@ class Graph {
     this.onlyDeclined = html("input", { type: "checkbox", change: () => this.draw() });
     this.count = html("span", { class: "faint" });
     this.scroller = html("div", { class: "scroller" });
-    this.details = html("aside", {}, html("p", { class: "faint" },
-      "Click an op for its details, and a region to fold it. A dashed edge joins two backends."));
+    this.details = html("aside");
     const fold = (regions) => () => { this.folded = new Set(regions); this.draw(); };
     this.element = html("section", { id: "graph" }, html("h2", {}, "Graph"),
       html("div", { class: "toolbar" }, this.search, html("label", {}, this.onlyDeclined, " Only ops that were declined"),
         html("button", { click: fold(plan.calls) }, "Fold all"), html("button", { click: fold([]) }, "Unfold all"), this.count),
+      html("p", { class: "faint" }, "Click an op for its details, and a region to fold it. A dashed edge joins two backends."),
       html("div", { class: "panes" }, this.scroller, this.details));
     this.draw();
   }
@@ -74,6 +74,7 @@ class Graph {
     const rows = this.visibleRows(), edges = drawEdges(rows), top = this.scroller.scrollTop;
     const titles = ["op", "name", "result", "why here", "predicted", this.plan.measured ? "measured" : ""];
     this.rowOf = new Map(rows.map((row) => [row.region ?? row.ops[0], row.region ? this.regionRow(row) : this.opRow(row.ops[0])]));
+    this.scroller.style.setProperty("--measured", this.plan.measured ? "76px" : "0px");
     this.scroller.style.setProperty("--gutter", `${Math.max(40, edges.getAttribute("width"))}px`);
     this.scroller.replaceChildren(
       html("div", { class: "row heading" }, titles.map((title, i) => html("span", { class: i > 3 ? "number" : "" }, title))),

@@ -1,9 +1,10 @@
 // Joins a plan's lists (tools/reports/report_format.py) and its measurements, and puts the page together.
 
 function joined(plan, measured) {
+  if (!plan.predicted) plan = withoutTimes(plan);
   const times = new Map(Object.entries(measured?.regions ?? {}));
   const callNamed = new Map([...plan.regions, ...plan.host_regions].map((region) =>
-    [region.name, { ...region, members: [], measured: times.get(region.name) }]));
+    [region.name, { ...region, ...overTrips(region), members: [], measured: times.get(region.name) }]));
   const ops = plan.ops.map((op) => ({ ...op, call: callNamed.get(op.region), readers: [], declined: [] }));
   for (const op of ops) {
     op.call?.members.push(op);
@@ -13,10 +14,18 @@ function joined(plan, measured) {
   for (const entry of plan.declined) ops[entry.position]?.declined.push(entry);
   const calls = [...new Set(ops.map((op) => op.call).filter(Boolean))];
   calls.forEach(attachKernels);
-  const slowestOp = largest(ops.flatMap((op) => [op.latency_us, op.kernel?.time_us ?? 0]));
-  const slowestCall = largest(calls.flatMap((call) => [call.latency_us, call.measured?.time_us ?? 0]));
+  const slowestOp = largest(ops.flatMap((op) => [op.latency_us ?? 0, op.kernel?.time_us ?? 0]));
+  const slowestCall = largest(calls.flatMap((call) => [call.latency_us ?? 0, call.measured?.time_us ?? 0]));
   return { ...plan, ops, calls, callNamed, measured, slowestOp, slowestCall };
 }
+
+// Measured times cover all of a loop's trips, so the predicted ones must too.
+const overTrips = ({ trips, latency_us, energy_uj }) =>
+  trips && latency_us && { latency_us: trips * latency_us, energy_uj: trips * energy_uj };
+
+// Where nothing describes the target, the report's figures are a workstation's, and the page shows none.
+const withoutTimes = (plan) =>
+  JSON.parse(JSON.stringify(plan, (key, value) => (/^(latency_us|energy_uj|(cost|saving)_us)$/.test(key) ? undefined : value)));
 
 // A kernel has the name of one of its ops. Several ops may have come from the node of that name.
 function attachKernels(call) {

@@ -4,19 +4,22 @@ function summary(plan, report) {
   const { measured, coverage } = plan;
   const figures = terms([
     ["predicted", costText(plan.predicted)], ["measured", timeText(measured?.time_us)],
-    ["predicted on the CPU alone", timeText(plan.host_alone.latency_us)], ["multiply-adds", countText(plan.macs)],
+    ["predicted on the CPU alone", timeText(plan.host_alone?.latency_us)], ["multiply-adds", countText(plan.macs)],
     ["weights", bytesText(report.weight_bytes)], ["arena", bytesText(plan.memory.arena_bytes)],
   ]);
   const tensors = (named) => Object.entries(named).map(([name, type]) => `${name}: ${type}`).join(", ");
   const devices = Object.entries(measured?.devices ?? {}).map(([driver, name]) => `${driver} is ${name}`).join("; ");
   const notes = [
     `${tensors(plan.inputs)} → ${tensors(plan.outputs)}`,
-    `For ${report.target}. Predictions are modelled, for the system '${plan.system}'. ` +
+    `For ${report.target}. ` +
+      (plan.predicted ? `Predictions are modelled, for the system '${plan.system}'. ` : "Nothing describes its speed. ") +
       `Placed by '${plan.partitioner}' for ${plan.objective}${plan.search_bounded ? ", with a bounded search" : ""}.`,
-    measured && `Measured times are medians of ${measured.runs} runs on the machine that wrote this page. ${devices}`,
+    measured && `Measured times are medians of ${measured.runs} runs. ${devices}`,
   ];
   return html("section", { id: "summary" },
     html("dl", { class: "figures" }, figures.map((pair) => html("div", {}, pair))),
+    (plan.advice ?? []).map(({ remedy, backend, ops, saving_us }) => html("p", { class: "warning" },
+      `To let ${backend} take ${plural(ops, "more op")}${saving_us ? ` and save about ${timeText(saving_us)}` : ""}, ${remedy}.`)),
     notes.map((note) => note && html("p", { class: "faint" }, note)),
     html("div", { class: "shares" }, coverage.map((row) => html("span", { style: `${tint(row.backend)}flex:${row.cost_share}` }))),
     html("div", { class: "legend" }, coverage.map((row) => html("span", {}, chip(row.backend),
