@@ -193,3 +193,4 @@ class Artifact:
     weights: Weights
     states: Sequence[Tensor] = ()  # of fixed shape; zero bytes at first and after a reset
     report: Mapping[str, object] = field(default_factory=dict)  # JSON: what `inspect --json` prints
+    metadata: Mapping[str, str] = field(default_factory=dict)

@@ -34,6 +34,7 @@ def _pieces(artifact: a.Artifact) -> Iterator[bytes]:
     tables.extend(Section.ENTRY_POINTS, [(size, tables.string(entry)) for entry, size in journals.items()])
     plans = [_Encoder(tables, plan.symbols).plan(plan, list(journals).index(plan.entry)) for plan in artifact.plans]
     tables.extend(Section.PLANS, plans)
+    tables.extend(Section.METADATA, [tuple(map(tables.string, entry)) for entry in artifact.metadata.items()])
     tables.sections[Section.REPORT] += json.dumps(artifact.report, separators=(",", ":")).encode()
 
     sizes = {section: len(data) for section, data in tables.sections.items()} | {Section.WEIGHTS: artifact.weights.size}

@@ -48,6 +48,9 @@ class Contents:
         report: dict[str, Any] = json.loads(bytes(self.section(Section.REPORT)))
         return report
 
+    def metadata(self) -> dict[str, str]:
+        return {self._string(key): self._string(value) for key, value in self._rows(Section.METADATA)}
+
     def plans(self) -> list[str]:
         return [self._string(name) for _, _, _, _, name, *_ in self._rows(Section.PLANS)]
 

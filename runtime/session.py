@@ -8,7 +8,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
 
 from intarsia.runtime.denylist import Denylist
@@ -18,9 +18,10 @@ from intarsia.runtime.record import DeviceState, FallbackReporter, RegionRun, Ru
 from intarsia.runtime.tensors import Arrays, bound_outputs, dense_inputs, describe, find_entry
 from intarsia.support.errors import OptionError
 
-if TYPE_CHECKING:  # imported where they are used: a first run on the CPU needs neither
+if TYPE_CHECKING:  # imported where they are used: a first run on the CPU needs none
     from intarsia.runtime.hal import Driver, LibraryDriver
     from intarsia.runtime.pipeline import Pipeline, RunFuture
+    from intarsia.runtime.signing import Key
 
 OBJECTIVES = ("latency", "energy", "energy-delay")  # as inta_objective
 _MOST_THREADS = 256
@@ -43,13 +44,14 @@ def load(
     profile: bool = False,
     drivers: "Sequence[Driver | LibraryDriver]" = (),
     driver_options: Mapping[str, str] | None = None,
+    public_key: "Key | None" = None,
 ) -> "Session":
     """Opens an artifact, given by its path or as its bytes. Times are in seconds; docs/runtime.md has each option."""
     for name, count in (("threads", threads), ("depth", depth)):
         if count not in range(1, _MOST_THREADS + 1):
             raise OptionError(f"{name} is {count!r}. Give a whole number from 1 to {_MOST_THREADS}.")
     options = dict(driver_options or {})
-    model = open_model(source)
+    model = open_model(source, public_key)
     open_session = partial(
         native.Session,
         model,
@@ -181,6 +183,11 @@ class Session:
         if self._ordered:
             self._ordered.drain()
         self._native.rewind(position)
+
+    @cached_property
+    def metadata(self) -> Mapping[str, str]:
+        """The text that the model's file held, and that `--metadata` added."""
+        return dict(native.model_metadata(self._model))
 
     @property
     def last_run(self) -> RunRecord | None:

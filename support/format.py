@@ -25,6 +25,10 @@ HEADER = Struct("<8sIIQ")  # magic, version, section count, file size
 EXTENT = Struct("<QQ")  # offset, size: one for each section, after the header
 CHECKSUM = Struct("<Q")  # the file's last bytes: XXH64 of all that precede them
 
+# A signed file has this mark after its last section, and then the signature of everything up to there.
+SIGNATURE_MARK = b"Intarsia Ed25519 signature".ljust(ALIGNMENT, b"\0")
+SIGNATURE_BYTES = 64
+
 
 class Section(IntEnum):
     """A new section goes last. In a file that has fewer sections, the missing ones count as empty."""
@@ -46,6 +50,7 @@ class Section(IntEnum):
     WEIGHTS = 14
     REPORT = 15
     ENTRY_POINTS = 16
+    METADATA = 17
 
 
 _TENSOR = Struct("<diII4x2I")
@@ -65,6 +70,7 @@ RECORDS = {
     Section.SPACES: Struct("<QI4x"),
     Section.PLANS: Struct("<QQddII2I2I2I2I2I2I2I"),
     Section.ENTRY_POINTS: Struct("<QI4x"),
+    Section.METADATA: Struct("<II"),
 }
 
 

@@ -29,8 +29,9 @@ def pairs(option: str, value: Any) -> Mapping[str, Any]:
         return value
     found: dict[str, str] = {}
     for item in value if isinstance(value, list | tuple) else [value]:
-        # A name in a model may hold "=", and so may the value of a backend's option.
-        key, equals, setting = str(item).partition("=") if option == "backend_options" else str(item).rpartition("=")
+        # A name in a model may hold "=", and so may the value of a backend's option or of a metadata entry.
+        split = str.partition if option in ("backend_options", "metadata") else str.rpartition
+        key, equals, setting = split(str(item), "=")
         if not (key and equals):
             raise OptionError(f"The option {option} takes NAME=VALUE, or a dict, and got {item!r}.")
         found.pop(key, None)

@@ -11,6 +11,7 @@ from intarsia.dialects import nn
 from intarsia.dialects.base import Value, new_block, tensor
 from intarsia.dialects.dims import Shape
 from intarsia.dialects.types import Tensor
+from intarsia.importers import metadata
 from intarsia.importers.onnx import files, functions
 from intarsia.importers.onnx.node import Model, Node, Scope
 from intarsia.importers.onnx.table import RULES
@@ -33,7 +34,15 @@ def read(source: Path | onnx.ModelProto, sizes: Sizes) -> nn.Graph:
     results = b.run(graph, block.args)
     b.insert(nn.Yield(tuple(map(_output, graph.output, results))))
     input_names, output_names = (tuple(files.text(value.name) for value in side) for side in (inputs, graph.output))
-    return nn.Graph("main", Region(block), input_names, output_names)
+    imported = nn.Graph("main", Region(block), input_names, output_names)
+    metadata.attach(imported, _metadata(proto))
+    return imported
+
+
+def _metadata(proto: onnx.ModelProto) -> dict[str, str]:
+    described = {"doc_string": files.text(proto.doc_string), "model_version": str(proto.model_version or "")}
+    properties = {files.text(entry.key): files.text(entry.value) for entry in proto.metadata_props}
+    return {key: value for key, value in described.items() if value} | properties
 
 
 def _declared(value: onnx.ValueInfoProto) -> Input:

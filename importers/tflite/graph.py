@@ -14,6 +14,7 @@ from xdsl.ir import Region
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, new_block, require, tensor
 from intarsia.dialects.syntax import TensorType
+from intarsia.importers.metadata import attach
 from intarsia.importers.refusals import Unsupported, blaming, check_limits, refuse_missing
 from intarsia.importers.rules import Emitter
 from intarsia.importers.sizes import Input, Sizes
@@ -25,6 +26,7 @@ from intarsia.importers.tflite import (
     file,
     indexing,
     layers,
+    metadata,
     movement,
     noise,
     recurrent,
@@ -46,7 +48,9 @@ def read(path: Path, sizes: Sizes) -> nn.Graph:
         refuse_missing((operator.kind, operator.name) for operator in operators if operator.kind not in RULES)
         if others := [key for key, subgraph in model.signatures.items() if subgraph != 0]:
             logging.getLogger("intarsia").warning("Only the first signature is compiled, not %s.", ", ".join(others))
-        return _graph(model, sizes)
+        graph = _graph(model, sizes)
+        attach(graph, metadata.read(path))
+        return graph
 
 
 def _graph(model: Model, sizes: Sizes) -> nn.Graph:

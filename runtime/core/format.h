@@ -9,6 +9,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "artifacts are little-
 #define FMT_MAGIC "\x89INTA\r\n\x1a"
 #define FMT_VERSION 2u
 #define FMT_ALIGNMENT 64u
+#define FMT_SIGNATURE_MARK "Intarsia Ed25519 signature"
 #define FMT_NO_BLOB 0xffffffffu
 #define FMT_NATIVE_DRIVER "cpu"
 #define FMT_DEFAULT_ENTRY "main"
@@ -18,7 +19,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "artifacts are little-
 enum {
   FMT_STRINGS, FMT_NAMES, FMT_TERMS, FMT_SIZES, FMT_SYMBOLS, FMT_TENSORS, FMT_STATES, FMT_BUFFERS, FMT_STEPS,
   FMT_REGIONS, FMT_BLOBS, FMT_SPACES, FMT_PLANS, FMT_CODE, FMT_WEIGHTS, FMT_REPORT, /* version 1 ends here */
-  FMT_ENTRY_POINTS,
+  FMT_ENTRY_POINTS, FMT_METADATA,
   FMT_SECTION_COUNT,
 };
 enum { FMT_CONSTANT, FMT_SYMBOL, FMT_ADD, FMT_MULTIPLY, FMT_FLOOR_DIVIDE, FMT_MIN, FMT_MAX };
@@ -114,5 +115,9 @@ typedef struct {
   fmt_string name;
   uint32_t unused;
 } fmt_entry_point;
+
+typedef struct {
+  fmt_string key, value;
+} fmt_metadata;
 
 #endif

@@ -40,7 +40,8 @@ static bool can_enter(const inta_model *model, fmt_entry entry, inta_error *why_
   if (model->options.entries ? entry.index < model->options.entry_count : !!model->programs[entry.blob]) return true;
   if (cpu_takes(model, &model->blobs[entry.blob], why_not))
     inta_fail(why_not, INTA_UNSUPPORTED,
-              "The artifact's code cannot be made executable here. Link it in, and pass all its entries.");
+              "The artifact's code is not linked in, and cannot be made executable here. "
+              "Build the runtime with `intarsia runtime --link` and this artifact.");
   return false;
 }
 
@@ -92,6 +93,16 @@ inta_status inta_model_open(const char *path, const inta_model_options *options,
   const char *failure = os_map_file(path, &data, &size);
   if (failure) return inta_fail(error, INTA_BAD_FILE, "Cannot open %s: %s. Check the path.", path, failure);
   return create(data, size, path, options, out, error);
+}
+
+inta_status inta_model_from_descriptor(int descriptor, int64_t offset, size_t size, const inta_model_options *options,
+                                       inta_model **out, inta_error *error) {
+  const void *data;
+  const char *failure = os_map_range(descriptor, offset, size, &data);
+  if (failure)
+    return inta_fail(error, INTA_BAD_FILE, "Cannot read the artifact: %s. Check its descriptor, offset and size.",
+                     failure);
+  return create(data, size, "That part of the file", options, out, error);
 }
 
 inta_status inta_model_from_memory(const void *data, size_t size, const inta_model_options *options, inta_model **out,
@@ -181,6 +192,16 @@ const char *inta_model_driver(const inta_model *model, uint32_t index) {
     while (first->driver != blob->driver) first++;
     if (first == blob && !index--) return model_string(model, blob->driver);
   }
+  return NULL;
+}
+
+const char *inta_model_metadata_key(const inta_model *model, uint32_t index) {
+  return index < model->count[FMT_METADATA] ? model_string(model, model->metadata[index].key) : NULL;
+}
+
+const char *inta_model_metadata(const inta_model *model, const char *key) {
+  for (uint32_t i = 0; i < model->count[FMT_METADATA]; i++)
+    if (!strcmp(inta_model_metadata_key(model, i), key)) return model_string(model, model->metadata[i].value);
   return NULL;
 }
 

@@ -37,6 +37,7 @@ struct inta_model {
   const fmt_space *spaces;
   const fmt_plan *plans;
   const fmt_entry_point *entry_points; /* none in version 1, whose plans all run one entry */
+  const fmt_metadata *metadata;
   const uint8_t *code, *weights;
 
   region_site *sites; /* by region */

@@ -7,8 +7,11 @@
 
 #define OS_FOREVER INT64_MAX
 
-const char *os_map_file(const char *path, const void **data, size_t *size); /* why it failed, or NULL */
-void *os_map_code(const void *code, size_t size);                           /* an executable copy, or NULL */
+/* Each gives a file's bytes at a multiple of 64, for os_unmap to free, and returns why it failed, or NULL. */
+const char *os_map_file(const char *path, const void **data, size_t *size);
+const char *os_map_range(int descriptor, int64_t offset, size_t size, const void **data);
+
+void *os_map_code(const void *code, size_t size); /* an executable copy, or NULL */
 void os_unmap(const void *data, size_t size);
 
 void *os_allocate(uint64_t size); /* zeroed and 64-byte aligned, or NULL */

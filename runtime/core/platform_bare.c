@@ -4,9 +4,16 @@
 
 #include "platform.h"
 
+static const char NO_FILES[] = "this build has no files (use inta_model_from_memory)";
+
 const char *os_map_file(const char *path, const void **data, size_t *size) {
   (void)path, (void)data, (void)size;
-  return "this build has no files (use inta_model_from_memory)";
+  return NO_FILES;
+}
+
+const char *os_map_range(int descriptor, int64_t offset, size_t size, const void **data) {
+  (void)descriptor, (void)offset, (void)size, (void)data;
+  return NO_FILES;
 }
 
 #ifdef __thumb__ /* a Cortex-M runs code where it lies */

@@ -1,5 +1,6 @@
 #ifndef INTA_BARE
 #define _GNU_SOURCE
+#define _FILE_OFFSET_BITS 64
 #include "platform.h"
 
 #include <errno.h>
@@ -21,7 +22,7 @@
 enum { LINE = 64, HUGE_PAGE = 2 << 20, LEAST_FILE_MAPPED = 64 << 20 };
 
 /* Gives a mapping that holds a copy of the file, so that writing over the file cannot harm a running model. */
-static void *read_file(int file, size_t size) {
+static void *read_file(int file, int64_t offset, size_t size) {
   char *copy = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (copy == MAP_FAILED) return copy;
 #ifdef MADV_HUGEPAGE
@@ -29,25 +30,37 @@ static void *read_file(int file, size_t size) {
 #endif
   ssize_t count = 1; /* A file that has shrunk leaves zeros, which its checksum then refuses. */
   for (size_t done = 0; count && done < size; done += count > 0 ? count : 0)
-    if ((count = read(file, copy + done, size - done)) < 0 && errno != EINTR) return munmap(copy, size), MAP_FAILED;
+    if ((count = pread(file, copy + done, size - done, offset + done)) < 0 && errno != EINTR)
+      return munmap(copy, size), MAP_FAILED;
   mprotect(copy, size, PROT_READ);
   return copy;
+}
+
+/* Pages are 16 kB on Apple's processors and on newer Android devices. */
+static size_t into_page(uint64_t offset) { return offset % sysconf(_SC_PAGESIZE); }
+
+const char *os_map_range(int file, int64_t offset, size_t size, const void **data) {
+  struct stat about;
+  *data = NULL;
+  if (fstat(file, &about)) return strerror(errno);
+  if (!S_ISREG(about.st_mode)) return "it is not a regular file";
+  if (offset < 0 || offset > about.st_size || size > (uint64_t)(about.st_size - offset)) return "the file is too short";
+  if (!size) return NULL;
+  const int in_place = size >= LEAST_FILE_MAPPED && offset % LINE == 0;
+  const size_t lead = in_place ? into_page(offset) : 0;
+  const char *start = in_place ? mmap(NULL, lead + size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file, offset - lead)
+                               : read_file(file, offset, size);
+  if (start == MAP_FAILED) return strerror(errno);
+  *data = start + lead;
+  return NULL;
 }
 
 const char *os_map_file(const char *path, const void **data, size_t *size) {
   int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (file < 0) return strerror(errno);
   struct stat about;
-  const char *failure = NULL;
-  *data = NULL;
-  *size = 0;
-  if (fstat(file, &about) || !S_ISREG(about.st_mode)) {
-    failure = "it is not a regular file";
-  } else if ((*size = about.st_size)) {
-    *data = *size < LEAST_FILE_MAPPED ? read_file(file, *size)
-                                      : mmap(NULL, *size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file, 0);
-    if (*data == MAP_FAILED) failure = strerror(errno);
-  }
+  *size = fstat(file, &about) ? 0 : about.st_size;
+  const char *failure = os_map_range(file, 0, *size, data);
   close(file);
   return failure;
 }
@@ -63,7 +76,8 @@ void *os_map_code(const void *code, size_t size) {
 }
 
 void os_unmap(const void *data, size_t size) {
-  if (size) munmap((void *)data, size);
+  const size_t lead = into_page((uintptr_t)data);
+  if (size) munmap((char *)data - lead, lead + size);
 }
 
 /* Lies just before what os_allocate returns. */

@@ -21,6 +21,7 @@ static const uint8_t ROW_SIZES[FMT_SECTION_COUNT] = {
     [FMT_WEIGHTS] = 1,
     [FMT_REPORT] = 1,
     [FMT_ENTRY_POINTS] = sizeof(fmt_entry_point),
+    [FMT_METADATA] = sizeof(fmt_metadata),
 };
 
 #define REQUIRE(condition) \
@@ -59,6 +60,7 @@ static bool find_sections(inta_model *m, const uint8_t *data, size_t size) {
   m->spaces = at[FMT_SPACES];
   m->plans = at[FMT_PLANS];
   m->entry_points = at[FMT_ENTRY_POINTS];
+  m->metadata = at[FMT_METADATA];
   m->code = at[FMT_CODE];
   m->weights = at[FMT_WEIGHTS];
   return m->count[FMT_PLANS] && m->count[FMT_STRINGS] && !m->strings[m->count[FMT_STRINGS] - 1];
@@ -145,6 +147,7 @@ static bool valid_plan(inta_model *m, const fmt_plan *plan) {
 static bool valid_tables(inta_model *m) {
   const scope no_symbols = {m, NULL, NULL, NULL};
   ROWS(i, FMT_NAMES) REQUIRE(has_string(m, m->names[i]));
+  ROWS(i, FMT_METADATA) REQUIRE(has_string(m, m->metadata[i].key) && has_string(m, m->metadata[i].value));
   ROWS(i, FMT_SPACES) REQUIRE(has_string(m, m->spaces[i].driver) && m->spaces[i].size < TOO_LARGE);
   ROWS(i, FMT_STATES) REQUIRE(valid_tensor(&no_symbols, &m->states[i]));
   ROWS(i, FMT_SYMBOLS) REQUIRE(has_string(m, m->symbols[i].name) && m->symbols[i].low <= m->symbols[i].high);

@@ -26,6 +26,7 @@ typedef enum {
   INTA_DEVICE_LOST,
   INTA_TIMED_OUT,
   INTA_CANCELLED,
+  INTA_BAD_SIGNATURE, /* unsigned, altered, or signed with another key */
 } inta_status;
 
 typedef struct {
@@ -51,7 +52,20 @@ INTA_API inta_status inta_model_open(const char *path, const inta_model_options 
 /* `data` is 64-byte aligned and used in place: keep it for as long as the model lives. */
 INTA_API inta_status inta_model_from_memory(const void *data, size_t size, const inta_model_options *, inta_model **,
                                             inta_error *);
+/* Reads `size` bytes at any `offset` of an open file, such as an asset in an APK. The descriptor may then be closed. */
+INTA_API inta_status inta_model_from_descriptor(int descriptor, int64_t offset, size_t size, const inta_model_options *,
+                                                inta_model **, inta_error *);
 INTA_API void inta_model_close(inta_model *); /* its sessions keep it alive */
+
+/* Returns 1 if `signature` is the Ed25519 signature of `message` by a key that the application trusts. */
+#define INTA_SIGNATURE_BYTES 64
+typedef int inta_verifier(void *user, const void *message, size_t size, const uint8_t *signature);
+/* Refuses an artifact that is unsigned or altered. Then give that same memory to inta_model_from_memory. */
+INTA_API inta_status inta_verify(const void *data, size_t size, inta_verifier *, void *user, inta_error *);
+
+/* Metadata is UTF-8 text that lives as long as the model. Each function returns NULL if there is no such entry. */
+INTA_API const char *inta_model_metadata(const inta_model *, const char *key);
+INTA_API const char *inta_model_metadata_key(const inta_model *, uint32_t index);
 
 typedef enum {
   INTA_BOOL, INTA_INT8, INTA_UINT8, INTA_INT16, INTA_UINT16, INTA_INT32, INTA_UINT32, INTA_INT64, INTA_UINT64,

@@ -88,6 +88,31 @@ static PyObject *model_drivers(PyObject *Py_UNUSED(module), PyObject *capsule) {
   return list;
 }
 
+static PyObject *model_metadata(PyObject *Py_UNUSED(module), PyObject *capsule) {
+  const inta_model *model = PyCapsule_GetPointer(capsule, MODEL_CAPSULE);
+  PyObject *list = model ? PyList_New(0) : NULL;
+  const char *key;
+  for (uint32_t i = 0; list && (key = inta_model_metadata_key(model, i)); i++)
+    push(&list, Py_BuildValue("NN", text_or_none(key), text_or_none(inta_model_metadata(model, key))));
+  return list;
+}
+
+static int call_verifier(void *verifier, const void *message, size_t size, const uint8_t *signature) {
+  PyObject *view = PyMemoryView_FromMemory((char *)message, size, PyBUF_READ);
+  PyObject *verdict = PyObject_CallFunction(verifier, "Ny#", view, signature, (Py_ssize_t)INTA_SIGNATURE_BYTES);
+  Py_XDECREF(verdict);
+  return verdict == Py_True;
+}
+
+static PyObject *verify(PyObject *Py_UNUSED(module), PyObject *arguments) {
+  PyArrayObject *data;
+  PyObject *verifier;
+  inta_error error;
+  if (!PyArg_ParseTuple(arguments, "O!O", &PyArray_Type, &data, &verifier)) return NULL;
+  if (!inta_verify(PyArray_DATA(data), PyArray_NBYTES(data), call_verifier, verifier, &error)) Py_RETURN_NONE;
+  return PyErr_Occurred() ? NULL : raise_error("LoadError", &error);
+}
+
 static PyObject *model_has_state(PyObject *Py_UNUSED(module), PyObject *capsule) {
   const inta_model *model = PyCapsule_GetPointer(capsule, MODEL_CAPSULE);
   return model ? PyBool_FromLong(inta_model_has_state(model)) : NULL;
@@ -117,6 +142,8 @@ static PyMethodDef FUNCTIONS[] = {
     {"model_tensors", model_tensors, METH_VARARGS, NULL},
     {"model_entries", model_entries, METH_O, NULL},
     {"model_drivers", model_drivers, METH_O, NULL},
+    {"model_metadata", model_metadata, METH_O, NULL},
+    {"verify", verify, METH_VARARGS, NULL},
     {"model_has_state", model_has_state, METH_O, NULL},
     {"builtin_drivers", builtin_drivers, METH_NOARGS, NULL},
     {"denylist_check", denylist_check, METH_VARARGS, NULL},

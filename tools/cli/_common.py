@@ -63,6 +63,7 @@ def session_options(command: F) -> F:
         click.option("--objective", type=click.Choice(["latency", "energy", "energy-delay"]), default="latency"),
         click.option("--plan", metavar="NAME", help="Runs this plan of the artifact, and no other."),
         click.option("--denylist", type=click.Path(), help="A file of ops to keep off backends."),
+        click.option("--public-key", metavar="PUBLIC.pem", help="Refuses an artifact that this key did not sign."),
         driver_option,
     ]
     for option in reversed(options):

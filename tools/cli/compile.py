@@ -9,6 +9,7 @@ import click
 
 import intarsia
 from intarsia.support.errors import OptionError
+from intarsia.support.settings import pairs
 from intarsia.support.units import bytes_text
 from intarsia.tools.cli import printable
 from intarsia.tools.cli._common import check_output, named
@@ -51,6 +52,7 @@ from intarsia.tools.reports.report_format import Report
 @click.option("--cpu", metavar="NAME,...", help="Its processor, as clang names it. A list gives a variant for each.")
 @click.option("--tune", metavar="FILE", help="Measures CPU schedules that the file lacks, adds them, and uses it.")
 @click.option("--max-ram", metavar="48KiB", help="Runs layers in strips until the model fits, inputs included.")
+@named("--metadata", "metadata", "KEY=VALUE", "Text for the application to read. KEY=@FILE takes a file's text.")
 @click.option(
     "--emit",
     type=click.Choice(["import", "optimize", "partition", "lower", "plan", "c"]),
@@ -62,6 +64,7 @@ from intarsia.tools.reports.report_format import Report
 def command(model: Path, output: Path | None, quiet: bool, **options: Any) -> None:
     """Compiles a .onnx, .tflite, .pt2 or .mlir file."""
     emit = options["emit"]
+    options["metadata"] = {key: _text(value) for key, value in pairs("metadata", options["metadata"] or {}).items()}
     if emit == "c":
         _write_c(model, output or Path(), quiet, options)
         return
@@ -81,6 +84,20 @@ def command(model: Path, output: Path | None, quiet: bool, **options: Any) -> No
         for path in result.server_halves(output):
             click.echo(printable(f"Wrote {path} ({bytes_text(path.stat().st_size)}), for `intarsia serve`."))
         click.echo(printable(report_text.summary(cast(Report, result.report()))))
+
+
+def _text(value: str) -> str:
+    """Reads @FILE, as curl does. A value that itself begins with @ is written with @@."""
+    if not value.startswith("@") or value.startswith("@@"):
+        return value.removeprefix("@")
+    try:
+        return Path(value[1:]).expanduser().read_text("utf-8-sig")
+    except OSError as error:
+        raise OptionError(
+            f"Cannot read {value[1:]}: {error.strerror}. For text that begins with @, write @@."
+        ) from None
+    except UnicodeError:
+        raise OptionError(f"{value[1:]} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def _write_c(model: Path, output: Path, quiet: bool, options: dict[str, Any]) -> None:

@@ -76,6 +76,8 @@ class Options:
     tune: File | None = _option("lower")
     max_ram: str | int | None = _option("partition")
 
+    metadata: Mapping[str, str] | None = None
+
     emit: Phase | Literal["c"] | None = field(default=None, metadata={"choices": (*PHASES, "c")})
     verify_each: bool = False
     progress: bool = False
@@ -123,7 +125,7 @@ class Options:
 
 
 _LISTS = ("cpu", "backends", "keep_float", "objective", "plan_without")
-_MAPPINGS = ("shapes", "dims", "backend_options", "place")
+_MAPPINGS = ("shapes", "dims", "backend_options", "place", "metadata")
 _TYPES: Mapping[str, tuple[Any, str]] = {
     "system": (str | os.PathLike | System, "a preset's name or a path"),
     "denylist": (str | os.PathLike, "a path"),
