@@ -124,7 +124,7 @@ def test_the_c_header_mirrors_the_format():
     structs = {
         Section.NAMES: "string",
         Section.STATES: "tensor",
-        **{s: s.name.lower()[:-1] for s in format.RECORDS if s not in (Section.NAMES, Section.STATES)},
+        **{s: s.name.lower().removesuffix("s") for s in format.RECORDS if s not in (Section.NAMES, Section.STATES)},
     }
     facts = [f"sizeof(fmt_{name}) == {format.RECORDS[section].size}" for section, name in structs.items()]
     for prefix, constants in [("", Section), ("", format.Operator), ("IN_", format.Place), ("", format.StepKind)]:
