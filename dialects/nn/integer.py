@@ -16,7 +16,7 @@ from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, require, tensor
 from intarsia.dialects.nn import fixed_point
 from intarsia.dialects.nn.quantized import saturate
-from intarsia.dialects.types import F32, I32, I64, Array, Payload, Quant, Tensor
+from intarsia.dialects.types import F32, F64, I32, I64, Array, Payload, Quant, Tensor
 
 SUMS = Tensor((), I32)
 """As `to`: plain 32-bit integers."""
@@ -144,17 +144,45 @@ def mul(b: nn.Builder, x: Value, y: Value, to: Tensor) -> Value:
     return rescale(b, b.mul(centred(b, x), centred(b, y)), to, ratio)
 
 
-def total(b: nn.Builder, x: Value, axes: Iterable[int], to: Tensor) -> Value:
-    """The sum along axes, which stay with size 1."""
-    return rescale(b, b.reduce(centred(b, x), "sum", axes), to, scale_of(x) / scale_of(to))
+def reach(of: Tensor) -> int:
+    """The farthest that a stored value can be from its zero point."""
+    return int(np.maximum(np.iinfo(of.dtype).max - of.zeros, of.zeros - np.iinfo(of.dtype).min).max())
+
+
+def sums_fit(x: Value, axes: Iterable[int]) -> bool:
+    """Whether 32 bits hold every possible sum of `x` along `axes`, after its zero point is subtracted."""
+    return dims.upper(dims.product(tensor(x).shape[axis] for axis in axes)) * reach(tensor(x)) < 2**31
+
+
+def _long_sum(b: nn.Builder, x: Value, axes: set[int], to: Tensor, ratio: float) -> Value:
+    """Sums the innermost axes in 32 bits while they fit, and the others in 64. Doubles hold the total exactly."""
+    inner = sorted(axes)
+    while not sums_fit(x, inner):
+        inner.pop(0)
+    sums = b.reduce(b.cast(b.reduce(centred(b, x), "sum", inner), I64), "sum", axes - set(inner))
+    steps = b.mul(b.cast(sums, F64), ratio)
+    nearest = b.cast(b.add(steps, b.select(b.less(steps, 0), b.constant(-0.5, F64), 0.5)), I32)
+    return rescale(b, nearest, to, 1.0, rounding="single")
+
+
+def total(
+    b: nn.Builder, x: Value, axes: Iterable[int], to: Tensor, rounding: Literal["single", "double"] = "double"
+) -> Value:
+    """Sums along `axes`, which stay with size 1."""
+    axes, ratio = {b.axis(x, axis) for axis in axes}, scale_of(x) / scale_of(to)
+    if not sums_fit(x, axes):
+        return _long_sum(b, x, axes, to, ratio)
+    return rescale(b, b.reduce(centred(b, x), "sum", axes), to, ratio, rounding=rounding)
 
 
 def mean(b: nn.Builder, x: Value, axes: Iterable[int], to: Tensor) -> Value:
-    """The mean along axes, which stay with size 1."""
+    """Averages along `axes`, which stay with size 1."""
     axes = {b.axis(x, axis) for axis in axes}
     count = dims.product(tensor(x).shape[axis] for axis in axes)
     require(isinstance(count, int) and count > 0, "an integer mean needs axes of fixed size")
     assert isinstance(count, int)
+    if not sums_fit(x, axes):
+        return _long_sum(b, x, axes, to, scale_of(x) / scale_of(to) / count)
     multiplier, shift = map(int, fixed_point.factors(scale_of(x) / scale_of(to)))
     extra = min(count.bit_length() - 1, 32, 62 - shift)
     return _rescale(b, b.reduce(centred(b, x), "sum", axes), to, (multiplier << extra) // count, shift + extra)

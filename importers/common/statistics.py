@@ -9,6 +9,7 @@ from typing import Literal
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, require, tensor
 from intarsia.dialects.nn import Builder
+from intarsia.dialects.types import I64
 from intarsia.importers.common import indexing, movement
 from intarsia.importers.common.arithmetic import affine, rsqrt, square
 from intarsia.importers.rules import in_single_precision, shape_of
@@ -17,7 +18,8 @@ from intarsia.importers.rules import in_single_precision, shape_of
 def mean(b: Builder, x: Value, axes: Sequence[int]) -> Value:
     if tensor(x).dtype.kind == "f":
         return b.reduce(x, "mean", axes)
-    return b.div(b.reduce(x, "sum", axes), dims.product(shape_of(x)[b.axis(x, axis)] for axis in axes))
+    total = b.reduce(x if tensor(x).dtype.itemsize == 8 else b.cast(x, I64), "sum", axes)
+    return b.cast(b.div(total, dims.product(shape_of(x)[b.axis(x, axis)] for axis in axes)), tensor(x).dtype)
 
 
 @in_single_precision

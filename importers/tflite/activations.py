@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from itertools import takewhile
 from typing import Any, TypeAlias
@@ -12,7 +13,6 @@ import tflite
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, new_block, require, tensor
 from intarsia.dialects.nn import fixed_point, integer
-from intarsia.dialects.nn.elementwise import erf
 from intarsia.dialects.nn.quantized import saturate
 from intarsia.dialects.types import F32, F64, I16, I64, Array, Tensor
 from intarsia.importers.common import activations, arithmetic
@@ -140,8 +140,9 @@ def _gelu(n: Node) -> Value:
         return n.b.emit(nn.Gelu(n[0], "tanh" if is_tanh else "erf"))
 
     def gelu(x: Array) -> Any:
-        gate = _single(np.tanh)((2 / np.pi) ** 0.5 * (x + 0.044715 * x * x * x)) if is_tanh else erf(x * 0.5**0.5)
-        return 0.5 * x * (1 + gate)
+        if is_tanh:
+            return 0.5 * x * (1 + _single(np.tanh)((2 / np.pi) ** 0.5 * (x + 0.044715 * x * x * x)))
+        return 0.5 * x * _single(np.vectorize(math.erfc))((x.astype(F64) * -math.sqrt(0.5)).astype(F32))
 
     return _table(gelu)(n)
 

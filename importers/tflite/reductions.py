@@ -9,7 +9,7 @@ import tflite
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.nn import integer
-from intarsia.dialects.types import I32, I64
+from intarsia.dialects.types import I32
 from intarsia.importers.common import indexing, statistics
 from intarsia.importers.tflite import fixed
 from intarsia.importers.tflite.node import Node, Rule, Rules, is_quantized, refuse_quantized
@@ -22,7 +22,7 @@ def _reduced(n: Node, combine: Combine) -> Value:
     if combine in ("sum", "mean") and is_quantized(x):
         return (integer.mean if combine == "mean" else integer.total)(b, x, axes, n.to)
     if combine == "mean" and tensor(x).dtype.kind != "f":
-        return b.cast(statistics.mean(b, b.cast(x, I64), sorted({b.axis(x, axis) for axis in axes})), n.to.dtype)
+        return statistics.mean(b, x, sorted({b.axis(x, axis) for axis in axes}))
     if combine == "prod":
         refuse_quantized(x)
     return b.reduce(x, combine, axes)

@@ -16,7 +16,7 @@ from intarsia.dialects import nn
 from intarsia.dialects.base import Op, Value, tensor
 from intarsia.dialects.nn import integer
 from intarsia.dialects.types import F64, I32, Array, Tensor
-from intarsia.passes.quantize.integer_layers import reach, result_axis
+from intarsia.passes.quantize.integer_layers import result_axis
 from intarsia.passes.quantize.stored import real_constant, stored_of
 
 MAX_CHANNELS = 2
@@ -52,7 +52,7 @@ def fixed_point_filter(op: Op, to: Tensor, b: nn.Builder) -> Value | None:
     taps = weights.reshape(len(weights), -1).astype(F64) * gain
     real = np.column_stack([taps, np.broadcast_to(bias.astype(F64) / integer.scale_of(to), len(taps))])
     own_units = None if (stored := stored_of(op.weight)) is None else tensor(stored).scales.astype(F64).ravel() * gain
-    if not (terms := _terms(real, np.append(np.full(taps.shape[1], reach(tensor(x))), 1), own_units)):
+    if not (terms := _terms(real, np.append(np.full(taps.shape[1], integer.reach(tensor(x))), 1), own_units)):
         return None
 
     b.source = op.source

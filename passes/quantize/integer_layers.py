@@ -22,6 +22,9 @@ from intarsia.passes.rewriting import sole_producer
 SOFTMAX_SCALE = 1 / 256
 MAX_SOFTMAX_ROW = 4095
 """Its sum of exponentials has 12 whole bits."""
+BIAS_TOLERANCE = 0.25
+"""How far a bias may move, in steps of the result, when it is rounded to the scale of the sums."""
+_FRACTION_BITS = 16
 
 
 def integer_layer(op: Op, to: Tensor, b: nn.Builder) -> Value | None:
@@ -40,8 +43,7 @@ def integer_layer(op: Op, to: Tensor, b: nn.Builder) -> Value | None:
         case nn.Reduce(combine="mean"):
             return integer.mean(b, operands[0], op.axes, to)
         case nn.Reduce(combine="sum"):
-            sums = b.reduce(integer.centred(b, operands[0]), "sum", op.axes)
-            return integer.rescale(b, sums, to, integer.scale_of(operands[0]) / integer.scale_of(to), rounding="single")
+            return integer.total(b, operands[0], op.axes, to, "single")
         case nn.Pool(combine="average"):
             return _average(op, operands[0], to, b)
         case nn.Resize(mode="bilinear"):
@@ -79,17 +81,20 @@ def _product(op: nn.Conv | nn.MatMul, extra_bias: Array | float, to: Tensor, b: 
     biases = np.broadcast_to(bias + extra_bias, dims.upper(tensor(weight).shape[channel_axis(op)]))
     with np.errstate(all="ignore"):
         steps = np.where(biases == 0, 0, np.rint(biases / units))
+        missed = np.where(biases == 0, 0, biases - steps * units) / integer.scale_of(to)
     terms = dims.upper(op.macs) // max(dims.upper(op.tensor.size), 1)
-    if not terms * reach(tensor(x)) * reach(tensor(weight)) + np.abs(steps).max(initial=0) < 2**31:
+    largest = terms * integer.reach(tensor(x)) * integer.reach(tensor(weight)) + np.abs(steps).max(initial=0)
+    if not (largest < 2**31 and np.abs(missed).max(initial=0) < 2 ** (29 - _FRACTION_BITS)):
         return None
     b.source = op.source
     sums = b.emit(op.updated(x=x, weight=weight, bias=b.constant(steps, I32) if steps.any() else None))
-    return integer.rescale(b, sums, to, units / integer.scale_of(to), result_axis(op), "single")
-
-
-def reach(of: Tensor) -> int:
-    """The farthest that a stored value can be from its zero point."""
-    return int(np.maximum(np.iinfo(of.dtype).max - of.zeros, of.zeros - np.iinfo(of.dtype).min).max())
+    ratios, axis = units / integer.scale_of(to), result_axis(op)
+    if np.abs(missed).max(initial=0) <= BIAS_TOLERANCE:
+        return integer.rescale(b, sums, to, ratios, axis, "single")
+    # The result's steps are finer than those of the sums, so it can show what rounding took from the bias.
+    fine = b.clamp(integer.rescale(b, sums, integer.SUMS, ratios * 2**_FRACTION_BITS, axis, "single"), -(2**30), 2**30)
+    rest = np.rint(missed * 2**_FRACTION_BITS).reshape(-1, *(1,) * (op.tensor.rank - 1 - axis))
+    return integer.rescale(b, b.add(fine, b.constant(rest, I32)), to, 2.0**-_FRACTION_BITS, rounding="single")
 
 
 def _product_with_bias(op: nn.Add, to: Tensor, b: nn.Builder) -> Value | None:
@@ -110,7 +115,7 @@ def _average(op: nn.Pool, x: Value, to: Tensor, b: nn.Builder) -> Value | None:
         return _interpolated(op.updated(x=x), to, b)
     # A result with a finer scale needs the sums before they are rounded, which a convolution with ones gives.
     channels = op.split(tensor(x).shape)[2]
-    if not isinstance(channels, int):
+    if not isinstance(channels, int) or math.prod(op.kernel) * integer.reach(tensor(x)) >= 2**31:
         return None
     ones = b.constant(np.ones((channels, *op.kernel, 1), I8), quant=Quant.of(1.0))
     sums = b.emit(nn.Conv(x, ones, None, op.layout, op.strides, op.dilations, op.before, op.after, channels))

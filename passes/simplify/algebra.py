@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from intarsia.passes.matching import may_reround, number
 from intarsia.passes.rewriting import Rule, has_channel_parameters, producer, with_operands
 
 LOOKAHEAD_OPS = 48
-_STEPS = (nn.Round, nn.Floor, nn.Rem, nn.Quantize, nn.Comparison)
+_STEPS = (nn.Quantize, nn.Comparison, nn.ArgReduce, nn.TopK, nn.Suppress)
+_LAYERS = (nn.Conv, nn.MatMul, nn.Attention, nn.Softmax, nn.LayerNorm)
 
 
 def constant_goes_right(op: nn.Binary, b: nn.Builder) -> Value | None:
@@ -68,16 +70,35 @@ def division_as_product(op: nn.Div, b: nn.Builder) -> Value | None:
 
 
 def _may_reach_step(start: Op) -> bool:
-    """Whether a result reaches an op that is not continuous before it reaches a layer."""
-    reached = [start]
+    """Whether a result may reach an op that is not continuous.
+
+    A layer's sums are rounded differently by every kernel, so past one only a conversion to whole numbers counts: a
+    layer may merely select or add up quotients that are exact.
+    """
+    near = _reached([start], lambda op: not isinstance(op, _LAYERS))
+    if len(near) > LOOKAHEAD_OPS or any(isinstance(op, _STEPS) or _leaves_its_block(op) for op in near):
+        return True
+    return any(map(_makes_whole, _reached(near, lambda op: True)))
+
+
+def _reached(starts: list[Op], passes_through: Callable[[Op], bool]) -> list[Op]:
+    """Follows results from op to op, and stops once it has found more than `LOOKAHEAD_OPS` others."""
+    reached = list(starts)
     for op in reached:
-        if isinstance(op, _STEPS) or (isinstance(op, nn.Cast) and op.tensor.dtype.kind != "f"):
-            return True
-        if len(reached) > LOOKAHEAD_OPS:
-            return True
-        if isinstance(op, nn.Elementwise | nn.Movement | nn.Reduce):
-            reached += [user for user in dataflow.users(op.value) if user not in reached]
-    return False
+        if len(reached) > len(starts) + LOOKAHEAD_OPS:
+            break
+        for result in op.results if passes_through(op) else ():
+            reached += [user for user in dataflow.users(result) if user not in reached]
+    return reached
+
+
+def _makes_whole(op: Op) -> bool:
+    is_integer_cast = isinstance(op, nn.Cast) and tensor(op.x).dtype.kind == "f" and op.tensor.dtype.kind != "f"
+    return is_integer_cast or isinstance(op, nn.Round | nn.Floor | nn.Rem)
+
+
+def _leaves_its_block(op: Op) -> bool:
+    return bool(op.regions) or (isinstance(op, nn.Yield) and not isinstance(op.parent_op(), nn.Graph))
 
 
 def bound_as_clamp(op: nn.Max | nn.Min, b: nn.Builder) -> Value | None:
