@@ -161,8 +161,9 @@ def atan2(b: Builder, y: Value, x: Value) -> Value:
 
 @in_single_precision
 def cosh(b: Builder, x: Value) -> Value:
-    power = b.apply(nn.Exp, x)
-    return b.mul(b.add(power, b.div(1, power)), 0.5)
+    root = b.apply(nn.Exp, b.mul(b.apply(nn.Abs, x), 0.5))  # exp(x) itself overflows before the result does
+    half = b.mul(b.mul(root, 0.5), root)
+    return b.add(half, b.div(0.25, half))
 
 
 @in_single_precision
@@ -170,18 +171,25 @@ def sinh(b: Builder, x: Value) -> Value:
     return b.mul(b.apply(nn.Tanh, x), cosh(b, x))
 
 
+def _log1p_of_sum(b: Builder, x: Value, y: Value) -> Value:
+    """Computes `log1p(x + y)` for a `y` that equals `x` when both are huge, where their sum could overflow."""
+    is_huge = b.less(2.0**64, x)
+    logarithm = log1p(b, b.select(is_huge, x, b.add(x, y)))
+    return b.select(is_huge, b.add(logarithm, math.log(2)), logarithm)
+
+
 @in_single_precision
 def asinh(b: Builder, x: Value) -> Value:
     size = b.apply(nn.Abs, x)
     inverse = b.div(1, size)
     excess = b.div(size, b.add(inverse, b.apply(nn.Sqrt, b.add(square(b, inverse), 1))))
-    return b.mul(sign(b, x), log1p(b, b.add(size, excess)))
+    return b.mul(sign(b, x), _log1p_of_sum(b, size, excess))
 
 
 @in_single_precision
 def acosh(b: Builder, x: Value) -> Value:
     excess = b.sub(x, 1)
-    return log1p(b, b.add(excess, b.mul(b.apply(nn.Sqrt, excess), b.apply(nn.Sqrt, b.add(x, 1)))))
+    return _log1p_of_sum(b, excess, b.mul(b.apply(nn.Sqrt, excess), b.apply(nn.Sqrt, b.add(x, 1))))
 
 
 @in_single_precision

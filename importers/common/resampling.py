@@ -22,6 +22,8 @@ from intarsia.importers.refusals import Unsupported
 from intarsia.importers.rules import Attributes, in_single_precision, shape_of
 
 _TABULATED = 1 << 20
+_TIE = 1e-6
+"""A place this near to a half is a tie, as in ONNX Runtime: a scale such as 0.3 is not exact in float32."""
 
 Mode: TypeAlias = Literal["nearest", "linear", "cubic"]
 Border: TypeAlias = Literal["zeros", "border", "reflection"]
@@ -59,6 +61,8 @@ class Stretch:
     scale: float | None = None
     """By default, the ratio of the sizes."""
     crop: tuple[Operand, Operand] = (0.0, 1.0)
+    multiplies: bool = False
+    """Whether places are products with the inverse of the scale, as in PyTorch, and not quotients."""
 
 
 def scaled(size: Dim, scale: float, precision: type[np.floating[Any]] = np.float32) -> Dim:
@@ -95,26 +99,38 @@ def _float(b: Builder, number: Operand) -> Value:
 
 
 def _places(b: Builder, source: Dim, stretch: Stretch, how: Resampling) -> Value:
-    """Where each result index lies in the source, in float32 as ONNX Runtime has it."""
+    """Finds where each result index lies in the source.
+
+    The arithmetic is the source framework's, in float32, except where the choice between two nearest elements
+    depends on it: there a ratio of sizes is worked out in doubles, which give every exact half.
+    """
     size = stretch.size
     require(dims.upper(source) > 0 or size == 0, "there is nothing to resize")
     is_tabulated = isinstance(size, int) and size <= _TABULATED
     index = b.constant(np.arange(dims.upper(size)), F32) if is_tabulated else b.cast(b.iota(size), F32)
     scale = b.div(_float(b, size), source) if stretch.scale is None else _float(b, stretch.scale)
+
+    def unscaled(position: Value) -> Value:
+        if stretch.multiplies:
+            return b.mul(position, b.div(_float(b, source), size) if stretch.scale is None else 1 / stretch.scale)
+        if stretch.scale is None and how.mode == "nearest" and how.nearest_mode.startswith("round"):
+            return b.div(b.mul(b.cast(position, F64), source), size)
+        return b.div(position, scale)
+
     match how.coordinate_transformation_mode:
         case "asymmetric":
-            place = b.div(index, scale)
+            place = unscaled(index)
         case "align_corners":
             place = b.div(b.mul(index, source - 1), dims.maximum(size - 1, 1))
         case "tf_half_pixel_for_nn":
-            place = b.div(b.add(index, 0.5), scale)
+            place = unscaled(b.add(index, 0.5))
         case "tf_crop_and_resize":
             start, end = (_float(b, edge) for edge in stretch.crop)
             run = b.mul(b.mul(b.add(index, 0.5) if size == 1 else index, b.sub(end, start)), source - 1)
             place = b.add(b.div(run, dims.maximum(size - 1, 1)), b.mul(start, source - 1))
         case kind:
-            place = b.sub(b.div(b.add(index, 0.5), scale), 0.5)
-            if kind == "half_pixel_symmetric":
+            place = b.sub(unscaled(b.add(index, 0.5)), 0.5)
+            if kind == "half_pixel_symmetric" and stretch.scale is not None:
                 place = b.add(place, b.mul(b.sub(source, b.div(size, scale)), 0.5))
             if kind == "pytorch_half_pixel" and dims.lower(size) <= 1:
                 place = b.select(b.less(1, _float(b, size)), place, 0)
@@ -122,9 +138,9 @@ def _places(b: Builder, source: Dim, stretch: Stretch, how: Resampling) -> Value
 
 
 def _nearest(b: Builder, place: Value, how: Resampling) -> Value:
-    if how.nearest_mode in ("floor", "round_prefer_ceil"):
-        return b.apply(nn.Floor, affine(b, place, None, 0.5 * (how.nearest_mode != "floor")))
-    return arithmetic.ceil(b, affine(b, place, None, -0.5 * (how.nearest_mode != "ceil")))
+    if how.nearest_mode.startswith("round"):
+        place = b.add(b.cast(place, F64), (0.5 + _TIE) * (1 if how.nearest_mode == "round_prefer_ceil" else -1))
+    return b.apply(nn.Floor, place) if how.nearest_mode in ("floor", "round_prefer_ceil") else arithmetic.ceil(b, place)
 
 
 def _as_one_op(x: Value, places: dict[int, Value], how: Resampling) -> nn.Resize | None:

@@ -263,7 +263,8 @@ def _upsample(how: resampling.Resampling) -> Rule:
         space = shape_of(x)[2:]
         factors = scale_factors or (scales_d, scales_h, scales or scales_w)[-len(space) :]
         sizes = output_size or [resampling.scaled(size, scale, np.float64) for size, scale in zip(space, scale_factors)]
-        stretches = [resampling.Stretch(axis, *pair) for axis, pair in enumerate(zip(sizes, factors, strict=True), 2)]
+        pairs = enumerate(zip(sizes, factors, strict=True), 2)
+        stretches = [resampling.Stretch(axis, *pair, multiplies=how.mode == "nearest") for axis, pair in pairs]
         if how.mode != "cubic":  # PyTorch copies an axis that keeps its size, whatever its scale
             stretches = [stretch for stretch in stretches if stretch.size != shape_of(x)[stretch.axis]]
         if align_corners and how.antialias:

@@ -33,7 +33,12 @@ def test_quantized_sums_of_a_photo_do_not_overflow():
         fine = QuantizeLinear(d, half, z)
     }""")
     got = compiled(model, {"x": np.full((1, 1, 3024, 4032), 200, np.uint8)})
-    assert {name: set(y.flat) for name, y in got.items()} == {"mean": {200}, "total": {152}, "pooled": {200}, "fine": {227}}
+    assert {name: set(y.flat) for name, y in got.items()} == {
+        "mean": {200},
+        "total": {152},
+        "pooled": {200},
+        "fine": {227},
+    }
 
 
 def test_sums_of_16_bit_samples_do_not_overflow(tmp_path):
@@ -96,3 +101,44 @@ def test_a_quotient_that_reaches_an_integer_cast_stays_exact(between):
     }}""")
     feed = {"x": 41 * np.arange(200, dtype=np.float32).reshape(1, 1, -1), "go": np.array(True)}
     assert_same(evaluator.evaluate(optimized(model), feed), oracle(model, feed))
+
+
+@pytest.mark.parametrize("name", ["Sinh", "Cosh", "Asinh", "Acosh"])
+def test_hyperbolic_functions_reach_the_end_of_their_range(name):
+    x = np.array([0, 1e-30, 1e-3, 1, 1.001, 20, 88.8, 89.4, 89.5, 1e10, 1e19, 2e19, 3e38, np.inf, np.nan], np.float32)
+    x = np.concatenate([x, -x])
+    with np.errstate(all="ignore"):
+        want = getattr(np, name.lower())(x.astype(float)).astype(np.float32)
+        got = evaluator.evaluate(imported(model_of(f"(float[30] x) => (float[] y) {{ y = {name}(x) }}")), {"x": x})
+    np.testing.assert_allclose(got["y"], want, rtol=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["round_prefer_floor", "round_prefer_ceil"])
+@pytest.mark.parametrize("coordinates", ["half_pixel", "asymmetric"])
+def test_nearest_resize_decides_ties_exactly(mode, coordinates):
+    how = f'mode="nearest", coordinate_transformation_mode="{coordinates}", nearest_mode="{mode}"'
+    for source, size in [(20, 6), (26, 64), (6, 20), (14, 4), (33, 22), (46, 28), (600, 180), (230, 92), (58, 14)]:
+        model = model_of(
+            f"(float[1,1,1,{source}] x) => (float[] y) {{ y = Resize<{how}>(x, , , n) }}", n=[1, 1, 1, size]
+        )
+        half = coordinates == "half_pixel"
+        over = (2 * np.arange(size) + half) * source - half * size  # the place, in units of 1 / (2 * size)
+        want = (over + size - (mode == "round_prefer_floor")) // (2 * size)
+        got = evaluator.evaluate(imported(model), {"x": np.arange(source, dtype=np.float32).reshape(1, 1, 1, -1)})
+        np.testing.assert_array_equal(got["y"].ravel(), want.clip(0, source - 1))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_nearest_resize_picks_what_pytorch_picks():
+    torch = pytest.importorskip("torch", reason="needs torch: `make .venv/test-torch.done`")
+
+    class Resizes(torch.nn.Module):
+        def forward(self, x):
+            sizes = [{"size": size} for size in range(1, 90, 3)] + [{"scale_factor": f} for f in (0.3, 1.1, 1.7, 2.6)]
+            choices = itertools.product((26, 42), ("nearest", "nearest-exact"), sizes)
+            return [torch.nn.functional.interpolate(x[..., :n], mode=mode, **how) for n, mode, how in choices]
+
+    x = torch.arange(42.0).reshape(1, 1, -1)
+    got = evaluator.evaluate(imported(torch.export.export(Resizes(), (x,))), {"x": x.numpy()})
+    for y, want in zip(got.values(), Resizes()(x), strict=True):
+        np.testing.assert_array_equal(y, want)
