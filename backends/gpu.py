@@ -11,6 +11,7 @@ from intarsia.codegen.tables import Tables
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Function, tensor, touched
 from intarsia.dialects.dataflow import reads
+from intarsia.dialects.nn.long_sums import needs_wide_sums
 from intarsia.dialects.types import F64
 from intarsia.lowering.gpu import ConvertNnToGpu
 from intarsia.passes.backend import Backend, Declined, Reason, needs_static_shapes
@@ -42,6 +43,8 @@ def _types(op: nn.NnOp) -> Reason | None:
 def _sizes(op: nn.NnOp) -> Reason | None:
     if not all(0 < dims.upper(each.size) <= _MAX_ELEMENTS for each in touched(op)):
         return Reason("unsupported", f"a tensor is empty, or has over {_MAX_ELEMENTS} elements")
+    if needs_wide_sums(op):
+        return Reason("type", "its sums are so long that they need float64, which few GPUs have")
     if len(set(op.operands)) > _MAX_OPERANDS:
         return Reason("unsupported", f"it has over {_MAX_OPERANDS} operands")
     return None

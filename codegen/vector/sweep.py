@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -20,7 +21,7 @@ from intarsia.dialects.types import F32, I32, DType
 _LONG = 32
 """From so many vectors on, a fold keeps four totals, so that it does not wait for each step's latency."""
 _BLOCK = 256
-"""The vectors after which those totals start afresh, which keeps the error of a long sum small."""
+"""Those totals start afresh after so many vectors, or about the root of their count, to keep rounding errors small."""
 
 
 @dataclass(frozen=True)
@@ -73,9 +74,10 @@ class Line:
         done: Dim = 0
         if dims.upper(length) >= _LONG * width:
             done = length - length % (4 * width)
-            with source.loop(0, done, _BLOCK * width) as start:
+            block = max(_BLOCK, 4 * math.isqrt(dims.upper(length) // width // 4)) * width
+            with source.loop(0, done, block) as start:
                 parts = [source.variable(kind, identity) for _ in range(4)]
-                with source.loop(start, smaller(source, start + _BLOCK * width, done), 4 * width) as position:
+                with source.loop(start, smaller(source, start + block, done), 4 * width) as position:
                     for number, part in enumerate(parts):
                         step = self._step(position + number * width, width)
                         source.line(f"{part} = {kind}_{combine}({part}, {term(step)});")

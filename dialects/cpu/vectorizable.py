@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from intarsia.dialects import nn
 from intarsia.dialects.base import Op, tensor
+from intarsia.dialects.nn.long_sums import needs_wide_sums
 from intarsia.dialects.types import BOOL, F32, I8, I16, I32, I64, U8, U16
 
 LANE_TYPES = (F32, BOOL, I8, U8, I16, U16, I32)
@@ -21,6 +22,8 @@ def vectorizes(op: Op) -> bool:
         return True
     read, written = [tensor(value) for value in op.operands], [tensor(value) for value in op.results]
     if any(of.size == 0 for of in read + written) or any(of.dtype not in LANE_TYPES for of in read):
+        return False
+    if needs_wide_sums(op):
         return False
     if isinstance(op, nn.ArgReduce):
         return op.tensor.dtype == I64 and read[0].dtype != BOOL and read[0].max_bytes < 2**31

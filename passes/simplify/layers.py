@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from intarsia.dialects import nn
+from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, tensor
+from intarsia.dialects.nn.core import replaced
+from intarsia.dialects.nn.long_sums import LONGEST_PRODUCT
+from intarsia.dialects.types import F32
 from intarsia.passes.matching import may_reround
 from intarsia.passes.rewriting import Rule, sole_producer
 
+_BLOCK = 2048
 _FLAT_WINDOW = {"kernel": 1, "strides": 1, "dilations": 1, "before": 0, "after": 0}
 
 
@@ -51,4 +55,33 @@ def one_weight_matrix(op: nn.MatMul, b: nn.Builder) -> Value | None:
     return b.emit(op.updated(weight=b.reshape(op.weight, (rows, columns))))
 
 
-RULES: tuple[Rule, ...] = (global_pool_as_reduce, signal_as_image, idle_reduce, reduce_of_reduce, one_weight_matrix)
+def long_product_in_blocks(op: nn.MatMul, b: nn.Builder) -> Value | None:
+    """Sums a very deep float product a block at a time, so that no total takes enough terms to lose precision.
+
+    Trained weights have both signs, so their errors mostly cancel, and they keep their faster kernel for longer.
+    """
+    *rows, depth = tensor(op.x).shape
+    limit = LONGEST_PRODUCT * (1 if nn.constant_of(op.weight) is None else 4)
+    if op.tensor.dtype != F32 or dims.upper(depth) <= limit:
+        return None
+    blocks, weight = dims.ceil_div(depth, _BLOCK), b.with_rank(op.weight, len(rows) + 1)
+
+    def in_blocks(x: Value, axis: int) -> Value:
+        shape, none = tensor(x).shape, (0,) * tensor(x).rank
+        if (extra := blocks * _BLOCK - depth) != 0:
+            x = b.emit(nn.Pad(x, none, replaced(none, axis, extra)))
+        return b.reshape(x, (*shape[:axis], blocks, _BLOCK, *shape[axis + 1 :]))
+
+    products = b.matmul(b.move_axis(in_blocks(op.x, len(rows)), -2, -3), in_blocks(weight, len(rows) - 1))
+    total = b.reduce(products, "sum", [-3], keep=False)
+    return total if op.bias is None else b.add(total, op.bias)
+
+
+RULES: tuple[Rule, ...] = (
+    global_pool_as_reduce,
+    signal_as_image,
+    idle_reduce,
+    reduce_of_reduce,
+    one_weight_matrix,
+    long_product_in_blocks,
+)

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from kit.needs import needs_library
 from kit.onnx_models import imported, model_of, oracle
 from kit.tflite_files import Net, Type, assert_same
 
@@ -89,7 +90,8 @@ def test_int8_tables_at_scales_that_make_ties(tmp_path):
         "m = MaxPool<kernel_shape=[1]>(q)",
         "m = ScatterElements<axis=2>(q, first, one)",
         "m = Conv(q, one)",
-        "m = If(go) <then_branch = a () => (float[] r) { r = Div(x, d) }, else_branch = b () => (float[] s) { s = Neg(x) }>",
+        """m = If(go) <then_branch = a () => (float[] r) { r = Div(x, d) },
+                       else_branch = b () => (float[] s) { s = Neg(x) }>""",
     ],
 )
 def test_a_quotient_that_reaches_an_integer_cast_stays_exact(between):
@@ -142,3 +144,21 @@ def test_nearest_resize_picks_what_pytorch_picks():
     got = evaluator.evaluate(imported(torch.export.export(Resizes(), (x,))), {"x": x.numpy()})
     for y, want in zip(got.values(), Resizes()(x), strict=True):
         np.testing.assert_array_equal(y, want)
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("gpu", marks=needs_library("OpenCL", "ocl-icd-libopencl1"))])
+def test_float_sums_over_a_4k_image_keep_their_precision(backend):
+    model = model_of("""(float[1,1,2160,3840] x) => (float[] pool, float[] mean, float[] dot, float[] conv)
+        <int64[2] row = {1,-1}, int64[2] column = {-1,1}, int64[2] pairs = {-1,2}, int64[1] down = {0}> {
+        pool = AveragePool<kernel_shape=[2160,3839]>(x)
+        p = Reshape(x, pairs)
+        mean = ReduceMean(p, down)
+        r = Reshape(x, row)
+        c = Reshape(x, column)
+        dot = MatMul(r, c)
+        conv = Conv(x, x)
+    }""")
+    x = np.full((1, 1, 2160, 3840), 200.7, np.float32)
+    got = compiled(model, {"x": x}, backends=[backend, "portable"], partitioner="priority")
+    for y, want in zip(got.values(), [200.7, 200.7, *[200.7**2 * x.size] * 2]):
+        np.testing.assert_allclose(y, want, rtol=1e-4)

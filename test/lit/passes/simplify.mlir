@@ -145,3 +145,13 @@ nn.graph @inside_a_loop(%x: tensor<2xf32>) {
   }
   nn.yield(%y)
 }
+
+// CHECK-LABEL: @long_products
+// CHECK: %[[BLOCKS:.*]] = nn.matmul({{.*}}) : tensor<49x2x3xf32>
+// CHECK-NEXT: nn.reduce(%[[BLOCKS]]) {combine = "sum", axes = [0]}
+// CHECK: nn.matmul(%u, %v)
+nn.graph @long_products(%x: tensor<2x100000xf32>, %w: tensor<100000x3xf32>, %u: tensor<2x65536xf32>, %v: tensor<65536x3xf32>) {
+  %y = nn.matmul(%x, %w) : tensor<2x3xf32>
+  %z = nn.matmul(%u, %v) : tensor<2x3xf32>
+  nn.yield(%y, %z)
+}
