@@ -7,12 +7,15 @@ The loop generator writes its indices in the same terms, with a symbol for each 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal, TypeAlias, overload
 
 Function: TypeAlias = Literal["floordiv", "mod", "min", "max"]
+
+_BOUND_STEPS = 5
+"""How many calls are opened in turn to bound one sum. Each may double the work."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,17 @@ class Call:
     function: Function
     left: Dim
     right: Dim
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    def __repr__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
+        """Terms are sorted and hashed by this, so it is built once."""
+        return f"Call(function={self.function!r}, left={self.left!r}, right={self.right!r})"
 
 
 Atom: TypeAlias = Symbol | Call
@@ -70,18 +84,15 @@ class Expr:
         return _divmod(other, self)[1]
 
     def __str__(self) -> str:
+        """For people. A formula that is too involved to read at a glance is shown as its range."""
+        calls = [atom for atom in atoms(self) if isinstance(atom, Call)]
+        if len(calls) > 1:
+            return f"{lower(self)}..{upper(self)}"
         return render(self, lambda symbol: symbol.name)
 
     @cached_property
     def bounds(self) -> tuple[int, int]:
-        low = high = 0
-        for monomial, coefficient in self.terms:
-            span = (coefficient, coefficient)
-            for atom in monomial:
-                products = [a * b for a in span for b in _atom_bounds(atom)]
-                span = (min(products), max(products))
-            low, high = low + span[0], high + span[1]
-        return low, high
+        return _bound(self, -1, _BOUND_STEPS), _bound(self, 1, _BOUND_STEPS)
 
 
 Dim: TypeAlias = int | Expr
@@ -110,15 +121,20 @@ def upper(dim: Dim) -> int:
 
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether `a <= b` is sure to hold, whatever the symbols are."""
-    return upper(a - b) <= 0 or _is_bounded_by(a, "min", b) or _is_bounded_by(b, "max", a)
+    return _bound(a - b, 1, _BOUND_STEPS) <= 0 or _is_bounded_by(a, "min", b) or _is_bounded_by(b, "max", a)
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
-    return a if at_most(a, b) else b if at_most(b, a) else of(Call("min", *sorted((a, b), key=repr)))
+    return a if at_most(a, b) else b if at_most(b, a) else _extreme("min", a, b)
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
-    return b if at_most(a, b) else a if at_most(b, a) else of(Call("max", *sorted((a, b), key=repr)))
+    return b if at_most(a, b) else a if at_most(b, a) else _extreme("max", a, b)
+
+
+def remainder(a: Dim, b: Dim) -> Dim:
+    """`a % b`, written with its quotient so that it cancels in a sum: `n + remainder(-n, 8)` is a multiple of 8."""
+    return a - b * (a // b) if isinstance(b, int) else a % b
 
 
 @overload
@@ -144,12 +160,18 @@ FUNCTIONS: Mapping[Function, Callable[[Dim, Dim], Dim]] = {
 }
 
 
-def symbols(dim: Dim) -> set[Symbol]:
-    found: set[Symbol] = set()
+def atoms(dim: Dim) -> Iterator[Atom]:
+    """Every symbol and call in a formula, at any depth, as often as it occurs."""
     for monomial, _ in terms(dim):
         for atom in monomial:
-            found |= {atom} if isinstance(atom, Symbol) else symbols(atom.left) | symbols(atom.right)
-    return found
+            yield atom
+            if isinstance(atom, Call):
+                yield from atoms(atom.left)
+                yield from atoms(atom.right)
+
+
+def symbols(dim: Dim) -> set[Symbol]:
+    return {atom for atom in atoms(dim) if isinstance(atom, Symbol)}
 
 
 def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
@@ -221,7 +243,39 @@ def _divmod(a: Dim, b: Dim) -> tuple[Dim, Dim]:
         if lower(fine) >= 0 and upper(fine) < factor:
             whole_part, remainder = _divmod(coarse, b // factor)
             return quotient + whole_part, remainder * factor + fine
-    return quotient + of(Call("floordiv", rest, b)), of(Call("mod", rest, b))
+    return quotient + _quotient(rest, b), of(Call("mod", rest, b))
+
+
+def _quotient(a: Dim, b: int) -> Dim:
+    """`a // b`, where nothing more divides out. Divisions in a row become one, however clamps come between them."""
+    if all(coefficient < 0 for monomial, coefficient in terms(a) if monomial):
+        return -((b - 1 - a) // b)
+    match _lone_call(a):
+        case Call("floordiv", inner, int(divisor)), 1, offset if divisor > 0:
+            return (inner + offset * divisor) // (divisor * b)
+        case Call("min" | "max" as function, inner, int(limit)), scale, offset if scale > 0:
+            return FUNCTIONS[function]((scale * inner + offset) // b, (scale * limit + offset) // b)
+    return of(Call("floordiv", a, b))
+
+
+def _extreme(function: Function, a: Dim, b: Dim) -> Dim:
+    """`min` or `max`, where neither side always wins. Two limits in a row become the tighter one."""
+    a, b = sorted((a, b), key=lambda dim: (isinstance(dim, int), repr(dim)))
+    match _lone_call(a), b:
+        case (Call(kind, inner, int(limit)), scale, offset), int() if kind in ("min", "max"):
+            if (kind == function) == (scale > 0):
+                return FUNCTIONS[function](scale * inner + offset, FUNCTIONS[function](scale * limit + offset, b))
+    return of(Call(function, *sorted((a, b), key=repr)))
+
+
+def _lone_call(dim: Dim) -> tuple[Call, int, int] | None:
+    """Takes `scale * call + offset` apart. A number in a `min` or `max` comes second."""
+    match terms(dim):
+        case (((Call() as call,), scale), *others) if not any(monomial for monomial, _ in others):
+            if call.function in ("min", "max") and isinstance(call.left, int):
+                call = Call(call.function, call.right, call.left)
+            return call, scale, sum(offset for _, offset in others)
+    return None
 
 
 def _is_bounded_by(dim: Dim, function: Function, bound: Dim) -> bool:
@@ -229,6 +283,51 @@ def _is_bounded_by(dim: Dim, function: Function, bound: Dim) -> bool:
         case (((Call() as call,), 1),):
             return call.function == function and bound in (call.left, call.right)
     return False
+
+
+@lru_cache(1 << 16)
+def _bound(dim: Dim, sign: int, steps: int) -> int:
+    """An upper bound if `sign` is 1, and a lower bound if it is -1.
+
+    Bounding each term alone is loose where terms share a symbol, as in `n - min(n, 3)` or `n - 8 * (n // 8)`.
+    So the largest such call is opened: a `min` or `max` into its two cases, and a quotient into a fraction.
+    """
+    if not isinstance(dim, Expr):
+        return dim
+    tighter, looser = (min, max) if sign > 0 else (max, min)
+    plain = sum(looser(_term_bounds(*term)) for term in dim.terms)
+    if not steps or (found := _shared_call(dim)) is None:
+        return plain
+    call, scale = found
+    others = dim - scale * of(call)
+    if isinstance(divisor := call.right, int) and call.function == "floordiv":
+        dividend = call.left if scale * sign > 0 else call.left - (divisor - 1)
+        scaled = _bound(divisor * others + scale * dividend, sign, steps - 1)
+        return tighter(plain, scaled // divisor if sign > 0 else ceil_div(scaled, divisor))
+    cases = [_bound(others + scale * side, sign, steps - 1) for side in (call.left, call.right)]
+    return tighter(plain, max(cases) if (call.function == "max") == (scale > 0) else min(cases))
+
+
+def _shared_call(dim: Expr) -> tuple[Call, int] | None:
+    """The largest call that `_bound` can open and that has a symbol in common with another term, and its factor."""
+    calls = [
+        (call, scale)
+        for monomial, scale in dim.terms
+        if len(monomial) == 1 and isinstance(call := monomial[0], Call) and call.function != "mod"
+        if call.function != "floordiv" or (isinstance(call.right, int) and call.right > 0)
+    ]
+    for call, scale in sorted(calls, key=lambda pair: -len(repr(pair[0]))):
+        if symbols(of(call)) & symbols(Expr(tuple(term for term in dim.terms if term[0] != (call,)))):
+            return call, scale
+    return None
+
+
+def _term_bounds(monomial: Monomial, coefficient: int) -> tuple[int, int]:
+    span = (coefficient, coefficient)
+    for atom in monomial:
+        products = [a * b for a in span for b in _atom_bounds(atom)]
+        span = (min(products), max(products))
+    return span
 
 
 def _atom_bounds(atom: Atom) -> tuple[int, int]:

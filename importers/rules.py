@@ -24,16 +24,20 @@ from xdsl.ir import Block
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, Values, require, tensor
 from intarsia.dialects.dims import Dim, Shape
-from intarsia.dialects.types import F16, F32, Ints
+from intarsia.dialects.types import BOOL, F16, F32, Ints
+from intarsia.importers.guarding import GuardingBuilder
 from intarsia.importers.refusals import Unsupported
 
 Rule: TypeAlias = Callable[..., Any]
 Floats: TypeAlias = tuple[float, ...]
 R = TypeVar("R", bound=Rule)
 
+_LONGEST_FORMULA = 24
+"""A size with more symbols and calls than this gets a symbol of its own, so that formulas cannot grow without end."""
+
 
 @dataclass
-class Emitter(nn.Builder):
+class Emitter(GuardingBuilder):
     """A builder that can also make sizes which depend on data. Those of one graph share its fields."""
 
     serials: Iterator[int] = field(default_factory=itertools.count)
@@ -44,6 +48,20 @@ class Emitter(nn.Builder):
         axis = self.axis(x, axis)
         if (fixed := nn.known(count)) is not None:
             return self.slice(x, axis, 0, dims.minimum(dims.maximum(fixed.item(), 0), shape_of(x)[axis]))
+        return self._counted(x, count, axis)
+
+    def size_from(self, count: Value, most: int) -> Dim:
+        """A symbol that has the value of `count`, which must lie between 0 and `most`."""
+        return shape_of(self.truncate(self.constant(np.empty((most, 0), BOOL)), count))[0]
+
+    def abbreviate(self, x: Value) -> Value:
+        """Gives `x` a symbol for each size whose formula has grown too long."""
+        for axis, size in enumerate(shape_of(x)):
+            if isinstance(size, dims.Expr) and sum(1 for _ in dims.atoms(size)) > _LONGEST_FORMULA:
+                x = self._counted(x, self.constant(size), axis)
+        return x
+
+    def _counted(self, x: Value, count: Value, axis: int) -> Value:
         if (most := dims.upper(shape_of(x)[axis])) == 0:
             return x
         return self.emit(nn.Truncate(x, count, axis, dims.symbol(f"count{next(self.serials)}", 0, most)))
@@ -114,7 +132,8 @@ def call(rule: Rule, b: nn.Builder, operands: Sequence[Any], attributes: Mapping
         else:
             value = _convert(value, hint, name)
         bound.arguments[name] = value
-    return rule(*bound.args, **bound.kwargs)
+    result = rule(*bound.args, **bound.kwargs)
+    return b.abbreviate(result) if isinstance(b, Emitter) and isinstance(result, Value) else result
 
 
 @cache

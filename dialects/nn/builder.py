@@ -63,7 +63,7 @@ class Builder:
         dtype = dtype if dtype is not None else I64 if array.dtype == object else array.dtype
         return self.emit(literal(array, Tensor(array.shape, dtype, quant)))
 
-    def full(self, shape: Sequence[Dim], fill: float, dtype: DType) -> Value:
+    def full(self, shape: Sequence[Dim], fill: float | Dim, dtype: DType) -> Value:
         return self.broadcast(self.constant(fill, dtype), shape)
 
     def iota(self, size: Dim, dtype: DType = I64) -> Value:

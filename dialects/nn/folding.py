@@ -6,16 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from xdsl.ir import Operation
 
 from intarsia.dialects import dims
-from intarsia.dialects.base import tensor
+from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.nn import elementwise as ew
 from intarsia.dialects.nn.core import Constant, Dims, NnOp, known
 from intarsia.dialects.nn.movement import Gather, Movement
 from intarsia.dialects.nn.reduction import Reduce
-from intarsia.dialects.types import F16, F32, Array, Payload, Tensor
+from intarsia.dialects.types import BOOL, F16, F32, I32, I64, Array, Payload, Tensor
 from intarsia.support.errors import RunError
+from intarsia.support.limits import MAX_RANK
 
 FREE_BYTES = 4096
 """A result this small is folded even if its operands are smaller: a kernel to compute it would be no shorter."""
@@ -42,7 +44,7 @@ def fold(op: NnOp, max_bytes: int | None = None) -> Constant | Dims | None:
         return None
     arrays = [array for operand in op.operands if (array := known(operand)) is not None]
     if len(arrays) < len(op.operands):
-        return None
+        return None if (sizes := _by_flags(op)) is None else literal(sizes, op.tensor)
     if max_bytes is None:
         max_bytes = sum(tensor(operand).max_bytes for operand in op.operands)
     widens_weight = isinstance(op, ew.Cast) and (arrays[0].dtype, op.tensor.dtype) == (F16, F32)
@@ -65,9 +67,48 @@ def _decide(holds: bool, fails: bool) -> bool | None:
     return True if holds else False if fails else None
 
 
-def _if_natural(function: Callable[[Dim, Dim], Dim]) -> Callable[[Dim, Dim], Dim | None]:
-    """Dimensions round down and `nn` toward zero: they agree where nothing is negative."""
-    return lambda a, b: function(a, b) if dims.lower(a) >= 0 and dims.lower(b) > 0 else None
+def _toward_zero(function: Callable[[Dim, Dim], Dim]) -> Callable[[Dim, Dim], Dim | None]:
+    """Dimensions round down and `nn` toward zero, so the positive and the negative part are divided apart."""
+    return lambda a, b: (
+        function(dims.maximum(a, 0), b) - function(dims.maximum(-a, 0), b) if dims.lower(b) > 0 else None
+    )
+
+
+def _is_positive(dim: Dim) -> Dim:
+    return dims.minimum(dims.maximum(dim, 0), 1)
+
+
+_AS_FLAGS: Mapping[type[Operation], Callable[..., Dim]] = {
+    ew.Less: lambda a, b: _is_positive(b - a),
+    ew.LessEqual: lambda a, b: _is_positive(b - a + 1),
+    ew.Equal: lambda a, b: 1 - _is_positive(a - b) - _is_positive(b - a),
+    ew.Not: lambda a: 1 - a,
+}
+
+
+def _flags(value: Value) -> Array | None:
+    """A comparison of sizes that only the run decides, as formulas that are 0 or 1."""
+    op, of = value.owner, tensor(value)
+    if not isinstance(op, NnOp) or type(op) not in _AS_FLAGS or of.dtype != BOOL or of.max_bytes > MAX_RANK:
+        return None
+    arrays = [_flags(x) if isinstance(op, ew.Not) else known(x) for x in op.operands]
+    integers = [x.astype(object) for x in arrays if x is not None and x.dtype.kind in "iO"]
+    if len(integers) < len(arrays):
+        return None
+    return np.asarray(np.frompyfunc(_AS_FLAGS[type(op)], len(integers), 1)(*integers), object)
+
+
+def _by_flags(op: NnOp) -> Array | None:
+    """Keeps `a if n < 8 else b` and `int(n < 8)` as sizes."""
+    if not isinstance(op, ew.Select | ew.Cast) or op.tensor.dtype not in (I32, I64):
+        return None
+    flags, choices = _flags(op.operands[0]), [known(x) for x in op.operands[1:]]
+    if flags is None or not choices:
+        return flags
+    chosen, other = choices
+    if chosen is None or other is None:
+        return None
+    return np.asarray(other.astype(object) + flags * (chosen.astype(object) - other.astype(object)), object)
 
 
 _ON_DIMS: Mapping[type[NnOp], Callable[..., Any]] = {
@@ -76,8 +117,8 @@ _ON_DIMS: Mapping[type[NnOp], Callable[..., Any]] = {
     ew.Mul: lambda a, b: a * b,
     ew.Neg: lambda a: -a,
     ew.Abs: lambda a: dims.maximum(a, -a),
-    ew.Div: _if_natural(dims.FUNCTIONS["floordiv"]),
-    ew.Rem: _if_natural(dims.FUNCTIONS["mod"]),
+    ew.Div: _toward_zero(dims.FUNCTIONS["floordiv"]),
+    ew.Rem: _toward_zero(dims.remainder),
     ew.Min: dims.minimum,
     ew.Max: dims.maximum,
     ew.Equal: lambda a, b: _decide(a == b, dims.at_most(a + 1, b) or dims.at_most(b + 1, a)),

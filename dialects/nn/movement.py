@@ -206,7 +206,9 @@ class Truncate(NnOp):
         require_axis(self.x, self.axis)
         require(count.size == 1 and count.dtype.kind in "iu", "its count is one integer")
         require(len(dims.symbols(self.length)) == 1 and self.length == dims.of(self.symbol), "its length is a symbol")
-        require((self.symbol.low, self.symbol.high) == (0, dims.upper(x.shape[self.axis])), "its symbol spans the axis")
+        require(
+            self.symbol.low == 0 and self.symbol.high >= dims.upper(x.shape[self.axis]), "its symbol spans the axis"
+        )
         return (x.with_shape(replaced(x.shape, self.axis, self.length)),)
 
     def evaluate(self, x: Array, count: Array) -> Array:

@@ -32,7 +32,7 @@ def window_of(kernel: Ints, strides: Ints = (), dilations: Ints = (), before: In
 def same_padding(space: Shape, window: Window, odd_goes_after: bool = True) -> tuple[Shape, Shape]:
     """The padding before and after that gives `ceil(size / stride)` positions."""
     steps = zip(space, window.strides, window.spans)
-    totals = [dims.maximum(span - 1 - (size - 1) % stride, 0) for size, stride, span in steps]
+    totals = [dims.maximum(span - 1 - dims.remainder(size - 1, stride), 0) for size, stride, span in steps]
     less, more = tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
     return (less, more) if odd_goes_after else (more, less)
 

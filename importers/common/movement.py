@@ -12,6 +12,7 @@ from intarsia.dialects.dims import Dim
 from intarsia.dialects.nn import Builder, Operand
 from intarsia.dialects.nn.core import replaced
 from intarsia.dialects.types import BOOL
+from intarsia.importers.guarding import fit
 from intarsia.importers.refusals import Unsupported, check_limits
 from intarsia.importers.rules import ranked, shape_of
 
@@ -46,6 +47,7 @@ def flip(b: Builder, x: Value, *axes: int) -> Value:
 
 
 def split(b: Builder, x: Value, sizes: Sequence[Dim], axis: int) -> Values:
+    x = fit(b, x, replaced(shape_of(x), b.axis(x, axis), sum(sizes)))
     require(sum(sizes) == shape_of(x)[b.axis(x, axis)], f"parts of {', '.join(map(str, sizes))} miss {tensor(x)}")
     return tuple(b.slice(x, axis, start, size) for start, size in zip(itertools.accumulate([0, *sizes]), sizes))
 

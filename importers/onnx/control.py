@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx
 
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, Values, require, tensor, tensors_of
+from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import BOOL, I64, Ints
-from intarsia.importers.common import loops, movement
+from intarsia.importers.common import counters, loops, movement
 from intarsia.importers.onnx import sources
 from intarsia.importers.onnx.node import Item, Node
 from intarsia.importers.refusals import InvalidNode, NodeError, Unsupported
@@ -61,9 +62,10 @@ def _branch(b: Node, graph: onnx.GraphProto) -> tuple[Node, Values] | InvalidNod
 
 
 def _failing(b: Node, fault: InvalidNode, like: Values) -> tuple[Node, Values]:
-    logging.getLogger("intarsia").warning("A run that takes one branch of '%s' will fail. %s", b.source, fault)
+    """Models choose among branches that each suit other input shapes, so this is no fault until a run takes it."""
+    message = f"The inputs chose a branch of '{b.source}' that needs other shapes than those compiled. {fault}"
     with loops.nested(b) as inner:
-        return inner, inner.insert(nn.Fail(str(fault), tensors_of(like)))
+        return inner, inner.insert(nn.Fail(message, tensors_of(like)))
 
 
 def _varying_axes(branch: Node, one: Value, other: Value) -> list[int]:
@@ -110,15 +112,27 @@ def _rolled(
     fixed = None if limit is None else nn.known(limit)
     endless = np.iinfo(I64).max
     trips = endless if fixed is None else dims.maximum(fixed.item(), 0)
+    counted, most, has_sizes = _survey(b, carried, iterate)
+    sure = [fixed is not None and (proceed is None or nn.constant_of(proceed) == 1)]
+    trips = trips if most is None else dims.minimum(trips, most)
     is_bounded = dims.upper(trips) < 2**31 - 1  # exporters write the largest integer for a `while`
     bound = b.constant(endless, I64) if limit is None else b.reshape(limit, ())
     if may_overflow := has_rows and not is_bounded:
         trips = sources.room_for(b) + 1  # the extra iteration shows that the room ran out
         bound = b.clamp(bound, high=trips)
-    sure = [proceed is None or nn.constant_of(proceed) == 1]
 
     def body(b: Node, index: Value, carried: Values) -> loops.Step:
+        if has_sizes and is_bounded:  # Sizes that the body works out from its counters become formulas.
+            turn = b.size_from(index, max(dims.upper(trips) - 1, 0))
+            index = b.constant(turn, I64)
+            carried = tuple(
+                b.full(shape_of(x), counter.at(turn), tensor(x).dtype) if counter and counter.is_exact_for(trips) else x
+                for x, counter in zip(carried, counted)
+            )
         again, following, rows = iterate(b, index, carried)
+        own = {op.symbol for op in b.block.walk() if isinstance(op, nn.Truncate)}
+        if any(dims.symbols(tensor(row).size) & own for row in _tensors(rows)):
+            raise Unsupported("the rows that it collects differ in size")
         sure.append(nn.constant_of(again) == 1)
         return loops.Step(_tensors(following), _tensors(rows), again)
 
@@ -129,6 +143,20 @@ def _rolled(
         first = b.truncate(stacks[0], count)
         stacks = (first, *(b.slice(stack, 0, 0, shape_of(first)[0]) for stack in stacks[1:]))
     return carried + stacks
+
+
+def _survey(b: Node, carried: Values, iterate: Iteration) -> tuple[list[counters.Counter | None], Dim | None, bool]:
+    """Builds a body only to find its counters, the bound that they set, and whether it computes sizes from data."""
+    if b.is_trial:
+        return [None] * len(carried), None, False
+    with loops.nested(replace(b, is_trial=True), [b.constant(0, I64), *carried]) as trial:
+        index, *arguments = trial.block.args
+        again, following, _ = iterate(trial, index, arguments)
+        known = counters.counters(carried, arguments, _tensors(following)) | {index: counters.Counter(0, 1)}
+    most = counters.most_iterations(again, known)
+    has_sizes = any(isinstance(op, nn.Truncate) for op in trial.block.walk())
+    trial.block.drop_all_references()
+    return [known.get(argument) for argument in arguments], most, has_sizes
 
 
 def _unrolled(

@@ -53,6 +53,8 @@ class Node(rules.Emitter):
     scope: Scope = field(kw_only=True)
     outputs: Sequence[str] = ()
     """An output that is not wanted has no name."""
+    is_trial: bool = False
+    """Whether what it builds will be thrown away, and so deserves no notes."""
 
     @property
     def opset(self) -> int:

@@ -93,7 +93,8 @@ def counted(b: Node, count: Value) -> Value:
 def room_for(b: Node) -> int:
     """The room that is planned for a size which nothing bounds."""
     note = "Node '%s' has a size that only data bounds, and gets room for %d entries. %s"
-    logging.getLogger("intarsia").warning(note, b.source, b.scope.model.room, _MORE_ROOM)
+    if not b.is_trial:
+        logging.getLogger("intarsia").warning(note, b.source, b.scope.model.room, _MORE_ROOM)
     return b.scope.model.room
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from xdsl.ir import Region
 
 from intarsia.dialects import nn
-from intarsia.dialects.base import Value, new_block
+from intarsia.dialects.base import Value, new_block, ops
 from intarsia.dialects.types import BOOL, I64, Tensor
 from intarsia.importers.refusals import blaming, refuse_missing
 from intarsia.importers.sizes import Input, Sizes
@@ -34,9 +34,11 @@ def read(source: Any, sizes: Sizes) -> nn.Graph:
         logging.getLogger("intarsia").warning("The model's bfloat16 tensors, inputs and outputs too, become float32.")
     with blaming("forward", "the exported graph"):
         inputs = _inputs(program, sizes)
-        guards.check(program, inputs)
+        assumptions = guards.check(program, inputs)
         graph, changed = _graph(program, inputs, ())
-        return _graph(program, inputs, changed)[0] if changed else graph
+        graph = _graph(program, inputs, changed)[0] if changed else graph
+        graph.block.insert_ops_before(assumptions, ops(graph.block)[0])
+        return graph
 
 
 def _inputs(program: Program, sizes: Sizes) -> dict[str, Tensor]:

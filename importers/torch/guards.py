@@ -7,10 +7,13 @@ import itertools
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial, reduce
 from typing import Any
 
 from intarsia.dialects import dims
+from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import Tensor
+from intarsia.importers.guarding import Assumption, distance
 from intarsia.importers.torch.archive import Program
 from intarsia.support.errors import OptionError
 
@@ -29,9 +32,19 @@ _OPERATORS: Mapping[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
+_ON_FORMULAS = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg)
+_SHORTFALLS: Mapping[type[ast.AST], Callable[[Dim, Dim], Dim]] = {
+    ast.Eq: distance,
+    ast.NotEq: lambda a, b: 1 - distance(a, b),
+    ast.Lt: lambda a, b: a - b + 1,
+    ast.LtE: lambda a, b: a - b,
+    ast.Gt: lambda a, b: b - a + 1,
+    ast.GtE: lambda a, b: b - a,
+}
 
 
-def check(program: Program, inputs: Mapping[str, Tensor]) -> None:
+def check(program: Program, inputs: Mapping[str, Tensor]) -> list[Assumption]:
+    """Refuses the shapes that export ruled out. Gives the conditions that must wait for a run's sizes."""
     for name, of in inputs.items():
         declared = meta.sizes if (meta := program.body.tensors.get(name)) else ()
         for axis, (symbol, size) in enumerate(zip(declared, of.shape)):
@@ -42,6 +55,9 @@ def check(program: Program, inputs: Mapping[str, Tensor]) -> None:
                     "Keep to those, or export it with a wider torch.export.Dim."
                 )
     guards = {guard: ast.parse(_with_plain_names(guard), mode="eval").body for guard in program.guards}
+    formulas = {guard: _shortfall(tree, _sizes(inputs)) for guard, tree in guards.items()}
+    varying = {guard: formula for guard, formula in formulas.items() if isinstance(formula, dims.Expr)}
+    guards = {guard: tree for guard, tree in guards.items() if guard not in varying}
     for sizes in _trials(inputs) if guards else ():
         for guard, tree in guards.items():
             if _value(tree, sizes) is False:
@@ -52,6 +68,28 @@ def check(program: Program, inputs: Mapping[str, Tensor]) -> None:
                     f"The model was exported on the condition {guard}, which fails when {broken}. "
                     "Give shapes that meet it, or export the model for these."
                 )
+    return [Assumption(formula, "a condition that export assumed fails") for formula in varying.values()]
+
+
+def _sizes(inputs: Mapping[str, Tensor]) -> dict[str, Dim]:
+    return {f"{name}_axis{axis}": size for name, of in inputs.items() for axis, size in enumerate(of.shape)}
+
+
+def _shortfall(tree: ast.expr, sizes: Mapping[str, Dim]) -> Dim | None:
+    """A formula that is positive where the condition fails, if it has one. Sizes of 0 and 1 pass, as in `_trials`."""
+    match tree:
+        case ast.BoolOp(op=junction, values=operands):
+            parts = [part for operand in operands if (part := _shortfall(operand, sizes)) is not None]
+            worst = dims.maximum if isinstance(junction, ast.And) else dims.minimum
+            return reduce(worst, parts) if len(parts) == len(operands) else None
+        case ast.Compare(left, [kind], [right]) if type(kind) in _SHORTFALLS:
+            a, b = _value(left, sizes), _value(right, sizes)
+            if isinstance(a, int | dims.Expr) and isinstance(b, int | dims.Expr):
+                read = [
+                    sizes[node.id] - 1 for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id in sizes
+                ]
+                return reduce(dims.minimum, [n for n in read if dims.lower(n) <= 0], _SHORTFALLS[type(kind)](a, b))
+    return None
 
 
 def _with_plain_names(guard: str) -> str:
@@ -68,7 +106,7 @@ def _trials(inputs: Mapping[str, Tensor]) -> Iterator[dict[str, int]]:
 
     Export assumes that no size is 0 or 1, and PyTorch then runs the graph at those sizes all the same.
     """
-    sizes = {f"{name}_axis{axis}": size for name, of in inputs.items() for axis, size in enumerate(of.shape)}
+    sizes = _sizes(inputs)
     symbols = sorted({symbol for size in sizes.values() for symbol in dims.symbols(size)}, key=repr)
     each = max(int(_TRIALS ** (1 / max(len(symbols), 1))) // 2, 1)
     spans = [range(symbol.low, symbol.high + 1) for symbol in symbols]
@@ -77,7 +115,7 @@ def _trials(inputs: Mapping[str, Tensor]) -> Iterator[dict[str, int]]:
         yield {name: size for name, size in concrete.items() if size > 1}
 
 
-def _value(tree: ast.expr, sizes: Mapping[str, int]) -> Any:
+def _value(tree: ast.expr, sizes: Mapping[str, Dim]) -> Any:
     """None for what is not about sizes."""
     function: Callable[..., Any] | None
     match tree:
@@ -92,8 +130,17 @@ def _value(tree: ast.expr, sizes: Mapping[str, int]) -> Any:
         case ast.BoolOp(op=junction, values=operands):
             function = min if isinstance(junction, ast.And) else max
         case ast.Call(func=ast.Name(id="min" | "max" as name), args=operands):
-            function = min if name == "min" else max
+            function = partial(_folded, dims.FUNCTIONS[name])
         case _:
             return None
     values = [_value(operand, sizes) for operand in operands]
-    return None if function is None or None in values else function(*values)
+    if function is None or None in values:
+        return None
+    is_formula = any(isinstance(value, dims.Expr) for value in values)
+    if is_formula and ((function not in _ON_FORMULAS and not isinstance(tree, ast.Call)) or float in map(type, values)):
+        return None
+    return function(*values)
+
+
+def _folded(function: Callable[[Dim, Dim], Dim], *values: Dim) -> Dim:
+    return reduce(function, values)

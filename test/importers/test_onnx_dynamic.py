@@ -36,7 +36,7 @@ def test_an_invalid_branch_fails_only_the_runs_that_take_it(caplog):
         f"(float[2,3] x, bool c) => (float[] y) {{ y = If(c) {branches('[square] t = MatMul(x, x)', 'e = Neg(x)')} }}"
     )
     session, x = compiled(model_of(graph)), np.ones((2, 3), "float32")
-    assert "'square' (MatMul) is invalid" in caplog.text
+    assert not caplog.text
     assert_same(session.run({"x": x, "c": np.array(False)}), {"y": -x})
     with pytest.raises(intarsia.Error, match="'square'"):
         session.run({"x": x, "c": np.array(True)})
@@ -144,7 +144,7 @@ def test_a_slice_of_an_input_passes_between_regions_and_an_input_may_be_empty():
 def test_a_size_in_range_that_is_too_small_for_a_node_fails_the_run(node, least):
     model = model_of(f"(float[1,2,n] x) => (float[] y) {{ {node} }}", w=np.ones((3, 2, 4), "float32"), **NUMBERS)
     session, x = compiled(model, dims={"n": range(1, 9)}), np.arange(16, dtype="float32").reshape(1, 2, 8)
-    with pytest.raises(intarsia.Error, match="invalid at this run's sizes"):
+    with pytest.raises(intarsia.Error, match=f"n must be at least {least}"):
         session.run({"x": x[..., : least - 1]})
     assert_same(session.run(feed := {"x": x[..., :least]}), oracle(model, feed))
 

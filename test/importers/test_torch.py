@@ -285,6 +285,9 @@ def test_a_graph_is_refused_at_sizes_that_export_ruled_out():
     module = Lambda(lambda x: x + 1 if x.shape[0] % 3 else x - 1)
     program = torch.export.export(module, (noise(6),), dynamic_shapes={"x": {0: torch.export.Dim.AUTO}})
     assert_matches(evaluator.evaluate(imported(program, shapes={"x": (9,)}), {"x": noise(9).numpy()}), module, noise(9))
-    for options in ({"shapes": {"x": (7,)}}, {"shapes": {"x": "n"}, "dims": {"n": "6..9"}}):
-        with pytest.raises(intarsia.Error, match=r"on the condition .* % 3.* fails when x_axis0 is 7"):
-            imported(program, **options)
+    with pytest.raises(intarsia.Error, match=r"on the condition .* % 3.* fails when x_axis0 is 7"):
+        imported(program, shapes={"x": (7,)})
+    graph = imported(program, shapes={"x": "n"}, dims={"n": "4..13"})
+    assert_matches(evaluator.evaluate(graph, {"x": noise(9).numpy()}), module, noise(9))
+    with pytest.raises(intarsia.Error, match="n must be a multiple of 3"):
+        evaluator.evaluate(graph, {"x": noise(7).numpy()})
