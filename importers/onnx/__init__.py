@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from pathlib import Path
 
 import onnx
@@ -32,7 +33,7 @@ def read(source: Path | onnx.ModelProto, sizes: Sizes) -> nn.Graph:
     model = Model(RULES, local, files.Weights(source if isinstance(source, Path) else None), sizes.room)
     b = Node(block, scope=Scope(model, opsets))
     results = b.run(graph, block.args)
-    b.insert(nn.Yield(tuple(map(_output, graph.output, results))))
+    b.insert(nn.Yield(tuple(_output(*pair, model) for pair in zip(graph.output, results))))
     input_names, output_names = (tuple(files.text(value.name) for value in side) for side in (inputs, graph.output))
     imported = nn.Graph("main", Region(block), input_names, output_names)
     metadata.attach(imported, _metadata(proto))
@@ -65,10 +66,13 @@ def _tensor(value: onnx.ValueInfoProto, shape: Shape) -> Tensor:
         return Tensor(shape, files.dtype_of(value.type.tensor_type.elem_type))
 
 
-def _output(declared: onnx.ValueInfoProto, value: object) -> Value:
+def _output(declared: onnx.ValueInfoProto, value: object, model: Model) -> Value:
     if not isinstance(value, Value):
         raise ModelError(f"Output '{declared.name}' is not a tensor. Export the model with tensors for its outputs.")
-    if code := declared.type.tensor_type.elem_type:
+    if (code := declared.type.tensor_type.elem_type) == onnx.TensorProto.STRING:
+        note = "Output '%s' is not a string but its index in %s."
+        logging.getLogger("intarsia").warning(note, declared.name, list(model.strings))
+    elif code:
         with blaming(declared.name, "an output"):
             if (dtype := files.dtype_of(code)) != tensor(value).dtype:
                 raise ValueError(f"it is declared as {dtype} and computed as {tensor(value).dtype}")

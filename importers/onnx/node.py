@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import onnx
 
 from intarsia.dialects.base import Value, Values, require
+from intarsia.dialects.types import I64
 from intarsia.importers import rules
 from intarsia.importers.onnx import files, functions
 from intarsia.importers.refusals import blaming, check_limits
@@ -32,6 +33,11 @@ class Model:
     narrow: dict[Value, tuple[int, int]] = field(default_factory=dict)
     """The range of each constant whose type has under 8 bits."""
     nodes_read: int = 0
+    strings: dict[str, int] = field(default_factory=dict)
+    """The number that stands for each string constant, such as the name of a class."""
+
+    def numbered(self, strings: Iterable[object]) -> list[int]:
+        return [self.strings.setdefault(files.text(string), len(self.strings)) for string in strings]
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,8 @@ class Node(rules.Emitter):
         return output < len(self.outputs) and bool(self.outputs[output])
 
     def stored(self, proto: Stored) -> Value:
+        if isinstance(proto, onnx.TensorProto) and proto.data_type == onnx.TensorProto.STRING:
+            return self.reshape(self.constant(self.scope.model.numbered(proto.string_data), I64), proto.dims)
         value = self.constant(self.scope.model.weights.array(proto))
         if isinstance(proto, onnx.TensorProto) and proto.data_type in files.NARROW_RANGES:
             self.scope.model.narrow[value] = files.NARROW_RANGES[proto.data_type]

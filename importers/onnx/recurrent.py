@@ -9,21 +9,14 @@ from typing import Any, Literal
 
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, require, tensor
-from intarsia.importers.common import activations, arithmetic, indexing, movement, recurrent
+from intarsia.importers.common import activations, indexing, movement, recurrent
 from intarsia.importers.common.recurrent import Activation, Cell
+from intarsia.importers.onnx import retired
 from intarsia.importers.onnx.node import Node
 from intarsia.importers.refusals import Unsupported
 from intarsia.importers.rules import Attributes, Floats, Rule, Rules, ranked, shape_of
 
 RULES = Rules()
-
-
-def _affine(b: Node, x: Value, alpha: float = 1, beta: float = 0) -> Value:
-    return arithmetic.affine(b, x, alpha, beta)
-
-
-def _scaled_tanh(b: Node, x: Value, alpha: float = 1, beta: float = 1) -> Value:
-    return b.mul(activations.tanh(b, b.mul(x, beta)), alpha)
 
 
 _ACTIVATIONS: dict[str, Rule] = {
@@ -36,8 +29,8 @@ _ACTIVATIONS: dict[str, Rule] = {
     "elu": activations.elu,
     "softsign": activations.softsign,
     "softplus": activations.softplus,
-    "affine": _affine,
-    "scaledtanh": _scaled_tanh,
+    "affine": retired.linear_function,
+    "scaledtanh": retired.scaled_tanh,
 }
 
 

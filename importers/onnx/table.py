@@ -12,11 +12,15 @@ from intarsia.importers.onnx import (
     linear,
     microsoft,
     microsoft_quantized,
+    ml,
+    ml_svm,
+    ml_trees,
     movement,
     noise,
     quantized,
     recurrent,
     reduction,
+    retired,
     sampling,
     selection,
     sequences,
@@ -28,5 +32,6 @@ from intarsia.importers.rules import Rule
 TOPICS = (
     *(sources, elementwise, movement, indexing, reduction, selection, linear, layers),
     *(sampling, signals, noise, recurrent, control, sequences, quantized, microsoft, microsoft_quantized),
+    *(ml, ml_trees, ml_svm, retired),
 )
 RULES: Mapping[str, Rule] = {operator: rule for topic in TOPICS for operator, rule in topic.RULES.items()}
