@@ -7,6 +7,8 @@ Another package names such a function in an `intarsia.importers` entry point.
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from intarsia.dialects import dataflow, nn, text
 from intarsia.dialects.base import ops
 from intarsia.importers import formats
 from intarsia.importers.common.noise import seed_draws
+from intarsia.importers.entries import distinct_plans, graphs_of_ir, read_entries
 from intarsia.importers.guards import guard
 from intarsia.importers.sizes import DimOptions, ShapeOptions, Sizes, variants
 from intarsia.support import limits
@@ -24,27 +27,34 @@ from intarsia.support.errors import ModelError, OptionError
 
 
 def load(model: Any, shapes: ShapeOptions | None = None, dims: DimOptions | None = None, seed: int = 0) -> ModuleOp:
-    """A module with one graph, or one for each combination of listed dimensions.
+    """A module with a graph for each entry point and each combination of listed dimensions.
 
-    `model` is a path, an `onnx.ModelProto` or a `torch.export.ExportedProgram`. IR comes back as it was written.
+    `model` is a path, an `onnx.ModelProto`, a `torch.export.ExportedProgram`, or a mapping from entries' names to
+    such models. IR comes back as it was written.
     """
-    if isinstance(model, str | os.PathLike):
-        model = Path(model)
-        kind = formats.of_file(model)
+    if isinstance(model, Mapping):
+        graphs = read_entries(model, variants(shapes or {}, dims or {}), partial(_read, seed=seed))
+    elif _kind(model) != "mlir":
+        graphs = _read(model, variants(shapes or {}, dims or {}), seed)
+    elif shapes or dims:
+        raise OptionError(f"{model} is IR, whose types give its shapes. Leave out --shape and --dim.")
     else:
-        kind = formats.of_object(model)
+        return text.load(Path(model))
+    return ModuleOp(list(distinct_plans(graphs)))
+
+
+def _kind(model: Any) -> str:
+    if isinstance(model, ModuleOp):
+        return "mlir"
+    return formats.of_file(Path(model)) if isinstance(model, str | os.PathLike) else formats.of_object(model)
+
+
+def _read(model: Any, listed: Sequence[Sizes], seed: int) -> list[nn.Graph]:
+    kind, source = _kind(model), Path(model) if isinstance(model, str | os.PathLike) else model
     if kind == "mlir":
-        if shapes or dims:
-            raise OptionError(f"{model} is IR, whose types give its shapes. Leave out --shape and --dim.")
-        return text.load(model)
-    graphs = [_read(kind, model, sizes, seed) for sizes in variants(shapes or {}, dims or {})]
-    for index, graph in enumerate(graphs[1:], 1):
-        graph.symbol = f"{graph.symbol}_{index}"
-    return ModuleOp(list(graphs))
-
-
-def _read(kind: str, model: Any, sizes: Sizes, seed: int) -> nn.Graph:
-    return finished(formats.reader(kind)(model, sizes), seed)
+        return graphs_of_ir(text.load(source) if isinstance(source, Path) else source.clone())
+    found = (formats.reader(kind)(source, sizes) for sizes in listed)
+    return [finished(graph, seed) for each in found for graph in (each if isinstance(each, list) else [each])]
 
 
 def finished(graph: nn.Graph, seed: int = 0) -> nn.Graph:

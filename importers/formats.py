@@ -14,7 +14,8 @@ from intarsia.support.downloads import HEAD_BYTES, failed_download
 from intarsia.support.errors import ModelError
 from intarsia.support.plugins import Plugins
 
-Reader: TypeAlias = Callable[[Any, Sizes], nn.Graph]
+Reader: TypeAlias = Callable[[Any, Sizes], nn.Graph | list[nn.Graph]]
+"""Gives a model's graph, or one for each of its entry points."""
 
 PLUGINS = Plugins("intarsia.importers", "the importer of .{} files", ModelError)
 """Another package's readers, each named by the extension that it reads, without the dot."""

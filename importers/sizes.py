@@ -6,8 +6,8 @@ import itertools
 import logging
 import operator
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from intarsia.dialects import dims
@@ -39,12 +39,37 @@ class Input:
     """The shape that it was saved with, which stands for the free dimensions that are not set."""
 
 
+@dataclass
+class Siblings:
+    """What the readers of a model's several entries tell each other."""
+
+    inputs: dict[str, None] = field(default_factory=dict)
+    dims: dict[str, None] = field(default_factory=dict)
+    constants: dict[str, set[str]] = field(default_factory=dict)
+    """By entry: the named buffers that it takes to be constants."""
+    states: set[str] = field(default_factory=set)
+    """The buffers that some entry changes."""
+
+    def check(self, sizes: Sizes) -> None:
+        """Refuses a name in `--shape` or `--dim` that no entry has."""
+        sizes.check_known(self.inputs, self.dims)
+
+
 @dataclass(frozen=True)
 class Sizes:
     """The user's choices for one graph."""
 
     shapes: Mapping[str, tuple[int | str, ...]]
     dims: Mapping[str, Dim]
+    entry: str = ""
+    siblings: Siblings | None = None
+    """With several entries, a name that this one lacks may be another's."""
+
+    def of_entry(self, entry: str, siblings: Siblings) -> Sizes:
+        """A shape that is given for `ENTRY/INPUT` holds for that entry alone."""
+        prefix = f"{entry}/"
+        own = {name.removeprefix(prefix): shape for name, shape in self.shapes.items() if name.startswith(prefix)}
+        return replace(self, shapes={**self.shapes, **own}, entry=entry, siblings=siblings)
 
     @property
     def room(self) -> int:
@@ -66,10 +91,17 @@ class Sizes:
         names = [input.name for input in inputs]
         if len(set(names)) < len(names):
             raise ModelError(f"The model's inputs ({quoted(names)}) must each have a name of their own.")
-        if unknown := [name for name in self.shapes if name not in names]:
-            raise OptionError(f"--shape names {quoted(unknown)}, but the model's inputs are {quoted(names)}.")
         shapes = [*(input.shape or () for input in inputs), *self.shapes.values()]
         free = dict.fromkeys(dim for shape in shapes for dim in shape if isinstance(dim, str))
+        if self.siblings is None:
+            self.check_known(names, free)
+        else:
+            self.siblings.inputs |= dict.fromkeys([*names, *(f"{self.entry}/{name}" for name in names)])
+            self.siblings.dims |= free
+
+    def check_known(self, names: Collection[str], free: Collection[str]) -> None:
+        if unknown := [name for name in self.shapes if name not in names]:
+            raise OptionError(f"--shape names {quoted(unknown)}, but the model's inputs are {quoted(names)}.")
         if unknown := [name for name in self.dims if name not in free and name != UNBOUNDED]:
             raise OptionError(
                 f"--dim names {quoted(unknown)}, but the model's named dimensions are {quoted(free)}. "

@@ -15,7 +15,7 @@ from intarsia.runtime.denylist import Denylist
 from intarsia.runtime.extension import native
 from intarsia.runtime.model import Source, open_model
 from intarsia.runtime.record import DeviceState, FallbackReporter, RegionRun, RunRecord, read_record
-from intarsia.runtime.tensors import Arrays, bound_outputs, dense_inputs, describe, find_entry
+from intarsia.runtime.tensors import Arrays, EntryInfo, bound_outputs, dense_inputs, describe, find_entry
 from intarsia.support.errors import OptionError
 
 if TYPE_CHECKING:  # imported where they are used: a first run on the CPU needs none
@@ -40,6 +40,7 @@ def load(
     objective: str = "latency",
     adaptive: bool = False,
     plan: str | None = None,
+    entry: str | None = None,
     depth: int = 2,
     profile: bool = False,
     drivers: "Sequence[Driver | LibraryDriver]" = (),
@@ -67,7 +68,7 @@ def load(
         _drivers(model, drivers, options),
         FallbackReporter(on_fallback),
     )
-    session = Session(model, open_session, int(depth))
+    session = Session(model, open_session, int(depth), entry)
     session.objective = objective
     for device in session.devices:
         if "emulated" in device.name:
@@ -107,10 +108,12 @@ def _run_and_record(session: native.Session, entry: int, inputs: Arrays) -> tupl
 class Session:
     """A loaded artifact. Threads that share one take turns; give each a `clone` to run at once."""
 
-    def __init__(self, model: "native.Model", open_session: Callable[[], native.Session], depth: int) -> None:
+    def __init__(
+        self, model: "native.Model", open_session: Callable[[], native.Session], depth: int, entry: str | None = None
+    ) -> None:
         self.entries = describe(model)
-        self._first = find_entry(self.entries, None)
-        self.inputs, self.outputs = self._first.inputs, self._first.outputs
+        self._entry, self._default = entry, find_entry(self.entries, entry)
+        self.inputs, self.outputs = self._default.inputs, self._default.outputs
         self._model, self._open, self._depth = model, open_session, depth
         self._objective, self._latency_limit_us = OBJECTIVES[0], 0.0
         self._natives: list[native.Session] = []
@@ -123,7 +126,7 @@ class Session:
         self, inputs: Mapping[str, object], out: Mapping[str, object] | None = None, *, entry: str | None = None
     ) -> Arrays:
         """Runs an entry, the first by default. Its outputs are new arrays, but for those that `out` has memory for."""
-        chosen = self._first if entry is None else find_entry(self.entries, entry)
+        chosen = self._chosen(entry)
         if self._ordered:
             self._ordered.drain()
         if out is None and (results := self._native.run(inputs, None, chosen.number)) is not None:
@@ -136,14 +139,14 @@ class Session:
         self, inputs: Mapping[str, object], outputs: Mapping[str, object], *, entry: str | None = None
     ) -> "Binding":
         """Checks the caller's buffers once, for runs that use them in place."""
-        chosen = find_entry(self.entries, entry)
+        chosen = self._chosen(entry)
         dense = dense_inputs(chosen.inputs, inputs, copy=False)
         bound = bound_outputs(chosen.outputs, outputs, dense)
         return Binding(dense, bound, partial(self._run_bound, chosen.number, dense, bound))
 
     def submit(self, inputs: Mapping[str, object], *, entry: str | None = None) -> "RunFuture":
         """Queues a run on a copy of the inputs. Blocks while twice `depth` runs are unfinished."""
-        chosen = find_entry(self.entries, entry)
+        chosen = self._chosen(entry)
         future = self._started_pipeline().submit(chosen.number, dense_inputs(chosen.inputs, inputs, copy=True))
         future.add_done_callback(lambda _: self)  # keeps the session open until then
         return future
@@ -160,7 +163,7 @@ class Session:
 
     def clone(self) -> "Session":
         """Another session with the same options and weights, and with fresh state and devices of its own."""
-        other = Session(self._model, self._open, self._depth)
+        other = Session(self._model, self._open, self._depth, self._entry)
         other.objective, other.latency_limit = self.objective, self.latency_limit
         return other
 
@@ -232,6 +235,9 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _chosen(self, entry: str | None) -> EntryInfo:
+        return self._default if entry is None else find_entry(self.entries, entry)
 
     def _run_bound(self, entry: int, inputs: Arrays, outputs: Arrays) -> Arrays:
         if self._ordered:

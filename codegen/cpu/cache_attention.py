@@ -5,13 +5,12 @@ from __future__ import annotations
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.literals import c_literal
 from intarsia.codegen.vector.tasks import begin, scratch
-from intarsia.dialects import dims
+from intarsia.dialects import cpu, dims
 from intarsia.dialects.base import tensor
-from intarsia.dialects.cpu.cache import AttendCache
 from intarsia.dialects.types import F16, F32
 
 
-def generate(kernel: AttendCache, source: KernelSource) -> None:
+def generate(kernel: cpu.AttendCache, source: KernelSource) -> None:
     op = kernel.anchor
     (batch, count, _, width), (_, groups, rows, depth) = op.tensor.shape, tensor(op.keys).shape
     begin(source, kernel, 1)

@@ -1,6 +1,7 @@
 """Vector kernels. Each holds the `nn` ops that it computes, and its schedule as parameters."""
 
 from intarsia.dialects.base import dialect_of
+from intarsia.dialects.cpu.cache import AttendCache
 from intarsia.dialects.cpu.chain import Chain, Ring, convolved, has_few_channels, needs_ring, rings_of
 from intarsia.dialects.cpu.kernels import (
     Attention,
@@ -36,6 +37,7 @@ __all__ = [
     "DIALECT",
     "LANE_TYPES",
     "MULTIPLY_STEPS",
+    "AttendCache",
     "Attention",
     "Chain",
     "Conv",

@@ -57,8 +57,8 @@ class Graph(Function):
     @property
     def named_states(self) -> tuple[str, ...]:
         """The name of each state. One that has none is named after its number, and belongs to this entry alone."""
-        unnamed = range(len(self.state_names), self.states)
-        return (*self.state_names, *(f"{self.entry}.state{number}".removeprefix(".") for number in unnamed))
+        names = (*self.state_names, *[""] * (self.states - len(self.state_names)))
+        return tuple(name or f"{self.entry}.state{number}".removeprefix(".") for number, name in enumerate(names))
 
     def check(self) -> None:
         arguments, results = tensors_of(self.block.args), tensors_of(yielded(self.block))

@@ -10,8 +10,8 @@ import numpy as np
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, ops, require, tensor
 from intarsia.dialects.dims import Dim
-from intarsia.dialects.syntax import TensorType
 from intarsia.dialects.types import F32, I64, DType, Tensor
+from intarsia.importers.common.states import add_state, replace_input, set_state
 from intarsia.support.format import POSITION_STATE
 
 
@@ -31,28 +31,6 @@ def write_rows(b: nn.Builder, cache: Value, rows: Value, positions: Value, appen
     updates = b.reshape(b.cast(b.transpose(rows, (0, 2, 1, 3)), tensor(cache).dtype), (-1, depth))
     written = b.emit(nn.Scatter(b.reshape(cache, (-1, depth)), indices, updates, appends=appends))
     return b.reshape(written, tensor(cache).shape)
-
-
-def add_state(graph: nn.Graph, name: str, of: Tensor) -> Value:
-    """Gives the graph one more state, which it hands on unchanged until `set_state` says otherwise."""
-    state, end = graph.block.insert_arg(TensorType(of), len(graph.block.args)), graph.block.last_op
-    assert end is not None
-    graph.state_names = (*graph.named_states, name)
-    graph.states += 1
-    end.operands = (*end.operands, state)
-    return state
-
-
-def set_state(graph: nn.Graph, name: str, value: Value) -> None:
-    assert graph.block.last_op is not None
-    graph.block.last_op.operands[len(graph.outputs) + graph.named_states.index(name)] = value
-
-
-def replace_input(graph: nn.Graph, name: str, value: Value) -> None:
-    argument = graph.block.args[graph.inputs.index(name)]
-    argument.replace_all_uses_with(value)
-    graph.block.erase_arg(argument)
-    graph.inputs = tuple(other for other in graph.inputs if other != name)
 
 
 @dataclass(frozen=True)

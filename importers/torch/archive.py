@@ -113,6 +113,8 @@ class Program:
     outputs: Mapping[str, Any]
     ranges: Mapping[str, tuple[int | None, int | None]]
     guards: tuple[str, ...]
+    paths: Mapping[str, str]
+    """For each weight, where the module holds it, such as `layers.0.cache`."""
     """Conditions on the inputs, as Python text."""
 
 
@@ -176,6 +178,7 @@ def _program(archive: _Archive) -> Program:
         _outputs(module, [_argument(spec["arg"], 0) for kind, spec in results if kind == "user_output"]),
         {name: (limits["min_val"], limits["max_val"]) for name, limits in root["range_constraints"].items()},
         tuple(map(str, root.get("guards_code", ()))),
+        {holder: name for name, holder in holders.items()},
     )
 
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from intarsia.dialects import dims, nn
-from intarsia.dialects.cpu.cache import MOST_TILE_HEADS, MOST_TILE_VECTORS, AttendCache
+from intarsia.dialects import cpu, dims, nn
+from intarsia.dialects.cpu.cache import MOST_TILE_HEADS, MOST_TILE_VECTORS
 from intarsia.lowering.vector.machine import Machine
 
 
-def attend_cache(op: nn.CacheAttention, machine: Machine) -> AttendCache:
+def attend_cache(op: nn.CacheAttention, machine: Machine) -> cpu.AttendCache:
     heads = dims.ceil_div(op.group_size, dims.ceil_div(op.group_size, MOST_TILE_HEADS))
     columns = machine.vectors(dims.upper(op.tensor.shape[3]))
     passes = dims.ceil_div(columns, min(MOST_TILE_VECTORS, (machine.registers - heads - 1) // heads))
-    return AttendCache.around(
+    return cpu.AttendCache.around(
         [op],
         lanes=machine.lanes,
         fused=machine.fused,

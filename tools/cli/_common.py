@@ -61,6 +61,7 @@ def session_options(command: F) -> F:
         click.option("--threads", type=click.IntRange(1), default=1, show_default=True),
         click.option("--fallback/--no-fallback", default=True, help="Whether the CPU takes over from a failed device."),
         click.option("--objective", type=click.Choice(["latency", "energy", "energy-delay"]), default="latency"),
+        click.option("--entry", metavar="NAME", help="The entry point to run. [default: the first]"),
         click.option("--plan", metavar="NAME", help="Runs this plan of the artifact, and no other."),
         click.option("--denylist", type=click.Path(), help="A file of ops to keep off backends."),
         click.option("--public-key", metavar="PUBLIC.pem", help="Refuses an artifact that this key did not sign."),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,7 +20,7 @@ from intarsia.tools.reports.report_format import Report
 
 
 @click.command("compile")
-@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("models", nargs=-1, required=True, metavar="MODEL | ENTRY=MODEL...")
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="[default: the model's name, with .inta]")
 @named("--shape", "shapes", "NAME=1x3x224x224", "The shape of an input.")
 @named("--dim", "dims", "NAME=128|1..512|1,8", "A named dimension: one size, a range, or a plan for each of a list.")
@@ -61,16 +63,17 @@ from intarsia.tools.reports.report_format import Report
 )
 @click.option("--verify-each", is_flag=True, help="Verifies the IR after each phase.")
 @click.option("-q", "--quiet", is_flag=True, help="Prints no progress and no summary.")
-def command(model: Path, output: Path | None, quiet: bool, **options: Any) -> None:
-    """Compiles a .onnx, .tflite, .pt2 or .mlir file."""
-    emit = options["emit"]
+def command(models: Sequence[str], output: Path | None, quiet: bool, **options: Any) -> None:
+    """Compiles a .onnx, .tflite, .pt2 or .mlir file, or several as the entry points of one artifact."""
+    model, emit = model_of(models), options["emit"]
+    sources = [model] if isinstance(model, Path) else list(model.values())
     options["metadata"] = {key: _text(value) for key, value in pairs("metadata", options["metadata"] or {}).items()}
     if emit == "c":
         _write_c(model, output or Path(), quiet, options)
         return
-    output = output or Path(model.stem + (f".{emit}.mlir" if emit else ".inta"))
+    output = output or Path(sources[0].stem + (f".{emit}.mlir" if emit else ".inta"))
     if str(output) != "-":
-        check_output(output, model)
+        check_output(output, *sources)
     elif not emit:
         raise OptionError("Only IR can go to standard output. Give -o a file, or add --emit.")
     result = intarsia.compile(model, progress=not quiet, **options)
@@ -84,6 +87,15 @@ def command(model: Path, output: Path | None, quiet: bool, **options: Any) -> No
         for path in result.server_halves(output):
             click.echo(printable(f"Wrote {path} ({bytes_text(path.stat().st_size)}), for `intarsia serve`."))
         click.echo(printable(report_text.summary(cast(Report, result.report()))))
+
+
+def model_of(given: Sequence[str]) -> Path | dict[str, Path]:
+    if len(given) == 1 and ("=" not in given[0] or os.path.lexists(given[0])):
+        return Path(given[0])
+    entries = {name: Path(path).expanduser() for name, _, path in (item.partition("=") for item in given) if path}
+    if len(entries) < len(given):
+        raise OptionError("Give one model, or a name of its own for each, as in encode=a.onnx decode=b.onnx.")
+    return entries
 
 
 def _text(value: str) -> str:
@@ -100,7 +112,7 @@ def _text(value: str) -> str:
         raise OptionError(f"{value[1:]} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def _write_c(model: Path, output: Path, quiet: bool, options: dict[str, Any]) -> None:
+def _write_c(model: Path | dict[str, Path], output: Path, quiet: bool, options: dict[str, Any]) -> None:
     if str(output) == "-":
         raise OptionError("Only IR can go to standard output. Give -o a folder, or NAME.c.")
     del options["emit"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,12 +35,13 @@ _NOT_OF_VERIFY = ("output", "emit", "quiet", "fallback")
     type=click.Path(file_okay=False, path_type=Path),
     help="The folder for a small model that shows a mismatch. [default: the model's name, with .reproducer]",
 )
-def command(model: Path, reproducer: Path | None, **options: Any) -> None:
+def command(models: Sequence[str], reproducer: Path | None, **options: Any) -> None:
     """Checks that a model's answer survives compilation, and names the pass or the op that changes it."""
-    verdict = verify(model, **options)
+    verdict = verify(model := compile.model_of(models), **options)
     click.echo(printable(str(verdict)))
     if verdict.culprit and verdict.culprit.excerpt:
-        again = verdict.culprit.save(reproducer or Path(f"{model.stem}.reproducer"))
+        name = model.stem if isinstance(model, Path) else next(iter(model))
+        again = verdict.culprit.save(reproducer or Path(f"{name}.reproducer"))
         count = len(verdict.culprit.excerpt.ops)
         click.echo(printable(f"A model of {count} op{'s' * (count > 1)} shows it:\n  {shlex.join(again)}"))
     if not verdict:

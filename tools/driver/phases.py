@@ -13,6 +13,7 @@ from intarsia import importers
 from intarsia.codegen.artifact import Artifact as Contents
 from intarsia.dialects import host
 from intarsia.dialects.base import Op, Tag
+from intarsia.importers.entries import join_entries
 from intarsia.passes.contract import conform
 from intarsia.passes.outline import Inline, Outline, graphs
 from intarsia.passes.partition import partition
@@ -42,6 +43,8 @@ def compile(model: Any, *, emit: Phase, **options: Any) -> Ir: ...
 def compile(model: Any, *, emit: Literal["c"], **options: Any) -> CSources: ...
 def compile(model: Any, **options: Any) -> Artifact | Ir | CSources:
     """Compiles a model file, an `onnx.ModelProto`, a `torch.export.ExportedProgram` or IR.
+
+    A mapping from names to such models gives one artifact with an entry point for each.
 
     Each flag of `intarsia compile` is a keyword, as docs/python.md lists them. With none, the model is compiled
     for this machine's CPU.
@@ -78,6 +81,8 @@ def _server_half(module: ModuleOp, options: Mapping[str, Any]) -> Contents:
 
 
 def _imported(model: Any, options: Options) -> ModuleOp:
+    if isinstance(model, Mapping):
+        model = {name: each.module if isinstance(each, Ir) else each for name, each in model.items()}
     if not isinstance(model, Ir | ModuleOp):
         module = importers.load(model, options.shapes, options.dims)
     elif options.shapes or options.dims:
@@ -86,6 +91,7 @@ def _imported(model: Any, options: Options) -> ModuleOp:
         module = (model.module if isinstance(model, Ir) else model).clone()
     if not graphs(module):
         raise ModelError("The IR holds no nn.graph, so there is nothing to compile.")
+    join_entries(module)
     return module
 
 

@@ -123,6 +123,8 @@ class Memory(TypedDict):
 
 class PlanReport(TypedDict):
     plan: str
+    entry: NotRequired[str]
+    """The entry point that it runs, if the model names its entries."""
     inputs: dict[str, str]
     outputs: dict[str, str]
     system: str

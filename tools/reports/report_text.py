@@ -19,8 +19,10 @@ _NATIVE = ("cpu", "portable")
 
 
 def summary(report: Report) -> str:
-    others = (f"Plan {plan['plan']}: {_shares(plan)}." for plan in report["other_plans"])
-    return "\n".join([*_quantization(report), *_coverage(report), *_prediction(report), *others])
+    others = (f"{_title(plan)}: {_shares(plan)}." for plan in report["other_plans"])
+    has_entries = any(plan.get("entry") != report.get("entry") for plan in report["other_plans"])
+    title = [f"{_title(report)}:"] if has_entries else []
+    return "\n".join([*_quantization(report), *title, *_coverage(report), *_prediction(report), *others])
 
 
 def warnings(report: Report) -> Iterator[str]:
@@ -54,11 +56,17 @@ def _quantization(report: Report) -> list[str]:
     return [line for each in report.get("quantization", ()) for line in quantization.summary(each)]
 
 
+def _title(plan: PlanReport) -> str:
+    if "entry" not in plan:
+        return f"Plan {plan['plan']}"
+    return f"Entry {plan['entry']}" + (f", plan {plan['plan']}" if plan["plan"] != plan["entry"] else "")
+
+
 def _heading(plan: PlanReport) -> list[str]:
     without = f", without {' and '.join(plan['without'])}" if plan["without"] else ""
     aim = "by priority" if plan["partitioner"] == "priority" else f"by {plan['partitioner']} for {plan['objective']}"
     rows = [("input", *item) for item in plan["inputs"].items()] + [("output", *i) for i in plan["outputs"].items()]
-    return [f"Plan {plan['plan']}: {count_text(plan['macs'])} multiply-adds, placed {aim}{without}", *table(rows)]
+    return [f"{_title(plan)}: {count_text(plan['macs'])} multiply-adds, placed {aim}{without}", *table(rows)]
 
 
 def _coverage(plan: PlanReport) -> list[str]:

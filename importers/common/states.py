@@ -1,0 +1,45 @@
+"""What a graph keeps from one run to the next."""
+
+from __future__ import annotations
+
+from xdsl.ir import Region
+
+from intarsia.dialects import nn
+from intarsia.dialects.base import Value, new_block, tensor
+from intarsia.dialects.syntax import TensorType
+from intarsia.dialects.types import Tensor
+
+_SMALL_STATE_BYTES = 16384
+
+
+def add_state(graph: nn.Graph, name: str, of: Tensor) -> Value:
+    """Gives the graph one more state, which it hands on unchanged until `set_state` says otherwise."""
+    state, end = graph.block.insert_arg(TensorType(of), len(graph.block.args)), graph.block.last_op
+    assert end is not None
+    graph.state_names = (*graph.state_names, *[""] * (graph.states - len(graph.state_names)), name)
+    graph.states += 1
+    end.operands = (*end.operands, state)
+    return state
+
+
+def set_state(graph: nn.Graph, name: str, value: Value) -> None:
+    assert graph.block.last_op is not None
+    graph.block.last_op.operands[len(graph.outputs) + graph.named_states.index(name)] = value
+
+
+def replace_input(graph: nn.Graph, name: str, value: Value) -> None:
+    argument = graph.block.args[graph.inputs.index(name)]
+    argument.replace_all_uses_with(value)
+    graph.block.erase_arg(argument)
+    graph.inputs = tuple(other for other in graph.inputs if other != name)
+
+
+def stored_or_first(b: nn.Builder, has_run: Value, stored: Value, first: Value) -> Value:
+    """A state starts as zeros, so one that should not is given its `first` value until it `has_run`."""
+    if tensor(stored).max_bytes <= _SMALL_STATE_BYTES:
+        return b.select(has_run, stored, first)
+    # A branch leaves a large state where it lies, which a select would pass over in every run.
+    then, otherwise = new_block(), new_block()
+    then.add_op(nn.Yield((stored,)))
+    otherwise.add_op(nn.Yield((first,)))
+    return b.insert(nn.If(has_run, Region(then), Region(otherwise)))[0]
