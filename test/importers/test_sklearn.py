@@ -107,11 +107,11 @@ EDGES = np.array([[np.nan], [-np.inf], [0.4999999], [0.5], [0.5000001], [2], [3]
 @pytest.mark.parametrize("missing", [0, 1])
 def test_each_comparison_at_its_threshold(mode, missing):
     model = ml_model(
-        f"""(float[8,1] X) => (float[] y) {{ y = ai.onnx.ml.TreeEnsembleRegressor<n_targets=2,
+        f"""(float[8,1] X) => (float[] y) {{ y = ai.onnx.ml.TreeEnsembleRegressor<n_targets=1,
         nodes_treeids=[0,0,0], nodes_nodeids=[0,1,2], nodes_featureids=[0,0,0], nodes_values=[0.5,0.0,0.0],
         nodes_modes=["BRANCH_{mode}","LEAF","LEAF"], nodes_truenodeids=[1,0,0], nodes_falsenodeids=[2,0,0],
-        nodes_missing_value_tracks_true=[{missing},0,0], target_treeids=[0,0], target_nodeids=[1,2], target_ids=[0,1],
-        target_weights=[-3.0,5.0], base_values=[1.0,2.0]>(X) }}""",
+        nodes_missing_value_tracks_true=[{missing},0,0], target_treeids=[0,0], target_nodeids=[1,2], target_ids=[0,0],
+        target_weights=[-3.0,5.0], base_values=[1.0]>(X) }}""",
         3,
     )
     assert_same(evaluator.evaluate(imported(model), {"X": EDGES}), oracle(model, {"X": EDGES}))
