@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import reduce
+
+import numpy as np
 
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, tensor
+from intarsia.dialects.dims import Dim
 from intarsia.dialects.nn import Builder, Operand
 from intarsia.dialects.types import BOOL
 from intarsia.importers.rules import in_single_precision
@@ -95,17 +99,22 @@ def is_inf(b: Builder, x: Value, detect_positive: bool = True, detect_negative: 
     return fold_over(b, nn.Or, *(b.equal(x, end) for end in ends))
 
 
-def _are_sizes(*values: Value) -> bool:
-    """Whether they are known integers, none of them negative, for which every way to divide agrees."""
-    arrays = [nn.known(value) if tensor(value).dtype.kind == "i" else None for value in values]
-    return all(array is not None and all(dims.lower(item) >= 0 for item in array.flat) for array in arrays)
+def _on_sizes(b: Builder, function: Callable[[Dim, Dim], Dim], x: Value, y: Value) -> Value | None:
+    """Divides sizes as formulas, which round down as Python does, so that the result is a size too."""
+    dividends, divisors = (nn.known(value) if tensor(value).dtype.kind == "i" else None for value in (x, y))
+    if dividends is None or divisors is None or any(dims.lower(divisor) <= 0 for divisor in divisors.flat):
+        return None
+    results = np.frompyfunc(function, 2, 1)(dividends.astype(object), divisors.astype(object))
+    return b.constant(np.asarray(results, object), tensor(x).dtype)
 
 
 def floor_mod(b: Builder, x: Operand, y: Operand) -> Value:
     """Has the sign of `y`, as in Python."""
     x, y = b.align(x, y)
+    if (size := _on_sizes(b, dims.remainder, x, y)) is not None:
+        return size
     rest = b.apply(nn.Rem, x, y)
-    if tensor(x).dtype.kind == "u" or _are_sizes(x, y):
+    if tensor(x).dtype.kind == "u":
         return rest
     is_zero = b.equal(rest, 0)
     differ = b.apply(nn.And, b.apply(nn.Xor, b.less(rest, 0), b.less(y, 0)), b.apply(nn.Not, is_zero))
@@ -117,8 +126,8 @@ def floor_mod(b: Builder, x: Operand, y: Operand) -> Value:
 
 def floor_div(b: Builder, x: Operand, y: Operand) -> Value:
     x, y = b.align(x, y)
-    if _are_sizes(x, y):
-        return b.div(x, y)
+    if (size := _on_sizes(b, dims.FUNCTIONS["floordiv"], x, y)) is not None:
+        return size
     quotient = b.div(b.sub(x, floor_mod(b, x, y)), y)
     return b.apply(nn.Round, quotient) if tensor(x).dtype.kind == "f" else quotient
 
