@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from intarsia.codegen import loops
-from intarsia.codegen.cpu import attention, cache_attention, chain, matmul, micro, winograd
+from intarsia.codegen.cpu import attention, cache_attention, chain, matmul, winograd
 from intarsia.codegen.kernel_source import KernelSource
+from intarsia.codegen.micro import direct, layers, pool, words
 from intarsia.codegen.vector import maps, sweep
 from intarsia.dialects import cpu
 from intarsia.dialects.cpu.cache import AttendCache
@@ -18,7 +19,10 @@ GENERATORS: Mapping[type[Kernel], Callable[[Any, KernelSource], None]] = {
     cpu.Loops: loops.generate,
     cpu.Map: maps.generate,
     cpu.MatMul: matmul.generate,
-    cpu.Micro: micro.generate,
+    cpu.Micro: direct.generate,
+    cpu.MicroMap: words.generate,
+    cpu.MicroPool: pool.generate,
+    cpu.MicroProduct: layers.generate,
     cpu.Sweep: sweep.generate,
     cpu.Winograd: winograd.generate,
 }

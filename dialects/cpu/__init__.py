@@ -18,7 +18,8 @@ from intarsia.dialects.cpu.kernels import (
     round_up,
     suits_winograd,
 )
-from intarsia.dialects.cpu.micro import Micro
+from intarsia.dialects.cpu.micro import Extension, Micro, MicroMap, MicroPlan, MicroPool, MicroProduct
+from intarsia.dialects.cpu.micro_layer import MicroLayer, widening, zero_of
 from intarsia.dialects.cpu.products import (
     MULTIPLY_STEPS,
     Multiply,
@@ -32,6 +33,7 @@ from intarsia.dialects.cpu.products import (
     sum_bounds,
 )
 from intarsia.dialects.cpu.vectorizable import LANE_TYPES, vectorizes
+from intarsia.dialects.cpu.words import Words
 
 __all__ = [
     "DIALECT",
@@ -42,10 +44,16 @@ __all__ = [
     "Chain",
     "Conv",
     "Depthwise",
+    "Extension",
     "Loops",
     "Map",
     "MatMul",
     "Micro",
+    "MicroLayer",
+    "MicroMap",
+    "MicroPlan",
+    "MicroPool",
+    "MicroProduct",
     "Multiply",
     "MultiplyStep",
     "Operands",
@@ -55,6 +63,7 @@ __all__ = [
     "Tiled",
     "Vectorized",
     "Winograd",
+    "Words",
     "centred_weights",
     "convolved",
     "fits_int8",
@@ -68,6 +77,8 @@ __all__ = [
     "suits_winograd",
     "sum_bounds",
     "vectorizes",
+    "widening",
+    "zero_of",
 ]
 
 DIALECT = dialect_of("cpu", globals().values())

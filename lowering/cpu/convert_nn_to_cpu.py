@@ -8,12 +8,12 @@ from xdsl.ir import Block, Operation
 
 from intarsia.dialects import cpu, nn
 from intarsia.dialects.base import Function, Op, ops
-from intarsia.dialects.kernel import Kernel
 from intarsia.dialects.target import Target
+from intarsia.lowering.cpu import micro
 from intarsia.lowering.cpu.absorb import absorb_into, absorb_transposes
 from intarsia.lowering.cpu.cache import attend_cache
 from intarsia.lowering.cpu.chains import form_chains
-from intarsia.lowering.cpu.kernels import dissolve, wrap
+from intarsia.lowering.cpu.kernels import wrap
 from intarsia.lowering.cpu.prepare import prepare
 from intarsia.lowering.cpu.schedules import leanest
 from intarsia.lowering.cpu.variants import narrow
@@ -54,9 +54,13 @@ def lower(function: Function, target: Target) -> None:
         absorb_into(block, (cpu.Map,), machine)
         form_chains(block, machine)
         absorb_into(block, (cpu.MatMul, cpu.Attention, cpu.Sweep), machine)
+    elif "dsp" in target.features:
+        for group in filter(_needs_kernel, micro.layer_groups(block)):
+            fit_to_loops(cpu.Loops.around(group))
+        micro.specialize(function, target)
     else:
         for group in filter(_needs_kernel, groups(block)):
-            _wrap_lean(group, machine if has_vectors(target) else None, "dsp" in target.features)
+            _wrap_lean(group, machine if has_vectors(target) else None)
     for op in ops(block):
         if isinstance(op, nn.CacheAttention):
             attend_cache(op, Machine.of(target))
@@ -81,14 +85,11 @@ def _wrap(group: list[Op], machine: Machine) -> None:
         fit_to_loops(cpu.Loops.around(group))
 
 
-def _wrap_lean(group: list[Op], machine: Machine | None, has_dsp: bool) -> None:
+def _wrap_lean(group: list[Op], machine: Machine | None) -> None:
     if machine and all(map(cpu.vectorizes, group)) and (schedule := leanest(group, machine)):
         wrap(group, machine, schedule)
-        return
-    kernel: Kernel = cpu.Loops.around(group)
-    if has_dsp and cpu.Micro.suits(kernel.block):
-        kernel = cpu.Micro.around(dissolve(kernel))
-    fit_to_loops(kernel)
+    else:
+        fit_to_loops(cpu.Loops.around(group))
 
 
 def _allot_memory(block: Block) -> None:

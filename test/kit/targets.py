@@ -92,14 +92,20 @@ class Firmware:
         run("node", "-e", _FREESTANDING, folder=self.folder)
         return self.outputs()
 
-    def on_cortex_m(self, cpu):
-        """Also sets `ram`: the bytes of data, bss and stack."""
+    def on_cortex_m(self, cpu, compiler="gcc", flags=()):
+        """Also sets `ram`, the bytes of data, bss and stack, and `code`, those of flash besides the weights."""
         board, flash, ram, ram_end = _BOARDS[cpu]
         (self.folder / "board.ld").write_text(_LINKER_SCRIPT.format(flash=flash, ram=ram, ram_end=ram_end))
-        flags = (f"-mcpu={cpu}", "-mthumb", "-mfloat-abi=hard", "-O2", "-nostartfiles", "-T", "board.ld")
-        run("arm-none-eabi-gcc", *STRICT, *flags, *self.SOURCES, "-lm", "-o", "model.elf", folder=self.folder)
+        model, *others = self.SOURCES
+        if compiler == "clang":
+            machine = target_of("thumb", cpu).flags
+            llvm.clang(*machine, *STRICT, "-ffreestanding", "-O2", *flags, "-c", model, folder=self.folder)
+            model = "model.o"
+        flags = (f"-mcpu={cpu}", "-mthumb", "-mfloat-abi=hard", "-O2", *flags, "-nostartfiles", "-T", "board.ld")
+        run("arm-none-eabi-gcc", *STRICT, *flags, model, *others, "-lm", "-o", "model.elf", folder=self.folder)
         run("qemu-system-arm", "-M", board, "-nographic", "-semihosting", "-kernel", "model.elf", folder=self.folder)
-        _, data, bss = map(int, run("arm-none-eabi-size", self.folder / "model.elf").splitlines()[1].split()[:3])
+        text, data, bss = map(int, run("arm-none-eabi-size", self.folder / "model.elf").splitlines()[1].split()[:3])
+        self.code = text - self.sources.report()["weight_bytes"]
         self.ram = data + bss + int.from_bytes((self.folder / "outputs").read_bytes()[-4:], "little")
         return self.outputs()
 

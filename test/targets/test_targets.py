@@ -76,7 +76,6 @@ def test_linux(triple, compiled_for, processors, model, tmp_path):
 def test_cortex_m(cpu, model, tmp_path):
     firmware = Firmware(model.module, model.inputs, model.expected, tmp_path, target="thumb", cpu=cpu)
     model.compare(firmware.on_cortex_m(cpu))
-    assert "micro_taps(v" in (tmp_path / "model.c").read_text()
     assert 0 < firmware.ram - firmware.sources.report()["memory"]["ram_bytes"] < 1024
 
 

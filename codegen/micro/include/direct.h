@@ -1,7 +1,7 @@
 /* 8-bit inner loops for Cortex-M, on Helium or on the DSP instructions. They read activations where they lie, and
    need no scratch. Each adds to `count` sums, of at most 4; `zero` is taken from every activation. gcc takes them too. */
-#ifndef INTARSIA_CPU_MICRO_H
-#define INTARSIA_CPU_MICRO_H
+#ifndef INTARSIA_MICRO_DIRECT_H
+#define INTARSIA_MICRO_DIRECT_H
 
 #define MICRO static inline __attribute__((always_inline, unused))
 #define EACH_SUM _Pragma("GCC unroll 4") for (int i = 0; i < count; i++)
@@ -43,7 +43,7 @@ MICRO void micro_taps(int32_t *sums, const int8_t *x, int is_signed, int32_t zer
 }
 
 #else
-MICRO int32_t micro_add(int32_t sum, int32_t product) { return (int32_t)((uint32_t)sum + (uint32_t)product); }
+MICRO int32_t micro_wrapping_add(int32_t sum, int32_t product) { return (int32_t)((uint32_t)sum + (uint32_t)product); }
 
 #if defined __ARM_FEATURE_SIMD32
 /* Four bytes as 16-bit halves: bytes 0 and 2 in one word, 1 and 3 in the other. */
@@ -85,7 +85,7 @@ MICRO void micro_dot(int32_t *sums, int count, const int8_t *x, int is_signed, i
   }
 #endif
   for (; x < end; x++, w++) {
-    EACH_SUM sums[i] = micro_add(sums[i], micro_centred(x, is_signed, zero) * w[i * stride]);
+    EACH_SUM sums[i] = micro_wrapping_add(sums[i], micro_centred(x, is_signed, zero) * w[i * stride]);
   }
 }
 
@@ -99,7 +99,7 @@ MICRO void micro_taps(int32_t *sums, const int8_t *x, int is_signed, int32_t zer
     MICRO_ACCUMULATE("smlatt", sums[2], seen.even, weights.even);
     MICRO_ACCUMULATE("smlatt", sums[3], seen.odd, weights.odd);
 #else
-    for (int i = 0; i < 4; i++) sums[i] = micro_add(sums[i], micro_centred(x + i, is_signed, zero) * w[i]);
+    for (int i = 0; i < 4; i++) sums[i] = micro_wrapping_add(sums[i], micro_centred(x + i, is_signed, zero) * w[i]);
 #endif
   }
 }

@@ -29,7 +29,7 @@ def generate(kernel: cpu.Micro, source: KernelSource) -> None:
     (stage,), nest = Stages.of(kernel.block).stages, _Fours(Elements(source), is_parallel=False)
     assert isinstance(stage.anchor, nn.Conv | nn.MatMul)
     source.include("loops/scalars.h")
-    source.include("cpu/include/micro.h")
+    source.include("micro/include/direct.h")
     for index, text in _sums(stage.anchor, nest):
         with source.block():
             finish(stage, nest.elements, index, text, {kernel.outputs[0]: [source.result(0)]})
