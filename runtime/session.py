@@ -30,7 +30,7 @@ _LONGEST_SECONDS = 30 * 86400
 
 def load(
     source: Source,
-    threads: int = 1,
+    threads: int | None = None,
     fallback: bool = True,
     *,
     deadline: float | None = None,
@@ -48,7 +48,7 @@ def load(
     public_key: "Key | None" = None,
 ) -> "Session":
     """Opens an artifact, given by its path or as its bytes. Times are in seconds; docs/runtime.md has each option."""
-    for name, count in (("threads", threads), ("depth", depth)):
+    for name, count in (("threads", 1 if threads is None else threads), ("depth", depth)):
         if count not in range(1, _MOST_THREADS + 1):
             raise OptionError(f"{name} is {count!r}. Give a whole number from 1 to {_MOST_THREADS}.")
     options = dict(driver_options or {})
@@ -56,7 +56,7 @@ def load(
     open_session = partial(
         native.Session,
         model,
-        int(threads),
+        int(threads or 0),
         not fallback,
         adaptive,
         profile,

@@ -7,6 +7,9 @@
 
 typedef struct pool pool;
 
+/* One thread for each big core, up to four, on a chip that also has little ones. Elsewhere it is 1. */
+uint32_t pool_default_threads(void);
+
 pool *pool_create(uint32_t workers, uint64_t scratch_bytes); /* NULL if out of memory */
 void pool_destroy(pool *);
 void pool_set_busy(pool *, bool busy); /* between the kernels of a run, workers spin for longer */

@@ -67,6 +67,7 @@ static inta_status allocate(inta_session *s, inta_error *error) {
   s->frame.weights = model->weights;
   s->frame.preserve = state_preserve;
   s->adaptations = calloc(inta_model_entry_count(model), sizeof *s->adaptations);
+  if (!s->options.threads) s->options.threads = pool_default_threads();
   if (s->options.threads > 1 && !(s->pool = pool_create(s->options.threads - 1, s->scratch_bytes)))
     return out_of_memory(error);
   bool whole = s->spans && s->arguments && s->frame.dims && s->dim_limits && s->frame.arena && s->adaptations;

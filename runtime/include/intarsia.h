@@ -117,7 +117,7 @@ typedef struct {
 } inta_span;
 
 typedef struct {
-  uint32_t threads;
+  uint32_t threads;    /* 0: one, or on a chip with big and little cores one for each big core, up to 4 */
   int no_fallback;     /* a device's failure fails the run */
   int adaptive;        /* time the regions, and leave a plan whose device has slowed */
   int profile;         /* record each kernel launch too */

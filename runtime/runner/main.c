@@ -107,18 +107,18 @@ static void note_fallback(void *user, const inta_span *span) {
 }
 
 int main(int argc, char **argv) {
-  inta_session_options options = {.threads = 1, .on_fallback = note_fallback};
+  inta_session_options options = {.on_fallback = note_fallback};
   const char *prefix = NULL;
   int runs = 1, paths = 0;
   for (int i = 1; i < argc; i++) {
     if (!strcmp(argv[i], "-o") && i + 1 < argc) prefix = argv[++i];
     else if (!strcmp(argv[i], "--runs") && i + 1 < argc) runs = atoi(argv[++i]);
-    else if (!strcmp(argv[i], "--threads") && i + 1 < argc) options.threads = atoi(argv[++i]);
+    else if (!strcmp(argv[i], "--threads") && i + 1 < argc) options.threads = atoi(argv[++i]) ?: -1;
     else if (!strcmp(argv[i], "--no-fallback")) options.no_fallback = 1;
     else if (*argv[i] == '-') return fputs(USAGE, stderr), 2;
     else argv[paths++] = argv[i];
   }
-  if (!paths || runs < 1 || runs > 1 << 24 || (int)options.threads < 1) return fputs(USAGE, stderr), 2;
+  if (!paths || runs < 1 || runs > 1 << 24 || (int)options.threads < 0) return fputs(USAGE, stderr), 2;
 
   inta_error error;
   inta_model *model;

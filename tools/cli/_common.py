@@ -58,7 +58,7 @@ def session_options(command: F) -> F:
     options = [
         click.argument("artifact", type=click.Path(path_type=Path)),
         input_option,
-        click.option("--threads", type=click.IntRange(1), default=1, show_default=True),
+        click.option("--threads", type=click.IntRange(1), help="[default: 1, or the big cores of a big.LITTLE chip]"),
         click.option("--fallback/--no-fallback", default=True, help="Whether the CPU takes over from a failed device."),
         click.option("--objective", type=click.Choice(["latency", "energy", "energy-delay"]), default="latency"),
         click.option("--entry", metavar="NAME", help="The entry point to run. [default: the first]"),

@@ -44,6 +44,8 @@ def command(
     """Times an artifact on this machine. Inputs that are not given are made up, at their largest shapes."""
     if trace:
         check_output(trace, artifact)
+    if profile:  # the limit depends on the number of threads, so the runtime does not choose it
+        options["threads"] = options["threads"] or 1
     start = time.perf_counter()
     with intarsia.load(artifact, **options) as session, Progress(1, wanted=True) as progress:
         load_us = 1e6 * (time.perf_counter() - start)
