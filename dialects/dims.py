@@ -24,6 +24,9 @@ class Symbol:
     low: int
     high: int
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
 
 @dataclass(frozen=True)
 class Call:
@@ -54,10 +57,13 @@ class Expr:
     terms: tuple[tuple[Monomial, int], ...]
 
     def __add__(self, other: Dim) -> Dim:
-        return _polynomial((*self.terms, *terms(other)))
+        return self if type(other) is int and not other else _polynomial((*self.terms, *terms(other)))
 
     def __mul__(self, other: Dim) -> Dim:
-        return _polynomial((tuple(sorted(m + n, key=repr)), a * b) for m, a in self.terms for n, b in terms(other))
+        if isinstance(other, Expr):
+            return _multiply(self, other)
+        factor = int(other)
+        return self if factor == 1 else factor and Expr(tuple([(m, a * factor) for m, a in self.terms]))
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -203,12 +209,22 @@ def render(
     return text
 
 
+@lru_cache(1 << 14)
+def _order(monomial: Monomial) -> str:
+    return repr(monomial)
+
+
+@lru_cache(1 << 14)
+def _multiply(x: Expr, y: Expr) -> Dim:
+    return _polynomial((tuple(sorted(m + n, key=repr)), a * b) for m, a in x.terms for n, b in y.terms)
+
+
 def _polynomial(addends: Iterable[tuple[Monomial, int]]) -> Dim:
     sums: dict[Monomial, int] = {}
     for monomial, coefficient in addends:
         sums[monomial] = sums.get(monomial, 0) + coefficient
     constant = sums.pop((), 0)
-    varying = sorted((term for term in sums.items() if term[1]), key=lambda term: repr(term[0]))
+    varying = sorted((term for term in sums.items() if term[1]), key=lambda term: _order(term[0]))
     if not varying:
         return constant
     return Expr((*varying, ((), constant)) if constant else tuple(varying))
@@ -228,6 +244,7 @@ def _split(a: Dim, b: Dim) -> tuple[Dim, Dim]:
     return quotient, a - quotient * b
 
 
+@lru_cache(1 << 14)
 def _divmod(a: Dim, b: Dim) -> tuple[Dim, Dim]:
     if isinstance(a, int) and isinstance(b, int):
         return divmod(a, b)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from intarsia.codegen.guards import guard, unproved, within
+from intarsia.codegen.guards import Inequality, guard, unproved, within
 from intarsia.codegen.indexing import broadcast, ravel, unravel
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector.buffers import Buffer, Vector
@@ -14,6 +14,7 @@ from intarsia.codegen.vector.product import Product, Runs, Weights, finish, poin
 from intarsia.codegen.vector.tasks import batched, begin, scratch
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
+from intarsia.dialects.cpu.signals import Signal
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.types import F32
 
@@ -22,6 +23,9 @@ _CACHED_WEIGHT_BYTES = 16 * 1024
 
 
 def generate(kernel: cpu.MatMul, source: KernelSource) -> None:
+    if kernel.slides:
+        _slide(kernel, source)
+        return
     body, op, buffers = Body.of(kernel, source), kernel.anchor, scratch(source, kernel)
     problem, height = cpu.problem_of(op), kernel.tile[0]
     steps = kernel.format.steps(problem.depth)
@@ -51,6 +55,41 @@ def generate(kernel: cpu.MatMul, source: KernelSource) -> None:
                     for offset, column, lanes, total in product.each_sum(sums, count, panel, body.is_heavy):
                         index = _result_index(op, batch, row + offset, column)
                         finish(lanes, op, index, total, has_bias=matrix is not None)
+
+
+def _slide(kernel: cpu.MatMul, source: KernelSource) -> None:
+    """A convolution along one axis. Each tap is a run of the block's rows, a dilation further on than the last."""
+    body, op, buffer = Body.of(kernel, source), kernel.find(nn.Conv), scratch(source, kernel)["rows"]
+    signal, matrix, height = Signal.of(op), cpu.centred_weights(op), kernel.tile[0]
+    assert signal is not None and matrix is not None
+    x, operands, problem, pitch = tensor(op.x), kernel.format, signal.problem, signal.pitch(kernel.format)
+    if signal.dilation == 1 and signal.channels % operands.per_step == 0:
+        runs = Runs(operands.steps(problem.depth), signal.stride * pitch)
+    else:
+        runs = Runs(operands.steps(signal.channels), signal.stride * pitch, 1, signal.taps, signal.dilation * pitch)
+    product = Product.packed(body, kernel, op, matrix.reshape(op.groups, runs.inner, -1, matrix.shape[-1]), runs)
+    pointers = pointer_array(body, buffer)
+    stretch = Buffer.matrix(buffer, pitch // operands.dtype.itemsize, x.dtype, operands)
+
+    for batch, rows, columns in shares(source, kernel, problem):
+        line, group = source.unravel(batch, (problem.batches // op.groups, op.groups))
+        with source.loop(*rows, kernel.block_rows) as top:
+            bottom = smaller(source, top + kernel.block_rows, rows[1])
+            with source.loop(0, source.let(signal.reach(bottom - top))) as slot:
+                seen = top * signal.stride - signal.before + slot
+                inside = unproved(within([seen], [x.shape[signal.axis]])) if any(op.before + op.after) else []
+                first = signal.index(x.shape, line, seen, group * signal.channels)
+                _copy_or_pad(body, op, stretch, (slot, 0), first, signal.channels, inside)
+            for panel in product.panels(*columns, batch=group):
+                for row, count in tiles(source, top, bottom, problem.rows, height):
+                    turn = (
+                        (row - top) // height,
+                        turns(kernel, problem) if matrix.nbytes > _CACHED_WEIGHT_BYTES else 0,
+                    )
+                    sums = product.multiply(panel, count, pointers, (row - top) * runs.row_stride, turn=turn)
+                    for offset, column, lanes, total in product.each_sum(sums, count, panel, body.is_heavy):
+                        index = signal.index(op.tensor.shape, line, row + offset, group * problem.columns + column)
+                        finish(lanes, op, index, total, has_bias=True)
 
 
 def shares(
@@ -92,31 +131,43 @@ def _gather_row(body: Body, kernel: cpu.MatMul, pointer: str, batch: Dim, row: D
     x, depth = tensor(op.x), cpu.problem_of(op).depth
     rows = Buffer.matrix(pointer, operands.steps(depth) * operands.per_step, x.dtype, operands)
 
-    def copy(start: Dim, length: Dim, element: Callable[[Lanes, Dim], Vector]) -> None:
-        for position, count in spans(source, 0, length, length, kernel.lanes):
-            lanes = body.lanes(count)
-            lanes.store(rows, (slot, start + position + lanes.lane), element(lanes, position + lanes.lane))
-
-    def copy_run(start: Dim, length: Dim, first: Shape) -> None:
-        if not body.lanes(1).copy_bytes(rows, (slot, start), op.x, first, length):
-            copy(start, length, lambda lanes, k: lanes.at(op.x, (*first[:-1], first[-1] + k)))
-
     if isinstance(op, nn.MatMul):
-        copy_run(0, depth, broadcast(_result_index(op, batch, row, 0), x.shape))
+        _copy_or_pad(body, op, rows, (slot, 0), broadcast(_result_index(op, batch, row, 0), x.shape), depth)
         return
     channels, window = tensor(op.weight).shape[-1], op.window
     if cpu.is_pointwise(op):
-        copy_run(0, channels, (*unravel(row, x.shape[:-1]), batch * channels))
+        _copy_or_pad(body, op, rows, (slot, 0), (*unravel(row, x.shape[:-1]), batch * channels), channels)
         return
     image, *place = source.unravel(row, op.tensor.shape[:-1])
     with source.loops(window.kernel) as tap:
         seen, start = window.input_index(place, tap), ravel(tap, window.kernel) * channels
         inside = unproved(within(seen, x.shape[1:-1])) if any(window.before + window.after) else []
-        with guard(source, *inside):
-            copy_run(start, channels, (image, *seen, batch * channels))
-        if inside:
-            with source.block("else"):
-                copy(start, channels, lambda lanes, c: splat(x.zero, x.dtype))
+        _copy_or_pad(body, op, rows, (slot, start), (image, *seen, batch * channels), channels, inside)
+
+
+def _copy_or_pad(
+    body: Body,
+    op: nn.Conv | nn.MatMul,
+    to: Buffer,
+    place: Shape,
+    first: Shape,
+    length: Dim,
+    inside: Sequence[Inequality] = (),
+) -> None:
+    """Copies `length` neighbours of the op's operand, from index `first`. They are zeros unless `inside` holds."""
+    source, x = body.source, tensor(op.x)
+
+    def copy(element: Callable[[Lanes, Dim], Vector]) -> None:
+        for position, count in spans(source, 0, length, length, body.kernel.lanes):
+            lanes = body.lanes(count)
+            lanes.store(to, (place[0], place[1] + position + lanes.lane), element(lanes, position + lanes.lane))
+
+    with guard(source, *inside):
+        if not body.lanes(1).copy_bytes(to, place, op.x, first, length):
+            copy(lambda lanes, k: lanes.at(op.x, (*first[:-1], first[-1] + k)))
+    if inside:
+        with source.block("else"):
+            copy(lambda lanes, k: splat(x.zero, x.dtype))
 
 
 def _first_row(op: nn.Conv | nn.MatMul, batch: Dim) -> Dim:

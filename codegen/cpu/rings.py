@@ -11,7 +11,7 @@ from intarsia.codegen.indexing import rejoined
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.literals import c_literal, c_type
 from intarsia.codegen.vector.buffers import Buffer
-from intarsia.dialects import cpu, nn
+from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.types import I32, DType
 
@@ -66,5 +66,14 @@ class RingMemory:
                 for start, count in ((0, ring.left), (ring.left + ring.shape[2], ring.right)):
                     offset = source.index(row * ring.row_bytes + start * pixel)
                     source.line(f"fill_words({self.pointer} + {offset}, {word}, {count * pixel // 4});")
-        start = 0 if whole else ring.rows * ring.row_bytes
-        source.line(f"fill_words({self.pointer} + {start}, {word}, {(ring.bytes - start) // 4});")
+        first = 0 if whole else ring.rows
+        if isinstance(ring.shape[2], int) or not isinstance(channels := ring.shape[3], int):
+            start = first * ring.row_bytes
+            source.line(f"fill_words({self.pointer} + {start}, {word}, {(ring.bytes - start) // 4});")
+            return
+        # A row has room for the largest width. Only this run's is filled, and a vector more, which may be read.
+        used = (ring.left + ring.shape[2] + ring.right) * (dtype.itemsize if ring.planar else pixel) + 4 * self.lanes
+        words = dims.ceil_div(dims.minimum(used, pixel if ring.planar else ring.row_bytes), 4)
+        with source.loop(first, ring.rows + 1) as row, source.loop(0, channels if ring.planar else 1) as plane:
+            offset = source.index(row * ring.row_bytes + plane * pixel)
+            source.line(f"fill_words({self.pointer} + {offset}, {word}, {source.index(words)});")

@@ -10,6 +10,7 @@ from xdsl.utils.exceptions import VerifyException
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Op, ops, require, tensor
 from intarsia.dialects.cpu.products import MULTIPLY_STEPS, Multiply, Operands, problem_of
+from intarsia.dialects.cpu.signals import Signal
 from intarsia.dialects.cpu.vectorizable import vectorizes
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.kernel import Kernel
@@ -126,6 +127,8 @@ class MatMul(Tiled):
     anchors = (nn.MatMul, nn.Conv)
     block_rows: int = 1
     split: Literal["rows", "columns"] = "rows"
+    slides: bool = False
+    """Whether a block gathers the stretch of a signal that its windows slide over, and not a copy for each tap."""
 
     @property
     def anchor(self) -> nn.MatMul | nn.Conv:
@@ -148,6 +151,10 @@ class MatMul(Tiled):
         return nn.constant_of(weight) is None or (isinstance(self.anchor, nn.MatMul) and tensor(weight).rank > 2)
 
     def buffers(self) -> Mapping[str, int]:
+        if self.slides:
+            signal = Signal.of(self.find(nn.Conv))
+            assert signal is not None
+            return {"rows": dims.upper(signal.reach(self.block_rows)) * signal.pitch(self.format)}
         problem = problem_of(self.anchor)
         step_bytes = self.format.step_bytes * dims.upper(self.format.steps(problem.depth))
         rows = {} if self.reads_in_place else {"rows": self.block_rows * step_bytes}
@@ -156,6 +163,7 @@ class MatMul(Tiled):
     def check(self) -> None:
         super().check()
         require(self.block_rows > 0 and self.block_rows % self.tile[0] == 0, "a block is a whole number of tiles")
+        require(not self.slides or Signal.of(self.anchor), "only a convolution along one axis slides")
 
 
 class Winograd(Tiled):

@@ -58,12 +58,13 @@ def conv_transpose(
         weight = _spread(b, weight, axis, dilation, count * stride)
     phased = b.reshape(weight, (groups, -1, width, *(n for pair in zip(taps, window.strides) for n in pair)))
     tap_axes, phase_axes = range(3, 3 + 2 * rank, 2), range(4, 4 + 2 * rank, 2)
-    filters = b.transpose(movement.flip(b, phased, *tap_axes), (0, 2, *phase_axes, 1, *tap_axes))
+    filters = b.transpose(movement.flip(b, phased, *tap_axes), (0, *phase_axes, 2, 1, *tap_axes))
     margins = tuple(count - 1 for count in taps)
     y = conv(b, x, indexing.merge(b, filters, 0, 2 + rank), None, window_of(taps, (), (), margins, margins), groups)
     batch, _, *coarse = shape_of(y)
-    y = b.reshape(y, (batch, groups * width, *window.strides, *coarse))
-    y = b.transpose(y, (0, 1, *(axis for i in range(2, 2 + rank) for axis in (i + rank, i))))
+    # The phases come before the channels, so that with channels last a signal needs no transpose.
+    y = b.reshape(y, (batch, groups, *window.strides, width, *coarse))
+    y = b.transpose(y, (0, 1, 2 + rank, *(axis for i in range(2, 2 + rank) for axis in (i + rank + 1, i))))
     full = [size * stride for size, stride in zip(coarse, window.strides)]
     after = [size + start - have for size, start, have in zip(space, window.before, full)]
     y = movement.pad(b, b.reshape(y, (batch, groups * width, *full)), [-start for start in window.before], after)

@@ -58,7 +58,7 @@ def _is_read_once(value: Value, checked: set[Value]) -> bool:
             case nn.Yield():
                 fine = isinstance(user.parent_op(), cpu.Map)
             case nn.Conv():
-                fine = cpu.is_pointwise(user) and user.bias is not value
+                fine = (cpu.is_pointwise(user) or getattr(user.parent_op(), "slides", False)) and user.bias is not value
             case nn.MatMul():
                 fine = user.bias is not value and tensor(value).shape[:-2] in ((), user.tensor.shape[:-2])
             case nn.Attention():

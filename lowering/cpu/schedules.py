@@ -9,12 +9,15 @@ import numpy as np
 
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Op, tensor
+from intarsia.dialects.cpu.signals import Signal
 from intarsia.dialects.types import F32, I64, Array
 from intarsia.lowering.vector.machine import FAR_BYTES_PER_CYCLE, L1_BYTES, L2_BYTES, Arm64Machine, Machine
 from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles, map_or_sweep, vectors_of
 
 _SMALL_WEIGHT_BYTES = 32 * 1024
 """Integer weights grow 3.6 times for Winograd. A model is quantized to be small, so only these may."""
+_SHORTEST_SIGNAL = 16
+"""Shorter lines than this leave tiles unfilled, so their convolution takes the rows of all lines together."""
 
 
 def alone(group: Sequence[Op], machine: Machine) -> Schedule:
@@ -57,6 +60,8 @@ def as_stage(group: Sequence[Op], machine: Machine) -> Schedule | None:
         schedule = alone(group, machine)
         return schedule if schedule.kind in (cpu.Map, cpu.Depthwise) else None
     if conv.groups > 1 or not _slides_constant_weights(conv) or conv.window.kernel[0] > 255:
+        return None
+    if result.shape[1] == 1 and Signal.of(conv):  # A signal is one long row, which no ring should hold.
         return None
     if isinstance(group[-1], nn.Movement):  # its rows go where a transpose puts them, and not in order
         return None
@@ -116,11 +121,15 @@ def _split(rows: int, tile: tuple[int, int], cycles: float, weight_bytes: int) -
 
 
 def _matmuls(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> Iterator[Schedule]:
-    problem, x = cpu.problem_of(op), tensor(op.x)
+    signal, x = Signal.of(op), tensor(op.x)
+    if signal and dims.upper(signal.problem.rows) < _SHORTEST_SIGNAL:
+        signal = None
+    problem = signal.problem if signal else cpu.problem_of(op)
     batches, rows, depth, columns = map(dims.upper, (problem.batches, problem.rows, problem.depth, problem.columns))
     taps = int(np.prod(op.window.kernel)) if isinstance(op, nn.Conv) else 1
     gathers = x.dtype != F32 or (isinstance(op, nn.Conv) and not cpu.is_pointwise(op))
     gathering = rows * taps * (1.5 * machine.vectors(depth // taps) + 4) if gathers else 0
+    gathering *= signal.stride / taps if signal else 1
     for multiply, factor in _multiplies(op, machine):
         operands = cpu.Operands.of(x, multiply)
         steps = dims.upper(operands.steps(depth))
@@ -134,6 +143,10 @@ def _matmuls(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> 
         block_bytes = L1_BYTES // 2 if weight_bytes <= L2_BYTES // 4 else _far_block_bytes(weight_bytes)
         block_rows = _blocks(rows, max(operands.step_bytes * steps, min(4 * columns, 1024)), tile, block_bytes)
         parameters = {"multiply": multiply, "tile": tile, "block_rows": block_rows, "split": split}
+        if signal:  # Neighbouring blocks both gather the overlap of their windows, so a block is several times that.
+            pitch = signal.stride * signal.pitch(operands)
+            block_bytes = max(block_bytes, min(4 * dims.upper(signal.reach(1)) * pitch, L2_BYTES // 2))
+            parameters |= {"slides": True, "block_rows": _blocks(rows, pitch, tile, block_bytes)}
         yield Schedule(cpu.MatMul, cycles + elementwise_cycles(group, machine), parameters)
 
 
