@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -25,23 +26,39 @@ class MergeMatmuls(Pass):
     def run(self, root: Operation) -> None:
         for block in blocks(root):
             siblings: dict[Value, list[nn.MatMul]] = defaultdict(list)
+            packed: dict[Hashable, list[nn.PackedMatMul]] = defaultdict(list)
             for op in ops(block):
                 if isinstance(op, nn.MatMul) and _is_mergeable(op):
                     siblings[op.x].append(op)
+                elif isinstance(op, nn.PackedMatMul) and op.weights[0].has_one_use() and not _has_epilogue(op):
+                    packed[op.x, op.bits, op.may_round, _row_types(op)].append(op)
             for products in siblings.values():
                 if len(products) > 1:
                     _merge(products)
+            for packed_products in packed.values():
+                if len(packed_products) > 1:
+                    _merge_packed(packed_products)
 
 
 def _is_mergeable(op: nn.MatMul) -> bool:
     weight = tensor(op.weight)
     is_constant = all(nn.constant_of(operand) is not None for operand in op.operands[1:])
-    has_epilogue = any(
-        isinstance(user, nn.Elementwise) for user in dataflow.users(op.value)
-    )  # a slice would cut it off
     return (
-        weight.dtype.kind == "f" and weight.rank == 2 and is_constant and op.weight.has_one_use() and not has_epilogue
+        weight.dtype.kind == "f"
+        and weight.rank == 2
+        and is_constant
+        and op.weight.has_one_use()
+        and not _has_epilogue(op)
     )
+
+
+def _has_epilogue(op: nn.NnOp) -> bool:
+    """A slice would cut the product off from the elementwise ops that could run in its kernel."""
+    return any(isinstance(user, nn.Elementwise) for user in dataflow.users(op.value))
+
+
+def _row_types(op: nn.PackedMatMul) -> Hashable:
+    return tuple((tensor(part).shape[1], tensor(part).dtype) for part in op.weights)
 
 
 def _merge(products: list[nn.MatMul]) -> None:
@@ -50,6 +67,16 @@ def _merge(products: list[nn.MatMul]) -> None:
     weight = b.constant(np.concatenate([_array(op.weight) for op in products], axis=1))
     biases = [_array(op.bias) if op.bias else np.full(n, -0.0, op.tensor.dtype) for op, n in zip(products, widths)]
     merged = b.matmul(first.x, weight, b.constant(np.concatenate(biases)) if any(op.bias for op in products) else None)
+    _replace_by_slices(products, merged, widths)
+
+
+def _merge_packed(products: list[nn.PackedMatMul]) -> None:
+    b = nn.Builder.before(products[0])
+    weights = tuple(b.constant(np.concatenate(parts)) for parts in zip(*(op.matrix.arrays for op in products)))
+    _replace_by_slices(products, b.emit(products[0].updated(weights=weights)), [op.rows for op in products])
+
+
+def _replace_by_slices(products: Sequence[nn.NnOp], merged: Value, widths: list[int]) -> None:
     for op, start, width in zip(products, accumulate(widths, initial=0), widths):
         replace(op, nn.Builder.before(op).slice(merged, -1, start, width))
 

@@ -18,7 +18,8 @@ def readers_of_raw_input(graph: nn.Graph) -> set[Op]:
     for op in _every_op(graph):
         if raw.intersection(dataflow.reads(op)):
             readers.add(op)
-            if not (isinstance(op, nn.Conv | nn.MatMul) and op.weight not in raw):
+            is_layer = isinstance(op, nn.Conv | nn.MatMul) and op.weight not in raw
+            if not (is_layer or isinstance(op, nn.PackedMatMul)):
                 raw.update(op.results, *(region.block.args for region in op.regions))
     return readers
 

@@ -43,6 +43,8 @@ OP_KINDS = (
     "neg",
     "not",
     "or",
+    "packed_gather",
+    "packed_matmul",
     "pad",
     "pool",
     "pow",

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 from intarsia.codegen.indexing import broadcast, ravel
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.literals import c_literal
-from intarsia.codegen.loops import arithmetic, movement
+from intarsia.codegen.loops import arithmetic, movement, packed
 from intarsia.codegen.loops.scalars import held
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Op, Value, tensor
@@ -18,7 +18,7 @@ from intarsia.dialects.types import F16, I64, U64, Array, DType
 T = TypeVar("T")
 Rule: TypeAlias = Callable[[Any, "Elements", Shape], str]
 
-RULES: Mapping[type[Op], Rule] = {**arithmetic.RULES, **movement.RULES}
+RULES: Mapping[type[Op], Rule] = {**arithmetic.RULES, **movement.RULES, nn.PackedGather: packed.gather}
 
 
 def rule_for(op: Op, rules: Mapping[type[Op], T]) -> T:

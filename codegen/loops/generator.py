@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from intarsia.codegen.indexing import ravel, reshaped
 from intarsia.codegen.kernel_source import KernelSource
-from intarsia.codegen.loops import products, reductions
+from intarsia.codegen.loops import packed, products, reductions
 from intarsia.codegen.loops.cache import cache_attention
 from intarsia.codegen.loops.elements import Elements, rule_for
 from intarsia.codegen.loops.nest import Nest, Produced, Producer
@@ -114,5 +114,6 @@ PRODUCERS: Mapping[type[Op], Producer] = {
     **reductions.PRODUCERS,
     nn.CacheAttention: cache_attention,
     nn.Concat: _concat,
+    nn.PackedMatMul: packed.matmul,
     nn.Truncate: _truncate,
 }

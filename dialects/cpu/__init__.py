@@ -20,6 +20,7 @@ from intarsia.dialects.cpu.kernels import (
 )
 from intarsia.dialects.cpu.micro import Extension, Micro, MicroMap, MicroPlan, MicroPool, MicroProduct
 from intarsia.dialects.cpu.micro_layer import MicroLayer, widening, zero_of
+from intarsia.dialects.cpu.packed import PackedMatMul, PackedMultiply
 from intarsia.dialects.cpu.products import (
     MULTIPLY_STEPS,
     Multiply,
@@ -57,6 +58,8 @@ __all__ = [
     "Multiply",
     "MultiplyStep",
     "Operands",
+    "PackedMatMul",
+    "PackedMultiply",
     "Problem",
     "Ring",
     "Sweep",

@@ -75,6 +75,7 @@ from intarsia.dialects.nn.movement import (
     Transpose,
     Truncate,
 )
+from intarsia.dialects.nn.packed import Bits, Packed, PackedGather, PackedMatMul, PackedMatrix
 from intarsia.dialects.nn.quantized import Dequantize, FixedSoftmax, Quantize, Rescale, Table
 from intarsia.dialects.nn.reduction import Accumulate, ArgReduce, LayerNorm, Reduce, Softmax, Suppress, TopK, extremes
 from intarsia.dialects.nn.spatial import Conv, Layout, Pool, Resize, Spatial, Window
@@ -92,6 +93,7 @@ __all__ = [
     "Atan",
     "Attention",
     "Binary",
+    "Bits",
     "Broadcast",
     "Builder",
     "CacheAttention",
@@ -134,6 +136,10 @@ __all__ = [
     "Not",
     "Operand",
     "Or",
+    "Packed",
+    "PackedGather",
+    "PackedMatMul",
+    "PackedMatrix",
     "Pad",
     "Pool",
     "Pow",

@@ -53,7 +53,7 @@ def lower(function: Function, target: Target) -> None:
         absorb_transposes(block, machine)
         absorb_into(block, (cpu.Map,), machine)
         form_chains(block, machine)
-        absorb_into(block, (cpu.MatMul, cpu.Attention, cpu.Sweep), machine)
+        absorb_into(block, (cpu.MatMul, cpu.PackedMatMul, cpu.Attention, cpu.Sweep), machine)
     elif "dsp" in target.features:
         for group in filter(_needs_kernel, micro.layer_groups(block)):
             fit_to_loops(cpu.Loops.around(group))
@@ -78,7 +78,7 @@ def _wrap(group: list[Op], machine: Machine) -> None:
         return
     if all(map(cpu.vectorizes, group)):
         wrap(group, machine)
-    elif len(group) > 1 and any(isinstance(op, nn.Conv | nn.MatMul) for op in group):
+    elif len(group) > 1 and any(isinstance(op, nn.Conv | nn.MatMul | nn.PackedMatMul) for op in group):
         for op in group:  # the product matters more than the fusion
             _wrap([op], machine)
     else:

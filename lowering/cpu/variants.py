@@ -8,6 +8,7 @@ from __future__ import annotations
 from xdsl.ir import Block
 
 from intarsia.dialects import cpu
+from intarsia.lowering.cpu.packed import packed_product
 from intarsia.lowering.vector.machine import Machine
 
 
@@ -18,4 +19,7 @@ def narrow(block: Block, machine: Machine) -> None:
             tiles = set(machine.tiles(kernel.multiply))
             fitting = (fewer for fewer in range(rows, 0, -1) if rows % fewer == 0 and (fewer, vectors) in tiles)
             kernel.tile = next(fitting, 1), vectors
+        elif isinstance(kernel, cpu.PackedMatMul):  # Every schedule of it reads the same layout.
+            for name, value in packed_product(kernel.anchor, [kernel.anchor], machine).parameters.items():
+                setattr(kernel, name, value)
         kernel.lanes, kernel.fused, kernel.fixed_point = machine.lanes, machine.fused, machine.fixed_point

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from xdsl.ir import Operation
 
 from intarsia.passes.base import Pass
-from intarsia.passes.recognize import attention, gelu, normalization
+from intarsia.passes.recognize import attention, gelu, normalization, packed
 from intarsia.passes.rewriting import rewrite
 
 
 @dataclass(frozen=True)
 class Recognize(Pass):
-    """Recognizes layer norm, RMS norm, softmax, GELU and attention in IR that `simplify` and `cse` have been over."""
+    """Recognizes norms, softmax, GELU, attention and the readers of packed weights, after `simplify` and `cse`."""
 
     name = "recognize"
 
     def run(self, root: Operation) -> None:
-        rewrite(root, (*normalization.RULES, gelu.gelu, attention.attention))
+        rewrite(root, (*normalization.RULES, *packed.RULES, gelu.gelu, attention.attention))

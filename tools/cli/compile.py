@@ -10,6 +10,7 @@ from typing import Any, cast
 import click
 
 import intarsia
+from intarsia.importers import huggingface
 from intarsia.support.errors import OptionError
 from intarsia.support.settings import pairs
 from intarsia.support.units import bytes_text
@@ -24,6 +25,8 @@ from intarsia.tools.reports.report_format import Report
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="[default: the model's name, with .inta]")
 @named("--shape", "shapes", "NAME=1x3x224x224", "The shape of an input.")
 @named("--dim", "dims", "NAME=128|1..512|1,8", "A named dimension: one size, a range, or a plan for each of a list.")
+@click.option("--context", type=click.IntRange(1), help="The tokens that a Hugging Face model keeps. [default: 2048]")
+@click.option("--weights", type=click.Choice(["int4", "int8", "float16"]), help="Packs weights, with no calibration.")
 @click.option("--pipeline", type=click.Path(), help="A script of passes, placement rules and assertions.")
 @click.option("--quantize", type=click.Choice(["int8"]), help="Quantizes a float model. It needs --calibration.")
 @click.option("--calibration", type=click.Path(), help="Real inputs: .npy, .npz or image files, or a folder of them.")
@@ -64,14 +67,15 @@ from intarsia.tools.reports.report_format import Report
 @click.option("--verify-each", is_flag=True, help="Verifies the IR after each phase.")
 @click.option("-q", "--quiet", is_flag=True, help="Prints no progress and no summary.")
 def command(models: Sequence[str], output: Path | None, quiet: bool, **options: Any) -> None:
-    """Compiles a .onnx, .tflite, .pt2 or .mlir file, or several as the entry points of one artifact."""
+    """Compiles a .onnx, .tflite, .pt2 or .mlir file, a Hugging Face folder or name, or several entry points."""
     model, emit = model_of(models), options["emit"]
     sources = [model] if isinstance(model, Path) else list(model.values())
     options["metadata"] = {key: _text(value) for key, value in pairs("metadata", options["metadata"] or {}).items()}
     if emit == "c":
         _write_c(model, output or Path(), quiet, options)
         return
-    output = output or Path(sources[0].stem + (f".{emit}.mlir" if emit else ".inta"))
+    name = sources[0].absolute().name if huggingface.names_model(sources[0]) else sources[0].stem
+    output = output or Path(name + (f".{emit}.mlir" if emit else ".inta"))
     if str(output) != "-":
         check_output(output, *sources)
     elif not emit:

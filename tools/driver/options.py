@@ -16,6 +16,7 @@ from xdsl.dialects.builtin import ModuleOp
 from intarsia.dialects.base import Tag
 from intarsia.importers.sizes import DimOptions, ShapeOptions
 from intarsia.passes.backend import Backend
+from intarsia.passes.pack_weights import WeightFormat
 from intarsia.passes.pipeline import Pipeline
 from intarsia.passes.placement.problem import Goal
 from intarsia.passes.placement.solvers import Partitioner
@@ -47,8 +48,10 @@ class Options:
 
     shapes: ShapeOptions | None = None
     dims: DimOptions | None = None
+    context: int | None = None
 
     pipeline: File | Pipeline | None = _option("optimize")
+    weights: WeightFormat | None = _option("optimize", None, WeightFormat)
 
     quantize: Literal["int8"] | None = field(default=None, metadata={"choices": ("int8",)})
     calibration: File | Iterable[Any] | None = None

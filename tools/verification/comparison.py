@@ -21,7 +21,7 @@ HALF_PRECISION_TOLERANCE = 1e-2
 JITTER = 1e-5
 """Well above what the order of a float32 sum changes, and well below any fault."""
 
-_INEXACT = (nn.Conv, nn.MatMul, nn.Attention, nn.LayerNorm, nn.Softmax, nn.Resize, nn.Accumulate)
+_INEXACT = (nn.Conv, nn.MatMul, nn.PackedMatMul, nn.Attention, nn.LayerNorm, nn.Softmax, nn.Resize, nn.Accumulate)
 
 
 @dataclass(frozen=True)
@@ -112,8 +112,15 @@ class _Jittery(Evaluator):
         self.rng = np.random.default_rng(seed)
 
     def step(self, op: Op, arrays: list[Array]) -> list[Array]:
+        if isinstance(op, nn.PackedMatMul) and op.may_round:
+            arrays = [self._as_if_rounded(arrays[0]), *arrays[1:]]
         results = super().step(op, arrays)
         sums = isinstance(op, nn.Reduce | nn.Pool) and op.combine not in ("max", "min")
         if not (sums or isinstance(op, _INEXACT) or nn.is_transcendental(op)) or op.tensor.dtype.kind != "f":
             return results
         return [np.asarray(y * (1 + JITTER * self.rng.uniform(-1, 1, y.shape)), y.dtype) for y in results]
+
+    def _as_if_rounded(self, x: Array) -> Array:
+        """Adds the noise of rounding to 8 bits, with a scale for every 32 elements."""
+        peaks = np.maximum.reduceat(np.abs(x), range(0, x.shape[-1], 32), -1).repeat(32, -1)[..., : x.shape[-1]]
+        return np.asarray(x + peaks / 127 * self.rng.uniform(-0.5, 0.5, x.shape), x.dtype)

@@ -1,0 +1,128 @@
+"""`cpu.packed_matmul`: for each block of rows, every panel of weights; for each panel, every tile of the block."""
+
+from __future__ import annotations
+
+from dataclasses import astuple, dataclass
+
+from intarsia.codegen.indexing import unravel
+from intarsia.codegen.kernel_source import KernelSource
+from intarsia.codegen.panels import PANEL, Panels
+from intarsia.codegen.vector.buffers import Buffer, Vector
+from intarsia.codegen.vector.lanes import Body
+from intarsia.codegen.vector.nests import smaller, spans
+from intarsia.codegen.vector.tasks import batched, begin, scratch
+from intarsia.dialects import cpu, dims
+from intarsia.dialects.base import tensor
+from intarsia.dialects.dims import Dim
+from intarsia.dialects.types import F32
+
+_LOOKAHEAD_BYTES = 2048
+"""How far ahead a lone row fetches its weights. That reaches into the next matrix, which is stored just after."""
+_FETCHING_TILES = 8
+"""How many of a block's tiles share the fetching of the next panels."""
+
+
+def generate(kernel: cpu.PackedMatMul, source: KernelSource) -> None:
+    op, rows, height = kernel.anchor, kernel.rows, kernel.tile[0]
+    body, panels, width = Body.of(kernel, source), Panels.of(op), kernel.tile[1] * kernel.lanes
+    each, blocks = dims.ceil_div(op.rows, width), dims.ceil_div(rows, kernel.block_rows)
+    tasks = begin(source, kernel, blocks * each)
+    source.include("cpu/include/packed.h")
+    fields = ", ".join(map(str, (*astuple(panels), kernel.row_bytes, f"PACKED_{kernel.multiply.upper()}")))
+    source.line(f"const packed_format format = {{{fields}}};")
+    product = _Product(body, kernel, panels, source.constant(panels.pack(op.matrix)), scratch(source, kernel))
+
+    for block, first, last in batched(source, *tasks, each, blocks):
+        columns = first * width, smaller(source, last * width, op.rows)
+        if dims.lower(rows) <= 1:
+            with source.block(f"if ({source.index(rows)} == 1)"):
+                product.lone_row(*columns)
+        if dims.upper(rows) > 1:
+            with source.block("else" if dims.lower(rows) <= 1 else ""):
+                # Blocks are about equal, so that threads which take whole blocks have equal work.
+                tiles, parts, most = dims.ceil_div(rows, height), dims.maximum(blocks, 1), dims.upper(rows)
+                top, bottom = (
+                    source.let(tiles * end // parts * height, 0, most + height) for end in (block, block + 1)
+                )
+                product.many_rows(top, smaller(source, bottom, rows), *columns)
+
+
+@dataclass(frozen=True)
+class _Product:
+    body: Body
+    kernel: cpu.PackedMatMul
+    panels: Panels
+    weights: str
+    buffers: dict[str, str]
+
+    @property
+    def source(self) -> KernelSource:
+        return self.body.source
+
+    def lone_row(self, start: Dim, stop: Dim) -> None:
+        """Reads the weights as one stream. That leaves the multipliers so idle that a second row costs nothing.
+
+        8-bit weights are more exact than 8-bit activations, so for them that row holds what the first one lost.
+        """
+        refines = self.panels.bits == 8 and self.kernel.multiply not in ("f32", "i16")
+        self._prepare(0, 0, refines)
+        if refines:
+            self.source.line(f"round_row(format, {self._row(1)}, (float *){self.buffers['floats']}, 0);")
+        with self.source.loop(start, stop, PANEL) as column:
+            first = self._first_panel(column)
+            ahead = f"(uintptr_t){first} + {_LOOKAHEAD_BYTES}"
+            totals = self._multiply(1 + refines, PANEL, 0, first, ahead, self.panels.record_bytes)
+            self._finish(0, column, PANEL, *(f"{totals} + {PANEL * part}" for part in range(1 + refines)))
+
+    def many_rows(self, top: Dim, bottom: Dim, start: Dim, stop: Dim) -> None:
+        """The last tile is computed whole, and its spare rows repeat the last real one."""
+        source, (height, vectors) = self.source, self.kernel.tile
+        width = vectors * self.kernel.lanes
+        with source.loop(0, source.let(dims.ceil_div(bottom - top, height) * height, 0)) as slot:
+            self._prepare(source.let(dims.minimum(top + slot, bottom - 1), 0), slot)
+        pace = dims.ceil_div(self.panels.record_bytes * width // PANEL, 64 * _FETCHING_TILES) * 64
+        with source.loop(start, stop, width) as column:
+            first = self._first_panel(column)
+            with source.loop(top, bottom, height) as row:
+                turn = dims.minimum((row - top) // height, _FETCHING_TILES)
+                distance = self.panels.panel_bytes * width // PANEL + turn * self.panels.blocks * pace
+                ahead = f"(uintptr_t){first} + ({source.index(distance)})"
+                totals = self._multiply(height, width, row - top, first, ahead, pace)
+                with source.loop(0, smaller(source, bottom - row, height)) as offset:
+                    self._finish(row + offset, column, width, f"{totals} + ({source.index(offset * width)})")
+
+    def _row(self, slot: Dim) -> str:
+        return f"{self.buffers['rows']} + ({self.source.index(slot * self.kernel.row_bytes)})"
+
+    def _first_panel(self, column: Dim) -> str:
+        offset = self.source.index(column // PANEL * self.panels.panel_bytes)
+        return self.source.define("const char *", f"(const char *){self.weights} + ({offset})")
+
+    def _prepare(self, row: Dim, slot: Dim, keeps_rest: bool = False) -> None:
+        """Pulls a row through the ops before the product, pads it, and rounds it if the multiplier takes integers."""
+        source, x = self.source, self.kernel.anchor.x
+        *leading, depth = tensor(x).shape
+        floats = self.buffers.get("floats") or source.define("char *", self._row(slot))
+        line, place = Buffer.matrix(floats, 0, F32, cpu.Operands(F32)), source.unravel(row, leading)
+        for position, count in spans(source, 0, depth, depth, self.kernel.lanes):
+            lanes = self.body.lanes(count)
+            lanes.store(line, (0, position + lanes.lane), lanes.at(x, (*place, position + lanes.lane)))
+        if padding := self.kernel.depth - depth:
+            source.line(f"fill_words((float *){floats} + {depth}, 0, {padding});")
+        if "floats" in self.buffers:
+            source.line(f"round_row(format, {self._row(slot)}, (float *){floats}, {keeps_rest:d});")
+
+    def _multiply(self, height: int, width: int, slot: Dim, first: str, ahead: str, pace: int) -> str:
+        self.source.line(f"float {(totals := self.source.fresh('totals'))}[{height * width}];")
+        shape = f"{height}, {width // self.kernel.lanes}"
+        self.source.line(f"multiply_packed(format, {totals}, {shape}, {self._row(slot)}, {first}, {ahead}, {pace});")
+        return totals
+
+    def _finish(self, row: Dim, column: Dim, width: int, *parts: str) -> None:
+        """Runs the epilogue on one row of a tile, which is the sum of the floats at `parts`."""
+        source, op, step = self.source, self.kernel.anchor, self.kernel.lanes
+        count = width if op.rows % width == 0 else smaller(source, op.rows - column, width)
+        with source.loop(0, count, step) as offset:
+            lanes = self.body.lanes(step if op.rows % step == 0 else smaller(source, count - offset, step))
+            total = " + ".join(f"load_float32({part} + ({source.index(offset)}), LANES)" for part in parts)
+            lanes.finish((*unravel(row, op.tensor.shape[:-1]), column + offset + lanes.lane), op.value, Vector(total))

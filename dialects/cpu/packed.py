@@ -1,0 +1,58 @@
+"""The kernel for a product with a packed matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Literal, TypeAlias
+
+from intarsia.dialects import dims, nn
+from intarsia.dialects.base import require, tensor
+from intarsia.dialects.cpu.kernels import Vectorized, round_up
+from intarsia.dialects.dims import Dim
+
+PackedMultiply: TypeAlias = Literal["f32", "i16", "u8_pairs", "u8_dot", "i8_dot", "i8_matrix"]
+"""As for dense products, but the codes are the unsigned side. All but `f32` round the activations first."""
+
+
+class PackedMatMul(Vectorized):
+    """Unpacks the weights in registers, as it multiplies them."""
+
+    name = "cpu.packed_matmul"
+    anchors = (nn.PackedMatMul,)
+    multiply: PackedMultiply = "f32"
+    tile: tuple[int, int] = (1, 4)
+    """The rows and the vectors of columns that are summed at once, where there is more than one row."""
+    block_rows: int = 1
+    """The most rows that are made ready at once."""
+
+    @property
+    def anchor(self) -> nn.PackedMatMul:
+        return self.find(nn.PackedMatMul)
+
+    @property
+    def rows(self) -> Dim:
+        return dims.product(tensor(self.anchor.x).shape[:-1])
+
+    @property
+    def depth(self) -> int:
+        """The elements of a row, with its padding."""
+        return self.anchor.depth if self.anchor.bits <= 8 else round_up(self.anchor.depth, 32)
+
+    @property
+    def row_bytes(self) -> int:
+        """A rounded row holds its integers, and then a scale and a sum for each 16 of them at most."""
+        if self.multiply == "f32":
+            return round_up(4 * self.depth, 64) | 64  # An odd number of lines spreads the rows over the cache's sets.
+        return round_up(self.depth * (2 if self.multiply == "i16" else 1) + self.depth // 2, 64) | 64
+
+    def buffers(self) -> Mapping[str, int]:
+        floats = {} if self.multiply == "f32" else {"floats": 4 * self.depth}
+        return floats | {"rows": max(self.block_rows, 2) * self.row_bytes}
+
+    def check(self) -> None:
+        super().check()
+        op, (height, vectors) = self.anchor, self.tile
+        require(0 < height <= 8 and vectors * self.lanes in (16, 32), "its tile is up to 8 rows of 16 or 32 columns")
+        require(self.block_rows > 0 and self.block_rows % height == 0, "a block is a whole number of tiles")
+        require(self.multiply == "f32" or (op.may_round and op.bits <= 8), "this product must be done in floats")
+        require(self.multiply != "u8_pairs" or op.bits == 4, "pairs of 8-bit codes would saturate")

@@ -1,0 +1,44 @@
+"""Schedules a product with a packed matrix."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Sequence
+
+from intarsia.dialects import cpu, dims, nn
+from intarsia.dialects.base import Op, tensor
+from intarsia.lowering.vector.machine import FAR_BYTES_PER_CYCLE, Machine
+from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles
+
+_BLOCK_ROWS = 132
+"""Each block of rows unpacks all the weights again, and threads share the blocks of a prompt of 256 tokens."""
+
+
+def packed_product(op: nn.PackedMatMul, group: Sequence[Op], machine: Machine) -> Schedule:
+    multiply, rows = _multiply(op, machine), dims.upper(dims.product(tensor(op.x).shape[:-1]))
+    tiles = dims.ceil_div(rows, _height(machine))
+    height = dims.ceil_div(rows, tiles) if tiles <= 2 else _height(machine)
+    parameters = {
+        "multiply": multiply,
+        "tile": (height, max(machine.vectors(16), 2)),
+        "block_rows": min(tiles, _BLOCK_ROWS // height) * height,
+    }
+    multiplying = dims.upper(op.macs) / machine.lanes / (2 if multiply == "f32" else 6)
+    reading = sum(tensor(value).max_bytes for value in op.weights) / FAR_BYTES_PER_CYCLE
+    return Schedule(cpu.PackedMatMul, max(multiplying, reading) + elementwise_cycles(group, machine), parameters)
+
+
+def _multiply(op: nn.PackedMatMul, machine: Machine) -> cpu.PackedMultiply:
+    if op.bits > 8 or not op.may_round:
+        return "f32"
+    usable = [*typing.get_args(cpu.PackedMultiply)]
+    if op.bits == 8:
+        usable.remove("u8_pairs")
+    return typing.cast(cpu.PackedMultiply, next((m for m in machine.byte_multiplies[::-1] if m in usable), "i16"))
+
+
+def _height(machine: Machine) -> int:
+    """A tile's integer sums fill half of the registers at most. Its float totals, used once a block, may spill."""
+    if machine.lanes == 4:
+        return 4 if machine.registers > 16 else 2
+    return 6 if machine.registers > 16 else 4

@@ -1,0 +1,60 @@
+"""Quantizes a matrix in blocks, from its weights alone."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+
+from intarsia.dialects import nn
+from intarsia.dialects.types import F16, F32, U8, Array
+
+BLOCK = 32
+_ELEMENTS_AT_ONCE = 1 << 16
+"""The search goes over a piece many times, so a piece should fit the second cache."""
+_PEAK_CODES = {4: (-8.0, -9.0, -8.6, -8.3, -7.7, -7.4, -7.0), 8: (-128.0,)}
+"""Where a block's largest weight may land. Past the last code it is clipped, and the others get finer steps."""
+
+
+def quantize_blocks(matrix: Array, bits: Literal[4, 8]) -> nn.PackedMatrix:
+    """Gives each 32 weights of a row the scale with the least squared error. Rows are padded with zeros."""
+    rows, blocks = len(matrix), -(-matrix.shape[1] // BLOCK)
+    codes, scales = np.empty((rows, blocks * BLOCK * bits // 8), U8), np.empty((rows, blocks), F32)
+    stored = F16 if _suits_halves(matrix, bits) else F32
+    for start in range(0, rows, step := max(_ELEMENTS_AT_ONCE // (blocks * BLOCK), 1)):
+        piece = np.pad(matrix[start : start + step].astype(F32), [(0, 0), (0, -matrix.shape[1] % BLOCK)])
+        # With a block in each column, NumPy's reductions run along whole rows, which is several times faster.
+        columns = np.ascontiguousarray(piece.reshape(-1, BLOCK).T)
+        chosen = _best_scales(columns, bits).astype(stored).astype(F32)
+        whole = (_steps(columns, np.where(chosen == 0, 1, chosen), bits) + 2 ** (bits - 1)).astype(U8)
+        whole = whole[::2] | whole[1::2] << 4 if bits == 4 else whole
+        codes[start : start + step] = whole.T.reshape(len(piece), -1)
+        scales[start : start + step] = chosen.reshape(len(piece), -1)
+    return nn.PackedMatrix(bits, codes, scales.astype(stored))
+
+
+def _steps(columns: Array, scales: Array | float, bits: int) -> Array:
+    steps = columns / scales
+    return np.asarray(np.clip(np.rint(steps, out=steps), -(2 ** (bits - 1)), 2 ** (bits - 1) - 1, out=steps))
+
+
+def _best_scales(columns: Array, bits: Literal[4, 8]) -> Array:
+    low, high = columns.min(0), columns.max(0)
+    peaks = np.where(-low > high, low, high)
+    if len(_PEAK_CODES[bits]) == 1:
+        return np.asarray(peaks / _PEAK_CODES[bits][0])
+    shares = columns / np.where(peaks == 0, 1, peaks)
+    best, most = np.zeros_like(peaks), np.zeros_like(peaks)
+    for code in _PEAK_CODES[bits]:
+        # For given codes, least squares gives the scale, and the energy that it explains.
+        steps = _steps(shares, 1 / code, bits)
+        overlap = np.einsum("kb,kb->b", steps, shares)
+        scale = overlap / np.maximum(np.einsum("kb,kb->b", steps, steps), 1)
+        best, most = np.where(overlap * scale > most, scale, best), np.maximum(overlap * scale, most)
+    return np.asarray(best * peaks)
+
+
+def _suits_halves(matrix: Array, bits: int) -> bool:
+    """Whether float16 holds the scales: none overflows, and no more than a few nearly dead rows lose their digits."""
+    steps = np.maximum(matrix.max(1), -matrix.min(1)).astype(F32) / 2 ** (bits - 1)
+    return bool(steps.max() < 2**15 and ((steps > 0) & (steps < 2**-17)).mean() <= 0.05)

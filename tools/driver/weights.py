@@ -1,0 +1,49 @@
+"""`--weights` and `--context`: the steps of compiling that language models need."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from intarsia.dialects import nn
+from intarsia.dialects.types import F16, F32
+from intarsia.importers import huggingface, metadata
+from intarsia.passes.pack_weights import PackWeights
+from intarsia.support.errors import OptionError
+from intarsia.tools.driver.configuration import Configuration
+from intarsia.tools.driver.options import Options
+
+
+def exported(model: Any, options: Options) -> ModuleOp | None:
+    """Exports `model` if it is a Hugging Face folder or name. Small weights come with a float16 cache."""
+    if not huggingface.names_model(model):
+        if options.context is not None:
+            raise OptionError("--context is for a Hugging Face folder or name. Leave it out.")
+        return None
+    if options.shapes or options.dims:
+        raise OptionError("A Hugging Face model takes any number of tokens. Leave out --shape and --dim.")
+    if options.context is not None and not (type(options.context) is int and 0 < options.context < 2**31):
+        raise OptionError(f"The context cannot be {options.context!r}. Give a number of tokens, such as 2048.")
+    found = huggingface.load(model, options.context, F16 if options.weights else F32)
+    metadata.attach(found.module, found.metadata)
+    return found.module
+
+
+def pack(module: ModuleOp, configuration: Configuration) -> bool:
+    """Packs the weights that are ready for it, and says whether there were any.
+
+    Without `--weights`, tied weights are still stored once, unless that would keep them from calibration or a device.
+    """
+    options = configuration.options
+    if options.weights and options.quantize:
+        raise OptionError("--weights and --quantize are two ways to shrink a model. Leave one of them out.")
+    if not options.weights and (options.quantize or any(each.is_device for each in configuration.placement.offered)):
+        return False
+    before = _count_packed(module)
+    PackWeights(options.weights).run(module)
+    return _count_packed(module) > before
+
+
+def _count_packed(module: ModuleOp) -> int:
+    return sum(isinstance(op, nn.Packed) for op in module.walk())
