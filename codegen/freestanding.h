@@ -27,4 +27,20 @@ void *memset(void *target, int byte, size_t size) {
   return target;
 }
 
+#if defined(_WIN64) && defined(__x86_64__)
+/* Touches each page of a new frame of `rax` bytes in order, since Windows grows a stack one page at a time. */
+__attribute__((naked)) void __chkstk(void) {
+  __asm__("   lea 8(%rsp), %r10\n"
+          "   mov %r10, %r11\n"
+          "   sub %rax, %r11\n"
+          "1: sub $4096, %r10\n"
+          "   cmp %r11, %r10\n"
+          "   jb 2f\n"
+          "   testb $0, (%r10)\n"
+          "   jmp 1b\n"
+          "2: testb $0, (%r11)\n"
+          "   ret");
+}
+#endif
+
 #endif

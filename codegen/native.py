@@ -39,17 +39,18 @@ def native_entries(regions: Sequence[Function], generators: Generators, target: 
         return [Entry(Blob(NATIVE_DRIVER, b""), first_entry + index) for index in range(len(regions))]
     program = Program(generators, tables)
     names = [program.add_region(region) for region in regions]
-    if target.architecture == "wasm32":
+    if target.image_kind == "wasm32":
         image = _linkable(program, names, target)
     else:
         first, *others = program.units()
-        image = toolchain.build_image([f'#include "freestanding.h"\n{first}', *others], names, target)
-    blob = Blob(NATIVE_DRIVER, image, target.architecture, target.features)
+        build = toolchain.build_module if target.system == "web" else toolchain.build_image
+        image = build([f'#include "freestanding.h"\n{first}', *others], names, target)
+    blob = Blob(NATIVE_DRIVER, image, target.image_kind, target.features)
     return [Entry(blob, index) for index in range(len(names))]
 
 
 def _linkable(program: Program, names: Sequence[str], target: Target) -> bytes:
-    """WebAssembly cannot load code. After a table of zeros come a name and an object, for `runtime --link`."""
+    """WASI cannot load code. After a table of zeros come a name and an object, for `runtime --link`."""
     text = unit_of([*program.kernels.values(), *program.entries])
     prefix = f"inta_{xxhash.xxh64_hexdigest((text + repr(target)).encode())}_"
     renamed = [*(kernel.name for kernel in program.kernels.values()), *names]

@@ -22,6 +22,15 @@ FLAGS = (
     *("-fomit-frame-pointer", "-ffunction-sections", "-fdata-sections"),
 )
 
+_IMAGE_FLAGS = {
+    "x86_64-windows-gnu": (),  # Its code is always position-independent.
+    "aarch64-windows-gnu": ("-fpie", "-fstack-clash-protection"),  # Windows grows a stack one page at a time.
+    # Apple's profilers and crash reports follow the frame pointer.
+    **dict.fromkeys(
+        ("aarch64-macos", "aarch64-ios"), ("-fpie", "-fno-omit-frame-pointer", "-momit-leaf-frame-pointer")
+    ),
+}
+
 _LINKER_SCRIPT = """
 SECTIONS {{
   .image 0 : {{ {table} *(.text .text.*) *(.rodata .rodata.* .srodata .srodata.*) }}
@@ -46,7 +55,7 @@ def workspace() -> Iterator[Path]:
 
 def build_image(units: Sequence[str], entries: Sequence[str], target: Target) -> bytes:
     """Links translation units. The image begins with the offsets of the functions named by `entries`."""
-    flags = [*target.flags, *FLAGS, "-fpie", "-fvisibility=hidden"]
+    flags = [*target.flags, *FLAGS, *_IMAGE_FLAGS.get(target.triple, ("-fpie",)), "-fvisibility=hidden"]
     script = _LINKER_SCRIPT.format(table=" ".join(f"LONG({entry})" for entry in entries))
 
     def build() -> bytes:
@@ -61,6 +70,20 @@ def build_image(units: Sequence[str], entries: Sequence[str], target: Target) ->
             return (folder / "image").read_bytes()
 
     return cached([llvm.version(), *flags, script, *headers(), *units], build)
+
+
+def build_module(units: Sequence[str], entries: Sequence[str], target: Target) -> bytes:
+    """Links a WebAssembly side module, which a page loads beside the runtime. A zero for each entry comes first."""
+    flags = [*target.flags, *FLAGS, "-fPIC", "-fvisibility=hidden"]
+    options = ["-shared", "--experimental-pic", "--unresolved-symbols=report-all", "--strip-all", "--threads=1"]
+    options += [f"--export={entry}" for entry in entries]
+
+    def build() -> bytes:
+        with workspace() as folder:
+            llvm.zig("wasm-ld", *options, "-o", "module", *compile_units(units, flags, folder), folder=folder)
+            return bytes(4 * len(entries)) + (folder / "module").read_bytes()
+
+    return cached([llvm.version(), *flags, *options, *headers(), *units], build)
 
 
 def build_object(unit: str, target: Target) -> bytes:

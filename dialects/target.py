@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
 
 from intarsia.support.format import ALIGNMENT
+
+OperatingSystem: TypeAlias = Literal["android", "linux", "windows", "macos", "ios", "web", "wasi", "freestanding"]
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ ARCHITECTURES: Mapping[str, Architecture] = {
             Feature("avx512vl", "__AVX512VL__"),
             Feature("avx512vnni", "__AVX512VNNI__"),
         ),
-        systems=(*_LINUX, "linux-android"),
+        systems=(*_LINUX, "linux-android", "windows-gnu", "macos"),
     ),
     "aarch64": Architecture(
         cpu="generic",
@@ -64,8 +68,8 @@ ARCHITECTURES: Mapping[str, Architecture] = {
             Feature("dotprod", "__ARM_FEATURE_DOTPROD"),
             Feature("i8mm", "__ARM_FEATURE_MATMUL_INT8"),
         ),
-        systems=(*_LINUX, "linux-android"),
-        flags=("-ffixed-x18",),  # Android keeps this register for itself
+        systems=(*_LINUX, "linux-android", "windows-gnu", "macos", "ios"),
+        flags=("-ffixed-x18",),  # Every system but Linux keeps this register for itself.
     ),
     "arm": Architecture(
         cpu="generic",
@@ -76,7 +80,7 @@ ARCHITECTURES: Mapping[str, Architecture] = {
             Feature("vfp4", "__ARM_VFPV4__"),
             Feature("neon", "__ARM_NEON", 16, 16),
         ),
-        systems=("linux-gnueabihf", "linux-musleabihf"),
+        systems=("linux-gnueabihf", "linux-musleabihf", "linux-androideabi"),
         flags=("-march=armv7-a",),
         usual=("neon",),
         needs_helpers=True,
@@ -99,7 +103,7 @@ ARCHITECTURES: Mapping[str, Architecture] = {
         cpu_flag="-mcpu",
         baseline=(),
         features=(Feature("simd128", "__wasm_simd128__", 16, 16),),
-        systems=("wasi", "freestanding"),
+        systems=("wasi", "freestanding", "web"),
         usual=("simd128",),
     ),
     "thumb": Architecture(
@@ -145,6 +149,16 @@ class Target:
         return self.triple.partition("-")[0]
 
     @property
+    def system(self) -> OperatingSystem:
+        systems: tuple[OperatingSystem, ...] = typing.get_args(OperatingSystem)
+        return next(system for system in systems if system in self.triple)
+
+    @property
+    def image_kind(self) -> str:
+        """Names the runtimes that can load its code: those of its architecture, unless the system's calls differ."""
+        return {"x86_64-windows-gnu": "x86_64-windows", "wasm32-web": "web"}.get(self.triple, self.architecture)
+
+    @property
     def vector_bytes(self) -> int:
         """The width of its widest vectors, or 0."""
         return max((feature.vector_bytes for feature in self._features), default=0)
@@ -164,7 +178,11 @@ class Target:
 
     @property
     def llvm_triple(self) -> str:
-        return self.triple.replace("wasm32-wasi", "wasm32-wasip1").replace("freestanding", "unknown-none")
+        """Kernels call no library, so they are compiled to ELF for every system, and only its calls must match."""
+        if self.system in ("macos", "ios", "windows"):
+            return "x86_64-pc-windows-elf" if self.image_kind == "x86_64-windows" else f"{self.architecture}-linux-gnu"
+        triple = self.triple.replace("wasm32-wasi", "wasm32-wasip1").replace("web", "freestanding")
+        return triple.replace("freestanding", "unknown-none")
 
     @property
     def _family(self) -> Architecture:

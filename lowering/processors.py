@@ -10,15 +10,25 @@ from intarsia.support import llvm
 from intarsia.support.errors import OptionError
 
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64", "armv7": "arm", "armv7a": "arm", "armv7l": "arm"}
+_SYSTEMS = {
+    **dict.fromkeys(("darwin", "macosx"), "macos"),
+    **dict.fromkeys(("windows", "windows-msvc", "mingw32"), "windows-gnu"),
+}
+_VENDORS = ("unknown", "pc", "apple", "w64")
+_OLDEST_PROCESSORS = {"aarch64-macos": "apple-m1"}
 
 
 def host_target() -> Target:
-    return target_of(platform.machine(), "native")
+    return target_of(_host_triple(), "native")
 
 
 def chosen_target(triple: str | None, cpu: str | None) -> Target:
     """Gives the target that `--target` and `--cpu` name, or this machine if both are left out."""
-    return host_target() if triple is None and cpu is None else target_of(triple or platform.machine(), cpu)
+    return host_target() if triple is None and cpu is None else target_of(triple or _host_triple(), cpu)
+
+
+def _host_triple() -> str:
+    return f"{platform.machine()}-{_SYSTEMS.get(platform.system().lower(), '')}"
 
 
 @cache
@@ -26,6 +36,7 @@ def target_of(triple: str, cpu: str | None = None) -> Target:
     """Gives a target with those features of `cpu`, such as "haswell" or "cortex-a76", that kernels use."""
     triple = _canonical(triple)
     family = ARCHITECTURES[triple.partition("-")[0]]
+    cpu = cpu or _OLDEST_PROCESSORS.get(triple)
     generic = Target(triple, family.cpu, family.baseline + family.usual)
     if cpu is None and not generic.is_microcontroller:
         return generic
@@ -41,12 +52,17 @@ def target_of(triple: str, cpu: str | None = None) -> Target:
 
 
 def _canonical(triple: str) -> str:
-    """An architecture alone stands for its first system, and the vendor of an LLVM triple is dropped."""
-    name, *rest = triple.strip().lower().replace("x86-64", "x86_64").split("-")
-    name, system = _MACHINES.get(name, name), "-".join(part for part in rest if part not in ("unknown", "pc"))
+    """An architecture alone stands for its first system, and a vendor or a system's version is dropped."""
+    spelled = triple.strip().lower().replace("x86-64", "x86_64")
+    name, *rest = ("wasm32-web" if spelled == "web" else spelled).split("-")
+    system = "-".join(part for part in rest if part not in _VENDORS)
+    name, system = _MACHINES.get(name, name), _SYSTEMS.get(system) or system.rstrip("0123456789.")
+    system = _SYSTEMS.get(system, system)
     canonical = f"{name}-{system or (ARCHITECTURES[name].systems[0] if name in ARCHITECTURES else '')}"
     if canonical not in TRIPLES:
-        raise OptionError(f"Cannot compile for '{triple}'. The targets are {', '.join(TRIPLES)}.")
+        raise OptionError(
+            f"Cannot compile for '{triple}'. The targets are {', '.join(TRIPLES).replace('wasm32-web', 'web')}."
+        )
     return canonical
 
 

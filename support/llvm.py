@@ -1,5 +1,6 @@
 """clang and lld, as the ziglang package ships them. They are called directly: `zig cc` adds a cache and a libc."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import ziglang  # type: ignore[import-untyped]
 from intarsia.support.errors import Error
 
 _HOME = Path(ziglang.__file__).parent
+_PROGRAM = _HOME / ("zig.exe" if os.name == "nt" else "zig")
+LIBC_HEADERS = _HOME / "lib" / "libc" / "include"
 
 
 class ToolFailed(Error):
@@ -39,12 +42,12 @@ def helpers(triple: str, cpu: str, folder: Path) -> bytes:
 
 def version() -> str:
     """Changes whenever the tools do."""
-    program = (_HOME / "zig").stat()
+    program = _PROGRAM.stat()
     return f"{program.st_size}-{program.st_mtime_ns}"
 
 
 def _run(tool: str | Path, *arguments: str | Path, folder: Path | None) -> str:
-    command = [_HOME / "zig", tool, *arguments]
+    command = [_PROGRAM, tool, *arguments]
     try:
         done = subprocess.run(
             command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace"

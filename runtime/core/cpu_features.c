@@ -10,7 +10,11 @@ typedef struct {
 #if defined(__x86_64__)
 #include <cpuid.h>
 
+#ifdef _WIN32
+const char cpu_architecture[] = "x86_64-windows"; /* Its calling convention is its own. */
+#else
 const char cpu_architecture[] = "x86_64";
+#endif
 enum { LEAF1_ECX, LEAF1_EDX, LEAF7_EBX, LEAF7_ECX, LEAF7_EDX, LEAF7_1_EAX, WORDS, YMM = 0x06, ZMM = 0xe6 };
 static const feature FEATURES[] = {
     {"sse2", LEAF1_EDX, 26, 0},          {"sse3", LEAF1_ECX, 0, 0},
@@ -41,10 +45,7 @@ static bool present(const feature *wanted) {
 #else
 enum { HWCAP, HWCAP2, ALWAYS };
 
-#if defined(__aarch64__) && defined(__APPLE__)
-const char cpu_architecture[] = "aarch64";
-static const feature FEATURES[] = {{"neon", ALWAYS, 0, 0}, {"fullfp16", ALWAYS, 0, 0}, {"dotprod", ALWAYS, 0, 0}};
-#elif defined(__aarch64__)
+#if defined(__aarch64__)
 const char cpu_architecture[] = "aarch64";
 static const feature FEATURES[] = {
     {"neon", ALWAYS, 0, 0}, {"fullfp16", HWCAP, 10, 0}, {"rdm", HWCAP, 12, 0},   {"dotprod", HWCAP, 20, 0},

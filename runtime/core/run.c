@@ -26,12 +26,14 @@ static bool cancelled(inta_session *s, int64_t *asked_ns) {
   return s->options.cancelled(s->options.user);
 }
 
-static inta_status execute(inta_session *s, inta_error *error) {
+inta_status run_steps(inta_session *s, bool pause, inta_error *error) {
   const inta_model *model = s->model;
   int64_t asked_ns = s->start_ns;
   inta_status status = INTA_OK;
-  for (uint32_t next = 0; next < s->plan->steps.count && !status;) {
-    const fmt_step *step = &model->steps[s->plan->steps.first + next++];
+  for (bool first = true; !status && next_step(s); first = false) {
+    const fmt_step *step = next_step(s);
+    if (pause && !first && step->kind == FMT_WAIT) break;
+    s->steps_done++;
     const fmt_buffer *buffers = &model->buffers[step->buffers.first];
     extent condition;
     switch (step->kind) {
@@ -51,9 +53,9 @@ static inta_status execute(inta_session *s, inta_error *error) {
         if ((status = claim(s, buffers, 1, &condition, error)) || *(uint8_t *)condition.data) break;
         __attribute__((fallthrough));
       case FMT_JUMP:
-        if (step->target < next && cancelled(s, &asked_ns))
+        if (step->target < s->steps_done && cancelled(s, &asked_ns))
           return inta_fail(error, INTA_CANCELLED, "The run was cancelled.");
-        next = step->target;
+        s->steps_done = step->target;
         break;
       default: return inta_fail(error, INTA_MODEL_FAILED, "%s", model_string(model, step->target));
     }
@@ -130,6 +132,12 @@ inta_status inta_run(inta_session *s, const inta_tensor *inputs, inta_tensor *ou
 
 inta_status inta_run_entry(inta_session *s, uint32_t entry, const inta_tensor *inputs, inta_tensor *outputs,
                            inta_error *error) {
+  if (run_begin(s, entry, inputs, outputs, error)) return error->status;
+  return run_end(s, run_steps(s, false, error), outputs, error);
+}
+
+inta_status run_begin(inta_session *s, uint32_t entry, const inta_tensor *inputs, inta_tensor *outputs,
+                      inta_error *error) {
   if (s->forks != os_fork_count()) recover_from_fork(s);
   s->start_ns = os_now_ns();
   s->record = (inta_record){.spans = s->spans};
@@ -137,14 +145,19 @@ inta_status inta_run_entry(inta_session *s, uint32_t entry, const inta_tensor *i
   s->outputs = outputs;
   devices_poll(s);
   if (choose_plan(s, entry, inputs, error) || check_guards(s, error)) return error->status;
-  const scope bounds = {s->model, s->plan, s->frame.dims, s->dim_limits}, known = known_sizes(s);
+  const scope bounds = {s->model, s->plan, s->frame.dims, s->dim_limits};
   if (check_inputs(s, &bounds, error) || shape_outputs(s, &bounds, outputs, error)) return error->status;
 
   s->record.plan = model_string(s->model, s->plan->name);
   s->frame.fault = 0;
+  s->steps_done = 0;
   state_begin(s);
   if (s->pool) pool_set_busy(s->pool, true);
-  inta_status status = execute(s, error);
+  return INTA_OK;
+}
+
+inta_status run_end(inta_session *s, inta_status status, inta_tensor *outputs, inta_error *error) {
+  const scope known = known_sizes(s);
   offload_drain(s);
   if (s->pool) pool_set_busy(s->pool, false);
   if (!status && s->plan->symbols.count) status = shape_outputs(s, &known, outputs, error);

@@ -85,6 +85,7 @@ struct inta_session {
   /* The run in progress. */
   uint32_t entry;
   const fmt_plan *plan;
+  uint32_t steps_done; /* the position of the next step in the plan */
   const fmt_region *region;
   const inta_tensor *inputs, *outputs;
   int64_t *dim_limits; /* with `frame.dims`, each symbol's range */
@@ -101,6 +102,16 @@ typedef enum { HEALTHY, DEGRADED, BROKEN } health; /* some regions would fall ba
 static inline bool may_take(const inta_session *s, uint32_t plan) {
   return s->runnable[plan] && s->model->plans[plan].entry_point == s->entry;
 }
+
+static inline const fmt_step *next_step(const inta_session *s) {
+  return s->steps_done < s->plan->steps.count ? &s->model->steps[s->plan->steps.first + s->steps_done] : NULL;
+}
+
+/* run.c: the parts of a run, for a caller that may not block, as in a browser. With `pause`, run_steps returns before
+   each wait for a device, and its next call goes on from there. A run that has begun must be ended. */
+inta_status run_begin(inta_session *, uint32_t entry, const inta_tensor *inputs, inta_tensor *outputs, inta_error *);
+inta_status run_steps(inta_session *, bool pause, inta_error *);
+inta_status run_end(inta_session *, inta_status, inta_tensor *outputs, inta_error *);
 
 /* run.c calls the files below, and each of them calls only those that follow it. */
 

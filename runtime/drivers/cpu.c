@@ -30,16 +30,25 @@ static inta_entry *entry_of(const inta_linked_blob *linked, uint32_t index) { re
 
 #else
 typedef struct {
-  const char *code;
-  size_t size;
-} image;
+  inta_image image;
+  bool mapped;
+} loaded_image;
+
+static const char *linked_copy(const inta_blob *blob) {
+#ifdef INTA_LINKED
+  for (const inta_image *linked = inta_linked_images; linked->code; linked++)
+    if (linked->size == blob->size && !memcmp(linked->code, blob->data, blob->size)) return linked->code;
+#endif
+  return (void)blob, NULL;
+}
 
 static inta_status load(void *device, const inta_blob *blob, void **program, inta_error *error) {
   (void)device;
-  image *loaded = malloc(sizeof *loaded);
+  loaded_image *loaded = malloc(sizeof *loaded);
   if (!loaded) return out_of_memory(error);
-  *loaded = (image){os_map_code(blob->data, blob->size), blob->size};
-  if (!loaded->code) {
+  const char *linked = linked_copy(blob);
+  *loaded = (loaded_image){{linked ? linked : os_map_code(blob->data, blob->size), blob->size}, !linked};
+  if (!loaded->image.code) {
     free(loaded);
     return inta_fail(error, INTA_DEVICE_FAILED, "memory cannot be made executable");
   }
@@ -49,13 +58,13 @@ static inta_status load(void *device, const inta_blob *blob, void **program, int
 
 static void unload(void *device, void *program) {
   (void)device;
-  image *loaded = program;
-  os_unmap(loaded->code, loaded->size);
+  loaded_image *loaded = program;
+  if (loaded->mapped) os_unmap(loaded->image.code, loaded->image.size);
   free(loaded);
 }
 
-static inta_entry *entry_of(const image *loaded, uint32_t index) {
-  return (inta_entry *)(uintptr_t)(loaded->code + ((const int32_t *)loaded->code)[index]);
+static inta_entry *entry_of(const inta_image *image, uint32_t index) {
+  return (inta_entry *)(uintptr_t)(image->code + ((const int32_t *)image->code)[index]);
 }
 #endif
 

@@ -79,7 +79,7 @@ def _read(path: Path) -> TuningFile:
 
 def _runs_here(target: Target) -> bool:
     here = host_target()
-    return target.architecture == here.architecture and set(target.features) <= set(here.features)
+    return target.image_kind == here.image_kind and set(target.features) <= set(here.features)
 
 
 def _kernels(module: ModuleOp, target: Target) -> Iterator[tuple[str, cpu.Vectorized]]:
