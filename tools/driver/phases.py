@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, cast, overload
@@ -13,6 +14,7 @@ from intarsia import importers
 from intarsia.codegen.artifact import Artifact as Contents
 from intarsia.dialects import host
 from intarsia.dialects.base import Op, Tag
+from intarsia.importers import metadata
 from intarsia.importers.entries import join_entries
 from intarsia.passes.contract import conform
 from intarsia.passes.outline import Inline, Outline, graphs
@@ -53,6 +55,8 @@ def compile(model: Any, **options: Any) -> Artifact | Ir | CSources:
     with Progress(len(PHASES) + 1, settings.progress) as progress:
         progress.begin("import")
         module = _imported(model, settings)
+        metadata.gather(module, settings.metadata or {})
+        carried = metadata.of(module)
         configuration = configured(settings.resumed(module))
         configuration.placement.check()
         quantization.check(settings, module)
@@ -66,7 +70,7 @@ def compile(model: Any, **options: Any) -> Artifact | Ir | CSources:
             configuration.options.remember(module)
             return Ir(module)
         progress.begin("generate code")
-        artifact = assemble(module, configuration, variants)
+        artifact = replace(assemble(module, configuration, variants), metadata=carried)
         check_assertions(configuration.schedule, cast(Report, artifact.report))
         return Artifact(artifact, server_halves(module, configuration, _server_half))
 
