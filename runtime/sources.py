@@ -29,4 +29,8 @@ def extension_sources() -> list[Path]:
 
 
 def headers() -> list[Path]:
-    return [*sorted(ROOT.rglob("*.h")), ROOT.parent / "support" / "kernel_abi.h"]
+    """Those of the library, and of the Python binding."""
+    return [
+        *sorted(path for path in ROOT.rglob("*.h") if path.parent.name != "web"),
+        ROOT.parent / "support" / "kernel_abi.h",
+    ]

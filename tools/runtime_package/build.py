@@ -15,6 +15,7 @@ from intarsia.support import llvm
 from intarsia.support.errors import OptionError
 from intarsia.support.format import NATIVE_DRIVER
 from intarsia.tools.runtime_package.manifest import FILE_NAME, Linkable, Manifest
+from intarsia.tools.runtime_package.web import npm_package
 
 RUNNER = "bin/intarsia-run"
 _RUNNER_SOURCE = sources.ROOT / "runner" / "main.c"
@@ -51,6 +52,10 @@ class Package:
     """Those whose code is to be linked in."""
 
     def __post_init__(self) -> None:
+        if self.target.system == "web" and (self.drivers or self.artifacts):
+            raise OptionError(
+                "The web's runtime loads any artifact, and takes its drivers in JavaScript. Give no more."
+            )
         if self.drivers and not self._has_os:
             raise OptionError(f"The driver {self.drivers[0]} needs Linux. For {self.target.triple}, leave it out.")
         if self.artifacts and self.target.architecture != "wasm32":
@@ -62,6 +67,9 @@ class Package:
         return not self.target.triple.endswith("android") and "freestanding" not in self.target.triple
 
     def files(self) -> dict[str, bytes]:
+        if self.target.system == "web":
+            manifest = Manifest(self.target.triple, list(self.target.features), [NATIVE_DRIVER], [])
+            return {**npm_package(), FILE_NAME: manifest.text().encode()}
         blobs = [blob for path in self.artifacts for blob in Contents(path).blobs() if blob.driver == NATIVE_DRIVER]
         if strangers := {blob.architecture for blob in blobs} - {"wasm32"}:
             raise OptionError(f"Cannot link code for {strangers.pop()}. Compile with --target {self.target.triple}.")

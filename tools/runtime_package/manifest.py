@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from intarsia.dialects.target import Target
 from intarsia.runtime.contents import Contents, StoredBlob
 from intarsia.support import format
 from intarsia.support.errors import Error
@@ -54,7 +55,7 @@ class Manifest:
         return list(dict.fromkeys([*found, *(problem for blob in unmet for problem in self._misfits(blob))]))
 
     def _misfits(self, blob: StoredBlob) -> Iterator[str]:
-        if blob.architecture != self.target.partition("-")[0]:
+        if blob.architecture != Target(self.target, "").image_kind:
             yield f"Its code is for {blob.architecture}. Compile it with --target {self.target}."
         elif lacking := [name for name in blob.features if name not in self.cpu_features]:
             yield f"It needs {', '.join(lacking)}, which the runtime's processor may lack. Give both the same --cpu."
