@@ -30,7 +30,7 @@ def has_vector_form(op: Op) -> bool:
     match op:
         case nn.Conv() | nn.MatMul():
             return Layer.of(op) is not None
-        case nn.Resize(mode="bilinear") | nn.ArgReduce():
+        case nn.Resize(mode="bilinear") | nn.ArgReduce() | nn.TopK() | nn.Gather():
             return False
         case nn.Transpose():
             long = [axis for axis in op.perm if tensor(op.x).shape[axis] != 1]

@@ -13,7 +13,7 @@ from intarsia.codegen.vector.rescale import clamped, rescaled
 from intarsia.dialects import nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Shape
-from intarsia.dialects.types import BOOL, F32, I32
+from intarsia.dialects.types import BOOL, F16, F32, I32
 
 _SPELLINGS: Mapping[type[nn.Elementwise], str] = {
     nn.Abs: "{t}_abs({0})",
@@ -40,6 +40,8 @@ _SPELLINGS: Mapping[type[nn.Elementwise], str] = {
     nn.Tanh: "vf_tanh({0})",
     nn.Xor: "{0} ^ {1}",
 }
+_RARE_FUNCTIONS = (nn.Atan, nn.Cos, nn.Log, nn.Pow, nn.Rem, nn.Sin)
+"""functions.h has these, and only the kernels that need one include it."""
 _BOUNDED: Mapping[type[nn.Elementwise], np.ufunc] = {nn.Add: np.add, nn.Sub: np.subtract, nn.Mul: np.multiply}
 
 
@@ -47,6 +49,9 @@ _BOUNDED: Mapping[type[nn.Elementwise], np.ufunc] = {nn.Add: np.add, nn.Sub: np.
 def _spelled(op: nn.Elementwise, lanes: Lanes, index: Shape) -> Vector:
     operands = [lanes.at(operand, index) for operand in op.operands]
     kind = vector_type(tensor(op.operands[-1]).dtype)
+    if isinstance(op, _RARE_FUNCTIONS):
+        lanes.source.include("vector/include/functions.h")
+        return Vector(f"vf_{op.kind}({', '.join(operand.text for operand in operands)})")
     text = _SPELLINGS[type(op)].format(*(operand.less() for operand in operands), t=kind, op=op)
     if kind == "vi" and (function := _BOUNDED.get(type(op))):
         corners = function.outer(*([operand.low, operand.high] for operand in operands))
@@ -83,10 +88,11 @@ def _cast(op: nn.Cast, lanes: Lanes, index: Shape) -> Vector:
         return Vector(f"{x.less()} != 0")
     if given == BOOL:
         x = Vector(f"({x.text} & 1)", 0, 0, 1)
-    if to == F32:
-        return Vector(f"vf_of({x.less()})")
+    if to.kind == "f":
+        text = x.text if given.kind == "f" else f"vf_of({x.less()})"
+        return Vector(f"vf_from_half(vi_to_half({text}))" if to == F16 else text)
     low, high = limits(to)
-    if given == F32:
+    if given.kind == "f":
         narrow = f"vi_of(vf_clamp(vf_without_nan({x.text}), {low}, {high}))"
         return Vector(f"vi_truncated({x.text})" if to == I32 else narrow, 0, low, high)
     if low <= x.low and x.high <= high:

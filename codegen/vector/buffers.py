@@ -12,7 +12,7 @@ from intarsia.codegen.indexing import ravel
 from intarsia.codegen.literals import c_type
 from intarsia.dialects import cpu
 from intarsia.dialects.dims import Dim, Shape
-from intarsia.dialects.types import BOOL, I32, DType, Tensor
+from intarsia.dialects.types import BOOL, F16, I32, DType, Tensor
 
 WORD = np.iinfo(I32)
 
@@ -79,16 +79,25 @@ class Buffer:
     @property
     def element(self) -> str:
         """The name of the element type in memory.h."""
-        return "uint8" if self.format.dtype == BOOL else self.format.dtype.name
+        return {BOOL: "uint8", F16: "uint16"}.get(self.format.dtype, self.format.dtype.name)
+
+    @property
+    def kind(self) -> str:
+        """The type of vector that is loaded and stored. A float16 travels as its bits."""
+        return "vf" if self.element == "float32" else "vi"
 
     def decode(self, loaded: str) -> Vector:
         if self.holds == BOOL:
             return Vector(f"({loaded} != 0)")
+        if self.format.dtype == F16:
+            return Vector(f"vf_from_half({loaded})")
         as_floats = self.format.dtype.kind == "f" != self.holds.kind
         return Vector(f"vi_of({loaded})" if as_floats else loaded, self.format.shift, *limits(self.holds))
 
     def encode(self, vector: Vector) -> str:
         if self.holds == BOOL:
             return f"({vector.text} & 1)"
+        if self.format.dtype == F16:
+            return f"vi_to_half({vector.text})"
         as_floats = self.format.dtype.kind == "f" != self.holds.kind
         return vector.as_floats(self.format.shift) if as_floats else vector.less(self.format.shift)

@@ -19,12 +19,12 @@ from intarsia.codegen.vector.stores import NarrowStore, write_stores
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Op, Value, tensor
 from intarsia.dialects.dims import Dim, Shape
-from intarsia.dialects.types import BOOL, F32, I8, I32, U8, Array, DType
+from intarsia.dialects.types import BOOL, I8, I32, U8, Array, DType
 
 
 @singledispatch
 def pull(op: Op, lanes: Lanes, index: Shape) -> Vector:
-    """The vector of an op's result at an index. The rules are in arithmetic.py, rescale.py and movement.py."""
+    """The vector of an op's result at an index. The rules are in arithmetic.py, rescale.py, movement.py, gather.py."""
     raise NotImplementedError(op.name)
 
 
@@ -34,7 +34,7 @@ def vector_type(dtype: DType) -> str:
 
 def splat(number: float, dtype: DType) -> Vector:
     if dtype.kind == "f":
-        return Vector(f"vf_splat({c_literal(number, F32)})")
+        return Vector(f"vf_splat({c_literal(number, dtype)})")
     whole = -int(bool(number)) if dtype == BOOL else int(number)
     return Vector(f"vi_splat({c_literal(whole, I32)})", 0, whole, whole)
 
@@ -124,7 +124,7 @@ class Lanes:
 
     def load(self, buffer: Buffer, index: Shape) -> Vector:
         pointer, offset = buffer.locate(index)
-        kind = vector_type(buffer.format.dtype)
+        kind = buffer.kind
         if not self.varies(offset) and not (buffer.roomy and self.count == 1):
             return buffer.decode(f"{kind}_splat(({pointer})[{self.source.index(offset)}])")
         if not self.varies(start := offset - self.lane):
@@ -143,7 +143,7 @@ class Lanes:
             address = f"{pointer} + ({self.source.index(start)})"
             self.source.line(f"store_{buffer.element}({address}, {buffer.encode(vector)}, {count});")
             return
-        stored = self.source.define(vector_type(buffer.format.dtype), buffer.encode(vector))
+        stored = self.source.define(buffer.kind, buffer.encode(vector))
         with counted(self.source, self.count) as lane:
             element = f"({pointer})[{self.source.index(self.in_lane(offset, lane))}]"
             self.source.line(f"{element} = {stored}[{self.source.index(lane)}];")

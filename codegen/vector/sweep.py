@@ -126,6 +126,8 @@ def generate(kernel: cpu.Sweep, source: KernelSource) -> None:
                 _softmax(anchor, line, saved)
             case nn.LayerNorm():
                 _layer_norm(anchor, line, saved)
+            case nn.TopK():
+                _top_k(anchor, line, saved.pointer)
 
 
 def _lines(kernel: cpu.Sweep, body: Body) -> Iterator[Line]:
@@ -179,6 +181,19 @@ def _arg_reduce(op: nn.ArgReduce, line: Line) -> None:
         return f"vi_select({is_best}, {place(step)}, vi_splat({WORD.max}))"
 
     line.finish(Vector(line.fold("min", I32, place_if_best)))
+
+
+def _top_k(op: nn.TopK, line: Line, keys: str) -> None:
+    source = line.lanes.source
+    source.include("vector/include/selection.h")
+    best = source.define("ranking", f"{{(int64_t *){keys}, {source.index(dims.minimum(op.k, line.kernel.length))}}}")
+    source.line(f"ranking_clear({best});")
+    for step in line.steps():
+        x = line.read(step).less()
+        rank = f"{'' if op.largest else '~'}{'vi_rank' if tensor(op.x).dtype == F32 else ''}({x})"
+        source.line(f"ranking_offer({best}, {rank}, {source.index(step.place)}, {source.index(step.lanes.count)});")
+    pointer, offset = line.lanes.body.output.locate(line.index(0))
+    source.line(f"ranking_sort({best}, {pointer} + ({source.index(offset)}));")
 
 
 def _softmax(op: nn.Softmax, line: Line, saved: Saved) -> None:

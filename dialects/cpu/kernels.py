@@ -11,7 +11,7 @@ from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Op, ops, require, tensor
 from intarsia.dialects.cpu.products import MULTIPLY_STEPS, Multiply, Operands, problem_of
 from intarsia.dialects.cpu.signals import Signal
-from intarsia.dialects.cpu.vectorizable import vectorizes
+from intarsia.dialects.cpu.vectorizable import computes_in_halves, vectorizes
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.kernel import Kernel
 
@@ -59,6 +59,7 @@ class Vectorized(Kernel):
         require(self.lanes == 4 or not self.fixed_point, "fixed_point needs 4 lanes")
         for op in ops(self.block):
             require(isinstance(op, Kernel) or vectorizes(op), f"{op.name} has no vector form for these types")
+            require(isinstance(op, Kernel) or not computes_in_halves(op), f"{op.name} must be widened to float32")
 
     def verify_(self) -> None:
         super().verify_()
@@ -78,18 +79,23 @@ class Sweep(Vectorized):
     """A reduction or normalization, with the lanes `along` the axes that it sweeps or `across` the others."""
 
     name = "cpu.sweep"
-    anchors = (nn.Reduce, nn.ArgReduce, nn.Softmax, nn.LayerNorm)
+    anchors = (nn.Reduce, nn.ArgReduce, nn.Softmax, nn.LayerNorm, nn.TopK)
     direction: Literal["along", "across"] = "along"
 
     @property
-    def anchor(self) -> nn.Reduce | nn.ArgReduce | nn.Softmax | nn.LayerNorm:
+    def anchor(self) -> nn.Reduce | nn.ArgReduce | nn.Softmax | nn.LayerNorm | nn.TopK:
         return self.find(*self.anchors)  # type: ignore[return-value]
 
     @property
     def axes(self) -> tuple[int, ...]:
         if isinstance(anchor := self.anchor, nn.Reduce):
             return anchor.axes
-        return (anchor.tensor.rank - 1,) if isinstance(anchor, nn.LayerNorm) else (anchor.axis,)
+        return (anchor.tensor.rank - 1,) if isinstance(anchor, nn.LayerNorm | nn.TopK) else (anchor.axis,)
+
+    def check(self) -> None:
+        super().check()
+        if isinstance(self.anchor, nn.TopK):
+            require(self.direction == "along" and self.outputs[0].owner is self.anchor, "a top-k ends a sweep along it")
 
     @property
     def length(self) -> Dim:
@@ -98,6 +104,8 @@ class Sweep(Vectorized):
     def buffers(self) -> Mapping[str, int]:
         if isinstance(self.anchor, nn.Reduce | nn.ArgReduce):
             return {}
+        if isinstance(self.anchor, nn.TopK):
+            return {"row": 8 * (dims.upper(self.anchor.k) + 1)}
         return {"row": 4 * round_up(self.length * (1 if self.direction == "along" else self.lanes), self.lanes)}
 
 

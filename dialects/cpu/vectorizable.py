@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from intarsia.dialects import nn
-from intarsia.dialects.base import Op, tensor
+from intarsia.dialects import dims, nn
+from intarsia.dialects.base import Op, tensor, touched
 from intarsia.dialects.nn.long_sums import needs_wide_sums
-from intarsia.dialects.types import BOOL, F32, I8, I16, I32, I64, U8, U16
+from intarsia.dialects.types import BOOL, F16, F32, I8, I16, I32, I64, U8, U16, Tensor
 
-LANE_TYPES = (F32, BOOL, I8, U8, I16, U16, I32)
+LANE_TYPES = (F32, F16, BOOL, I8, U8, I16, U16, I32)
 
-_ON_FLOATS = (nn.Div, nn.Sqrt, nn.Exp, nn.Tanh, nn.Erf, nn.Sigmoid, nn.Gelu, nn.Floor, nn.Round)
+_ON_FLOATS = (nn.Div, nn.Rem, nn.Sqrt, nn.Floor, nn.Round)
 _ON_WORDS = (nn.Add, nn.Sub, nn.Mul, nn.Neg, nn.Abs)
 _ON_ANY = (
     *(nn.Clamp, nn.Max, nn.Min, nn.Select, nn.Equal, nn.And, nn.Or, nn.Xor, nn.Cast, nn.Dequantize, nn.Rescale),
@@ -17,15 +17,29 @@ _ON_ANY = (
 )
 
 
+def computes_in_halves(op: Op) -> bool:
+    """Says whether an op does arithmetic on float16, which kernels can only move and cast."""
+    only_stores = isinstance(op, nn.Movement | nn.Cast | nn.Constant | nn.Yield)
+    return not only_stores and any(each.dtype == F16 for each in touched(op))
+
+
+def _in_lanes(of: Tensor) -> Tensor:
+    return of.with_dtype(F32) if of.dtype == F16 else of
+
+
 def vectorizes(op: Op) -> bool:
+    """Says whether an op has a vector form, once any arithmetic on float16 has been widened to float32."""
     if isinstance(op, nn.Constant | nn.Yield):
         return True
-    read, written = [tensor(value) for value in op.operands], [tensor(value) for value in op.results]
-    if any(of.size == 0 for of in read + written) or any(of.dtype not in LANE_TYPES for of in read):
+    read, written = ([_in_lanes(tensor(value)) for value in values] for values in (op.operands, op.results))
+    if any(of.size == 0 for of in read + written):
         return False
-    if needs_wide_sums(op):
+    if isinstance(op, nn.Gather):
+        x, indices = read
+        return x.dtype in LANE_TYPES and indices.dtype in (*LANE_TYPES, I64) and dims.upper(x.shape[op.axis]) < 2**31
+    if any(of.dtype not in LANE_TYPES for of in read) or needs_wide_sums(op):
         return False
-    if isinstance(op, nn.ArgReduce):
+    if isinstance(op, nn.ArgReduce | nn.TopK):
         return op.tensor.dtype == I64 and read[0].dtype != BOOL and read[0].max_bytes < 2**31
     if not read or any(of.dtype not in LANE_TYPES for of in written):
         return False
@@ -47,6 +61,8 @@ def vectorizes(op: Op) -> bool:
             return dtype != BOOL
         case nn.Not():
             return dtype == BOOL
+        case nn.Table():
+            return op.tensor.dtype != F16
     if isinstance(op, _ON_WORDS):
         return dtype in (F32, I32)
-    return dtype == F32 if isinstance(op, _ON_FLOATS) else isinstance(op, _ON_ANY)
+    return dtype == F32 if isinstance(op, _ON_FLOATS) or nn.is_transcendental(op) else isinstance(op, _ON_ANY)

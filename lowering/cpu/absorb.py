@@ -63,7 +63,7 @@ def _is_read_once(value: Value, checked: set[Value]) -> bool:
                 fine = user.bias is not value and tensor(value).shape[:-2] in ((), user.tensor.shape[:-2])
             case nn.Attention():
                 fine = user.mask is not value
-            case nn.Reduce() | nn.ArgReduce() | nn.Softmax() | nn.LayerNorm():
+            case nn.Reduce() | nn.ArgReduce() | nn.Softmax() | nn.LayerNorm() | nn.TopK():
                 fine = True
             case nn.Elementwise():
                 fine = user.tensor.shape == tensor(value).shape and _is_read_once(user.value, checked)

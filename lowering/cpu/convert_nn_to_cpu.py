@@ -13,6 +13,7 @@ from intarsia.lowering.cpu import micro
 from intarsia.lowering.cpu.absorb import absorb_into, absorb_transposes
 from intarsia.lowering.cpu.cache import attend_cache
 from intarsia.lowering.cpu.chains import form_chains
+from intarsia.lowering.cpu.halves import widen_halves
 from intarsia.lowering.cpu.kernels import wrap
 from intarsia.lowering.cpu.prepare import prepare
 from intarsia.lowering.cpu.schedules import leanest
@@ -46,6 +47,8 @@ def has_vectors(target: Target) -> bool:
 
 def lower(function: Function, target: Target) -> None:
     block, machine = function.block, Machine.of(target.best_variant or target)
+    if has_vectors(target):
+        widen_halves(block)
     if has_vectors(target) and not saves_memory(function):
         prepare(function)
         for group in groups(block):

@@ -13,6 +13,8 @@ from intarsia.dialects.base import Op, Value, tensor
 from intarsia.lowering.vector.machine import PARALLEL_CYCLES, Machine
 
 _TRANSCENDENTAL_CYCLES = 10
+_RANKING_CYCLES = 200
+"""What a top-k spends in its heap for each element that it keeps."""
 _VECTOR_CYCLES: Mapping[type[Op], float] = {
     **dict.fromkeys((nn.Table, nn.Softmax, nn.Resize), _TRANSCENDENTAL_CYCLES),
     **dict.fromkeys((nn.Rescale, nn.Div, nn.Sqrt, nn.Quantize, nn.LayerNorm, nn.Transpose), 4),
@@ -40,6 +42,9 @@ def map_or_sweep(group: Sequence[Op], machine: Machine) -> Schedule:
     for op in group:
         if isinstance(op, nn.Reduce | nn.ArgReduce | nn.Softmax | nn.LayerNorm):
             return _sweep(op, group, machine)
+        if isinstance(op, nn.TopK):
+            cycles = vectors_of(op.x, machine) + _RANKING_CYCLES * dims.upper(op.tensor.size)
+            return Schedule(cpu.Sweep, cycles + elementwise_cycles(group, machine), {"direction": "along"})
     return Schedule(cpu.Map, elementwise_cycles(group, machine), {"merged": _merged_axes(group, machine)})
 
 

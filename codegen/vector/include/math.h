@@ -2,6 +2,7 @@
 #ifndef INTARSIA_CPU_MATH_H
 #define INTARSIA_CPU_MATH_H
 
+#include "halves.h"
 #include "vector.h"
 
 #define POLYNOMIAL(x, ...) \

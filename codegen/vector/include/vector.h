@@ -70,6 +70,15 @@ INLINE vf vf_add(vf x, vf y) { return x + y; }
 INLINE vf vf_sub(vf x, vf y) { return x - y; }
 INLINE vf vf_mul(vf x, vf y) { return x * y; }
 
+INLINE int vi_any(vi mask) {
+#ifdef __clang__
+  return __builtin_reduce_or(mask) < 0;
+#else
+  for (int lane = 1; lane < LANES; lane++) mask[0] |= mask[lane];
+  return mask[0] < 0;
+#endif
+}
+
 INLINE vi vi_lanes(void) {
   vi lanes = {0};
   UNROLL for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane;

@@ -1,0 +1,59 @@
+"""Turns arithmetic on float16 into arithmetic on float32, so that a float16 model gets its float32 twin's kernels.
+
+A value that passes from one such op to the next is not rounded on the way. It is rounded where it leaves the region,
+where the model casts it, and before an op whose result jumps, such as a comparison.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from xdsl.ir import Block
+
+from intarsia.dialects import cpu, nn
+from intarsia.dialects.base import Op, Value, ops, tensor, touched
+from intarsia.dialects.types import F16, F32, Tensor
+from intarsia.passes.rewriting import erase_dead
+
+_SEES_ROUNDING = (nn.Floor, nn.Round, nn.Rem, nn.Comparison, nn.Quantize, nn.ArgReduce, nn.TopK)
+
+
+def widen_halves(block: Block) -> None:
+    widening = _Widening()
+    for op in ops(block):
+        if isinstance(op, nn.NnOp) and any(each.dtype == F16 for each in touched(op)) and cpu.vectorizes(op):
+            widening.widen(op)
+    erase_dead(ops(block))
+
+
+@dataclass
+class _Widening:
+    unrounded: dict[Value, Value] = field(default_factory=dict)
+    """For each float16 result, the float32 value that it is rounded from."""
+    casts: dict[Value, Value] = field(default_factory=dict)
+
+    def widen(self, op: Op) -> None:
+        moves_stored_halves = isinstance(op, nn.Movement) and self.unrounded.keys().isdisjoint(op.operands)
+        if moves_stored_halves or isinstance(op, nn.Cast | nn.Constant | nn.Yield):
+            return
+        b = nn.Builder.before(op)
+
+        def widened(field: object) -> object:
+            if isinstance(field, Value) and tensor(field).dtype == F16:
+                return self.operand(field, b, rounded=isinstance(op, _SEES_ROUNDING))
+            if isinstance(field, tuple) and all(isinstance(each, Value) for each in field):
+                return tuple(map(widened, field))
+            return field.with_dtype(F32) if isinstance(field, Tensor) and field.dtype == F16 else field
+
+        (wide,) = b.insert(op.updated(**{name: widened(getattr(op, name)) for name in op.fields}))
+        result = b.cast(wide, F16) if op.tensor.dtype == F16 else wide
+        self.unrounded[result] = wide
+        op.value.replace_all_uses_with(result)
+        erase_dead([op])
+
+    def operand(self, value: Value, b: nn.Builder, rounded: bool) -> Value:
+        if value in self.unrounded and not rounded:
+            return self.unrounded[value]
+        if value not in self.casts:
+            self.casts[value] = b.cast(value, F32)
+        return self.casts[value]
