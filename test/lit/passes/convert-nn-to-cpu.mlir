@@ -114,9 +114,38 @@ nn.graph @attention(%x: tensor<32x4x16xf32>) {
 // CHECK-NEXT:  nn.reshape
 nn.graph @others(%x: tensor<100x2xf32>) {
   %odds = nn.softmax(%x) {axis = 1} : tensor<100x2xf32>
-  %angle = nn.atan(%x) : tensor<100x2xf32>
-  %flat = nn.reshape(%angle) : tensor<200xf32>
+  %sums = nn.accumulate(%x) {combine = "sum", axis = 0} : tensor<100x2xf32>
+  %flat = nn.reshape(%sums) : tensor<200xf32>
   nn.yield(%odds, %flat)
+}
+
+// Arithmetic on float16 is done in float32. It is rounded for the floor and for the result, and not between ops.
+// CHECK-LABEL: @halves
+// CHECK:         nn.cast({{.*}}) : tensor<8x16xf32>
+// CHECK:         %[[PRODUCT:.*]] = nn.matmul({{.*}}) : tensor<8x16xf32>
+// CHECK-NEXT:    nn.sin(%[[PRODUCT]]) : tensor<8x16xf32>
+// CHECK-NEXT:    nn.cast({{.*}}) : tensor<8x16xf16>
+// CHECK:         %[[ROUNDED:.*]] = nn.cast({{.*}}) : tensor<8x16xf32>
+// CHECK-NEXT:    nn.floor(%[[ROUNDED]])
+nn.graph @halves(%x: tensor<8x16xf16>) {
+  %w = nn.constant 0.5 : tensor<16x16xf16>
+  %product = nn.matmul(%x, %w) : tensor<8x16xf16>
+  %wave = nn.sin(%product) : tensor<8x16xf16>
+  %y = nn.floor(%wave) : tensor<8x16xf16>
+  nn.yield(%y)
+}
+
+// A top-k ranks the results of the ops before it, which never reach memory.
+// CHECK-LABEL: @ranking
+// CHECK-NEXT:  cpu.sweep(%x, %rows)
+// CHECK-NEXT:    nn.gather
+// CHECK-NEXT:    nn.log
+// CHECK-NEXT:    nn.top_k
+nn.graph @ranking(%x: tensor<9x100xf32>, %rows: tensor<2xi64>) {
+  %chosen = nn.gather(%x, %rows) {axis = 0} : tensor<2x100xf32>
+  %scores = nn.log(%chosen) : tensor<2x100xf32>
+  %best = nn.top_k(%scores) {k = 3} : tensor<2x3xi64>
+  nn.yield(%best)
 }
 
 // CHECK-LABEL: @another_backends_region_stays
