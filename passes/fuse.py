@@ -122,7 +122,8 @@ class _Grouping:
             return False
         if isinstance(op, nn.Elementwise):  # a smaller result is computed again for each element that reads it
             return op.tensor.shape == last.tensor.shape or isinstance(op, _CHEAP)
-        reads_in_place = isinstance(op, nn.Slice | nn.Broadcast) or (isinstance(op, nn.Pad) and op.mode == "constant")
+        pads_with_constant = isinstance(op, nn.Pad) and op.mode == "constant"
+        reads_in_place = pads_with_constant or isinstance(op, nn.Slice | nn.Broadcast | nn.Gather)
         return reads_in_place and len(set(users)) == 1
 
     def is_per_element(self, op: Operation) -> bool:

@@ -7,6 +7,7 @@ from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector.lanes import Body
 from intarsia.codegen.vector.nests import smaller, spans
 from intarsia.codegen.vector.tasks import begin
+from intarsia.codegen.vector.transposes import Squares
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim
@@ -19,6 +20,9 @@ def generate(kernel: cpu.Map, source: KernelSource) -> None:
     body, shape = Body.of(kernel, source), kernel.tensor.shape
     if isinstance(root := kernel.outputs[0].owner, nn.Concat):
         _concatenate(body, root)
+        return
+    if squares := Squares.of(body):
+        _transpose(squares)
         return
     split = max(len(shape) - kernel.merged, 0)
     outer, inner = shape[:split], shape[split:]
@@ -34,6 +38,14 @@ def generate(kernel: cpu.Map, source: KernelSource) -> None:
             for position, count in spans(source, start, stop, length, kernel.lanes):
                 lanes = body.lanes(count)
                 lanes.finish((*row, *pixel, *unravel(position + lanes.lane, inner)))
+
+
+def _transpose(squares: Squares) -> None:
+    source, kernel, length = squares.body.source, squares.body.kernel, squares.sides[0]
+    tasks = (*squares.others, dims.ceil_div(length, kernel.lanes))
+    with source.loop(*begin(source, kernel, dims.product(tasks))) as task:
+        *outer, strip = source.unravel(task, tasks)
+        squares.write(tuple(outer), strip * kernel.lanes, smaller(source, (strip + 1) * kernel.lanes, length))
 
 
 def _concatenate(body: Body, op: nn.Concat) -> None:
