@@ -8,6 +8,7 @@ from intarsia.codegen.indexing import unravel
 from intarsia.codegen.vector.lanes import Body
 from intarsia.codegen.vector.nests import spans, tiles
 from intarsia.codegen.vector.product import Product, Runs, finish, pointer_array
+from intarsia.codegen.vector.transposes import Squares
 from intarsia.dialects import cpu, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim
@@ -36,6 +37,9 @@ def _map(body: Body, kernel: cpu.Map, ring: cpu.Ring | None, image: Dim, row: Di
             for column, count in spans(source, 0, width, width, kernel.lanes):
                 lanes = body.lanes(count)
                 lanes.finish((image, row, column + lanes.lane, channel))
+        return
+    if squares := Squares.of(body, fixed=2):
+        squares.write((image, row))
         return
     start = (image, row, 0, 0)
     is_copy = ring and ring.pitch == channels and kernel.outputs[0].owner is kernel.block

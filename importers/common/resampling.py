@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import reduce
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -15,7 +16,7 @@ from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, new_block, require, tensor
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.nn import Builder, Operand
-from intarsia.dialects.types import F32, F64, I64
+from intarsia.dialects.types import F32, F64, I32, I64, DType
 from intarsia.importers.common import arithmetic, indexing
 from intarsia.importers.common.arithmetic import affine, fold_over
 from intarsia.importers.refusals import Unsupported
@@ -187,13 +188,14 @@ def _resample(b: Builder, x: Value, stretch: Stretch, place: Value, how: Resampl
         total = fold_over(b, nn.Add, *(weight for _, weight in taps))
         taps = [(at, b.div(weight, total)) for at, weight in taps]
     dtype, rank = tensor(x).dtype, tensor(x).rank
-    return fold_over(b, nn.Add, *(b.mul(read(at), indexing.along(b, b.cast(w, dtype), axis, rank)) for at, w in taps))
+    # Each term is added as soon as it is made, so that a long filter fuses into a few kernels.
+    return reduce(b.add, (b.mul(read(at), indexing.along(b, b.cast(w, dtype), axis, rank)) for at, w in taps))
 
 
-def _clamped(b: Builder, at: Value, size: Dim) -> Value:
+def _clamped(b: Builder, at: Value, size: Dim, dtype: DType = I64) -> Value:
     if (fixed := nn.constant_of(at)) is not None and isinstance(size, int):
-        return b.constant(fixed.clip(0, size - 1), I64)
-    return arithmetic.clip(b, b.cast(at, I64), 0, size - 1)
+        return b.constant(fixed.clip(0, size - 1), dtype)
+    return arithmetic.clip(b, b.cast(at, dtype), 0, size - 1)
 
 
 def _taps(b: Builder, place: Value, mode: Mode, a: float = -0.75, shrink: float = 1) -> list[Tap]:
@@ -216,7 +218,8 @@ def corners(
     b: Builder, images: Value, batch: Value, places: Sequence[Value], mode: Mode, border: Border, aligned: bool = True
 ) -> list[Value]:
     """The weighted terms whose sum is `images[batch, *places]`, for images of [batch, space..., channels]."""
-    choices = []
+    dtype = I32 if dims.upper(dims.product(shape_of(images)[:-1])) < 2**31 else I64  # Vectors hold only the first.
+    batch, choices = b.cast(batch, dtype), []
     for place, size in zip(places, shape_of(images)[1:-1], strict=True):
         if mode == "nearest":
             taps = [(b.apply(nn.Round, place), b.constant(1, tensor(place).dtype))]
@@ -226,7 +229,7 @@ def corners(
             taps = [(at, b.select(arithmetic.between(b, at, 0, size - 1), weight, 0)) for at, weight in taps]
         elif border == "reflection":
             taps = [(_reflected(b, at, size, aligned), weight) for at, weight in taps]
-        choices.append([(_clamped(b, at, size), weight) for at, weight in taps])
+        choices.append([(_clamped(b, at, size, dtype), weight) for at, weight in taps])
     return [
         b.mul(
             indexing.take(b, images, [batch, *(at for at, _ in corner)]),

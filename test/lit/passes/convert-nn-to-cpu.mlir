@@ -8,7 +8,7 @@
 // CHECK-NEXT:    nn.add
 // CHECK-NEXT:    nn.clamp
 // NEON-LABEL:  @product
-// NEON-NEXT:   cpu.matmul(%x, %residual) {in_place = 1, fused = true, parallel = true, tile = [5, 4]
+// NEON-NEXT:   cpu.matmul(%x, %residual) {in_place = 1, fused = true, fixed_point = true, parallel = true, tile = [6, 4]
 nn.graph @product(%x: tensor<120x64xf32>, %residual: tensor<120x64xf32>) {
   %w = nn.constant 0.5 : tensor<64x64xf32>
   %product = nn.matmul(%x, %w) : tensor<120x64xf32>
