@@ -12,8 +12,6 @@ INLINE vi vi_mul_high(vi x, vi y) {
   return __builtin_shufflevector(even, odd, 1, 17, 3, 19, 5, 21, 7, 23, 9, 25, 11, 27, 13, 29, 15, 31);
 }
 
-#define vi_dot_i16(sum, x, y) vi_add(sum, __builtin_ia32_pmaddwd512((v_shorts)(x), (v_shorts)(y)))
-
 typedef VECTOR(char, 64) v_chars;
 #define vi_dot_u8_pairs(sum, x, y) vi_dot_i16(sum, __builtin_ia32_pmaddubsw512((v_chars)(x), (v_chars)(y)), 1 + (v_shorts){0})
 
@@ -23,4 +21,11 @@ INLINE vi vi_dot_u8_dot(vi sum, vi x, vi y) {
   __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
   return sum;
 }
+#define vi_dot_i16 vi_dot_i16
+INLINE vi vi_dot_i16(vi sum, vi x, vi y) {
+  __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
+  return sum;
+}
+#else
+#define vi_dot_i16(sum, x, y) vi_add(sum, __builtin_ia32_pmaddwd512((v_shorts)(x), (v_shorts)(y)))
 #endif

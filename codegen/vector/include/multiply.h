@@ -25,6 +25,12 @@ INLINE vi row_word(const char *from) {
   return vi_splat(word);
 }
 
+/* Fetches the `pace` bytes that fall to one step, by touching each cache line of them at least once. */
+INLINE void fetch_ahead(uintptr_t ahead, inta_index step, int pace) {
+  if (pace <= 32 && step % 2) return;
+  UNROLL for (int line = 0; line < pace; line += 64) __builtin_prefetch((const void *)(ahead + step * pace + line), 0, 2);
+}
+
 /* Defines `multiply_NAME`, which adds `steps` steps of a product to a tile of `rows` × `vectors` sums.
 
    In a step, `load_row` takes the next `row_bytes` of each row of `x`, whose rows are `stride` bytes apart, and
@@ -35,7 +41,7 @@ INLINE vi row_word(const char *from) {
   INLINE void multiply_##name(type *sums, int rows, int vectors, const char *x, inta_index stride,               \
                               const char *weights, inta_index steps, uintptr_t ahead, int pace) {                \
     IN_PAIRS for (inta_index step = 0; step < steps; step++) {                                                   \
-      if (pace && step % 2 == 0) __builtin_prefetch((const void *)(ahead + step * pace), 0, 2);                  \
+      fetch_ahead(ahead, step, pace);                                                                            \
       __typeof__(load_weights(weights)) panel[32];                                                               \
       const char *const next = weights + step * vectors * (weight_bytes);                                        \
       UNROLL for (int i = 0; i < vectors; i++) if (rows > 1) panel[i] = load_weights(next + i * (weight_bytes)); \
