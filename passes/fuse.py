@@ -19,7 +19,18 @@ from intarsia.dialects.base import Op, Value, ops, tensor
 from intarsia.dialects.types import I32
 from intarsia.passes.base import Pass, blocks
 
-ANCHORS = (nn.Conv, nn.MatMul, nn.Pool, nn.Reduce, nn.Resize, nn.Softmax, nn.FixedSoftmax, nn.LayerNorm, nn.Attention)
+ANCHORS = (
+    nn.Conv,
+    nn.MatMul,
+    nn.PackedMatMul,
+    nn.Pool,
+    nn.Reduce,
+    nn.Resize,
+    nn.Softmax,
+    nn.FixedSoftmax,
+    nn.LayerNorm,
+    nn.Attention,
+)
 MAX_GROUP_OPS = 48
 """Keeps a kernel's epilogue in registers, and the search linear."""
 

@@ -62,9 +62,9 @@ def _matrix(op: nn.Gather | nn.MatMul) -> Array | None:
 
 
 def _gives_factors(rows: Value) -> bool:
-    """Whether gathered rows multiply activations, as the sines and cosines of rotary positions do."""
-    return any(
-        all(nn.known(operand) is None for operand in user.operands)
+    """Whether gathered rows do nothing but multiply activations, as the sines of rotary positions do."""
+    return all(
+        user.x is not user.y and all(nn.known(operand) is None for operand in user.operands)
         if isinstance(user, nn.Mul)
         else isinstance(user, nn.Movement | nn.Cast) and _gives_factors(user.value)
         for user in dataflow.users(rows)

@@ -31,6 +31,8 @@ def vectorizes(op: Op) -> bool:
     """Says whether an op has a vector form, once any arithmetic on float16 has been widened to float32."""
     if isinstance(op, nn.Constant | nn.Yield):
         return True
+    if isinstance(op, nn.PackedMatMul):
+        return op.tensor.size != 0
     read, written = ([_in_lanes(tensor(value)) for value in values] for values in (op.operands, op.results))
     if any(of.size == 0 for of in read + written):
         return False

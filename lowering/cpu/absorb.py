@@ -27,7 +27,7 @@ def absorb_transposes(block: Block, machine: Machine) -> None:
         moves = computed(kernel)
         if len(moves) == 1 and isinstance(moves[0], nn.Transpose) and moves[0].perm[-1] == kernel.tensor.rank - 1:
             match _sole_path(kernel.inputs[0]):
-                case [cpu.Attention() | cpu.MatMul() as product]:
+                case [cpu.Attention() | cpu.MatMul() | cpu.PackedMatMul() as product]:
                     _merge([product, kernel], machine)
 
 
@@ -63,7 +63,7 @@ def _is_read_once(value: Value, checked: set[Value]) -> bool:
                 fine = user.bias is not value and tensor(value).shape[:-2] in ((), user.tensor.shape[:-2])
             case nn.Attention():
                 fine = user.mask is not value
-            case nn.Reduce() | nn.ArgReduce() | nn.Softmax() | nn.LayerNorm() | nn.TopK():
+            case nn.PackedMatMul() | nn.Reduce() | nn.ArgReduce() | nn.Softmax() | nn.LayerNorm() | nn.TopK():
                 fine = True
             case nn.Elementwise():
                 fine = user.tensor.shape == tensor(value).shape and _is_read_once(user.value, checked)

@@ -11,6 +11,7 @@ from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Op, tensor
 from intarsia.dialects.cpu.signals import Signal
 from intarsia.dialects.types import F32, I64, Array
+from intarsia.lowering.cpu.packed import packed_product
 from intarsia.lowering.vector.machine import FAR_BYTES_PER_CYCLE, L1_BYTES, L2_BYTES, Arm64Machine, Machine
 from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles, map_or_sweep, vectors_of
 
@@ -28,6 +29,8 @@ def alone(group: Sequence[Op], machine: Machine) -> Schedule:
                 return _depthwise(op, group, machine)
             case nn.Conv() | nn.MatMul():
                 return min(products(group, machine), key=lambda schedule: schedule.cycles)
+            case nn.PackedMatMul():
+                return packed_product(op, group, machine)
             case nn.Attention():
                 return _attention(op, machine)
     return map_or_sweep(group, machine)
