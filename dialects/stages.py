@@ -17,7 +17,7 @@ from intarsia.dialects.dataflow import users
 from intarsia.support.format import aligned
 
 _PULLED = (nn.Constant, nn.Dims, nn.Iota, nn.Elementwise, nn.Movement, nn.PackedGather, nn.Resize, nn.Yield)
-WORKS_IN_MEMORY = (nn.Scatter, nn.TopK, nn.Suppress)
+WORKS_IN_MEMORY = (nn.Scatter, nn.TopK, nn.Suppress, nn.ReadRows)
 """Anchors that go back to what they have written, so that nothing can follow them in their nest."""
 _READS_BEFORE_IT_WRITES = (nn.Softmax, nn.LayerNorm, nn.Accumulate)
 

@@ -49,6 +49,7 @@ OP_KINDS = (
     "pool",
     "pow",
     "quantize",
+    "read_rows",
     "reduce",
     "rem",
     "rescale",

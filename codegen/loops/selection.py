@@ -121,8 +121,22 @@ def _suppress(op: nn.Suppress, nest: Nest, result: str) -> None:
                 source.line(f"{left} = {kept};")
 
 
+def _read_rows(op: nn.ReadRows, nest: Nest, result: str) -> None:
+    """Firmware defines INTA_READ_ROWS as the application's function."""
+    source, row = nest.source, dims.product(op.tensor.shape[2:])
+    if op.previous is not None and op.kept:
+        tail = f"{source.pointer(op.previous)} + {tensor(op.previous).size - op.kept * row}"
+        source.line(f"__builtin_memcpy({result}, {tail}, {op.kept * row * op.tensor.dtype.itemsize});")
+    with source.loop(op.kept, op.rows, op.band) as at:
+        count = dims.minimum(op.rows - at, op.band)
+        arguments = f"{source.index(op.first + at)}, {source.index(count)}, {result} + {source.index(at * row)}"
+        with source.block(f"if (INTA_READ_ROWS({arguments}))"):
+            source.fail("The application did not give the input's rows.")
+
+
 WRITERS: Mapping[type[Op], Callable[[Any, Nest, str], None]] = {
     nn.Scatter: _scatter,
+    nn.ReadRows: _read_rows,
     nn.TopK: _top_k,
     nn.Suppress: _suppress,
 }

@@ -1,6 +1,7 @@
 """The tensor dialect: what a model computes, with no word of where or how."""
 
 from intarsia.dialects.base import dialect_of
+from intarsia.dialects.nn.bands import ReadRows
 from intarsia.dialects.nn.builder import Builder, Operand
 from intarsia.dialects.nn.cache import CacheAttention
 from intarsia.dialects.nn.control import Fail, Graph, If, Loop, Yield, yielded
@@ -144,6 +145,7 @@ __all__ = [
     "Pool",
     "Pow",
     "Quantize",
+    "ReadRows",
     "Reduce",
     "Reindex",
     "Rem",

@@ -17,6 +17,7 @@ from xdsl.ir import Block, Operation
 from intarsia.dialects import dataflow, host, nn
 from intarsia.dialects.base import Op, Value, ops, tensor
 from intarsia.dialects.kernel import Kernel
+from intarsia.dialects.nn.bands import inputs_outside
 from intarsia.dialects.types import I64
 from intarsia.passes.base import Pass
 from intarsia.passes.plan.base import Regions
@@ -61,7 +62,8 @@ def arena_use(program: host.Program) -> list[Use]:
     homes = [("input", arguments[:inputs]), ("output", results[:outputs]), ("state", arguments[inputs:])]
     for place, values in homes:
         for number, value in enumerate(values):
-            if place == "state" or not program.io_in_arena:
+            is_banded = place == "input" and number < inputs_outside(program, program.io_in_arena)
+            if place == "state" or not program.io_in_arena or is_banded:
                 checker.room[place, number] = tensor(value).max_bytes
                 expect(host.location_of(value) == host.Location(place, 0, number), program, f"{place} {number} strays")
     checker.locate(program.block)

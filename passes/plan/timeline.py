@@ -10,6 +10,7 @@ from xdsl.ir import Block
 from intarsia.dialects import host, nn
 from intarsia.dialects.base import Op, Value, ops, tensor
 from intarsia.dialects.kernel import Kernel
+from intarsia.dialects.nn.bands import inputs_outside
 from intarsia.dialects.types import U8, Tensor
 from intarsia.passes.plan.base import Regions
 from intarsia.support.errors import ModelError
@@ -60,9 +61,9 @@ class Timeline:
         for index, (old, new) in enumerate(zip(arguments[inputs:], results[outputs:])):
             old.home = host.Location("state", index=index)
             self.ties.append((old, new))
+        for index, buffer in enumerate(arguments[: inputs_outside(program, io_in_arena)]):
+            buffer.home, buffer.end = host.Location("input", index=index), FOREVER
         if not io_in_arena:
-            for index, buffer in enumerate(arguments[:inputs]):
-                buffer.home, buffer.end = host.Location("input", index=index), FOREVER
             for index, buffer in enumerate(results[:outputs]):
                 buffer.home = host.Location("output", index=index)
 

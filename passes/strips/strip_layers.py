@@ -16,6 +16,7 @@ from intarsia.passes.fuse import Fuse, groups
 from intarsia.passes.placement.workload import macs
 from intarsia.passes.rewriting import replace
 from intarsia.passes.strips import rows
+from intarsia.passes.strips.band_input import banded_input
 
 EXTRA_MACS = Tag[int]("extra_macs")
 """On a graph: the multiply-adds of the rows that neighbouring strips both compute."""
@@ -31,15 +32,17 @@ class StripLayers(Pass):
     """Runs layers in strips until the tensors in use at once fit `budget` bytes, or as near as they can.
 
     Each element is computed as before. With `io_in_arena`, an input's memory is free after its last use.
+    With `input_band`, strips hold only their own rows of the first input, as `band-input` then arranges.
     """
 
     name = "strip-layers"
     budget: int = 0
     io_in_arena: bool = False
+    input_band: int = 0
 
     def run(self, root: Operation) -> None:
         for graph in [op for op in root.walk() if type(op) is nn.Graph]:
-            layers = _Layers(graph, self.io_in_arena)
+            layers = _Layers(graph, self.io_in_arena, self.input_band)
             chains = [chain for chain in layers.cheapest(max(self.budget, layers.least(self.budget))) if chain.height]
             for chain in chains:
                 _rewrite(layers.members(chain.first, chain.past), chain.height)
@@ -69,8 +72,9 @@ class _Choice:
 class _Layers:
     """A graph as a run of fused groups, between which tensors are in memory."""
 
-    def __init__(self, graph: nn.Graph, io_in_arena: bool) -> None:
-        self.layers = groups(graph.block)
+    def __init__(self, graph: nn.Graph, io_in_arena: bool, input_band: int) -> None:
+        self.layers, self.band = groups(graph.block), input_band
+        self.banded = banded_input(graph) if input_band else None
         self.macs = sum(macs(op) for layer in self.layers for op in layer)
         self.born: dict[Value, int] = dict.fromkeys(graph.block.args, -1)
         self.last: dict[Value, int] = {}
@@ -144,6 +148,9 @@ class _Layers:
                 value = self.layers[index][-1].value
                 row_bytes = tensor(value).max_bytes // rows.height(value)
                 live[index - first : self.last[value] - first + 1] += needed[value].heights * row_bytes
+            if (x := self.banded) is not None and x in needed and first == 0 and self.last[x] < past:
+                # A strip's window lasts until the next one has taken over the rows that they share.
+                live += (needed[x].heights + self.band - rows.height(x)) * (tensor(x).max_bytes // rows.height(x))
             repeats = (int(needed[op.value].heights.sum()) / rows.height(op.value) - 1 for op in chain)
             extra = round(sum(macs(op) * repeat for op, repeat in zip(chain, repeats)))
             yield _Choice(first, past, whole + int(live.max()), height, extra, (strips - 1) * (past - first))

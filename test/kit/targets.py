@@ -71,7 +71,7 @@ class Firmware:
         self.sources.save(folder / "model.c")
         (folder / "inputs").write_bytes(b"".join(array.tobytes() for array in inputs))
         lines = ['#include "model.h"']
-        for role, arrays in (("input", inputs), ("output", expected)):
+        for role, arrays in (("input", () if options.get("input_band") else inputs), ("output", expected)):
             ports = " ".join(f"X(model_{role}_{i}(), {array.nbytes})" for i, array in enumerate(arrays))
             lines.append(f"#define {role.upper()}S(X) {ports}")
         (folder / "ports.h").write_text("\n".join(lines) + "\n")
@@ -119,7 +119,8 @@ ENTRY(boot)
 SECTIONS {{
   .vectors 0 : {{ KEEP(*(.vectors)) }}
   .text {flash} : {{ *(.text*) *(.rodata*) }}
-  .data {ram} : {{ *(.data*) }}
+  . = {ram};
+  .data : {{ *(.data*) }}
   .bss : ALIGN(4) {{ bss_start = .; *(.bss*) . = ALIGN(4); bss_end = .; }}
   stack_top = {ram_end};
   /DISCARD/ : {{ *(.ARM.ex*) }}

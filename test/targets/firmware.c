@@ -28,9 +28,22 @@ static int semihost(int call, const void *block) {
 
 #define transfer(file, data, size) semihost(file ? WRITE_FILE : READ_FILE, (uintptr_t[]){files[file], (uintptr_t)data, size})
 
+static int files[2];
+
+#if defined MODEL_INPUT_0_BAND_ROWS
+/* Stands for a camera, which gives each row once, in order, and in whole bands. */
+int model_read_input_0(int first_row, int row_count, void *rows) {
+  static int next;
+  const int left = MODEL_INPUT_0_BYTES / MODEL_INPUT_0_ROW_BYTES - next;
+  if (first_row != next || row_count != (left < MODEL_INPUT_0_BAND_ROWS ? left : MODEL_INPUT_0_BAND_ROWS)) return 1;
+  next += row_count;
+  return transfer(0, rows, row_count * MODEL_INPUT_0_ROW_BYTES);
+}
+#endif
+
 static __attribute__((noinline)) void run(void) {
-  const int files[] = {semihost(OPEN, (uintptr_t[]){(uintptr_t) "inputs", 1, 6}),
-                       semihost(OPEN, (uintptr_t[]){(uintptr_t) "outputs", 5, 7})};
+  files[0] = semihost(OPEN, (uintptr_t[]){(uintptr_t) "inputs", 1, 6});
+  files[1] = semihost(OPEN, (uintptr_t[]){(uintptr_t) "outputs", 5, 7});
   INPUTS(READ)
   volatile uint32_t *top;
   __asm__ volatile("mov %0, sp" : "=r"(top));

@@ -43,7 +43,7 @@ def on_target(target, path, inputs, expected, folder, **options):
         outputs, report = firmware.on_cortex_m(target), firmware.sources.report()
         memory = report["memory"]
         extra = memory["extra_macs"] / (report["macs"] - memory["extra_macs"])
-        return outputs, f"arena {memory['arena_bytes']}, RAM with stack {firmware.ram}, extra work {extra:.1%}"
+        return outputs, f"arena {memory['arena_bytes']}, RAM {firmware.ram}, code {firmware.code}, extra {extra:.1%}"
     if target == "wasm32":
         artifact = intarsia.compile(path, target=target, **options)
         command = wasi_command(artifact, folder)
@@ -61,6 +61,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--max-ram")
+    parser.add_argument("--input-band", type=int)
     parser.add_argument("--only", action="append", choices=TARGETS)
     arguments, wrong = parser.parse_args(), 0
     logging.getLogger("intarsia").setLevel(logging.ERROR)
@@ -68,7 +69,8 @@ def main():
         for path in arguments.models:
             inputs, expected = reference(path)
             for target in arguments.only or TARGETS:
-                outputs, memory = on_target(target, path, inputs, expected, Path(folder), max_ram=arguments.max_ram)
+                options = {"max_ram": arguments.max_ram, "input_band": arguments.input_band}
+                outputs, memory = on_target(target, path, inputs, expected, Path(folder), **options)
                 is_right = all(map(np.array_equal, outputs, expected))
                 wrong += not is_right
                 print(f"{path.stem:18} {target:16} {'same bits' if is_right else 'WRONG':10} {memory}", flush=True)

@@ -28,13 +28,15 @@ def ram_bytes(program: host.Program) -> int:
     return (program.arena or 0) + sum(tensor(value).max_bytes for value in apart)
 
 
-def fit(module: ModuleOp, limit: int, io_in_arena: bool, plan: Callable[[ModuleOp], list[ModuleOp]]) -> None:
+def fit(
+    module: ModuleOp, limit: int, io_in_arena: bool, plan: Callable[[ModuleOp], list[ModuleOp]], input_band: int = 0
+) -> None:
     """Rewrites an optimized module. `plan` takes one through the remaining phases, for each variant."""
 
     def largest(budget: int | None) -> host.Program:
         trial = module.clone()
         if budget is not None:
-            StripLayers(budget, io_in_arena).run(trial)
+            StripLayers(budget, io_in_arena, input_band).run(trial)
         return max((program for planned in plan(trial) for program in _programs(planned)), key=ram_bytes)
 
     if ram_bytes(least := largest(None)) <= limit:
@@ -45,7 +47,7 @@ def fit(module: ModuleOp, limit: int, io_in_arena: bool, plan: Callable[[ModuleO
     budget = limit
     for attempt in range(_TRIES):
         if (excess := ram_bytes(program := largest(budget)) - limit) <= 0:
-            StripLayers(budget, io_in_arena).run(module)
+            StripLayers(budget, io_in_arena, input_band).run(module)
             return
         least = min(least, program, key=ram_bytes)
         if not budget:
