@@ -41,7 +41,7 @@ input_option = click.option(
     "inputs",
     multiple=True,
     metavar="NAME=FILE",
-    help="A .npy file. The only input needs no name, and an .npz file gives several by their names.",
+    help="A .npy, image or WAV file. The only input needs no name, and an .npz file gives several by their names.",
 )
 driver_option = click.option(
     "--driver-option",

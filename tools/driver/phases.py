@@ -55,7 +55,8 @@ def compile(model: Any, **options: Any) -> Artifact | Ir | CSources:
     with Progress(len(PHASES) + 1, settings.progress) as progress:
         progress.begin("import")
         module = _imported(model, settings)
-        metadata.gather(module, settings.metadata or {})
+        scaling = {"image_scaling": settings.image_scaling} if settings.image_scaling else {}
+        metadata.gather(module, {**scaling, **(settings.metadata or {})})
         carried = metadata.of(module)
         configuration = configured(settings.resumed(module))
         configuration.placement.check()

@@ -11,25 +11,54 @@ import numpy as np
 from intarsia.runtime.tensors import Array, Arrays, TensorInfo
 from intarsia.support.errors import RunError
 from intarsia.support.files import atomic_write
+from intarsia.tools.profiling.media import IMAGE_SUFFIXES, SOUND_SUFFIXES, Media
 
 
-def read_inputs(expected: Sequence[TensorInfo], given: Sequence[str]) -> Arrays:
-    """Each item is `NAME=FILE`, a .npy file for the only input, or an .npz file of several."""
-    names, feed = [tensor.name for tensor in expected], Arrays()
+def read_inputs(expected: Sequence[TensorInfo], given: Sequence[str], media: Media | None = None) -> Arrays:
+    """Each item is `NAME=FILE`, a file for the only input, or an .npz file of several."""
+    first, *others = read_runs(expected, given, media or Media())
+    if others:
+        raise RunError("The sound is longer than the model's input. Shorten it, or use `intarsia run`.")
+    return first
+
+
+def read_runs(expected: Sequence[TensorInfo], given: Sequence[str], media: Media) -> list[Arrays]:
+    """Returns the inputs of one run, or of a run for each frame if the only input is a long sound."""
+    tensors, feed = {tensor.name: tensor for tensor in expected}, Arrays()
+    names = list(tensors)
     for item in given:
         name = max((name for name in names if item.startswith(f"{name}=")), key=len, default=None)
         if name is None and "=" in item and not Path(item).exists():
             name = item.partition("=")[0]
-        arrays = _read(Path(item if name is None else item[len(name) + 1 :]).expanduser())
-        if name is None and (len(arrays) != 1 or len(names) != 1):
-            if "" in arrays:
-                raise RunError(f"Say which input {item} is for, as in NAME={item}. The inputs are {', '.join(names)}.")
-            feed |= arrays
-        elif name in arrays or len(arrays) == 1:
-            feed[name or names[0]] = arrays[name] if name in arrays else next(iter(arrays.values()))
+        path = Path(item if name is None else item[len(name) + 1 :]).expanduser()
+        if path.suffix.lower() not in IMAGE_SUFFIXES + SOUND_SUFFIXES:
+            feed |= _named(_read(path), name, names, item)
+        elif (tensor := tensors.get(name or (names[0] if len(names) == 1 else ""))) is None:
+            raise _unnamed(path, names)
+        elif path.suffix.lower() in IMAGE_SUFFIXES:
+            feed[tensor.name] = media.image(path, tensor)
+        elif len(frames := media.sound(path, tensor)) == 1:
+            feed[tensor.name] = frames[0]
+        elif len(names) == 1:
+            return [{tensor.name: frame} for frame in frames]
         else:
-            raise RunError(f"{item}: the file has no array '{name}', but {', '.join(arrays) or 'none'}. Rename one.")
-    return feed
+            raise RunError(f"{path} has more than the {frames[0].size} samples that '{name}' takes. Shorten it.")
+    return [feed]
+
+
+def _named(arrays: Arrays, name: str | None, names: Sequence[str], item: str) -> Arrays:
+    """Says which inputs a file's arrays are for."""
+    if name is None and (len(arrays) != 1 or len(names) != 1):
+        if "" in arrays:
+            raise _unnamed(item, names)
+        return arrays
+    if name in arrays or len(arrays) == 1:
+        return {name or names[0]: arrays[name] if name in arrays else next(iter(arrays.values()))}
+    raise RunError(f"{item}: the file has no array '{name}', but {', '.join(arrays) or 'none'}. Rename one.")
+
+
+def _unnamed(file: str | Path, names: Sequence[str]) -> RunError:
+    return RunError(f"Say which input {file} is for, as in NAME={file}. The inputs are {', '.join(names)}.")
 
 
 def _read(path: Path) -> Arrays:
