@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
-from intarsia.codegen.artifact import Plan
 from intarsia.codegen.firmware.interface import Interface
-from intarsia.codegen.firmware.steps import run_function
-from intarsia.codegen.firmware.text import with_headers, words
+from intarsia.codegen.firmware.steps import run_functions
+from intarsia.codegen.firmware.text import identifier, with_headers, words
 from intarsia.codegen.native import SourceTables, unit_of
 from intarsia.dialects import cpu
 
@@ -25,7 +23,6 @@ _PREAMBLE = """\
 
 @dataclass(frozen=True)
 class Firmware:
-    plan: Plan
     interface: Interface
     tables: SourceTables
 
@@ -47,7 +44,7 @@ class Firmware:
         widths = {op.lanes for op in module.walk() if isinstance(op, cpu.Vectorized)}
         lanes = "".join(f"#define LANES {width}\n" for width in widths)  # whatever flags it is compiled with
         code = with_headers(f'{lanes}#include "prelude.h"\n{"".join(private)}{unit_of([*kernels, *entries])}')
-        run = run_function(name, self.plan, [each.name for each in entries], self.interface)
+        run = run_functions(name, [each.name for each in entries], self.interface)
         return f'{_PREAMBLE}\n#include "{name}.h"\n\n{code}\n{self.interface.definitions(name)}\n{run}'
 
     def _weights(self, name: str) -> str:
@@ -58,8 +55,3 @@ class Firmware:
             f"{section} _Alignas(64) const uint32_t {name}_weights[] = {{\n"
             f"{''.join(map(words, self.tables.weights.pieces())) or '0'}}};\n"
         )
-
-
-def identifier(name: str) -> str:
-    plain = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
-    return plain if plain[:1].isalpha() else f"model_{plain}".rstrip("_")

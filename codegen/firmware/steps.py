@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from intarsia.codegen import artifact as a
-from intarsia.codegen.firmware.interface import Interface
+from intarsia.codegen.firmware.interface import EntryInterface, Interface
 from intarsia.codegen.firmware.text import size, string
 from intarsia.support.format import Place
 
@@ -19,9 +19,19 @@ static void inta_launch(inta_frame *frame, inta_kernel *kernel, void *const *ope
 """
 
 
-def run_function(name: str, plan: a.Plan, entries: Sequence[str], interface: Interface) -> str:
+def run_functions(name: str, entries: Sequence[str], interface: Interface) -> str:
+    """`entries` names the function of each region."""
+    writers = (
+        _run_function(prefix, entry, _Steps(name, entry.plan, entries, interface.state_offsets))
+        for prefix, entry in interface.prefixed(name).items()
+    )
+    return "\n".join([_LAUNCH, *writers])
+
+
+def _run_function(prefix: str, interface: EntryInterface, writer: _Steps) -> str:
+    name, plan = writer.name, writer.plan
     most = max((len(step.inputs) + len(step.outputs) for step in plan.steps if isinstance(step, a.Call)), default=0)
-    dims = f"{name}_dims" if plan.symbols else "NULL"
+    dims = f"{prefix}_dims" if plan.symbols else "NULL"
     fields = f"arguments, {name.upper()}_ARENA, (const uint8_t *){name}_weights, {dims}, inta_launch, 0, NULL"
     lines = [f"void *arguments[{max(most, 1)}];", f"inta_frame frame = {{{fields}}};", "(void)frame;"]
     if plan.messages:
@@ -30,10 +40,9 @@ def run_function(name: str, plan: a.Plan, entries: Sequence[str], interface: Int
         symbol = plan.symbols[index]
         complaint = string(f"The size {symbol.name} must be from {symbol.low} to {symbol.high}. Set {dims}[{index}].")
         lines.append(f"if ({dims}[{index}] < {symbol.low} || {dims}[{index}] > {symbol.high}) return {complaint};")
-    writer = _Steps(name, plan, entries, interface.state_offsets)
     lines += [line for step in plan.steps for line in writer.lines(step)]
     body = "".join(f"  {line}\n" for line in (*lines, "return NULL;"))
-    return f"{_LAUNCH}\nconst char *{name}_run(void) {{\n{body}}}\n"
+    return f"const char *{prefix}_run(void) {{\n{body}}}\n"
 
 
 @dataclass

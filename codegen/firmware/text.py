@@ -58,3 +58,8 @@ def size(formula: a.Size, symbols: Sequence[a.Symbol], dims: str) -> str:
     if isinstance(formula, str):
         return f"{dims}[{[symbol.name for symbol in symbols].index(formula)}]"
     return str(formula)
+
+
+def identifier(name: str) -> str:
+    plain = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
+    return plain if plain[:1].isalpha() else f"model_{plain}".rstrip("_")

@@ -57,7 +57,8 @@ class Context:
             "or compile with a larger --context."
         )
         positions = b.emit(nn.WrapIndex(b.add(b.iota(count), start), length, fault))
-        set_state(graph, name, filled := b.add(start, count))
+        # The count follows from the checked positions, so that it stays as it was even where no journal undoes a run.
+        set_state(graph, name, filled := b.add(b.reshape(b.slice(positions, 0, count - 1, 1), ()), 1))
         return Context(graph, length, b.unsqueeze(positions, 0), filled)
 
     def append(self, b: nn.Builder, name: str, rows: Value, dtype: DType) -> Value:

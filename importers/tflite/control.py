@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import tflite
 from xdsl.ir import Block, Region
@@ -13,9 +14,28 @@ from intarsia.dialects.base import Value, Values, new_block, require, tensor
 from intarsia.dialects.types import BOOL
 from intarsia.importers.refusals import NodeError, Unsupported
 from intarsia.importers.rules import Emitter
+from intarsia.importers.tflite.file import Model, Subgraph
 from intarsia.importers.tflite.node import Handle, Item, Node, Rules, State
 
 MAX_UNROLLED = 4096
+
+_CALLEES: Mapping[str, tuple[Any, tuple[str, ...]]] = {
+    "IF": (tflite.IfOptions, ("ThenSubgraphIndex", "ElseSubgraphIndex")),
+    "WHILE": (tflite.WhileOptions, ("CondSubgraphIndex", "BodySubgraphIndex")),
+    "CALL_ONCE": (tflite.CallOnceOptions, ("InitSubgraphIndex",)),
+    "STABLEHLO_COMPOSITE": (tflite.StableHLOCompositeOptions, ("DecompositionSubgraphIndex",)),
+}
+
+
+def reachable(model: Model, first: int) -> list[Subgraph]:
+    """A subgraph, and all that it may run."""
+    found = [first]
+    for number in found:
+        for operator in (each for each in model.subgraphs[number].operators if each.kind in _CALLEES):
+            kind, getters = _CALLEES[operator.kind]
+            callees = (getattr(operator.options(kind), getter)() for getter in getters)
+            found += [each for each in dict.fromkeys(callees) if each not in found and 0 <= each < len(model.subgraphs)]
+    return [model.subgraphs[number] for number in found]
 
 
 def values(items: Iterable[Item]) -> Values:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from intarsia.dialects.syntax import TensorType
 from intarsia.importers.metadata import attach
 from intarsia.importers.refusals import Unsupported, blaming, check_limits, refuse_missing
 from intarsia.importers.rules import Emitter
-from intarsia.importers.sizes import Input, Sizes
+from intarsia.importers.sizes import Input, Siblings, Sizes
 from intarsia.importers.tflite import (
     activations,
     arithmetic,
@@ -36,25 +36,45 @@ from intarsia.importers.tflite import (
 )
 from intarsia.importers.tflite.file import Declared, Model, Operator, Subgraph
 from intarsia.importers.tflite.node import Complex, Handle, Item, Node, Rules, State
+from intarsia.support.errors import ModelError, OptionError
+from intarsia.support.format import DEFAULT_ENTRY
 
 _TOPICS = (activations, arithmetic, control, detection, indexing, layers, movement, recurrent, reductions, signal)
 RULES: Rules = {kind: rule for topic in (*_TOPICS, noise, variables) for kind, rule in topic.RULES.items()}
 
 
-def read(path: Path, sizes: Sizes) -> nn.Graph:
+def read(path: Path, sizes: Sizes) -> list[nn.Graph]:
+    """Gives a graph for each signature. The first subgraph, which LiteRT runs by default, is the first entry."""
     with file.reading(path), np.errstate(all="ignore"):
         model = file.parse(path)
-        operators = [operator for subgraph in model.subgraphs for operator in subgraph.operators]
-        refuse_missing((operator.kind, operator.name) for operator in operators if operator.kind not in RULES)
-        if others := [key for key, subgraph in model.signatures.items() if subgraph != 0]:
-            logging.getLogger("intarsia").warning("Only the first signature is compiled, not %s.", ", ".join(others))
-        graph = _graph(model, sizes)
-        attach(graph, metadata.read(path))
-        return graph
+        first = next((key for key, subgraph in model.signatures.items() if subgraph == 0), "")
+        others = {key: subgraph for key, subgraph in model.signatures.items() if key != first}
+        graphs = _signatures(model, first, others, sizes) if others else [_graph(model, 0, first, sizes)]
+        attach(graphs[0], metadata.read(path))
+        return graphs
 
 
-def _graph(model: Model, sizes: Sizes) -> nn.Graph:
-    main = model.subgraphs[0]
+def _signatures(model: Model, first: str, others: Mapping[str, int], sizes: Sizes) -> list[nn.Graph]:
+    """A further signature that cannot be read, such as one that trains the model, is left out with a warning."""
+    siblings, first = sizes.siblings or Siblings(), first or DEFAULT_ENTRY
+    graphs = [_graph(model, 0, first, sizes.of_entry(first, siblings))]
+    for key, subgraph in others.items():
+        try:
+            require(0 <= subgraph < len(model.subgraphs), f"There is no subgraph {subgraph}.")
+            require(model.subgraphs[subgraph].outputs, "It has no outputs.")
+            graphs.append(_graph(model, subgraph, key, sizes.of_entry(key, siblings)))
+            graphs[-1].symbol = key
+        except (ModelError, OptionError) as error:
+            logging.getLogger("intarsia").warning("The signature '%s' is left out. %s", key, error)
+    if sizes.siblings is None:
+        siblings.check(sizes)
+    return graphs
+
+
+def _graph(model: Model, subgraph: int, entry: str, sizes: Sizes) -> nn.Graph:
+    main = model.subgraphs[subgraph]
+    operators = (operator for each in control.reachable(model, subgraph) for operator in each.operators)
+    refuse_missing((operator.kind, operator.name) for operator in operators if operator.kind not in RULES)
     inputs, outputs = ([main.tensors[index] for index in indices] for indices in (main.inputs, main.outputs))
     shapes = sizes.resolve([_input(declared) for declared in inputs])
     block = new_block()
@@ -74,7 +94,7 @@ def _graph(model: Model, sizes: Sizes) -> nn.Graph:
     states = kept.close(b, scope.state)
     b.insert(nn.Yield((*control.values(results), *states)))
     taken, given = (tuple(declared.name for declared in tensors) for tensors in (inputs, outputs))
-    return nn.Graph("main", Region(block), taken, given, len(states))
+    return nn.Graph("main", Region(block), taken, given, len(states), entry=entry, state_names=kept.names)
 
 
 def _refuse_complex(declared: Declared) -> None:

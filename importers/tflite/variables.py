@@ -12,6 +12,7 @@ from intarsia.dialects import nn
 from intarsia.dialects.base import Value, Values, tensor
 from intarsia.dialects.syntax import TensorType
 from intarsia.dialects.types import BOOL, Tensor
+from intarsia.importers.common.states import stored_or_first
 from intarsia.importers.tflite.file import Model, Operator, Subgraph, text
 from intarsia.importers.tflite.node import Handle, Node, Rules, Scope, State
 
@@ -54,17 +55,22 @@ class Kept:
         for handle, of, fill in _variables(model):
             if handle not in first:
                 first[handle] = b.broadcast(b.constant(fill, of.dtype, of.quant), of.shape)
-        for operator in scope.subgraph.operators:
-            if operator.kind == "CALL_ONCE":
-                scope.call(operator.options(tflite.CallOnceOptions).InitSubgraphIndex(), [], b, first)
+        # Whichever signature runs first gives every variable its first value.
+        once = (op for subgraph in model.subgraphs for op in subgraph.operators if op.kind == "CALL_ONCE")
+        for subgraph in dict.fromkeys(op.options(tflite.CallOnceOptions).InitSubgraphIndex() for op in once):
+            scope.call(subgraph, [], b, first)
         is_zero = {handle: _is_zero(value) for handle, value in first.items()}
         kept = Kept(list(first), not all(is_zero.values()))
         stored = {handle: _argument(b, tensor(value)) for handle, value in first.items()}
         scope.state |= stored
         if kept.has_flag:
             has_run = _argument(b, Tensor((), BOOL))
-            scope.state |= {h: b.select(has_run, stored[h], first[h]) for h in first if not is_zero[h]}
+            scope.state |= {h: stored_or_first(b, has_run, stored[h], first[h]) for h in first if not is_zero[h]}
         return kept
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*(handle.name for handle in self.handles), *["variables are set"] * self.has_flag)
 
     def close(self, b: nn.Builder, state: State) -> Values:
         """The states for the next run."""

@@ -9,11 +9,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from xdsl.ir import Region
 
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, new_block, ops
-from intarsia.dialects.types import BOOL, I64, Tensor
+from intarsia.dialects.types import BOOL, I64, U8, Tensor
+from intarsia.importers.common.states import stored_or_first
 from intarsia.importers.refusals import blaming, refuse_missing
 from intarsia.importers.sizes import Input, Sizes
 from intarsia.importers.torch import archive, guards
@@ -36,6 +38,9 @@ def read(source: Any, sizes: Sizes) -> nn.Graph:
         inputs = _inputs(program, sizes)
         assumptions = guards.check(program, inputs)
         graph, changed = _graph(program, inputs, ())
+        if siblings := sizes.siblings:
+            changed = [name for name, path in program.paths.items() if name in changed or path in siblings.states]
+            siblings.constants[sizes.entry] = {path for name, path in program.paths.items() if name not in changed}
         graph = _graph(program, inputs, changed)[0] if changed else graph
         graph.block.insert_ops_before(assumptions, ops(graph.block)[0])
         return graph
@@ -52,19 +57,22 @@ def _inputs(program: Program, sizes: Sizes) -> dict[str, Tensor]:
 def _graph(program: Program, inputs: dict[str, Tensor], states: Collection[str]) -> tuple[nn.Graph, list[str]]:
     """The graph with those weights as its state, and the weights that it changes.
 
-    A state starts as zeros, so one more says whether the others hold anything yet.
+    A state starts as zeros, so a weight that does not has a second state, which says whether it has been set yet.
     """
+    flagged = [name for name in states if np.ascontiguousarray(program.weights[name]).view(U8).any()]
     kept = [Tensor(program.weights[name].shape, program.weights[name].dtype) for name in states]
-    block = new_block([*inputs.values(), *kept, *([Tensor((), BOOL)] if states else [])])
+    block = new_block([*inputs.values(), *kept, *[Tensor((), BOOL)] * len(flagged)])
     b = Node(block, table=TABLE)
     start: dict[str, Value] = {name: b.constant(array) for name, array in program.weights.items()}
+    flags = dict(zip(flagged, block.args[len(inputs) + len(states) :]))
     for name, argument in zip([*inputs, *states], block.args):
-        start[name] = argument if name in inputs else b.select(block.args[-1], argument, start[name])
+        start[name] = stored_or_first(b, flags[name], argument, start[name]) if name in flags else argument
     places = {name: Storage(value) for name, value in start.items()}
     frame = b.run(program.body, [places[item.text] if isinstance(item, Name) else item for item in program.body.inputs])
 
     results = [frame.place(name).read() for name in program.outputs.values()]
     final = {name: frame.place(program.updates.get(name, Name(name))).read() for name in program.weights}
-    b.insert(nn.Yield((*results, *(final[name] for name in states), *([b.constant(True)] if states else []))))
-    graph = nn.Graph("main", Region(block), tuple(inputs), tuple(program.outputs), len(block.args) - len(inputs))
+    b.insert(nn.Yield((*results, *(final[name] for name in states), *(b.constant(True) for _ in flagged))))
+    names = (*(program.paths[name] for name in states), *(f"{program.paths[name]} is set" for name in flagged))
+    graph = nn.Graph("main", Region(block), tuple(inputs), tuple(program.outputs), len(names), state_names=names)
     return graph, [name for name, value in final.items() if value is not start[name]]

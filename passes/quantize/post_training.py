@@ -33,7 +33,22 @@ def quantize(module: ModuleOp, calibration: Calibration, settings: Settings) -> 
     """Quantizes each optimized float graph in place, on those samples that fit it."""
     graphs = [op for op in module.ops if isinstance(op, nn.Graph)]
     calibration = calibration.repeatable() if len(graphs) > 1 else calibration
-    return [_quantize(graph, calibration.samples(_inputs(graph), len(graphs) > 1), settings) for graph in graphs]
+    has_entries = len({graph.entry for graph in graphs}) > 1
+    reports, refusals = [], dict[str, OptionError]()
+    for graph in graphs:
+        try:
+            reports.append(
+                _quantize(graph, calibration.samples(_inputs(graph), len(graphs) > 1, has_entries), settings)
+            )
+        except OptionError as error:
+            if not has_entries:
+                raise
+            refusals[graph.symbol] = error
+    if not reports:
+        raise next(iter(refusals.values()))
+    for symbol, refusal in refusals.items():
+        logging.getLogger("intarsia").warning("'%s' stays in float. %s", symbol, refusal)
+    return reports
 
 
 def _inputs(graph: nn.Graph) -> dict[str, Tensor]:

@@ -31,10 +31,14 @@ class Calibration:
     """A file or a folder of them; or arrays, mappings from input names to arrays, and paths."""
     image_scaling: str | None = None
 
-    def samples(self, inputs: Inputs, skip_misfits: bool = False) -> Iterator[Sample]:
-        for label, item in self._items():
+    def samples(self, inputs: Inputs, skip_misfits: bool = False, by_name: bool = False) -> Iterator[Sample]:
+        """With `by_name`, a sample that lacks one of the inputs is taken to be another entry's."""
+        for label, given in self._items():
+            item = self._read(given, inputs) if isinstance(given, Path) else given
+            if by_name and not (inputs.keys() <= item.keys() if isinstance(item, Mapping) else len(inputs) == 1):
+                continue
             try:
-                yield from _fitted(label, self._read(item, inputs) if isinstance(item, Path) else item, inputs)
+                yield from _fitted(label, item, inputs)
             except Misfit:
                 if not skip_misfits:
                     raise

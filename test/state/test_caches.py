@@ -28,3 +28,16 @@ def test_pieces_give_what_the_whole_does_and_a_full_context_loses_nothing(backen
         session.run({"ids": IDS[:, :4]})
     pieces.append(session.run({"ids": IDS[:, 9:]})["y0"])
     np.testing.assert_allclose(np.hstack(pieces), all_at_once(IDS, **options), atol=2e-3 if dtype == F16 else 1e-5)
+
+
+def test_a_session_rewinds():
+    session = intarsia.load(bytes(intarsia.compile(decoder())))
+    session.run({"ids": IDS[:, :4]})
+    session.run({"ids": WORDS - 1 - IDS[:, 4:]})
+    assert session.position == CONTEXT
+    session.rewind(4)
+    with pytest.raises(RunError, match=r"cannot rewind to 5\. Give a position from 0 to 4"):
+        session.rewind(5)
+    np.testing.assert_allclose(session.run({"ids": IDS[:, 4:]})["y0"], all_at_once(IDS)[:, 4:], atol=1e-5)
+    session.reset()
+    assert session.position == 0

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from intarsia.backends import Serializer
 from intarsia.codegen.artifact import Artifact, Cost, Entry, Plan
 from intarsia.codegen.firmware import Firmware
-from intarsia.codegen.firmware.interface import Interface
+from intarsia.codegen.firmware.interface import EntryInterface, Interface
 from intarsia.codegen.native import SourceTables
 from intarsia.codegen.program import states_of, symbols_of, translate
 from intarsia.codegen.tables import Tables
@@ -49,13 +49,14 @@ def assemble(
 
 
 def assemble_firmware(module: ModuleOp, configuration: Configuration) -> tuple[Firmware, Report]:
-    (program, *others), tables = _programs(module), SourceTables()
-    if others:
-        raise OptionError("C sources hold one plan. Give each dimension one size or a range, and one objective.")
-    if not program.io_in_arena:
+    programs, tables = _programs(module), SourceTables()
+    if len({program.entry for program in programs}) < len(programs):
+        raise OptionError("C sources hold one plan an entry. Give each dimension one size or range, and one objective.")
+    if not programs[0].io_in_arena:
         raise OptionError("This IR was planned for an artifact. For --emit c, resume from `lower` or before.")
-    plan, report = _plan(program, tables, configuration)
-    return Firmware(plan, Interface(program, plan), tables), _report(module, configuration, [report], tables.weights)
+    plans, reports = zip(*(_plan(program, tables, configuration) for program in programs))
+    interface = Interface(list(map(EntryInterface, programs, plans)))
+    return Firmware(interface, tables), _report(module, configuration, reports, tables.weights)
 
 
 def _programs(module: ModuleOp) -> list[host.Program]:
@@ -83,6 +84,8 @@ def _report(module: ModuleOp, configuration: Configuration, reports: Sequence[Pl
 
 def _plan(program: host.Program, tables: Tables, configuration: Configuration) -> tuple[Plan, PlanReport]:
     report, uses = recorded(program), arena_use(program)
+    if program.entry:
+        report["entry"] = program.entry
     report["memory"] = Memory(
         arena_bytes=program.arena or 0,
         lower_bound_bytes=max(use.bytes for use in uses),

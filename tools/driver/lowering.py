@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from intarsia.dialects import host, nn
 from intarsia.dialects.kernel import computed
 from intarsia.lowering.add_fallbacks import AddFallbacks
+from intarsia.lowering.cpu.share_panels import share_panels
 from intarsia.lowering.host import ConvertNnToHost
 from intarsia.passes.backend import CPU, PORTABLE, Declined, Reason
 from intarsia.passes.outline import Inline, Outline, graphs
@@ -38,6 +39,8 @@ def lower(module: ModuleOp, configuration: Configuration) -> ModuleOp:
         elif not is_certain and (overflows := _overflows(module, lowered, limits, configuration.system)):
             configuration = _with_less_memory(configuration, overflows)
         else:
+            if len({graph.entry for graph in graphs(lowered)}) > 1 or graphs(lowered)[0].states:
+                share_panels(lowered, configuration.target)
             return lowered
         Inline().run(module)
         for graph in graphs(module):

@@ -14,7 +14,7 @@ from intarsia import importers
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.passes.outline import Inline, graphs
-from intarsia.runtime.tensors import TensorInfo, dense_inputs
+from intarsia.runtime.tensors import EntryInfo, TensorInfo, dense_inputs
 from intarsia.support.errors import ModelError, OptionError, RunError
 from intarsia.tools.driver.options import phases_done
 from intarsia.tools.driver.quantization import COMPANIONS
@@ -65,18 +65,22 @@ def verify(
     baseline = "the quantized model" if is_quantized else "the unoptimized model"
     with intarsia.load(compiled, fallback=False, **runtime) as session:
         given = inputs if isinstance(inputs, Mapping) else read_inputs(session.inputs, inputs)
-        references = _references(graphs(module), session.inputs, given, runs, tolerance)
-        if [each.name for each in session.outputs] != list(dict.fromkeys(references[0].graph.outputs)):
-            raise OptionError("The artifact has other outputs than the model. Give the one that was compiled from it.")
-        for reference in references:
+        by_entry = _references_by_entry(graphs(module), session.entries, given, runs, tolerance)
+        references = [(entry, reference) for entry, each in by_entry.items() for reference in each]
+        for entry, reference in references:
             _check_inputs_are_valid(reference, given)
             session.reset()
-            if differences := reference.differences(session.run(reference.inputs)):
+            if differences := reference.differences(session.run(reference.inputs, entry=entry)):
                 culprit = Inquiry(module, reference, options, runtime).culprit("optimize" in phases_done(module))
                 return Verdict((f"The artifact differs from {baseline}: {differences[0]}.",), culprit)
     count = f"{len(references)} input{'s' * (len(references) > 1)}"
     agreement = f"The artifact agrees with {baseline} on {count}."
-    second = Verdict(()) if is_quantized else _ask_oracle(model, references)
+    # An oracle runs only the first entry of a file.
+    sources = model if isinstance(model, Mapping) else {next(iter(by_entry)): model}
+    second = Verdict(())
+    for entry in () if is_quantized else (entry for entry in by_entry if entry in sources):
+        if not (second := _ask_oracle(sources[entry], by_entry[entry])):
+            break
     return replace(second, findings=(agreement, *second.findings))
 
 
@@ -90,6 +94,29 @@ def _phase_of(model: Any) -> str:
     if (phase := phases_done(importers.load(model))[-1]) not in ("import", "optimize"):
         raise ModelError(f"This IR is past `{phase}`. Verify the model, or its IR after `import` or `optimize`.")
     return phase
+
+
+def _references_by_entry(
+    models: Sequence[nn.Graph],
+    entries: Mapping[str, EntryInfo],
+    given: Mapping[str, object],
+    runs: int,
+    tolerance: float,
+) -> dict[str, list[Reference]]:
+    """A given input goes to each entry that has one of its name. An older artifact may lack the later entries."""
+    names = list(dict.fromkeys(graph.entry for graph in models))
+    if len(entries) > 1 and list(entries) != names:
+        raise OptionError("The artifact has other entries than the model. Give the one that was compiled from it.")
+    found, known = {}, {each.name for info in entries.values() for each in info.inputs}
+    for own, (entry, info) in zip(names, entries.items()):
+        others = known - {each.name for each in info.inputs}
+        taken = {name: array for name, array in given.items() if name not in others}
+        found[entry] = _references(
+            [graph for graph in models if graph.entry == own], info.inputs, taken, runs, tolerance
+        )
+        if [each.name for each in info.outputs] != list(dict.fromkeys(found[entry][0].graph.outputs)):
+            raise OptionError("The artifact has other outputs than the model. Give the one that was compiled from it.")
+    return found
 
 
 def _references(
