@@ -20,6 +20,7 @@ from intarsia.passes.placement.regions import all_regions
 from intarsia.passes.placement.solvers import SOLVERS, Partitioner, Solution
 from intarsia.passes.placement.survey import Survey, weight_bytes
 from intarsia.passes.placement.system import System
+from intarsia.passes.placement.trips import trip_count
 from intarsia.passes.placement.units import Granularity, Unit, units_of
 from intarsia.passes.rewriting import replace
 from intarsia.support.errors import OptionError
@@ -56,8 +57,8 @@ class _Placing:
     """This is the outermost block's, since that block is solved last."""
 
     def block(self, block: Block) -> tuple[Cost, Cost]:
-        """Its predicted cost, and that with no device. A loop counts as one trip, and an `if` as its slower branch."""
-        inner = {op: max(map(self.block, _bodies(op)), key=_latency) for op in ops(block) if op.regions}
+        """Places a block, and gives its predicted cost and its cost with no device."""
+        inner = {op: self._control(op) for op in ops(block) if op.regions}
         units = units_of(block, self.placer.granularity, self.placer.admission.native)
         survey = Survey.of(units, self.placer.admission, self.prices, {op: cost for op, (cost, _) in inner.items()})
         self.verdicts += zip(units, survey.verdicts)
@@ -79,6 +80,13 @@ class _Placing:
             for op in verdict.rewrites.get(name or "", ()):
                 _rewrite(op, survey.prices[name or ""].backend)
         return predicted, host_alone
+
+    def _control(self, op: Op) -> tuple[Cost, Cost]:
+        """A loop costs all its trips, and an `if` costs its slower branch."""
+        predicted, host_alone = max(map(self.block, _bodies(op)), key=_latency)
+        trips = trip_count(op)
+        tags.TRIPS.set(op, trips if trips > 1 else None)
+        return predicted * trips, host_alone * trips
 
     def _solve(self, survey: Survey) -> tuple[Problem, Solution, list[list[int]]]:
         """Solves again, without them, while some backend gets regions that it thinks too small."""

@@ -12,7 +12,7 @@ from intarsia.dialects.types import Tensor
 from intarsia.passes.backend import PORTABLE, Backend
 from intarsia.passes.placement.problem import Cost
 from intarsia.passes.placement.system import Device, Link, System
-from intarsia.passes.placement.workload import Workload, signature
+from intarsia.passes.placement.workload import Workload, layer_key, result_types, signature
 
 PORTABLE_SPEED = 0.1
 """Of the CPU's tuned kernels, where the system does not say."""
@@ -20,9 +20,27 @@ ASSUMED_SPEED = 4.0
 """Of the CPU's speed, for an accelerator that the system does not describe."""
 
 
+def modelled_us(device: Device, work: Workload) -> float:
+    """Weights stream in while the arithmetic goes on, so the slower of the two counts."""
+    arithmetic = work.count / device.rate(work.arithmetic, work.kind) / 1e3
+    busy = max(arithmetic, device.streaming_us(work.weight_bytes, work.footprint))
+    return work.kernels * device.kernel_us + busy + device.streaming_us(work.bytes, work.bytes)
+
+
+def device_of(system: System, name: str, is_device: bool) -> Device:
+    """Gives a backend's description, or a guess from the CPU's if the system has none."""
+    cpu = system.devices["cpu"]
+    if name in system.devices:
+        return system.devices[name]
+    if not is_device:
+        return cpu.faster(PORTABLE_SPEED if name == PORTABLE else 1)
+    link = Link(bandwidth_gb_s=cpu.bandwidth_gb_s / 2)
+    return msgspec.structs.replace(cpu.faster(ASSUMED_SPEED), link=link, launch_us=5.0)
+
+
 @dataclass(frozen=True)
 class Prices:
-    """For one backend. Rates are per nanosecond, since both throughput and bandwidth come in billions a second."""
+    """What one backend charges."""
 
     backend: Backend
     device: Device
@@ -31,21 +49,14 @@ class Prices:
 
     @staticmethod
     def of(backend: Backend, system: System) -> Prices:
-        cpu = system.devices["cpu"]
-        if backend.name in system.devices:
-            return Prices(backend, system.devices[backend.name])
-        if not backend.is_device:
-            return Prices(backend, cpu.faster(PORTABLE_SPEED if backend.name == PORTABLE else 1))
-        link = Link(bandwidth_gb_s=cpu.bandwidth_gb_s / 2)
-        return Prices(backend, msgspec.structs.replace(cpu.faster(ASSUMED_SPEED), link=link, launch_us=5.0))
+        return Prices(backend, device_of(system, backend.name, backend.is_device))
 
     def compute(self, op: Op, work: Workload) -> Cost:
-        if self.device.measured and (timed := self.device.measured.get(signature(op))) is not None:
-            return self._working(timed)
-        if op in self.estimates:
-            return self._working(self.estimates[op])
-        arithmetic = work.count / self.device.rate(work.arithmetic, work.kind) / 1e3
-        return self._working(work.kernels * self.device.kernel_us + arithmetic + self._streaming(work.bytes))
+        if timed := self.device.measured:
+            for key in (layer_key(op.source, op.kind, result_types(op)), signature(op)):
+                if key in timed:
+                    return self._working(timed[key])
+        return self._working(self.estimates[op] if op in self.estimates else modelled_us(self.device, work))
 
     @property
     def launch(self) -> Cost:
@@ -64,10 +75,7 @@ class Prices:
         return self._working(self._through_memory(cut.max_bytes))
 
     def _through_memory(self, size: int) -> float:
-        return self.device.kernel_us + self._streaming(2 * size)
-
-    def _streaming(self, size: int) -> float:
-        return size / self.device.bandwidth_gb_s / 1e3
+        return self.device.kernel_us + self.device.streaming_us(2 * size, 2 * size)
 
     def _working(self, microseconds: float) -> Cost:
         return Cost(microseconds, microseconds * self.device.watts)

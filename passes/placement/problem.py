@@ -26,6 +26,9 @@ class Cost:
     def __add__(self, other: Cost) -> Cost:
         return Cost(self.latency_us + other.latency_us, self.energy_uj + other.energy_uj)
 
+    def __mul__(self, times: float) -> Cost:
+        return Cost(self.latency_us * times, self.energy_uj * times)
+
 
 def total(costs: Iterable[Cost]) -> Cost:
     latency = energy = 0.0

@@ -13,7 +13,7 @@ from intarsia.passes.placement.admission import Admission, Verdict
 from intarsia.passes.placement.prices import Prices
 from intarsia.passes.placement.problem import HOST, Cost, Flow, Node, Place, Problem, total
 from intarsia.passes.placement.units import Unit, is_control
-from intarsia.passes.placement.workload import is_fused, workload
+from intarsia.passes.placement.workload import is_fused, workloads
 from intarsia.support.units import bytes_text
 
 
@@ -31,7 +31,7 @@ class Survey:
     def __post_init__(self) -> None:
         self.devices = [name for name, prices in self.prices.items() if prices.backend.is_device]
         self.place_of = dict.fromkeys(self.prices, HOST) | {name: at for at, name in enumerate(self.devices, 1)}
-        self.work = {op: workload(op) for unit in self.units for op in unit.ops if not is_control(op)}
+        self.work = workloads(op for unit in self.units for op in unit.ops if not is_control(op))
 
     @staticmethod
     def of(units: Sequence[Unit], admission: Admission, prices: Sequence[Prices], control: Mapping[Op, Cost]) -> Survey:

@@ -61,6 +61,15 @@ class Link(_Table, frozen=True, kw_only=True):
             raise ValueError("A link that is not shared needs `bandwidth_gb_s`")
 
 
+class Cache(_Table, frozen=True, kw_only=True):
+    size: int | str
+    bandwidth_gb_s: Positive
+
+    def __post_init__(self) -> None:
+        if parse_bytes(self.size) < 1:
+            raise ValueError("A cache has a size above 0")
+
+
 class Device(_Table, frozen=True, kw_only=True):
     source: str = ""
     """Where its figures come from."""
@@ -71,6 +80,8 @@ class Device(_Table, frozen=True, kw_only=True):
     kernel_us: Amount = 0.0
     """For each fused group of ops."""
     bandwidth_gb_s: Positive
+    """To its main memory."""
+    caches: tuple[Cache, ...] = ()
     memory: int | str | None = None
     """What holds its weights, and the operands and results of its largest op."""
     streams_weights: bool = False
@@ -97,6 +108,17 @@ class Device(_Table, frozen=True, kw_only=True):
         """A type that the file leaves out runs at the speed of `f32`, or else of the first that it has."""
         table = self.throughput.get(arithmetic) or self.throughput.get("f32") or next(iter(self.throughput.values()))
         return table.of(kind)
+
+    def streaming_us(self, size: int, footprint: int) -> float:
+        """Gives the time to read or write `size` bytes, from the nearest level of memory that holds `footprint`.
+
+        A cache still serves part of a footprint of up to twice its size.
+        """
+        cost, beyond = 0.0, 1.0
+        for capacity, bandwidth in sorted((parse_bytes(cache.size), cache.bandwidth_gb_s) for cache in self.caches):
+            share = beyond * min(max(2 - footprint / capacity, 0), 1)
+            cost, beyond = cost + share / bandwidth, beyond - share
+        return size * (cost + beyond / self.bandwidth_gb_s) / 1e3
 
     def faster(self, factor: float) -> Device:
         """A device like this one, with `factor` times its throughput."""
@@ -149,7 +171,7 @@ def load(system: str | os.PathLike[str]) -> System:
 
 
 T = TypeVar("T")
-_KEYS = {key for table in (Throughput, Link, Device, System) for key in table.__struct_fields__}
+_KEYS = {key for table in (Throughput, Link, Cache, Device, System) for key in table.__struct_fields__}
 
 
 def _convert(data: Any, kind: type[T], where: str) -> T:

@@ -23,8 +23,10 @@ DECLINED = Tag[tuple[Explanation, ...]]("declined")
 """For each backend that was preferred to its own."""
 REFUSED = Tag[tuple[tuple[str, Category, str, str], ...]]("refused")
 """The backends that admitted it and then declined its region, each with the fields of its reason."""
+TRIPS = Tag[int]("trips")
+"""How often the cost model takes a loop to run."""
 
-ON_OPS = (BACKEND, DRIVER, REGION, COST, DECLINED, REFUSED)
+ON_OPS = (BACKEND, DRIVER, REGION, COST, DECLINED, REFUSED, TRIPS)
 
 # On graphs.
 OBJECTIVE = Tag[Goal]("objective")

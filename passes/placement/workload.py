@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Op, Value, tensor, touched
@@ -21,17 +22,36 @@ class Workload:
     """What it adds to its fused group's memory traffic."""
     kernels: int
     """1 if it ends a kernel, and 0 if it is fused into a later op."""
+    weight_bytes: int = 0
+    """The constants that it reads whole. These are not part of `bytes`."""
+    footprint: int = 0
+    """All the weights that are read between one use of its own and the next, which decides where they come from."""
+
+
+def workloads(block: Iterable[Op]) -> dict[Op, Workload]:
+    """Gives the workload of each op of one block, with the block's footprint."""
+    work = {op: workload(op) for op in block}
+    footprint = sum(tensor(value).max_bytes for value in {value for op in work for value in _weights(op)})
+    return {op: replace(each, footprint=footprint) for op, each in work.items()}
 
 
 def workload(op: Op) -> Workload:
     if isinstance(op, nn.Reshape):
         return Workload("movement", "f32", 0, 0, 0)
     kind, count = _work(op)
-    fused = [value for value in op.operands if is_fused(value, op)]
     stored = [r for r in op.results if not r.uses or not all(is_fused(r, use.operation) for use in r.uses)]
-    loaded = [] if isinstance(op, nn.Gather | nn.Slice) else [value for value in op.operands if value not in fused]
-    traffic = sum(tensor(value).max_bytes for value in (*loaded, *stored))
-    return Workload(kind, _arithmetic(op), count, traffic, int(bool(stored)))
+    weights = _weights(op)
+    loaded = [value for value in _read_whole(op) if value not in weights and not is_fused(value, op)]
+    traffic, weight_bytes = (sum(tensor(value).max_bytes for value in each) for each in ((*loaded, *stored), weights))
+    return Workload(kind, _arithmetic(op), count, traffic, int(bool(stored)), weight_bytes)
+
+
+def _read_whole(op: Op) -> list[Value]:
+    return [] if isinstance(op, nn.Gather | nn.Slice | nn.Reshape) else list(op.operands)
+
+
+def _weights(op: Op) -> list[Value]:
+    return [value for value in _read_whole(op) if isinstance(value.owner, nn.Constant)]
 
 
 def is_fused(value: Value, user: object) -> bool:
@@ -50,7 +70,16 @@ def signature(op: Op) -> str:
     """What two ops share if they take the same time."""
     operands = (("fused " if is_fused(value, op) else "") + str(tensor(value)) for value in op.operands)
     variant = getattr(op, "perm", None) or getattr(op, "kernel", "")
-    return f"{op.kind}{variant}: {', '.join(operands)} -> {', '.join(str(tensor(r)) for r in op.results)}"
+    return f"{op.kind}{variant}: {', '.join(operands)} -> {result_types(op)}"
+
+
+def result_types(op: Op) -> str:
+    return ", ".join(str(tensor(result)) for result in op.results)
+
+
+def layer_key(name: str, kind: str, result_types: str) -> str:
+    """Names one op of one model, in the words that a report has for it."""
+    return f"{kind} '{name}' -> {result_types}"
 
 
 def _work(op: Op) -> tuple[OpClass, int]:

@@ -205,4 +205,9 @@ const char *inta_model_metadata(const inta_model *model, const char *key) {
   return NULL;
 }
 
+const char *inta_model_report(const inta_model *model, size_t *size) {
+  *size = model->count[FMT_REPORT];
+  return model->report;
+}
+
 int inta_model_has_state(const inta_model *model) { return model->count[FMT_STATES] > 0; }

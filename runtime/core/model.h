@@ -39,6 +39,7 @@ struct inta_model {
   const fmt_entry_point *entry_points; /* none in version 1, whose plans all run one entry */
   const fmt_metadata *metadata;
   const uint8_t *code, *weights;
+  const char *report;
 
   region_site *sites; /* by region */
   void **programs;    /* by blob: the native code that this machine can run */

@@ -62,6 +62,7 @@ static bool find_sections(inta_model *m, const uint8_t *data, size_t size) {
   m->entry_points = at[FMT_ENTRY_POINTS];
   m->metadata = at[FMT_METADATA];
   m->code = at[FMT_CODE];
+  m->report = at[FMT_REPORT];
   m->weights = at[FMT_WEIGHTS];
   return m->count[FMT_PLANS] && m->count[FMT_STRINGS] && !m->strings[m->count[FMT_STRINGS] - 1];
 }

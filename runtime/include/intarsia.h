@@ -66,6 +66,8 @@ INTA_API inta_status inta_verify(const void *data, size_t size, inta_verifier *,
 /* Metadata is UTF-8 text that lives as long as the model. Each function returns NULL if there is no such entry. */
 INTA_API const char *inta_model_metadata(const inta_model *, const char *key);
 INTA_API const char *inta_model_metadata_key(const inta_model *, uint32_t index);
+/* Returns the compiler's report: `*size` bytes of JSON, with no terminator. */
+INTA_API const char *inta_model_report(const inta_model *, size_t *size);
 
 typedef enum {
   INTA_BOOL, INTA_INT8, INTA_UINT8, INTA_INT16, INTA_UINT16, INTA_INT32, INTA_UINT32, INTA_INT64, INTA_UINT64,

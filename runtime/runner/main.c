@@ -8,10 +8,12 @@
 #include "intarsia.h"
 
 static const char USAGE[] =
-    "Usage: intarsia-run ARTIFACT [INPUT.npy]... [-o PREFIX] [--runs N] [--threads N] [--no-fallback]\n"
-    "Takes a file for each input in order, or none to run on zeros. Writes output i to PREFIXi.npy.\n";
+    "Usage: intarsia-run ARTIFACT [INPUT.npy]... [-o PREFIX] [--runs N] [--seconds S] [--threads N] [--no-fallback]\n"
+    "                    [--profile FILE]\n"
+    "Takes a file for each input in order, or none to run on zeros. Writes output i to PREFIXi.npy.\n"
+    "Runs at least N times and for at least S seconds. --profile writes each run's times, for `intarsia inspect`.\n";
 static const char MAGIC[] = "\x93NUMPY\x01";
-enum { PRELUDE = 10, ALIGNMENT = 64 };
+enum { PRELUDE = 10, ALIGNMENT = 64, MOST_RUNS = 1 << 24, MOST_TIMED_RUNS = 1 << 16, MOST_PROFILED_RUNS = 64 };
 
 static _Noreturn void fail(const char *subject, const char *reason) {
   fprintf(stderr, "Error: %s%s%s\n", subject, *subject ? ": " : "", reason);
@@ -106,19 +108,66 @@ static void note_fallback(void *user, const inta_span *span) {
   fprintf(stderr, "Note: %s left %s for the CPU: %s\n", span->region, span->backend, span->cause);
 }
 
+static void write_json_text(FILE *file, const char *text) {
+  if (!text) return (void)fputs("null,", file);
+  for (putc('"', file); *text; text++)
+    fprintf(file, (unsigned char)*text < ' ' || strchr("\"\\", *text) ? "\\u%04x" : "%c", *text);
+  fputs("\",", file);
+}
+
+/* The profile is written under another name until it is whole. docs/systems.md gives its layout. */
+static FILE *begin_profile(const char *partial, const inta_model *model) {
+  size_t size;
+  const char *report = inta_model_report(model, &size);
+  FILE *file = fopen(partial, "wb");
+  if (!file) fail(partial, strerror(errno));
+  fprintf(file, "{\"intarsia_profile\":1,\"report\":%.*s,\"runs\":[", (int)size, report);
+  return file;
+}
+
+static void profile_run(FILE *file, const inta_record *run, int is_first) {
+  fputs(is_first ? "\n[" : ",\n[", file);
+  write_json_text(file, run->plan);
+  fprintf(file, "%lld,%llu,%u,%u,[", (long long)run->duration_ns, (unsigned long long)run->bytes_copied,
+          (unsigned)run->fallbacks, (unsigned)run->spans_dropped);
+  for (const inta_span *span = run->spans; span < run->spans + run->span_count; span++) {
+    fputs(span == run->spans ? "[" : ",[", file);
+    write_json_text(file, span->region);
+    write_json_text(file, span->backend);
+    write_json_text(file, span->cause);
+    fprintf(file, "%lld,%lld,%d,%u]", (long long)span->start_ns, (long long)span->duration_ns, (int)span->launch,
+            (unsigned)span->tasks);
+  }
+  fputs("]]", file);
+}
+
+static void end_profile(FILE *file, const char *partial, const char *path) {
+  if (fputs("]}\n", file) < 0 || ferror(file) || fclose(file)) fail(partial, strerror(errno));
+#ifdef _WIN32 /* where renaming replaces no file */
+  remove(path);
+#endif
+  if (rename(partial, path)) fail(path, strerror(errno));
+}
+
 int main(int argc, char **argv) {
   inta_session_options options = {.on_fallback = note_fallback};
-  const char *prefix = NULL;
-  int runs = 1, paths = 0;
+  const char *prefix = NULL, *profile = NULL;
+  int least_runs = 1, paths = 0;
+  double seconds = 0;
   for (int i = 1; i < argc; i++) {
     if (!strcmp(argv[i], "-o") && i + 1 < argc) prefix = argv[++i];
-    else if (!strcmp(argv[i], "--runs") && i + 1 < argc) runs = atoi(argv[++i]);
+    else if (!strcmp(argv[i], "--runs") && i + 1 < argc) least_runs = atoi(argv[++i]);
+    else if (!strcmp(argv[i], "--seconds") && i + 1 < argc) seconds = atof(argv[++i]);
+    else if (!strcmp(argv[i], "--profile") && i + 1 < argc) profile = argv[++i];
     else if (!strcmp(argv[i], "--threads") && i + 1 < argc) options.threads = atoi(argv[++i]) ?: -1;
     else if (!strcmp(argv[i], "--no-fallback")) options.no_fallback = 1;
     else if (*argv[i] == '-') return fputs(USAGE, stderr), 2;
     else argv[paths++] = argv[i];
   }
-  if (!paths || runs < 1 || runs > 1 << 24 || (int)options.threads < 0) return fputs(USAGE, stderr), 2;
+  if (!paths || least_runs < 1 || least_runs > MOST_RUNS || (int)options.threads < 0) return fputs(USAGE, stderr), 2;
+  options.profile = profile != NULL;
+  /* The first run only warms the caches, so a profile needs more. */
+  if (profile && least_runs < 3) least_runs = 3;
 
   inta_error error;
   inta_model *model;
@@ -136,13 +185,24 @@ int main(int argc, char **argv) {
   const inta_tensor *inputs = tensors(model, INTA_INPUT, paths > 1 ? argv + 1 : NULL);
   inta_tensor *outputs = tensors(model, INTA_OUTPUT, NULL);
 
-  double *times = allocate(runs * sizeof *times);
-  for (int run = 0; run < runs; run++) {
+  char *partial = profile ? strcat(strcpy(allocate(strlen(profile) + sizeof ".partial"), profile), ".partial") : NULL;
+  FILE *file = profile ? begin_profile(partial, model) : NULL;
+  double *times = allocate((least_runs + MOST_TIMED_RUNS) * sizeof *times), profiled_at = 0;
+  const double end = now_us() + seconds * 1e6;
+  int runs = 0;
+  for (; runs < least_runs || (runs < MOST_TIMED_RUNS && now_us() < end); runs++) {
     inta_session_reset(session);
     const double start = now_us();
     if (inta_run(session, inputs, outputs, &error)) fail("", error.message);
-    times[run] = now_us() - start;
+    times[runs] = now_us() - start;
+    /* Runs that only fill the time are sampled evenly, to keep the file small. */
+    if (file && (runs < least_runs || start > profiled_at + seconds * 1e6 / MOST_PROFILED_RUNS)) {
+      profile_run(file, inta_session_last_run(session), runs == 0);
+      profiled_at = start;
+    }
   }
+  if (file) end_profile(file, partial, profile);
+  free(partial);
   qsort(times, runs, sizeof *times, ascending);
   printf("plan %s: median %.1f us, least %.1f us, of %d\n", inta_session_last_run(session)->plan, times[runs / 2],
          times[0], runs);

@@ -5,11 +5,11 @@ from kit.devices import Toy, ToyDriver
 import intarsia
 from intarsia.passes.placement import system
 from intarsia.passes.placement.prices import Prices
-from intarsia.passes.placement.workload import workload
+from intarsia.passes.placement.workload import Workload, workload
 from intarsia.tools.profiling import measurement
 from intarsia.tools.profiling.measurement import fitting
-from intarsia.tools.profiling.measurement.networks import NETWORKS
-from intarsia.tools.profiling.measurement.sampling import Sample, Timings
+from intarsia.tools.profiling.measurement.networks import MEMORY_NETWORKS, NETWORKS
+from intarsia.tools.profiling.measurement.probes import Probe, Sample
 
 BOARD = """# A board
 [devices.cpu]
@@ -72,23 +72,51 @@ def test_fitting_recovers_the_figures_that_made_the_times():
     truth = system.Device(watts=1, launch_us=40, kernel_us=3, bandwidth_gb_s=9, throughput={"f32": rates}, link=link)
     prices = Prices(Toy(), truth)
 
-    def sample(ops):
-        crossings = (ops[-1].tensor,)
-        costs = [prices.launch, prices.crossing(*crossings), *(prices.compute(op, workload(op)) for op in ops)]
-        return Sample(ops, crossings, sum(cost.latency_us for cost in costs))
+    def probe(regions, is_apart):
+        samples = {}
+        for ops in regions:
+            work, crossing = [workload(op) for op in ops], ops[-1].tensor
+            costs = [prices.launch, prices.crossing(crossing), *map(prices.compute, ops, work)]
+            time_us = sum(cost.latency_us for cost in costs)
+            samples[len(samples)] = Sample([("", each) for each in work], [(crossing.max_bytes, 0)], time_us)
+        return Probe("toy", True, "", "network", is_apart, samples)
 
-    timings = []
+    probes = []
     for network in (network for network in NETWORKS if not network.quantized):
         ops = [op for op in network.module().ops.first.block.ops if op.kind not in ("constant", "yield")]
-        timings.append(Timings([sample(ops)], [sample([op]) for op in ops]))
-    found = fitting.fitted(Toy(), timings, 1)
+        probes += [probe([ops], False), probe([[op] for op in ops], True)]
+    found = fitting.fitted(probes, 1, {})
     figures = [(d.launch_us, d.kernel_us, d.link.bandwidth_gb_s, d.rate("f32", "conv")) for d in (found, truth)]
     np.testing.assert_allclose(*figures, rtol=0.02)
 
 
-def test_measure_times_a_models_own_ops_and_the_cost_model_uses_them(monkeypatch, tmp_path):
+def test_each_level_of_memory_is_found_and_charged_by_the_footprint():
+    def reading(kib, gb_s):
+        work = Workload("matmul", "f32", 1, 0, 1, kib << 10)
+        return Probe("cpu", False, "", "memory", False, {"": Sample([("", work)], [], (kib << 10) / gb_s / 1e3)})
+
+    speeds = {96: 210, 768: 200, 6144: 50, 16384: 48, 98304: 10}
+    levels = fitting.memory_levels([reading(*pair) for pair in speeds.items()])
+    assert levels == {
+        "caches": (system.Cache(size=768 << 10, bandwidth_gb_s=200), system.Cache(size=16 << 20, bandwidth_gb_s=48)),
+        "bandwidth_gb_s": 10,
+    }
+    device = system.Device(watts=1, throughput={"f32": system.Throughput(conv=1, elementwise=1)}, **levels)
+    assert [device.streaming_us(48_000, size) for size in (1000, 8 << 20, 1 << 30)] == pytest.approx([0.24, 1, 4.8])
+
+
+@pytest.fixture
+def few_probes(monkeypatch):
     monkeypatch.setattr(measurement, "NETWORKS", NETWORKS[:1])
-    model = next(network for network in NETWORKS if network.name == "perceptron").module()
+    monkeypatch.setattr(measurement, "MEMORY_NETWORKS", MEMORY_NETWORKS[:1])
+
+
+def perceptron():
+    return next(network for network in NETWORKS if network.name == "perceptron").module()
+
+
+def test_measure_times_a_models_own_ops_and_the_cost_model_uses_them(few_probes, tmp_path):
+    model = perceptron()
     intarsia.measure(model, backends=[Toy()], drivers=[ToyDriver()], seconds=0).save(path := tmp_path / "here.toml")
     devices = system.load(path).devices
     assert list(devices) == ["toy", "cpu", "portable"]

@@ -1,4 +1,4 @@
-"""`intarsia compile`. Each flag is the keyword of the same name in `tools.options.Options`."""
+"""`intarsia compile`. Each flag is the keyword of the same name in `tools.driver.options.Options`."""
 
 from __future__ import annotations
 
@@ -49,6 +49,7 @@ from intarsia.tools.reports.report_format import Report
 @named("--place", "place", "PATTERN=BACKEND", "Pins the ops with this name or kind.")
 @click.option("--denylist", type=click.Path(), help="A file of ops to keep off backends.")
 @click.option("--system", metavar="PRESET|FILE", help="The board that costs are predicted for. [default: host]")
+@click.option("--profile", type=click.Path(), help="Places by the times that `intarsia-run --profile` wrote.")
 @click.option("--objective", metavar="latency|energy|energy-delay", help="What to minimize. A list gives a plan each.")
 @click.option("--latency-limit", metavar="20ms", help="Minimizes energy among the plans that are this fast.")
 @click.option("--plan-without", metavar="npu,npu+gpu", help="Adds a plan for when these devices are absent.")

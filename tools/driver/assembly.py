@@ -104,11 +104,12 @@ def _plan(program: host.Program, tables: Tables, configuration: Configuration) -
         assert isinstance(backend, Serializer)
         entries |= zip((region.symbol for region in own), backend.serialize(own, tables), strict=True)
     described = [each for each in (*report["regions"], *report["host_regions"]) if each["name"] in regions]
+    positions = {op["name"]: position for position, op in enumerate(report["ops"])}
     for each in described:
         if details := configuration.placement.backend(each["backend"]).describe(regions[each["name"]]):
             each["details"] = dict(details)
         if regions[each["name"]].is_native:
-            each["kernels"] = kernel_reports(regions[each["name"]])
+            each["kernels"] = kernel_reports(regions[each["name"]], positions)
     kinds = {each["name"]: sorted({*each["ops"], *each.get("stands_for", ())}) for each in described}
     costs = {each["name"]: Cost(each["latency_us"], each["energy_uj"]) for each in described}
     plan = translate(program, entries, tables.weights, tables.messages, kinds, costs)

@@ -49,11 +49,16 @@ class Configuration:
     @cached_property
     def system(self) -> System:
         """Where nothing describes the target, a workstation's figures still serve to rank the choices."""
-        return self._described or system.load(system.DEFAULT)
+        board = self._described or system.load(system.DEFAULT)
+        if self.options.profile is None:
+            return board
+        from intarsia.tools.profiling.recording import Profile  # It needs the runtime, which compiling does not.
+
+        return Profile.read(self.options.profile).applied_to(board)
 
     @property
     def can_predict(self) -> bool:
-        return self._described is not None
+        return self._described is not None or self.options.profile is not None
 
     def note_another_board(self) -> None:
         """A system file changes costs and not code, which is easy to miss."""

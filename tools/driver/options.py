@@ -69,6 +69,7 @@ class Options:
     place: Mapping[str, str] | None = _option("partition")
     denylist: File | None = _option("partition")
     system: File | System | None = _option("partition")
+    profile: File | None = _option("partition")
     objective: Goal | Sequence[Goal] | None = _option("partition", None, Goal)
     latency_limit: str | float | None = _option("partition")
     plan_without: Sequence[str] | None = _option("partition")
@@ -131,6 +132,7 @@ _LISTS = ("cpu", "backends", "keep_float", "objective", "plan_without")
 _MAPPINGS = ("shapes", "dims", "backend_options", "place", "metadata")
 _TYPES: Mapping[str, tuple[Any, str]] = {
     "system": (str | os.PathLike | System, "a preset's name or a path"),
+    "profile": (str | os.PathLike, "a path"),
     "denylist": (str | os.PathLike, "a path"),
     "place": (str, "the name of a backend for each pattern"),
     "fallback": (bool, "True or False"),

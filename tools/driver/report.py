@@ -19,7 +19,7 @@ from intarsia.passes.placement.prices import Prices
 from intarsia.passes.placement.problem import Cost, total
 from intarsia.passes.placement.tags import OBJECTIVE, WITHOUT
 from intarsia.passes.placement.units import is_control
-from intarsia.passes.placement.workload import macs, workload
+from intarsia.passes.placement.workload import macs, result_types, workload
 from intarsia.support.errors import ModelError
 from intarsia.tools.driver.configuration import Configuration
 from intarsia.tools.reports.report_format import (
@@ -100,23 +100,23 @@ class _Walk:
     def __post_init__(self) -> None:
         self._cpu = Prices(self.configuration.placement.backend(PORTABLE), self.configuration.system.devices[CPU])
 
-    def block(self, block: Block) -> None:
+    def block(self, block: Block, trips: int = 1) -> None:
         for op in ops(block):
             if isinstance(op, host.Call):
-                self._call(op, self.regions[op.callee])
+                self._call(op, self.regions[op.callee], trips)
             elif is_control(op):
                 for body in op.regions:
-                    self.block(body.block)
+                    self.block(body.block, trips * (tags.TRIPS.get(op) or 1))
                 self._add(op, None)
             else:
                 self._alias(op.results, op.operands)
 
-    def _call(self, call: host.Call, region: host.Region) -> None:
+    def _call(self, call: host.Call, region: host.Region, trips: int) -> None:
         first = len(self.ops)
         self._alias(region.block.args, call.inputs)
         for op in ops(region.block):
             if not isinstance(op, nn.Constant | nn.Yield):
-                self._add(op, region)
+                self._add(op, region, trips)
         self._alias(call.results, nn.yielded(region.block))
         members = self.ops[first:]
         costs = [Cost(op["latency_us"], op["energy_uj"]) for op in members]
@@ -133,10 +133,12 @@ class _Walk:
                 **_figures(total(costs)),  # type: ignore[typeddict-item]
             )
         )
+        if trips > 1:
+            self.calls[-1]["trips"] = trips
         if replaced := {kind for op in ops(region.block) for kind in STANDS_FOR.get(op) or ()}:
             self.calls[-1]["stands_for"] = sorted(replaced)
 
-    def _add(self, op: Op, region: host.Region | None) -> None:
+    def _add(self, op: Op, region: host.Region | None, trips: int = 1) -> None:
         sources = [self.producers[value] for value in dataflow.reads(op) if value in self.producers]
         self.producers |= dict.fromkeys(op.results, len(self.ops))
         self.ops.append(
@@ -146,7 +148,7 @@ class _Walk:
                 backend=region.backend if region else None,
                 region=region.symbol if region else None,
                 macs=macs(op),
-                type=", ".join(str(tensor(result)) for result in op.results),
+                type=result_types(op),
                 inputs=sorted(set(sources)),
                 **_figures(Cost(*tags.COST.get(op) or ())),
             )
@@ -154,7 +156,7 @@ class _Walk:
         if region is None:
             return
         on_cpu = self._cpu.compute(op, workload(op)).latency_us
-        self.work_us[region.backend] = self.work_us.get(region.backend, 0) + on_cpu
+        self.work_us[region.backend] = self.work_us.get(region.backend, 0) + on_cpu * trips
         for backend, category, reason, remedy, lost in tags.DECLINED.get(op) or ():
             self.declined.append(
                 DeclinedOp(
@@ -210,7 +212,7 @@ def _coverage(walk: _Walk, absent: Sequence[str]) -> list[Coverage]:
                 macs=sum(call["macs"] for call in calls),
                 op_share=placed / (count or 1),
                 cost_share=walk.work_us.get(name, 0) / (work or 1),
-                latency_us=sum(call["latency_us"] for call in calls),
+                latency_us=sum(call["latency_us"] * call.get("trips", 1) for call in calls),
             )
         )
     return rows

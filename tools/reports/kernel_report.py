@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Function, ops, tensor
@@ -10,11 +11,12 @@ from intarsia.dialects.kernel import Kernel
 from intarsia.tools.reports.report_format import KernelReport
 
 
-def kernel_reports(region: Function) -> list[KernelReport]:
-    return [_report(op) for op in ops(region.block) if isinstance(op, Kernel)]
+def kernel_reports(region: Function, positions: Mapping[str, int]) -> list[KernelReport]:
+    """`positions` gives the place of each layer's name among the report's ops."""
+    return [_report(op, positions) for op in ops(region.block) if isinstance(op, Kernel)]
 
 
-def _report(kernel: Kernel) -> KernelReport:
+def _report(kernel: Kernel, positions: Mapping[str, int]) -> KernelReport:
     inside = [op for op in kernel.walk() if isinstance(op, nn.NnOp) and not isinstance(op, nn.Yield)]
     multiplies, weight_bytes = Counter[str](), 0
     for op in inside:
@@ -33,6 +35,7 @@ def _report(kernel: Kernel) -> KernelReport:
         name=kernel.source,
         kind=kernel.name,
         ops=[op.kind for op in inside if not isinstance(op, nn.Constant)],
+        layers=sorted({positions[op.source] for op in inside if op.operands and op.source in positions}),
         multiplies=dict(multiplies),
         weight_bytes=weight_bytes,
         tensor_bytes=written + (min(read, written) if reads_little else read),

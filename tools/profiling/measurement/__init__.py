@@ -1,30 +1,32 @@
-"""Writes the system file of the machine that it runs on."""
+"""Writes the system file of a machine, by timing probes on it and fitting the cost model to their times."""
 
 from __future__ import annotations
 
 import logging
-import platform
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-import msgspec
 import numpy as np
+from msgspec import structs
 
 import intarsia
-from intarsia.passes import backend_registry
 from intarsia.passes.backend import CPU, PORTABLE, Backend
 from intarsia.passes.placement import system
-from intarsia.passes.placement.prices import Prices
 from intarsia.passes.placement.system import Device, System
 from intarsia.support.errors import Error, OptionError
 from intarsia.tools.driver.configuration import Configuration
 from intarsia.tools.driver.options import Options
 from intarsia.tools.driver.progress import Progress
 from intarsia.tools.driver.results import Ir
-from intarsia.tools.profiling.measurement.fitting import fitted, own_ops
-from intarsia.tools.profiling.measurement.networks import NETWORKS, Network
-from intarsia.tools.profiling.measurement.sampling import Sampler, Timings
+from intarsia.tools.profiling.measurement import elsewhere, fitting
+from intarsia.tools.profiling.measurement.here import ThisMachine
+from intarsia.tools.profiling.measurement.networks import MEMORY_NETWORKS, NETWORKS, Network
+from intarsia.tools.profiling.measurement.probes import Probe, Prober, Role
 
 SIMULATED = ("npu", "dsp")
 
@@ -32,57 +34,127 @@ SIMULATED = ("npu", "dsp")
 def measure(
     *models: Any,
     backends: str | Sequence[str | Backend] | None = None,
-    backend_options: Mapping[str, Any] | None = None,
     threads: int = 1,
     drivers: Sequence[Any] = (),
     driver_options: Mapping[str, str] | None = None,
     seconds: float = 0.25,
-    progress: bool = False,
+    shell: str | None = None,
+    emulator: str | None = None,
     **options: Any,
 ) -> System:
     """Times built-in networks, and the ops of `models`, on the CPU and on `backends`: by default, a GPU if one works.
 
-    Each artifact runs for `seconds`. The other keywords, such as `shapes`, are those of `compile`, for the models.
+    Each artifact runs for `seconds`. With `shell` or `emulator`, they run there and not in this process. The other
+    keywords, such as `shapes` and `target`, are those of `compile`.
     """
-    optional = ["gpu"] if backends is None and "gpu" in backend_registry.names() else []
-    chosen = Options.of({"backends": backends or [*optional, CPU], "backend_options": backend_options})
-    chosen = Options.of({"backends": [*(chosen.backends or ()), CPU], "backend_options": chosen.backend_options})
-    loading = {"threads": threads, "drivers": drivers, "driver_options": driver_options}
-    if simulated := [name for name in chosen.backends or () if name in SIMULATED]:
-        raise OptionError(f"{simulated[0]} is simulated here, so its times would mean nothing. Describe it by hand.")
-    samplers = {each.name: Sampler(each, seconds, loading) for each in Configuration(chosen).placement.offered}
-    own = [intarsia.compile(model, emit="optimize", **options) for model in models]
-    devices = {}
-    with Progress(len(samplers) * (len(NETWORKS) + len(own)), progress) as shown, _without_notes():
-        for name, sampler in samplers.items():
+    if shell or emulator:
+        with TemporaryDirectory(prefix="intarsia-") as folder:
+            write_probes(folder, *models, backends=backends, threads=threads, seconds=seconds, **options)
+            elsewhere.run_folder(Path(folder), shell, emulator)
+            return from_probes(folder, f" under {emulator}, whose times are not a device's" if emulator else "")
+    if options.get("target"):
+        raise OptionError("Probes for a --target run elsewhere. Add --shell, --emulator or --write-probes.")
+    optional = ["gpu"] if backends is None else []
+    here = ThisMachine(seconds, {"threads": threads, "drivers": drivers, "driver_options": driver_options})
+    timed, busiest = list[Probe](), dict[str, tuple[float, bytes]]()
+    with _Campaign.of(models, backends or [*optional, CPU], **options) as campaign:
+        for backend in campaign.backends:
             try:
-                devices[name] = _device(sampler, samplers[CPU], own, shown)
+                for probe, artifact in campaign.probes(backend):
+                    timed.append(probe := probe.timed(here.records(artifact)))
+                    if probe.role == "network" and not probe.is_apart:
+                        time_us = sum(sample.time_us for sample in probe.regions.values())
+                        busiest[backend.name] = max(busiest.get(backend.name, (0, b"")), (time_us, artifact))
             except Error as error:
-                if name not in optional:
+                if backend.name not in optional:
                     raise
-                logging.getLogger("intarsia").error(f"The file leaves out {name}: {error}")
-    source = (
-        f"Measured by `intarsia measure` on {platform.machine()}, with threads = {threads}. Watts are illustrative."
-    )
+                timed = [probe for probe in timed if probe.backend != backend.name]
+                logging.getLogger("intarsia").error(f"The file leaves out {backend.name}: {error}")
+    found = _system(timed, f"on {campaign.configuration.target.architecture}, with threads = {threads}")
+    for name in {probe.backend for probe in timed if probe.is_device} & busiest.keys():
+        concurrent = here.run_side_by_side(busiest[name][1], busiest[CPU][1])
+        found.devices[name] = structs.replace(found.devices[name], concurrent=concurrent)
+    return found
+
+
+def write_probes(
+    folder: str | os.PathLike[str],
+    *models: Any,
+    backends: str | Sequence[str | Backend] | None = None,
+    threads: int = 1,
+    seconds: float = 0.25,
+    **options: Any,
+) -> None:
+    """Writes a folder to run on a device, which `from_probes` then reads."""
+    with _Campaign.of(models, backends or CPU, **options) as campaign:
+        probes = (each for backend in campaign.backends for each in campaign.probes(backend))
+        target, cpu = campaign.configuration.target, options.get("cpu") or ""
+        elsewhere.write_folder(Path(folder), probes, target, cpu, threads, seconds)
+
+
+def from_probes(folder: str | os.PathLike[str], caveat: str = "") -> System:
+    manifest = elsewhere.read_folder(Path(folder))
+    found = _system(manifest.probes, f"on {manifest.target}{caveat}, with threads = {manifest.threads}")
+    return structs.replace(found, target=manifest.target, cpu=manifest.cpu)
+
+
+def _system(probes: Sequence[Probe], where: str) -> System:
+    watts, devices = system.load(system.DEFAULT).devices[CPU].watts, dict[str, Device]()
+    caches = fitting.memory_levels([probe for probe in probes if probe.role == "memory"])
+    for name in dict.fromkeys(probe.backend for probe in probes):
+        own = [probe for probe in probes if probe.backend == name and probe.role != "memory" and probe.regions]
+        device = fitting.fitted(own, watts, {} if own[0].is_device else caches)
+        measured = fitting.own_ops(device, [probe for probe in own if probe.role == "model"])
+        devices[name] = structs.replace(device, measured=measured)
+    source = f"Measured by `intarsia measure` {where}. Watts are illustrative."
     return System(version=system.VERSION, name="measured", source=source, devices=devices)
 
 
-def _device(sampler: Sampler, cpu: Sampler, models: Sequence[Ir], progress: Progress) -> Device:
-    backend, timings = sampler.backend, list[Timings]()
-    networks = [network for network in NETWORKS if network.is_small or backend.name != PORTABLE]
-    for network in NETWORKS:
-        progress.begin(f"{backend.name}: {network.name}")
-        timings += [sampler.time(_optimized(network))] if network in networks else []
-    own = []
-    for model in models:
-        progress.begin(f"{backend.name}: your model")
-        own += [sampler.time(model)] if backend.name != PORTABLE else []
-    if not any(each.whole for each in timings + own):
-        raise OptionError(f"{backend.name} takes no op of the networks that are timed. Give a model that it can run.")
-    device = fitted(backend, timings + own, system.load(system.DEFAULT).devices[CPU].watts)
-    busiest, _ = max(zip(networks, timings), key=lambda pair: sum(sample.time_us for sample in pair[1].whole))
-    concurrent = not backend.is_device or sampler.works_beside(cpu, _optimized(busiest))
-    return msgspec.structs.replace(device, measured=own_ops(Prices(backend, device), own), concurrent=concurrent)
+@dataclass(frozen=True)
+class _Campaign:
+    """All that one measurement times."""
+
+    configuration: Configuration
+    models: Sequence[Ir]
+    progress: Progress
+
+    @staticmethod
+    @contextmanager
+    def of(
+        models: Sequence[Any], backends: str | Sequence[str | Backend], progress: bool = False, **options: Any
+    ) -> Iterator[_Campaign]:
+        chosen = [*(Options.of({"backends": backends}).backends or ()), CPU]
+        if simulated := [name for name in chosen if name in SIMULATED]:
+            raise OptionError(f"{simulated[0]} is simulated, so its times would mean nothing. Describe it by hand.")
+        machine = {name: options.pop(name, None) for name in ("target", "cpu", "backend_options")}
+        configuration = Configuration(Options.of({"backends": chosen, **machine}))
+        own = [intarsia.compile(model, emit="optimize", **options) for model in models]
+        steps = len(configuration.placement.offered) * (len(NETWORKS) + len(own)) + len(MEMORY_NETWORKS)
+        with Progress(steps, progress) as shown, _without_notes():
+            yield _Campaign(configuration, own, shown)
+
+    @property
+    def backends(self) -> list[Backend]:
+        return self.configuration.placement.offered
+
+    def probes(self, backend: Backend) -> Iterator[tuple[Probe, bytes]]:
+        options, is_used = self.configuration.options, False
+        prober = Prober(backend, {"target": options.target, "cpu": options.cpu})
+        networks: list[tuple[Role, Network]] = [("network", network) for network in NETWORKS]
+        networks += [("memory", network) for network in MEMORY_NETWORKS if backend.name == CPU]
+        for role, network in networks:
+            self.progress.begin(f"{backend.name}: {network.name}")
+            if network.is_small or backend.name != PORTABLE:
+                for each in prober.probes(network.name, role, _optimized(network)):
+                    is_used = True
+                    yield each
+        for number, model in enumerate(self.models, 1):
+            self.progress.begin(f"{backend.name}: your model")
+            for each in prober.probes(f"model {number}", "model", model):
+                is_used = True
+                yield each
+        if not is_used:
+            raise OptionError(f"{backend.name} takes no op of the networks that are timed. Give a model that it runs.")
 
 
 def _optimized(network: Network) -> Ir:

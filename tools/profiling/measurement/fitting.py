@@ -1,105 +1,128 @@
-"""The figures of a device that best explain its timings. A predicted time is linear in their reciprocals."""
+"""Finds the figures of a device that best explain the times of its probes."""
 
 from __future__ import annotations
 
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from intarsia.dialects.types import Array
-from intarsia.passes.backend import Backend
-from intarsia.passes.placement.prices import Prices
-from intarsia.passes.placement.system import Arithmetic, Device, Link, Throughput
-from intarsia.passes.placement.workload import signature, workload
-from intarsia.tools.profiling.measurement.sampling import Sample, Timings
-
-_Term = str | tuple[Arithmetic, str]
+from intarsia.passes.placement.prices import modelled_us
+from intarsia.passes.placement.system import Arithmetic, Cache, Device, Link, Throughput
+from intarsia.tools.profiling.measurement.probes import Probe, Sample
 
 _WHOLE_WEIGHT = 3.0
 """A model's regions as they are count for more than its groups, which cannot show fusion between them."""
-_FASTEST = 1e4
-"""Billions a second: for work that took no time that could be told apart from the rest."""
+_LEAST, _MOST = 1e-4, 1e4
+"""Every figure stays between these. One that reaches a bound could not be told apart from the others."""
+_SAME_LEVEL = 1.2
+"""Two footprints whose bandwidths differ by less than this factor are served by the same level of memory."""
 
 
-def fitted(backend: Backend, timings: Sequence[Timings], watts: float) -> Device:
-    """Minimizes relative error, with each sample weighted by its share of its model's time."""
-    rows = [
-        (_terms(backend, sample), sample.time_us, weight * sample.time_us / sum(each.time_us for each in samples))
-        for model in timings
-        for samples, weight in ((model.whole, _WHOLE_WEIGHT), (model.apart, 1.0))
-        for sample in samples
-    ]
-    names = list({name: None for terms, _, _ in rows for name, amount in terms.items() if amount})
-    roots = np.sqrt([weight for _, _, weight in rows])
-    shares = np.array([[terms.get(name, 0) / time for name in names] for terms, time, _ in rows])
-    microseconds = dict(zip(names, least_squares(shares * roots[:, None], roots).tolist()))
-
-    def rate(name: _Term) -> float:
-        return _rounded(1e-3 / max(microseconds.get(name, 0), 1e-3 / _FASTEST))
-
-    tables: dict[Arithmetic, dict[str, float]] = {}
-    for name in sorted(name for name in names if isinstance(name, tuple)):
-        tables.setdefault(name[0], {})[name[1]] = rate(name)
-    return Device(
-        watts=watts,
-        launch_us=_rounded(microseconds.get("launches", 0)),
-        kernel_us=_rounded(microseconds.get("kernels", 0)),
-        bandwidth_gb_s=rate("bytes"),
-        throughput={arithmetic: _throughput(rates) for arithmetic, rates in tables.items()},
-        link=Link(bandwidth_gb_s=rate("crossed")) if microseconds.get("crossed") else Link(shared=True),
+def memory_levels(probes: Sequence[Probe]) -> dict[str, Any]:
+    """Gives a device's `caches` and `bandwidth_gb_s`, from products that do little but read their weights."""
+    reads = sorted(
+        (sum(work.weight_bytes for _, work in sample.ops), sample.time_us)
+        for probe in probes
+        for sample in probe.regions.values()
     )
+    levels: list[Cache] = []
+    for size, time_us in reversed(reads):
+        if not levels or size / time_us / 1e3 > _SAME_LEVEL * levels[0].bandwidth_gb_s:
+            levels.insert(0, Cache(size=size, bandwidth_gb_s=_rounded(size / time_us / 1e3)))
+    return {"caches": tuple(levels[:-1]), "bandwidth_gb_s": levels[-1].bandwidth_gb_s} if levels else {}
 
 
-def own_ops(prices: Prices, timings: Sequence[Timings]) -> dict[str, float]:
-    """Microseconds by signature. A group's time is shared among its ops, and scaled so that a model's add up."""
+def fitted(probes: Sequence[Probe], watts: float, memory: Mapping[str, Any]) -> Device:
+    """Minimizes relative error, with each region weighted by its share of its probe's time.
+
+    `memory` is what `memory_levels` found. Where it is empty, one bandwidth is fitted with the rest.
+    """
+    samples = [sample for probe in probes for sample in probe.regions.values()]
+    weights = np.concatenate([_shares(probe) * (1 if probe.is_apart else _WHOLE_WEIGHT) for probe in probes])
+    classes = sorted({(work.arithmetic, work.kind) for sample in samples for _, work in sample.ops if work.count})
+    names = [*classes, "kernel_us", *["bandwidth_gb_s"] * (not memory), *["launch_us", "link"] * probes[0].is_device]
+
+    def device(logarithms: Array, polish: Callable[[float], float] = float) -> Device:
+        figures = dict(zip(names, map(polish, np.exp(logarithms))))
+        tables: dict[Arithmetic, dict[str, float]] = {}
+        for arithmetic, kind in classes:
+            tables.setdefault(arithmetic, {})[kind] = figures.pop((arithmetic, kind))
+        crossing = figures.pop("link", _MOST)
+        link = Link(bandwidth_gb_s=crossing) if crossing < _MOST / 2 else Link(shared=True)
+        throughput = {arithmetic: _throughput(rates) for arithmetic, rates in tables.items()}
+        return Device(watts=watts, throughput=throughput, link=link, **memory, **figures)  # type: ignore[arg-type]
+
+    def errors(logarithms: Array) -> Array:
+        trial = device(logarithms)
+        return np.asarray(
+            np.sqrt(weights) * np.log([_region_us(trial, each) / each.time_us + 1e-9 for each in samples])
+        )
+
+    return device(_least_squares(errors, np.array([0.0 if name == "kernel_us" else 1.0 for name in names])), _rounded)
+
+
+def own_ops(device: Device, probes: Sequence[Probe]) -> dict[str, float]:
+    """Gives microseconds by signature. A group's time is shared among its ops, and scaled so that a model's add up."""
 
     def computing(sample: Sample) -> float:
-        overhead = prices.launch.latency_us + sum(prices.crossing(each).latency_us for each in sample.crossings)
-        return max(sample.time_us - overhead, sample.time_us / 20)
+        return max(sample.time_us - _overhead_us(device, sample), sample.time_us / 20)
 
+    def in_all(probe: Probe) -> float:
+        return sum(computing(sample) * sample.calls for sample in probe.regions.values())
+
+    wholes = {probe.subject: in_all(probe) for probe in probes if not probe.is_apart}
     times = defaultdict(list)
-    for model in (model for model in timings if model.apart):
-        scale = sum(map(computing, model.whole)) / sum(map(computing, model.apart))
-        for sample in model.apart:
-            modelled = [prices.compute(op, workload(op)).latency_us for op in sample.ops]
-            for op, share in zip(sample.ops, modelled):
-                times[signature(op)].append(scale * computing(sample) * share / (sum(modelled) or 1))
+    for probe in (probe for probe in probes if probe.is_apart and probe.subject in wholes):
+        scale = wholes[probe.subject] / in_all(probe)
+        for sample in probe.regions.values():
+            modelled = [modelled_us(device, work) for _, work in sample.ops]
+            for (key, _), share in zip(sample.ops, modelled):
+                times[key].append(scale * computing(sample) * share / (sum(modelled) or 1))
     return {key: _rounded(statistics.fmean(each)) for key, each in times.items()}
 
 
-def least_squares(matrix: Array, goal: Array) -> Array:
-    """The solution with no negative entry, by coordinate descent."""
-    gram, pull = matrix.T @ matrix, matrix.T @ goal
-    solution = np.zeros(len(pull))
-    for _ in range(3000):
-        for index, row in enumerate(gram):
-            solution[index] = max(solution[index] + (pull[index] - row @ solution) / row[index], 0)
-    return solution
+def _shares(probe: Probe) -> Array:
+    times = np.array([sample.time_us * sample.calls for sample in probe.regions.values()])
+    return np.asarray(times / times.sum())
 
 
-def _terms(backend: Backend, sample: Sample) -> Mapping[_Term, float]:
-    """What multiplies each figure in the region's predicted time."""
-    terms: dict[_Term, float] = defaultdict(float, {"launches": float(backend.is_device)})
-    for work in map(workload, sample.ops):
-        terms[work.arithmetic, work.kind] += work.count
-        terms["kernels"] += work.kernels
-        terms["bytes"] += work.bytes
-    for crossing in sample.crossings:
-        conversions = len(backend.conversions(crossing))
-        terms["crossed"] += crossing.max_bytes
-        terms["kernels"] += conversions
-        terms["bytes"] += 2 * conversions * crossing.max_bytes
-    return terms
+def _region_us(device: Device, sample: Sample) -> float:
+    return _overhead_us(device, sample) + sum(modelled_us(device, work) for _, work in sample.ops)
+
+
+def _overhead_us(device: Device, sample: Sample) -> float:
+    """Gives what `Prices` charges for a region's launch and for its crossings."""
+    copying = 1e-3 / device.link.bandwidth_gb_s if device.link.bandwidth_gb_s else 0
+    return device.launch_us + sum(
+        size * copying + conversions * (device.kernel_us + device.streaming_us(2 * size, 2 * size))
+        for size, conversions in sample.crossings
+    )
+
+
+def _least_squares(errors: Callable[[Array], Array], point: Array) -> Array:
+    """The method of Levenberg and Marquardt, with derivatives by differences."""
+    damping, step, now = 0.1, 1e-4, errors(point)
+    for _ in range(40):
+        slopes = np.stack([(errors(point + step * axis) - now) / step for axis in np.eye(len(point))], 1)
+        while damping < 1e6:
+            move = np.linalg.solve(slopes.T @ slopes + damping * np.eye(len(point)), -slopes.T @ now)
+            trial = np.clip(point + np.clip(move, -2, 2), np.log(_LEAST), np.log(_MOST))
+            if (then := errors(trial)) @ then < now @ now:
+                break
+            damping *= 4
+        if damping >= 1e6 or then @ then > now @ now * (1 - 1e-4):
+            break
+        point, now, damping = trial, then, damping / 4
+    return point
 
 
 def _throughput(rates: Mapping[str, float]) -> Throughput:
-    """Work whose time was lost in that of other work is still no faster than multiply-adds are."""
-    slowest, products = min(rates.values()), [rates[kind] for kind in ("conv", "depthwise", "matmul") if kind in rates]
-    peak = max((rate for rate in products if rate < _FASTEST), default=_FASTEST)
-    filled = {"conv": rates.get("matmul", slowest), "elementwise": slowest, **rates}
-    return Throughput(**{kind: min(rate, peak) for kind, rate in filled.items()})
+    slowest = min(rates.values())
+    return Throughput(**{"conv": rates.get("matmul", slowest), "elementwise": slowest, **rates})
 
 
 def _rounded(figure: float) -> float:

@@ -17,7 +17,7 @@ from intarsia.dialects.types import F32, Ints, Tensor
 
 class _Layers(nn.Builder):
     def weights(self, *shape: int) -> Value:
-        return self.constant(np.random.default_rng(len(self.block.ops)).normal(0, 0.1, shape).astype(F32))
+        return self.constant(0.1 * np.random.default_rng(len(self.block.ops)).standard_normal(shape, F32))
 
     def conv(self, x: Value, channels: int, size: int = 1, stride: int = 1, groups: int = 1) -> Value:
         weight, edge = self.weights(channels, size, size, _channels(x) // groups), (size // 2,) * 2
@@ -111,3 +111,10 @@ NETWORKS = (
     Network("int8 separable", (1, 160, 160, 3), partial(_separable, width=16, expansion=4), quantized=True),
     Network("int8 small residual", (1, 48, 48, 3), partial(_residual, width=16), quantized=True),
 )
+
+_DEPTH = 512
+MEMORY_NETWORKS = tuple(
+    Network(f"{kib} KiB of weights", (1, _DEPTH), partial(_Layers.dense, channels=kib * 256 // _DEPTH))
+    for kib in (96, 384, 768, 1536, 6144, 16384, 32768, 98304)
+)
+"""A product with one row reads each weight once, so its speed is that of the memory that holds them."""

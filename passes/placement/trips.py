@@ -1,0 +1,47 @@
+"""Finds how often a loop runs, for the cost model."""
+
+from __future__ import annotations
+
+from xdsl.ir import BlockArgument
+
+from intarsia.dialects import dims, nn
+from intarsia.dialects.base import Op, Value
+
+_LONGEST = 100_000
+"""Exporters write "no limit" as a huge one, which says nothing of how long the loop runs."""
+
+
+def trip_count(op: Op) -> int:
+    """Gives the most trips that a loop's counter allows. A loop without one, like any other op, counts as one trip."""
+    if not isinstance(op, nn.Loop):
+        return 1
+    counts = [count for test in _conjuncts(nn.yielded(op.body.block)[0]) if (count := _allowed(op, test)) is not None]
+    return max(min(counts), 1) if counts and min(counts) <= _LONGEST else 1
+
+
+def _conjuncts(condition: Value) -> list[Op]:
+    if isinstance(op := condition.owner, nn.And | nn.Reshape):
+        return [test for operand in op.operands for test in _conjuncts(operand)]
+    return [op] if isinstance(op, Op) else []
+
+
+def _allowed(loop: nn.Loop, test: Op) -> int | None:
+    """Recognizes `counter + step < limit`, where the loop carries the sum to its next trip."""
+    if not isinstance(test, nn.Less | nn.LessEqual) or not isinstance(advance := _unshaped(test.x).owner, nn.Add):
+        return None
+    for counter, step in (advance.operands, advance.operands[::-1]):
+        if isinstance(counter, BlockArgument) and counter.owner is loop.body.block:
+            start, stride, limit = map(_bound, (loop.carried[counter.index], step, test.y))
+            is_carried = _unshaped(nn.yielded(loop.body.block)[1 + counter.index]) is advance.value
+            if is_carried and start is not None and limit is not None and stride and stride > 0:
+                return -((start - limit - isinstance(test, nn.LessEqual)) // stride)
+    return None
+
+
+def _unshaped(value: Value) -> Value:
+    return _unshaped(value.owner.x) if isinstance(value.owner, nn.Reshape) else value
+
+
+def _bound(value: Value) -> int | None:
+    array = nn.known(_unshaped(value))
+    return dims.upper(array.item()) if array is not None and array.size == 1 and array.dtype.kind in "iuO" else None

@@ -1,0 +1,62 @@
+"""Times probes in this process."""
+
+from __future__ import annotations
+
+import statistics
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import intarsia
+from intarsia.runtime.record import RunRecord
+from intarsia.runtime.session import Session
+from intarsia.tools.profiling.feeds import given_or_made_up
+from intarsia.tools.profiling.recording import recorded
+from intarsia.tools.profiling.timing import time_runs
+
+_SLOWED = 1.4
+"""Two processors that slow each other by this much in all are not worth overlapping."""
+
+
+@dataclass(frozen=True)
+class ThisMachine:
+    seconds: float
+    """Each artifact runs for this long."""
+    loading: Mapping[str, Any]
+    """Keywords of `intarsia.load`."""
+
+    def records(self, artifact: bytes) -> list[RunRecord]:
+        with self._session(artifact) as session:
+            return recorded(session, given_or_made_up(session.inputs, ()), self.seconds)
+
+    def run_side_by_side(self, first: bytes, second: bytes) -> bool:
+        """Whether two artifacts keep their speeds when they run at once, as they do not if their device is one CPU."""
+        with self._session(first) as one, self._session(second) as other:
+            runs = [_runner(one), _runner(other)]
+            slowdowns = [self._median_beside(run, rival) / self._median(run) for run, rival in (runs, runs[::-1])]
+        return slowdowns[0] * slowdowns[1] < _SLOWED
+
+    def _session(self, artifact: bytes) -> Session:
+        return intarsia.load(artifact, fallback=False, **self.loading)
+
+    def _median(self, run: Callable[[], object]) -> float:
+        return statistics.median(time_runs(run, self.seconds))
+
+    def _median_beside(self, run: Callable[[], object], rival: Callable[[], object]) -> float:
+        def keep_busy() -> None:
+            while not done.is_set():
+                rival()
+
+        done = threading.Event()
+        (thread := threading.Thread(target=keep_busy)).start()
+        try:
+            return self._median(run)
+        finally:
+            done.set()
+            thread.join()
+
+
+def _runner(session: Session) -> Callable[[], object]:
+    feed = given_or_made_up(session.inputs, ())
+    return lambda: session.run(feed)
