@@ -11,6 +11,7 @@ from intarsia.codegen.firmware.text import identifier, size, string
 from intarsia.codegen.literals import c_literal, c_type
 from intarsia.dialects import host, nn
 from intarsia.dialects.base import Value, tensor
+from intarsia.dialects.nn.bands import INPUT_BAND
 from intarsia.dialects.types import F16, F32
 from intarsia.support.format import POSITION_STATE
 
@@ -21,6 +22,8 @@ class Port:
     number: int
     described: a.Tensor
     value: Value
+    band: int | None = None
+    """The rows that the application gives at a time, if the input is never in memory whole."""
 
     @property
     def name(self) -> str:
@@ -58,7 +61,7 @@ class EntryInterface:
     def definitions(self, name: str, prefix: str, state_offsets: Sequence[int]) -> Iterator[str]:
         if self.plan.symbols:
             yield f"int64_t {prefix}_dims[{len(self.plan.symbols)}];"
-        for port in self._ports():
+        for port in (port for port in self._ports() if port.band is None):
             at = host.location_of(port.value)
             base = f"{name}_state + {state_offsets[at.index]}" if at.place == "state" else f"{name.upper()}_ARENA"
             yield f"{_pointer(prefix, port)} {{ return (void *)({base} + {at.offset}); }}"
@@ -72,7 +75,9 @@ class EntryInterface:
             ("output", self.plan.outputs, nn.yielded(self.program.block)),
         ]
         for role, described, values in roles:
-            yield from (Port(role, number, *pair) for number, pair in enumerate(zip(described, values)))
+            for number, pair in enumerate(zip(described, values)):
+                band = INPUT_BAND.get(self.program) if (role, number) == ("input", 0) else None
+                yield Port(role, number, *pair, band)
 
 
 @dataclass(frozen=True)
@@ -166,4 +171,11 @@ def _port_lines(name: str, port: Port) -> Iterator[str]:
         yield f"#define {macro}_ZERO_POINT ({port.described.zero_point})"
     if not of.is_static:
         yield f"size_t {name}_{port.name}_count(void); /* its elements, at the present sizes */"
-    yield f"{_pointer(name, port)};\n"
+    if port.band is None:
+        yield f"{_pointer(name, port)};\n"
+        return
+    yield f"#define {macro}_ROW_BYTES {of.max_bytes // of.static_shape[1]}"
+    yield f"#define {macro}_BAND_ROWS {port.band}"
+    yield "/* You define this. A run calls it for each band in turn, from the top, and the last band may be shorter."
+    yield "   Write the rows, with no gaps, and return 0. Any other value ends the run. */"
+    yield f"int {name}_read_{port.name}(int first_row, int row_count, void *rows);\n"

@@ -57,14 +57,19 @@ class BandInput(Pass):
                     inner.operands = [window.value if operand is x else operand for operand in inner.operands]
 
 
+def has_rows(graph: nn.Graph) -> bool:
+    """Whether a graph's first input is one image or sequence of fixed size."""
+    x = tensor(graph.block.args[0]) if graph.inputs else None
+    return x is not None and x.is_static and x.rank >= 3 and x.shape[0] == 1 and x.size != 0
+
+
 def banded_input(graph: nn.Graph) -> Value:
-    x = graph.block.args[0] if graph.inputs else None
-    if x is None or not (tensor(x).is_static and tensor(x).rank >= 3 and tensor(x).shape[0] == 1 and tensor(x).size):
+    if not has_rows(graph):
         raise OptionError(
             "--input-band needs a first input of fixed size, shaped [1, rows, ...] with at least three axes. "
-            f"This model's is {'missing' if x is None else tensor(x)}."
+            f"This model's is {tensor(graph.block.args[0]) if graph.inputs else 'missing'}."
         )
-    return x
+    return graph.block.args[0]
 
 
 def _rows_of(op: Op, x: Value) -> range:

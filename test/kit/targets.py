@@ -94,7 +94,7 @@ class Firmware:
 
     def on_cortex_m(self, cpu, compiler="gcc", flags=()):
         """Also sets `ram`, the bytes of data, bss and stack, and `code`, those of flash besides the weights."""
-        board, flash, ram, ram_end = _BOARDS[cpu]
+        _, flash, ram, ram_end = _BOARDS[cpu]
         (self.folder / "board.ld").write_text(_LINKER_SCRIPT.format(flash=flash, ram=ram, ram_end=ram_end))
         model, *others = self.SOURCES
         if compiler == "clang":
@@ -103,11 +103,15 @@ class Firmware:
             model = "model.o"
         flags = (f"-mcpu={cpu}", "-mthumb", "-mfloat-abi=hard", "-O2", *flags, "-nostartfiles", "-T", "board.ld")
         run("arm-none-eabi-gcc", *STRICT, *flags, model, *others, "-lm", "-o", "model.elf", folder=self.folder)
-        run("qemu-system-arm", "-M", board, "-nographic", "-semihosting", "-kernel", "model.elf", folder=self.folder)
+        run(*emulator_for(cpu), folder=self.folder)
         text, data, bss = map(int, run("arm-none-eabi-size", self.folder / "model.elf").splitlines()[1].split()[:3])
         self.code = text - self.sources.report()["weight_bytes"]
         self.ram = data + bss + int.from_bytes((self.folder / "outputs").read_bytes()[-4:], "little")
         return self.outputs()
+
+
+def emulator_for(cpu):
+    return ["qemu-system-arm", "-M", _BOARDS[cpu][0], "-nographic", "-semihosting", "-kernel", "model.elf"]
 
 
 _BOARDS = {

@@ -92,7 +92,7 @@ def test_layers_share_their_code_and_need_little_memory(core, tmp_path):
     check()
     arena = firmware.sources.report()["memory"]["arena_bytes"]
     assert arena <= 1.1 * 8 * 8 * (88 + 96)
-    assert firmware.ram - arena < 512
+    assert firmware.ram - arena < 330
     assert firmware.code < 12_000
 
 

@@ -58,6 +58,7 @@ from intarsia.tools.reports.report_format import Report
 @click.option("--cpu", metavar="NAME,...", help="Its processor, as clang names it. A list gives a variant for each.")
 @click.option("--tune", metavar="FILE", help="Measures CPU schedules that the file lacks, adds them, and uses it.")
 @click.option("--max-ram", metavar="48KiB", help="Runs layers in strips until the model fits, inputs included.")
+@click.option("--input-band", type=int, metavar="ROWS", help="With --emit c, asks for the input in bands of rows.")
 @named("--metadata", "metadata", "KEY=VALUE", "Text for the application to read. KEY=@FILE takes a file's text.")
 @click.option(
     "--emit",

@@ -79,12 +79,18 @@ class Options:
     cpu: str | Sequence[str] | None = _option("lower")
     tune: File | None = _option("lower")
     max_ram: str | int | None = _option("partition")
+    input_band: int | None = _option("partition")
 
     metadata: Mapping[str, str] | None = None
 
     emit: Phase | Literal["c"] | None = field(default=None, metadata={"choices": (*PHASES, "c")})
     verify_each: bool = False
     progress: bool = False
+
+    @property
+    def is_for_firmware(self) -> bool:
+        """Only firmware reads its input in bands, so IR that is emitted with `input_band` is planned for it too."""
+        return self.emit == "c" or self.input_band is not None
 
     @staticmethod
     def of(keywords: Mapping[str, Any]) -> Options:
@@ -135,6 +141,7 @@ _TYPES: Mapping[str, tuple[Any, str]] = {
     "profile": (str | os.PathLike, "a path"),
     "denylist": (str | os.PathLike, "a path"),
     "place": (str, "the name of a backend for each pattern"),
+    "input_band": (int, "a number of rows"),
     "fallback": (bool, "True or False"),
     "target": (str, "a triple, as text"),
 }

@@ -20,6 +20,7 @@ from intarsia.passes.contract import conform
 from intarsia.passes.outline import Inline, Outline, graphs
 from intarsia.passes.partition import partition
 from intarsia.passes.plan import plan_passes
+from intarsia.passes.strips.band_input import BandInput
 from intarsia.support.errors import ModelError, OptionError
 from intarsia.support.units import parse_bytes
 from intarsia.tools.driver import quantization, ram
@@ -60,6 +61,7 @@ def compile(model: Any, **options: Any) -> Artifact | Ir | CSources:
         carried = metadata.of(module)
         configuration = configured(settings.resumed(module))
         configuration.placement.check()
+        ram.check_input_band(configuration.options, module)
         quantization.check(settings, module)
         (module, configuration), *variants = _advance_each(module, configuration, progress)
         if settings.emit == "c":
@@ -152,16 +154,23 @@ def _partition(module: ModuleOp, configuration: Configuration) -> None:
     for denial in configuration.placement.denials:
         denial.warn_if_misspelt([op for op in module.walk() if isinstance(op, Op)])
     conform(module, [backend.contract for backend in configuration.placement.offered])
-    if (limit := configuration.options.max_ram) is not None:
-        ram.fit(module, parse_bytes(limit), configuration.options.emit == "c", partial(_planned, configuration))
+    options = configuration.options
+    if options.max_ram is not None:
+        planned = partial(_planned, configuration)
+        ram.fit(module, parse_bytes(options.max_ram), options.is_for_firmware, planned, options.input_band or 0)
+    _place(module, configuration)
+
+
+def _place(module: ModuleOp, configuration: Configuration) -> None:
+    if (rows := configuration.options.input_band) is not None:
+        BandInput(rows).run(module)
     partition(module, configuration.placement)
     Outline().run(module)
 
 
 def _planned(configuration: Configuration, trial: ModuleOp) -> list[ModuleOp]:
     """What the remaining phases would make of a module, for each variant."""
-    partition(trial, configuration.placement)
-    Outline().run(trial)
+    _place(trial, configuration)
     return [_plan_memory(lower(trial.clone(), variant), variant) for variant in configuration.variants()]
 
 
@@ -185,7 +194,7 @@ def _plan(module: ModuleOp, configuration: Configuration) -> None:
 
 
 def _plan_memory(module: ModuleOp, configuration: Configuration) -> ModuleOp:
-    for step in plan_passes(configuration.target.alignment, io_in_arena=configuration.options.emit == "c"):
+    for step in plan_passes(configuration.target.alignment, io_in_arena=configuration.options.is_for_firmware):
         step.run(module)
     return module
 

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 
 from xdsl.dialects.builtin import ModuleOp
 
 from intarsia.dialects import host, nn
 from intarsia.dialects.base import Value, tensor, touched
+from intarsia.dialects.nn.bands import INPUT_BAND
 from intarsia.passes.backend import SAVES_MEMORY
 from intarsia.passes.outline import graphs
 from intarsia.passes.plan.check_plan import arena_use
+from intarsia.passes.strips.band_input import has_rows
 from intarsia.passes.strips.strip_layers import StripLayers
 from intarsia.support.errors import OptionError
 from intarsia.support.names import shortened
 from intarsia.support.units import bytes_text
+from intarsia.tools.driver.options import Options
 
 _TRIES = 6
 _NAME_LENGTH = 80
@@ -26,6 +30,19 @@ def ram_bytes(program: host.Program) -> int:
     if not program.io_in_arena:
         apart += nn.yielded(program.block)[: len(program.outputs)]
     return (program.arena or 0) + sum(tensor(value).max_bytes for value in apart)
+
+
+def check_input_band(options: Options, module: ModuleOp) -> None:
+    if options.input_band is None:
+        return
+    if options.input_band < 1:
+        raise OptionError(f"--input-band must be at least 1 row, not {options.input_band}.")
+    if options.emit is None:
+        raise OptionError("Only firmware takes its input in bands. Add --emit c, or leave out --input-band.")
+    if len(graphs(module)) > 1:
+        raise OptionError("--input-band takes a model with one entry point. Compile each entry by itself.")
+    if options.max_ram is None:
+        logging.getLogger("intarsia").warning("--input-band saves no memory until --max-ram cuts layers into strips.")
 
 
 def fit(
@@ -79,4 +96,10 @@ def _too_large(program: host.Program, limit: int) -> OptionError:
     return OptionError(
         f"The model cannot run in {bytes_text(limit)} of RAM. The least that it reaches is {needed} bytes "
         f"({bytes_text(needed)}).{where} Raise --max-ram, quantize the model, or give it smaller inputs."
+        + " With --input-band, an image need not be in memory whole."
+        * _could_take_bands(program)
     )
+
+
+def _could_take_bands(program: host.Program) -> bool:
+    return program.io_in_arena and INPUT_BAND.get(program) is None and has_rows(program)
