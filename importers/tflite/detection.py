@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
-from flatbuffers import flexbuffers
 
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, require, tensor
@@ -70,7 +69,7 @@ def _by_each_class(b: nn.Builder, boxes: Value, scores: Value, options: Mapping[
 
 
 def _postprocess(n: Node) -> list[Value]:
-    b, options = n.b, flexbuffers.Loads(n.operator.table.CustomOptionsAsNumpy().tobytes())
+    b, options = n.b, n.operator.named_options
     each = options["max_classes_per_detection"]
     if each != 1 and options.get("use_regular_nms"):
         raise Unsupported("it gives several classes for each detection, and suppresses each class alone")

@@ -15,6 +15,7 @@ from typing import Any
 import flatbuffers
 import numpy as np
 import tflite
+from flatbuffers import flexbuffers
 
 from intarsia.dialects.base import require
 from intarsia.dialects.types import BOOL, DTYPE_NAMES, F32, I8, I32, I64, U8, Array, DType, Ints, Quant, Tensor
@@ -94,6 +95,16 @@ class Operator:
     inputs: Ints
     outputs: Ints
     table: Any
+    version: int
+
+    @property
+    def custom_options(self) -> bytes:
+        return _vector(self.table.CustomOptionsAsNumpy(), U8).tobytes()
+
+    @cached_property
+    def named_options(self) -> Mapping[str, Any]:
+        """Reads the options of a custom operator that keeps them in a FlexBuffer."""
+        return dict(flexbuffers.Loads(self.custom_options))
 
     def options(self, schema: type) -> Any:
         options = schema()
@@ -132,7 +143,7 @@ def parse(path: Path) -> Model:
     if contents[4:8] != b"TFL3":
         raise ModelError(f"{path} is not a TFLite model: it lacks the mark TFL3. Check that it is the right file.")
     root = tflite.Model.GetRootAs(contents)
-    kinds = [_kind(code) for code in _tables(root, "OperatorCodes")]
+    kinds = [(_kind(code), code.Version()) for code in _tables(root, "OperatorCodes")]
     buffers = [_buffer(contents, buffer) for buffer in _tables(root, "Buffers")]
     subgraphs = tuple(_subgraph(subgraph, kinds, buffers) for subgraph in _tables(root, "Subgraphs"))
     if not subgraphs:
@@ -181,7 +192,7 @@ def _buffer(contents: mmap.mmap, buffer: Any) -> Array:
     return _vector(buffer.DataAsNumpy(), U8)
 
 
-def _subgraph(table: Any, kinds: list[str], buffers: list[Array]) -> Subgraph:
+def _subgraph(table: Any, kinds: list[tuple[str, int]], buffers: list[Array]) -> Subgraph:
     tensors = tuple(_declared(index, tensor, buffers) for index, tensor in enumerate(_tables(table, "Tensors")))
 
     def indices(vector: Array | int, least: int = 0) -> Ints:
@@ -190,9 +201,9 @@ def _subgraph(table: Any, kinds: list[str], buffers: list[Array]) -> Subgraph:
         return ints(vector)
 
     def operator(index: int, entry: Any) -> Operator:
-        kind, outputs = kinds[entry.OpcodeIndex()], indices(entry.OutputsAsNumpy())
+        (kind, version), outputs = kinds[entry.OpcodeIndex()], indices(entry.OutputsAsNumpy())
         name = tensors[outputs[0]].name if outputs else f"{kind}_{index}"
-        return Operator(kind, name, indices(entry.InputsAsNumpy(), -1), outputs, entry)
+        return Operator(kind, name, indices(entry.InputsAsNumpy(), -1), outputs, entry, version)
 
     operators = tuple(operator(*entry) for entry in enumerate(_tables(table, "Operators")))
     return Subgraph(tensors, operators, indices(table.InputsAsNumpy()), indices(table.OutputsAsNumpy()))

@@ -26,7 +26,10 @@ from intarsia.importers.tflite import (
     file,
     indexing,
     layers,
+    mediapipe,
     metadata,
+    micro_signal,
+    micro_streams,
     movement,
     noise,
     recurrent,
@@ -40,7 +43,8 @@ from intarsia.support.errors import ModelError, OptionError
 from intarsia.support.format import DEFAULT_ENTRY
 
 _TOPICS = (activations, arithmetic, control, detection, indexing, layers, movement, recurrent, reductions, signal)
-RULES: Rules = {kind: rule for topic in (*_TOPICS, noise, variables) for kind, rule in topic.RULES.items()}
+_CUSTOM = (mediapipe, micro_signal, micro_streams)
+RULES: Rules = {kind: rule for topic in (*_TOPICS, noise, variables, *_CUSTOM) for kind, rule in topic.RULES.items()}
 
 
 def read(path: Path, sizes: Sizes) -> list[nn.Graph]:

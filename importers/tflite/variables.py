@@ -1,4 +1,4 @@
-"""What a model keeps from run to run: its variable tensors and its resource variables."""
+"""What a model keeps from run to run: variable tensors, resource variables and the memories of signal ops."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from intarsia.dialects.base import Value, Values, tensor
 from intarsia.dialects.syntax import TensorType
 from intarsia.dialects.types import BOOL, Tensor
 from intarsia.importers.common.states import stored_or_first
+from intarsia.importers.tflite import micro_streams
 from intarsia.importers.tflite.file import Model, Operator, Subgraph, text
 from intarsia.importers.tflite.node import Handle, Node, Rules, Scope, State
 
@@ -36,6 +37,7 @@ def _variables(model: Model) -> Iterator[tuple[Handle, Tensor, int]]:
                 yield handle_of(model, subgraph, index), of, of.zero
         handles = {op.outputs[0]: _resource(op) for op in subgraph.operators if op.kind == "VAR_HANDLE"}
         for op in subgraph.operators:
+            yield from ((handle, of, 0) for handle, of in micro_streams.memories(op, subgraph))
             if op.kind in ("READ_VARIABLE", "ASSIGN_VARIABLE") and op.inputs[0] in handles:
                 declared = subgraph.tensors[op.outputs[0] if op.outputs else op.inputs[1]]
                 yield handles[op.inputs[0]], declared.element.with_shape(declared.shape), 0

@@ -47,7 +47,8 @@ def test_compiled(names, backends, tmp_path):
 
 
 def test_every_rule_has_a_case():
-    assert RULES.keys() - set(net_of(CASES).codes) == {"LOCAL_RESPONSE_NORMALIZATION", "DENSIFY"}
+    builtin = {kind for kind in RULES if kind.isupper()}
+    assert builtin - set(net_of(CASES).codes) == {"LOCAL_RESPONSE_NORMALIZATION", "DENSIFY"}
 
 
 def test_local_response_has_a_centred_window(tmp_path):

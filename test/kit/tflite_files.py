@@ -106,7 +106,7 @@ class Net:
     def contents(self):
         def code(kind):
             number = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)
-            version = 2 if kind == "BROADCAST_TO" else 1
+            version = 2 if kind == "BROADCAST_TO" or "Transform" in kind else 1
             return schema.OperatorCodeT(min(number, 127), kind, version, number)
 
         def subgraph(net):
