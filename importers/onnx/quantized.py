@@ -14,6 +14,7 @@ from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, require, tensor
 from intarsia.dialects.types import F32, I32, I64, U8, DType, Quant
 from intarsia.importers.common import arithmetic, convolution, indexing, movement
+from intarsia.importers.common.quantization import retyped
 from intarsia.importers.onnx import files
 from intarsia.importers.onnx.layers import Sliding
 from intarsia.importers.onnx.node import Node
@@ -28,13 +29,6 @@ def _quant(b: Node, x: Value, scale: Value | None, zero: Value | None, axis: int
     if scales is None or zeros is None or any(array.size > 1 and array.ndim > 1 for array in (scales, zeros)):
         return None
     return Quant.of(scales, zeros, b.axis(x, axis) if max(scales.size, zeros.size) > 1 else None)
-
-
-def _typed(b: Node, x: Value, quant: Quant) -> Value:
-    dtype = tensor(x).dtype
-    if isinstance(x.owner, nn.Cast) and tensor(x.owner.x).dtype == dtype:
-        x = x.owner.x
-    return b.cast(x, dtype, quant)
 
 
 def _spread(b: Node, parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
@@ -92,7 +86,7 @@ def dequantize(
 ) -> Value:
     dtype = files.dtype_of(output_dtype) if output_dtype else tensor(scale).dtype
     if not block_size and (quant := _quant(b, x, scale, zero, axis)):
-        return b.emit(nn.Dequantize(_typed(b, x, quant), tensor(x).with_dtype(dtype)))
+        return b.emit(nn.Dequantize(retyped(b, x, quant), tensor(x).with_dtype(dtype)))
     steps = b.cast(x, F32)
     if zero is not None:
         steps = b.sub(steps, _spread(b, b.cast(zero, F32), x, axis, block_size))
@@ -113,7 +107,7 @@ def _offset(b: Node, x: Value, zero: Value | None, axis: int) -> Value | None:
     require(tensor(x).dtype.kind in "iu" and tensor(x).dtype.itemsize == 1, f"{tensor(x)} should have 8 bits")
     if (quant := _quant(b, x, None, zero, axis)) is None:
         return None
-    return _typed(b, x, Quant.of(1, quant.zero) if len(set(quant.zeros)) == 1 else quant)
+    return retyped(b, x, Quant.of(1, quant.zero) if len(set(quant.zeros)) == 1 else quant)
 
 
 def _centred(b: Node, x: Value, zero: Value | None, axis: int) -> Value:

@@ -48,7 +48,7 @@ def read(source: Any, sizes: Sizes) -> nn.Graph:
 
 def _inputs(program: Program, sizes: Sizes) -> dict[str, Tensor]:
     names = [name.text for name in program.body.inputs if isinstance(name, Name) and name.text not in program.weights]
-    metas = [program.body.tensors.get(name) for name in names]
+    metas = [(meta := program.body.tensors.get(name)) and meta.as_real for name in names]
     declared = [Input(name, meta.sizes, meta.example) if meta else Input(name, ()) for name, meta in zip(names, metas)]
     shapes = sizes.resolve(declared)
     return {name: Tensor(shape, meta.dtype if meta else I64) for name, meta, shape in zip(names, metas, shapes)}

@@ -1,4 +1,4 @@
-"""A .pt2 file is a zip of a JSON graph and raw weights. Nothing in it is unpickled, and the weights are mapped."""
+"""A .pt2 file is a zip of a JSON graph and raw weights. Nothing in it is run, and the weights are mapped."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import re
 import struct
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,15 @@ import numpy as np
 from intarsia.dialects import types
 from intarsia.dialects.types import F32, U8, U16, U32, Array, DType, Ints
 from intarsia.importers.refusals import MALFORMED, Unsupported, check_limits
+from intarsia.importers.torch import subclasses
 from intarsia.support.errors import ModelError
 
 SCHEMA = 8
 BFLOAT16 = 13
+_COMPLEX: Mapping[int, DType] = {9: types.F16, 10: F32, 11: types.F64}
 _DTYPES: Mapping[int, DType] = {
     **dict(enumerate((U8, types.I8, types.I16, types.I32, types.I64, types.F16, F32, types.F64), 1)),
+    **_COMPLEX,
     12: types.BOOL,
     BFLOAT16: F32,
     28: U16,
@@ -31,6 +34,13 @@ _DTYPES: Mapping[int, DType] = {
     35: types.U64,
 }
 _AGAIN = "Export it again with torch.export.save, from PyTorch 2.9 or later."
+
+
+def dtype_of(code: int) -> DType:
+    """Gives the element type that a code of the schema stands for, or the type of a complex number's parts."""
+    if code not in _DTYPES:
+        raise Unsupported("it needs 8-bit floats")
+    return _DTYPES[code]
 
 
 @dataclass(frozen=True)
@@ -46,9 +56,19 @@ class Meta:
 
     @property
     def dtype(self) -> DType:
-        if self.code not in _DTYPES:
-            raise Unsupported("it needs complex numbers or 8-bit floats")
-        return _DTYPES[self.code]
+        return dtype_of(self.code)
+
+    @property
+    def is_complex(self) -> bool:
+        return self.code in _COMPLEX
+
+    @property
+    def as_real(self) -> Meta:
+        """Describes the tensor as `nn` holds it: a complex one has a last axis for its two parts."""
+        if not self.is_complex:
+            return self
+        strides = (*(2 * stride for stride in self.strides), 1)
+        return Meta(self.code, (*self.sizes, 2), (*self.example, 2), strides, 2 * self.offset)
 
     @property
     def memory_order(self) -> list[int]:
@@ -167,9 +187,9 @@ def _program(archive: _Archive) -> Program:
         elif kind not in ("user_input", "constant_input"):
             raise Unsupported(f"it has an input that is a {kind.replace('_', ' ')}")
     results = list(map(_choice, module["signature"]["output_specs"]))
+    weights = {holder: _weight(archive, *stored[name]) for name, holder in holders.items()}
     return Program(
-        _body(module["graph"], 0),
-        {holder: _weight(archive, *stored[name]) for name, holder in holders.items()},
+        *_with_inner_tensors(_body(module["graph"], 0), weights),
         {
             holders[spec[kind.replace("mutation", "name")]]: Name(spec["arg"]["name"])
             for kind, spec in results
@@ -182,10 +202,27 @@ def _program(archive: _Archive) -> Program:
     )
 
 
-def _weight(archive: _Archive, path: str, entry: Any) -> Array:
+def _with_inner_tensors(body: Body, given: subclasses.Parts) -> tuple[Body, dict[str, Array]]:
+    """Makes a weight of each plain tensor that the graph takes out of a tensor subclass."""
+    found, calls = dict(given), []
+    for call in body.calls:
+        arguments = [argument for _, argument in call.arguments]
+        holder = found.get(arguments[0].text) if arguments and isinstance(arguments[0], Name) else None
+        if call.operator == "export.access_subclass_inner_tensor" and isinstance(holder, dict) and call.results[0]:
+            found[call.results[0].text] = holder[arguments[1]]
+        elif any(isinstance(item, Name) and isinstance(found.get(item.text), dict) for item in arguments):
+            raise Unsupported(f"{call.operator} is given a tensor subclass, whose own code is never run")
+        else:
+            calls.append(call)
+    weights = {name: part for name, part in found.items() if not isinstance(part, dict)}
+    others = (item for item in body.inputs if not (isinstance(item, Name) and item.text in found))
+    return replace(body, inputs=(*map(Name, weights), *others), calls=tuple(calls)), weights
+
+
+def _weight(archive: _Archive, path: str, entry: Any) -> Array | subclasses.Parts:
     if entry["use_pickle"]:
-        raise Unsupported("a weight is a pickled object, such as a quantized tensor, which is never loaded")
-    meta = _meta(entry["tensor_meta"])
+        return subclasses.parts_of(archive.raw(path))
+    meta = _meta(entry["tensor_meta"]).as_real
     dtype = U16 if meta.code == BFLOAT16 else meta.dtype
     if 0 in meta.example:
         return np.zeros(meta.example, meta.dtype)
@@ -258,6 +295,8 @@ def _argument(union: Any, depth: int) -> Any:
             return float(value)
         case "as_floats", values:
             return tuple(map(float, values))
+        case "as_complex", value:
+            return complex(float(value["real"]), float(value["imag"]))
         case "as_graph", value:
             return _body(value["graph"], depth + 1)
         case _, value:

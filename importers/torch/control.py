@@ -17,7 +17,7 @@ from intarsia.importers.torch import elementwise
 from intarsia.importers.torch.archive import Body
 from intarsia.importers.torch.node import Node
 
-NAMESPACES = ("higher_order.", "_operator.", "torch.", "math.", "intarsia.", "torchao.")
+NAMESPACES = ("higher_order.", "_operator.", "torch.", "math.", "intarsia.", "torchao.", "quantized_decomposed.")
 
 RULES = Rules()
 

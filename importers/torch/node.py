@@ -12,10 +12,11 @@ import numpy as np
 
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, require, tensor
-from intarsia.dialects.types import DType
+from intarsia.dialects.types import F32, DType
 from intarsia.importers import rules
 from intarsia.importers.common import ratios
 from intarsia.importers.refusals import Unsupported, blaming
+from intarsia.importers.torch import complex_numbers
 from intarsia.importers.torch.aliasing import Place, Storage, View
 from intarsia.importers.torch.archive import Body, Call, Meta, Name
 
@@ -34,6 +35,8 @@ class Table:
     rules: Mapping[str, rules.Rule]
     """By operator, or by operator and overload."""
     views: Container[str]
+    spectral: Container[str]
+    """The operators whose own rules take and give complex tensors."""
 
     def key(self, call: Call) -> str | None:
         """An in-place operator has the rule of its namesake, and so has the copying form of a view."""
@@ -123,18 +126,21 @@ class Frame:
             return self._inline(b, call)
         key = self.b.table.key(call) or ""
         is_aten = call.operator.startswith("aten.")
+        is_complex = self._is_complex(call, key)
         operands = [self.read(argument) for _, argument in (call.arguments[:1] if is_aten else call.arguments)]
         named = {name: self.read(argument) for name, argument in call.arguments[len(operands) :]}
         named = {name + "_" * iskeyword(name): item for name, item in named.items() if name not in _OF_NO_CONSEQUENCE}
 
         def build(*operands: Any) -> list[Any]:
+            if is_complex:
+                return self._build_complex(b, call, key, operands, named)
             results = rules.call(self.b.table.rules[key], b, operands, named)
             return list(results) if isinstance(results, list | tuple) else [results]
 
         for index, (name, meta, result) in enumerate(zip(call.results, metas[1:], build(*operands))):
             if name is None or result is None:
                 continue
-            value = _as_recorded(b, result if isinstance(result, Value) else b.constant(result), meta)
+            value = _as_recorded(b, result if isinstance(result, Value) else b.constant(result), meta and meta.as_real)
             place: Place = Storage(value)
             if isinstance(first, Name) and self._is_view(call, key, b):
                 place = View(self.place(first), lambda x, i=index: build(x)[i], operands[0], value)  # type: ignore[misc]
@@ -143,6 +149,31 @@ class Frame:
                 place.write(b, value)
             self.places[name.text] = place
         return None
+
+    def _holds_complex(self, argument: Any) -> bool:
+        if isinstance(argument, tuple):
+            return any(map(self._holds_complex, argument))
+        meta = self.body.tensors.get(argument.text) if isinstance(argument, Name) else None
+        return meta is not None and meta.is_complex
+
+    def _is_complex(self, call: Call, key: str) -> bool:
+        if key in self.b.table.spectral or not key.startswith("aten."):
+            return False
+        has_no_real_rule = self.b.table.rules[key] in complex_numbers.RULES.values()
+        return has_no_real_rule or self._holds_complex((call.arguments, call.results))
+
+    def _build_complex(self, b: Node, call: Call, key: str, operands: Any, named: Mapping[str, Any]) -> list[Any]:
+        def marked(item: Any, argument: Any) -> Any:
+            if isinstance(argument, tuple):
+                return tuple(map(marked, item, argument))
+            return complex_numbers.Held(item) if self._holds_complex(argument) else item
+
+        arguments = dict(call.arguments)
+        operands = list(map(marked, operands, arguments.values()))
+        named = {name: marked(item, arguments.get(name)) for name, item in named.items()}
+        rule, dtype = self.b.table.rules[key], b.dtype if b.result else F32
+        results = complex_numbers.apply(b, key.split(".")[1], rule, key in self.b.table.views, dtype, operands, named)
+        return [complex_numbers.stored(b, *pair) for pair in zip(results, map(self._holds_complex, call.results))]
 
     def _is_view(self, call: Call, key: str, b: Node) -> bool:
         if b.operand is None or b.result is None or call.operator.endswith("_copy"):

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 from intarsia.importers.torch import (
     attention,
+    complex_numbers,
     control,
     elementwise,
     indexing,
     layers,
     movement,
     noise,
+    quantized,
     reduction,
     sources,
+    spectra,
     views,
 )
 from intarsia.importers.torch.node import Table
 
-TOPICS = (sources, noise, elementwise, views, movement, indexing, reduction, layers, attention, control)
+# Most rules for complex numbers have a namesake for real ones, which comes later and so takes its place in the table.
+TOPICS = (
+    *(complex_numbers, sources, noise, elementwise, views, movement, indexing, reduction),
+    *(layers, attention, spectra, quantized, control),
+)
 
 
 def _qualified(operator: str) -> str:
@@ -25,5 +32,6 @@ def _qualified(operator: str) -> str:
 
 TABLE = Table(
     {_qualified(operator): rule for topic in TOPICS for operator, rule in topic.RULES.items()},
-    set(map(_qualified, views.RULES)),
+    set(map(_qualified, (*views.RULES, *complex_numbers.VIEWS))),
+    set(map(_qualified, spectra.RULES)),
 )

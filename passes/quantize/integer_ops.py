@@ -12,6 +12,7 @@ from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.types import F32, Tensor
 from intarsia.passes.base import Pass
 from intarsia.passes.quantize import stored
+from intarsia.passes.quantize.dynamic import dynamic_product
 from intarsia.passes.quantize.filters import fixed_point_filter, is_samples
 from intarsia.passes.quantize.integer_layers import integer_layer, requantized
 from intarsia.passes.quantize.tables import is_activation, tabulate
@@ -32,7 +33,7 @@ class IntegerOps(Pass):
     name = "integer-ops"
 
     def run(self, root: Operation) -> None:
-        rewrite(root, [_dequantize_later, _compare_stored, _compute_on_integers])
+        rewrite(root, [_dequantize_later, _compare_stored, _compute_on_integers, dynamic_product])
 
 
 def _dequantize_later(

@@ -130,3 +130,25 @@ nn.graph @only_a_threshold_on_a_step_is_compared_as_stored(%x: tensor<4xi8, scal
   %b = nn.less_equal(%xf, %between) : tensor<4xi1>
   nn.yield(%a, %b)
 }
+
+// CHECK-LABEL: @a_scale_chosen_for_each_row_follows_the_product
+// CHECK: nn.matmul(%x, %w) : tensor<2x2xi32>
+nn.graph @a_scale_chosen_for_each_row_follows_the_product(%x: tensor<2x2xi8>, %scale: tensor<2x1xf32>) {
+  %w = nn.constant [1, 2, 3, 4] : tensor<2x2xi8, scale 0.5, zero 0>
+  %steps = nn.cast(%x) : tensor<2x2xf32>
+  %xf = nn.mul(%steps, %scale) : tensor<2x2xf32>
+  %wf = nn.dequantize(%w) : tensor<2x2xf32>
+  %y = nn.matmul(%xf, %wf) : tensor<2x2xf32>
+  nn.yield(%y)
+}
+
+// CHECK-LABEL: @a_scale_that_varies_along_a_row_cannot
+// CHECK: nn.matmul(%xf, %wf) : tensor<2x2xf32>
+nn.graph @a_scale_that_varies_along_a_row_cannot(%x: tensor<2x2xi8>, %scale: tensor<1x2xf32>) {
+  %w = nn.constant [1, 2, 3, 4] : tensor<2x2xi8, scale 0.5, zero 0>
+  %steps = nn.cast(%x) : tensor<2x2xf32>
+  %xf = nn.mul(%steps, %scale) : tensor<2x2xf32>
+  %wf = nn.dequantize(%w) : tensor<2x2xf32>
+  %y = nn.matmul(%xf, %wf) : tensor<2x2xf32>
+  nn.yield(%y)
+}
