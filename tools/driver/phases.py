@@ -23,7 +23,7 @@ from intarsia.passes.plan import plan_passes
 from intarsia.passes.strips.band_input import BandInput
 from intarsia.support.errors import ModelError, OptionError
 from intarsia.support.units import parse_bytes
-from intarsia.tools.driver import quantization, ram
+from intarsia.tools.driver import quantization, ram, weights
 from intarsia.tools.driver.assembly import assemble, assemble_firmware
 from intarsia.tools.driver.configuration import Configuration
 from intarsia.tools.driver.lowering import lower
@@ -91,7 +91,7 @@ def _imported(model: Any, options: Options) -> ModuleOp:
     if isinstance(model, Mapping):
         model = {name: each.module if isinstance(each, Ir) else each for name, each in model.items()}
     if not isinstance(model, Ir | ModuleOp):
-        module = importers.load(model, options.shapes, options.dims)
+        module = weights.exported(model, options) or importers.load(model, options.shapes, options.dims)
     elif options.shapes or options.dims:
         raise OptionError("IR has its shapes in its types. Leave out `shapes` and `dims`.")
     else:
@@ -136,7 +136,10 @@ def _optimize(module: ModuleOp, configuration: Configuration) -> None:
     if any(isinstance(graph, host.Program) for graph in graphs(module)):
         raise ModelError("This IR is lowered, and does not say so. Give its module back its `phase` attribute.")
     Inline().run(module)
+    weights.pack(module, configuration)  # The pipeline would copy weights that are still floats.
     _run_pipeline(module, configuration)
+    if weights.pack(module, configuration):
+        _run_pipeline(module, configuration)
     if configuration.options.quantize:
         quantization.quantize(module, configuration.options)
         _run_pipeline(module, configuration)
