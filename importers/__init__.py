@@ -61,7 +61,7 @@ def finished(graph: nn.Graph, seed: int = 0) -> nn.Graph:
     """Checks a graph that a reader has built, clears its scaffolding away, and guards its sizes."""
     if not graph.outputs:
         raise ModelError("The model has no outputs, so there is nothing to compile. Export it again with its outputs.")
-    _sweep(graph.block)
+    sweep(graph.block)
     seed_draws(graph, seed)
     guard(graph)
     if (count := sum(1 for _ in graph.walk())) > limits.MAX_OPS:
@@ -69,10 +69,10 @@ def finished(graph: nn.Graph, seed: int = 0) -> nn.Graph:
     return graph
 
 
-def _sweep(block: Block) -> None:
+def sweep(block: Block) -> None:
     """Erases the scaffolding of folded shape computations, and the weights that folding has replaced."""
     for op in reversed(ops(block)):
         if all(result.first_use is None for result in op.results) and not dataflow.has_effect(op):
             block.erase_op(op)
         for region in op.regions if op.parent else ():
-            _sweep(region.block)
+            sweep(region.block)

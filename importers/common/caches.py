@@ -18,8 +18,14 @@ from intarsia.support.format import POSITION_STATE
 def attend(b: nn.Builder, query: Value, keys: Value, values: Value, mask: Value | None = None, **options: Any) -> Value:
     """Attends from a query [batch, heads, n, d] to every row of the keys and values. Gives [batch, n, heads, e]."""
     filled = b.constant(tensor(keys).shape[2], I64)
-    mask = None if mask is None else b.with_rank(mask, 4)
+    mask = None if mask is None or _is_zero(mask) else b.with_rank(mask, 4)
     return b.emit(nn.CacheAttention(b.transpose(query, (0, 2, 1, 3)), keys, values, filled, mask, **options))
+
+
+def _is_zero(value: Value) -> bool:
+    if isinstance(value.owner, nn.Reindex):
+        return _is_zero(value.owner.x)
+    return (fixed := nn.constant_of(value)) is not None and not fixed.any()
 
 
 def write_rows(b: nn.Builder, cache: Value, rows: Value, positions: Value, appends: bool = False) -> Value:

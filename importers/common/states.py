@@ -28,10 +28,22 @@ def set_state(graph: nn.Graph, name: str, value: Value) -> None:
 
 
 def replace_input(graph: nn.Graph, name: str, value: Value) -> None:
-    argument = graph.block.args[graph.inputs.index(name)]
-    argument.replace_all_uses_with(value)
-    graph.block.erase_arg(argument)
+    graph.block.args[graph.inputs.index(name)].replace_all_uses_with(value)
+    remove_input(graph, name)
+
+
+def remove_input(graph: nn.Graph, name: str) -> None:
+    graph.block.erase_arg(graph.block.args[graph.inputs.index(name)])
     graph.inputs = tuple(other for other in graph.inputs if other != name)
+
+
+def remove_output(graph: nn.Graph, name: str) -> Value:
+    """Gives the value that the output had."""
+    end, place = graph.block.last_op, graph.outputs.index(name)
+    assert end is not None
+    value, end.operands = end.operands[place], (*end.operands[:place], *end.operands[place + 1 :])
+    graph.outputs = (*graph.outputs[:place], *graph.outputs[place + 1 :])
+    return value
 
 
 def stored_or_first(b: nn.Builder, has_run: Value, stored: Value, first: Value) -> Value:

@@ -39,9 +39,9 @@ def load(model: str | os.PathLike[str], context: int | None, cache: DType) -> Ex
     """Exports a model that keeps up to `context` tokens in caches of type `cache`."""
     if missing := [package for package in ("torch", "transformers") if not find_spec(package)]:
         raise ModelError(f"Compiling {model} needs {missing[0]}. Run: pip install 'intarsia[huggingface]'")
-    from intarsia.importers.huggingface import checkpoint, decoder, text
+    from intarsia.importers.huggingface import checkpoint, decoder, encoder_decoder, speech, text
 
     with checkpoint.quietly():
         source = checkpoint.Checkpoint.find(model)
-        module = decoder.export(source, context, cache)
-        return Exported(module, text.metadata(source))
+        module = (encoder_decoder if source.config.is_encoder_decoder else decoder).export(source, context, cache)
+        return Exported(module, text.metadata(source) | speech.metadata(source))

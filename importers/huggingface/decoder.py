@@ -36,7 +36,7 @@ class _LastLogits(torch.nn.Module):
 
 def export(source: Checkpoint, context: int | None, cache: DType) -> ModuleOp:
     config = source.config.get_text_config()
-    context = _context(config, context)
+    context = context_of(config, context)
     if others := set(getattr(config, "layer_types", None) or ()) - _KNOWN_LAYERS:
         raise ModelError(f"{source.name} has {min(others)} layers. Only full and sliding attention can be cached.")
     module = _LastLogits(source.load(transformers.AutoModelForCausalLM))
@@ -51,10 +51,11 @@ def export(source: Checkpoint, context: int | None, cache: DType) -> ModuleOp:
     return ModuleOp(list(graphs))
 
 
-def _context(config: Any, asked: int | None) -> int:
-    trained = getattr(config, "max_position_embeddings", None)
+def context_of(config: Any, asked: int | None, default: int = DEFAULT_CONTEXT) -> int:
+    """`default` is for a model that does not say how many positions it knows."""
+    trained = getattr(config, "max_position_embeddings", None) or getattr(config, "max_target_positions", None)
     if asked is None:
-        return min(DEFAULT_CONTEXT, trained or DEFAULT_CONTEXT)
+        return min(DEFAULT_CONTEXT, trained or default)
     if trained and asked > trained:
         if not getattr(config, "rope_parameters", None):
             raise OptionError(f"The model has embeddings for {trained} positions. Give --context {trained} or less.")

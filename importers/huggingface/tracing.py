@@ -59,11 +59,14 @@ def attend(
     is_causal: bool | None = None,
     sliding_window: int | None = None,
     softcap: float | None = None,
+    position_bias: torch.Tensor | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     """Has the signature that transformers' `AttentionInterface` asks for."""
     causal = getattr(layer, "is_causal", True) if is_causal is None else is_causal
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
+    if position_bias is not None:
+        attention_mask = position_bias if attention_mask is None else attention_mask + position_bias
     return attention(query, key, value, attention_mask, scale, causal, sliding_window or 0, softcap or 0.0), None
 
 
@@ -80,7 +83,9 @@ def trace(
 
     `examples` are its inputs, by name. `axes` names each input's axes that vary, whose examples must be at least 2.
     """
-    varying = {name: dict.fromkeys(axes.get(name, ()), torch.export.Dim.AUTO) for name in examples}
+    varying = torch.export.ShapesCollection()
+    for name, own in axes.items():
+        varying[examples[name]] = dict.fromkeys(own, torch.export.Dim.AUTO)
     with blaming("torch.export cannot trace the model"), torch.no_grad():
         exported = torch.export.export(module, (), dict(examples), dynamic_shapes=varying, strict=False)
         program = _with_shared_weights(exported)
