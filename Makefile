@@ -5,6 +5,8 @@ BIN := .venv/bin
 INSTALL := -m pip install -qq --disable-pip-version-check --no-compile
 PACKAGE := pyproject.toml $(wildcard setup.py) $(shell find runtime support -name '*.[ch]')
 
+# Without cached bytecode, each command that a test starts would spend seconds compiling its imports.
+unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.venv-tosa/bin
 
 .PHONY: demo test quick lint format clean

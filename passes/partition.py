@@ -37,6 +37,7 @@ class Partition(Pass):
     system: str | None = None
     objective: tuple[Goal, ...] = ()
     plan_without: tuple[str, ...] = ()
+    split_layers: bool = True
 
     def run(self, root: Operation) -> None:
         system = systems.load(self.system or systems.DEFAULT)
@@ -47,6 +48,7 @@ class Partition(Pass):
             pins=[Pin(*pair) for pair in pairs("place", self.place).items()],
             partitioner=self.partitioner,
             granularity=self.granularity,
+            split_layers=self.split_layers,
             goals=self.objective or ("latency",),
             plan_without=self.plan_without,
         )
@@ -62,7 +64,8 @@ def partition(module: Operation, request: Request) -> None:
         for plan, (absent, goal) in zip([graph, *(graph.clone() for _ in variants[1:])], variants):
             tags.OBJECTIVE.set(plan, goal)
             tags.WITHOUT.set(plan, absent or None)
-            place(plan, request)
+            placer = request.placer(goal, absent)
+            (placer.run_splitting if request.split_layers else placer.run)(plan)
             outcome = tuple(map(tags.BACKEND.get, plan.walk()))
             if plan is not graph and outcome not in seen:
                 words = [goal] * (goal != request.goals[0]) + ["without", *absent] * bool(absent)
@@ -74,7 +77,7 @@ def partition(module: Operation, request: Request) -> None:
 
 
 def place(graph: nn.Graph, request: Request) -> None:
-    """Places one plan, for the objective and the absent devices that its tags name."""
+    """Places one plan again, for the objective and the absent devices that its tags name."""
     request.placer(tags.OBJECTIVE.get(graph) or request.goals[0], tags.WITHOUT.get(graph) or ()).run(graph)
 
 

@@ -81,6 +81,8 @@ class Explainer:
             return Reason("not worth the transfer", f"it would take {text(there)}, against {text(here)} on {own}")
         detour = self._amount(self._detour(node, place)) - self._amount(self._detour(node, self.assignment[node]))
         price = f"add {text(detour)} of launches and transfers" if detour > here - there else "cost more elsewhere"
+        if detour <= here - there and (self.prediction.overlaps or self.objective.goal == "throughput"):
+            price = f"hold up the other ops that {name} runs meanwhile"
         return Reason("not worth the transfer", f"it would save {text(here - there)}, and {price}")
 
     def _loss(self, node: int, own: str, name: str) -> float:

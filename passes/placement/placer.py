@@ -11,19 +11,24 @@ from xdsl.ir import Block
 from intarsia.dialects import nn
 from intarsia.dialects.base import Op, ops
 from intarsia.passes.backend import PORTABLE, Backend, Reason
+from intarsia.passes.fuse import Fuse
 from intarsia.passes.placement import tags
 from intarsia.passes.placement.admission import Admission, Verdict
 from intarsia.passes.placement.explanations import Explainer
 from intarsia.passes.placement.prices import Prices
-from intarsia.passes.placement.problem import Cost, Objective, Problem, total
+from intarsia.passes.placement.problem import HOST, Cost, Objective, Problem, total
 from intarsia.passes.placement.regions import all_regions
 from intarsia.passes.placement.solvers import SOLVERS, Partitioner, Solution
+from intarsia.passes.placement.splitting import best_splits, comparable_pairs
 from intarsia.passes.placement.survey import Survey, weight_bytes
 from intarsia.passes.placement.system import System
 from intarsia.passes.placement.trips import trip_count
 from intarsia.passes.placement.units import Granularity, Unit, units_of
 from intarsia.passes.rewriting import replace
 from intarsia.support.errors import OptionError
+
+LEAST_SPLIT_GAIN = 0.15
+"""Splitting layers costs code and energy, and leans hard on the cost model, so it must save this share of a run."""
 
 
 @dataclass(frozen=True)
@@ -35,13 +40,54 @@ class Placer:
     granularity: Granularity = "operator"
 
     def run(self, graph: nn.Graph) -> None:
-        placing = _Placing(self, [Prices.of(backend, self.system) for backend in self.admission.backends])
+        placing = _Placing(self, self._prices)
         predicted, host_alone = placing.block(graph.block)
         self.admission.check_pins(placing.verdicts)
         tags.PREDICTED.set(graph, _figures(predicted))
         tags.HOST_ALONE.set(graph, _figures(host_alone) if host_alone != predicted else None)
         tags.ADVICE.set(graph, placing.advice or None)
         tags.BOUNDED.set(graph, placing.is_bounded or None)
+        tags.PERIOD.set(graph, _rounded(placing.period_us) if self.objective.goal == "throughput" else None)
+
+    def run_splitting(self, graph: nn.Graph) -> None:
+        """Places a graph, and shares its heavy layers between two processors if that is clearly faster."""
+        trial = self._with_layers_split(graph)
+        self.run(graph)
+        if trial is None:
+            return
+        self.run(trial)
+        (whole_us, _), (split_us, _) = (tags.PREDICTED.get(each) or (0, 0) for each in (graph, trial))
+        if split_us < whole_us * (1 - LEAST_SPLIT_GAIN):
+            tags.HOST_ALONE.set(trial, tags.HOST_ALONE.get(graph) or tags.PREDICTED.get(graph))
+            graph.body.erase_block(graph.block, safe_erase=False)
+            graph.body.add_block(trial.body.detach_block(0))
+            graph.attributes = trial.attributes
+
+    def _with_layers_split(self, graph: nn.Graph) -> nn.Graph | None:
+        """Only devices that the system describes take part, since a guess gives no proportion."""
+        known = [name for name, device in self.system.devices.items() if device.concurrent]
+        devices = [each.name for each in self.admission.backends if each.is_device and each.name in known]
+        if not devices or self.partitioner != "cost" or self.objective.goal != "latency":
+            return None
+        trial = graph.clone()
+        units = units_of(trial.block, self.granularity, self.admission.native)
+        survey = Survey.of(units, self.admission, self._prices, {})
+        if not (
+            pairs := comparable_pairs(survey, [HOST, *map(survey.place_of.__getitem__, devices)], LEAST_SPLIT_GAIN)
+        ):
+            return None
+        splits, gain = best_splits(trial.block, survey, pairs)
+        if gain < LEAST_SPLIT_GAIN:
+            return None
+        for split in splits:
+            split.apply()
+        Fuse().run(trial)
+        tags.SPLITS.set(trial, len(splits))
+        return trial
+
+    @property
+    def _prices(self) -> list[Prices]:
+        return [Prices.of(backend, self.system) for backend in self.admission.backends]
 
 
 @dataclass
@@ -54,7 +100,8 @@ class _Placing:
     taken: Counter[str] = field(default_factory=Counter)
     is_bounded: bool = False
     advice: tuple[tags.Advice, ...] = ()
-    """This is the outermost block's, since that block is solved last."""
+    period_us: float = 0.0
+    """These two are the outermost block's, since that block is solved last."""
 
     def block(self, block: Block) -> tuple[Cost, Cost]:
         """Places a block, and gives its predicted cost and its cost with no device."""
@@ -65,7 +112,7 @@ class _Placing:
         problem, solution, regions = self._solve(survey)
         self.is_bounded |= solution.is_bounded
         assignment, predicted = solution.prediction.assignment, solution.prediction.cost
-        host_alone = predicted
+        host_alone, self.period_us = predicted, solution.prediction.period_us
         if survey.devices:
             host_alone = total(
                 inner[u.root][1] if u.root in inner else survey.host_cost(n) for n, u in enumerate(units)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from intarsia.passes.placement.graphs import contracted, largest_regions, topological
-from intarsia.passes.placement.problem import HOST, Assignment, Cost, Problem, total
+from intarsia.passes.placement.problem import HOST, Assignment, Cost, Objective, Problem, total
 
+SLACK = 1 - 1e-9
+"""Keeps a bound a bound, though its terms are summed in another order than the cost's."""
 LEAST_OVERLAP = 0.02
 """The share of a run that overlap must save, to be worth cutting the host's regions for."""
 
@@ -20,6 +22,11 @@ class Prediction:
     """With one step at a time."""
     cost: Cost
     """With devices at work beside the host, where that pays."""
+    period_us: float
+    """The time between results in a stream of runs, which is that of the busiest processor."""
+
+    def score(self, objective: Objective) -> tuple[float, float, float]:
+        return objective.of(self.cost, self.period_us)
 
     @property
     def overlaps(self) -> bool:
@@ -32,18 +39,27 @@ def predict(problem: Problem, assignment: Assignment) -> Prediction:
     places = [assignment[group[0]] for group in groups]
     sources, costs = contracted(groups, before), _costs(problem, groups, places)
     serial, order = total(costs), topological(sources)
+    busy = [0.0] * len(problem.places)
+    for place, cost in zip(places, costs):
+        busy[place] += cost.latency_us
+    period = _period(problem, busy)
     if any(places):
         eager = _eager_order(sources, order, places)
         if (latency := _makespan(problem, eager, sources, places, costs)) < serial.latency_us * (1 - LEAST_OVERLAP):
-            return Prediction(assignment, [groups[index] for index in eager], serial, Cost(latency, serial.energy_uj))
-    return Prediction(assignment, [groups[index] for index in order], serial, serial)
+            steps = [groups[index] for index in eager]
+            return Prediction(assignment, steps, serial, Cost(latency, serial.energy_uj), period)
+    return Prediction(assignment, [groups[index] for index in order], serial, serial, period)
 
 
-def optimistic(problem: Problem, assignment: Assignment) -> Cost:
-    """No more than `predict` gives, and much quicker: the longer of the longest path and the busiest place's work."""
+def optimistic(problem: Problem, assignment: Assignment) -> tuple[Cost, float]:
+    """Gives a cost and a period that are no more than `predict`'s, much more quickly.
+
+    A run takes at least its longest path, and at least its busiest place's work. The assignment may stop short, and
+    the nodes after it then count at their least.
+    """
     done: list[float] = []
     crossings: set[tuple[int, int]] = set()
-    work: list[list[Cost]] = [[] for _ in problem.places]
+    busy, energy = [0.0] * len(problem.places), 0.0
     for node, place in zip(problem.nodes, assignment):
         start = 0.0
         for index in node.reads:
@@ -54,12 +70,28 @@ def optimistic(problem: Problem, assignment: Assignment) -> Cost:
                     arrival += problem.places[place].launch.latency_us
                     crossings |= {(index, source), (index, place)}
                 start = max(start, arrival)
-        done.append(start + node.costs[place].latency_us)
-        work[place].append(node.costs[place])
-    for index, place in crossings:
-        work[place].append(problem.flows[index].crossing[place])
-    busy = list(map(total, work))
-    return Cost(max(done + [cost.latency_us for cost in busy]), total(busy).energy_uj)
+        cost = node.costs[place]
+        done.append(start + cost.latency_us)
+        busy[place] += cost.latency_us
+        energy += cost.energy_uj
+    launches = [(problem.places[place].launch, place) for place in set(assignment)]
+    for cost, place in launches + [(problem.flows[index].crossing[place], place) for index, place in crossings]:
+        busy[place] += cost.latency_us
+        energy += cost.energy_uj
+    work = sum(busy)
+    for index in range(len(assignment), len(problem.nodes)):
+        costs = problem.nodes[index].costs.values()
+        least = min(cost.latency_us for cost in costs)
+        done.append(max((done[source] for source in problem.before[index]), default=0.0) + least)
+        work, energy = work + least, energy + min(cost.energy_uj for cost in costs)
+    period = max(_period(problem, busy), work / len(busy))
+    return Cost(max([period, *done]), energy) * SLACK, period * SLACK
+
+
+def _period(problem: Problem, busy: list[float]) -> float:
+    """A device that cannot work beside the host holds the host up."""
+    blocking = sum(time for time, place in zip(busy[1:], problem.places[1:]) if not place.concurrent)
+    return max(busy[HOST] + blocking, *busy)
 
 
 def _costs(problem: Problem, groups: list[list[int]], places: list[int]) -> list[Cost]:

@@ -15,7 +15,7 @@ Assignment: TypeAlias = tuple[int, ...]
 """The place of each node."""
 Memory: TypeAlias = tuple[int, ...]
 """For each tight device, the bytes of its weights and then those of its largest node."""
-Goal: TypeAlias = Literal["latency", "energy", "energy-delay"]
+Goal: TypeAlias = Literal["latency", "energy", "energy-delay", "throughput"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,9 @@ class Objective:
             return late, latency_us, energy_uj
         return late, energy_uj * (latency_us if self.goal == "energy-delay" else 1), latency_us
 
-    def of(self, cost: Cost) -> tuple[float, float, float]:
+    def of(self, cost: Cost, period_us: float = 0.0) -> tuple[float, float, float]:
+        if self.goal == "throughput":
+            return max(cost.latency_us - self.latency_limit_us, 0.0), period_us, cost.latency_us
         return self.score(cost.latency_us, cost.energy_uj)
 
     @property
@@ -89,6 +91,8 @@ class Node:
     weight_bytes: int = 0
     working_bytes: int = 0
     host_is_last_resort: bool = False
+    suggested: int | None = None
+    """The place where the search for overlap first tries it."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,14 @@ class Problem:
     def before(self) -> list[list[int]]:
         producers = ([self.flows[flow].producer for flow in node.reads] for node in self.nodes)
         return [[producer for producer in sources if producer is not None] for sources in producers]
+
+    @cached_property
+    def after(self) -> list[list[int]]:
+        readers: list[list[int]] = [[] for _ in self.nodes]
+        for node, sources in enumerate(self.before):
+            for source in sources:
+                readers[source].append(node)
+        return readers
 
     @cached_property
     def made(self) -> list[list[int]]:

@@ -34,6 +34,7 @@ class Request:
     denials: Sequence[Deny] = ()
     partitioner: Partitioner = "cost"
     granularity: Granularity = "operator"
+    split_layers: bool = True
     goals: Sequence[Goal] = ("latency",)
     latency_limit_us: float = math.inf
     plan_without: Sequence[str] = ()

@@ -10,13 +10,12 @@ from typing import NamedTuple, TypeAlias
 
 from intarsia.passes.placement import frontier
 from intarsia.passes.placement.frontier import Charges, Stage, State
+from intarsia.passes.placement.prediction import SLACK
 from intarsia.passes.placement.problem import HOST, Assignment, Cost, Memory, Node, Objective, Problem, total
 
 Score: TypeAlias = tuple[float, float, float]
 Trail: TypeAlias = "tuple[int, Trail] | None"
 
-_SLACK = 1 - 1e-9
-"""Keeps a bound a bound, though its terms are summed in another order than the cost's."""
 _NEW_MOVE_EFFORT = 6
 """Working a move out, against looking it up. Each mark of its state adds to that."""
 
@@ -84,7 +83,7 @@ class Search:
                 self.effort -= len(ways) + len(state.marks) // 8
                 for way in ways:
                     latency, energy = way.latency_us + price.latency_us, way.energy_uj + price.energy_uj
-                    hope = score((latency + later_us) * _SLACK, (energy + later_uj) * _SLACK)
+                    hope = score((latency + later_us) * SLACK, (energy + later_uj) * SLACK)
                     if hope <= self.bar and (memory := filled(way.memory, node, place)) is not None:
                         reached.setdefault(move[0], []).append(Label(hope, latency, energy, memory, (place, way.trail)))
         return {state: self._unbeaten(ways) if len(ways) > 1 else ways for state, ways in reached.items()}

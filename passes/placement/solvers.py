@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from intarsia.passes.placement.overlap import best_overlapped, can_overlap
 from intarsia.passes.placement.prediction import Prediction, optimistic, predict
 from intarsia.passes.placement.problem import HOST, Assignment, Cost, Node, Objective, Problem, total
 from intarsia.passes.placement.search import Search
@@ -36,11 +37,11 @@ def greedy(problem: Problem, objective: Objective) -> Solution:
 
 
 def optimal(problem: Problem, objective: Objective) -> Solution:
-    """The optimum with one step at a time, unless overlap makes some priority order better still."""
+    """Finds the optimum with one step at a time, and then what devices that work at once can add to it."""
     if all(len(node.costs) == 1 for node in problem.nodes):
         return priority(problem, objective)
     rivals = dict.fromkeys([*priority_orders(problem), _by_priority(problem), _greedily(problem, objective)])
-    hopes = sorted((objective.of(optimistic(problem, rival)), rival) for rival in rivals)
+    hopes = sorted((objective.of(*optimistic(problem, rival)), rival) for rival in rivals)
     plans = [predict(problem, rival) for _, rival in hopes[:2]]
     effort = EFFORT + EFFORT_PER_NODE * len(problem.nodes)
 
@@ -52,14 +53,18 @@ def optimal(problem: Problem, objective: Objective) -> Solution:
 
     if objective.is_additive:
         is_exact = search(objective, 1)
+    elif objective.goal == "throughput":
+        is_exact = search(Objective("latency"), 1)
     else:  # The two extremes are quick to find, and set a bar that spares the search most trade-offs between them.
         search(Objective("latency"), 0.2)
         search(Objective("energy"), 0.2)
         is_exact = search(objective, 0.6)
-    best = min(plans, key=lambda plan: objective.of(plan.cost))
+    best = min(plans, key=lambda plan: plan.score(objective))
     for hope, rival in hopes[2:]:
-        if hope < objective.of(best.cost):
-            best = min(best, predict(problem, rival), key=lambda plan: objective.of(plan.cost))
+        if hope < best.score(objective):
+            best = min(best, predict(problem, rival), key=lambda plan: plan.score(objective))
+    if can_overlap(problem, objective):
+        best, is_exact = best_overlapped(problem, objective, best, effort)
     return Solution(best, not is_exact)
 
 

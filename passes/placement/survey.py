@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from intarsia.dialects import nn
 from intarsia.dialects.base import Op, Value, tensor
 from intarsia.passes.backend import PORTABLE, Reason
+from intarsia.passes.placement import tags
 from intarsia.passes.placement.admission import Admission, Verdict
 from intarsia.passes.placement.prices import Prices
 from intarsia.passes.placement.problem import HOST, Cost, Flow, Node, Place, Problem, total
@@ -48,6 +49,10 @@ class Survey:
     def backend_of(self, node: int, place: int) -> str | None:
         """None for control flow."""
         return next((name for name in self.verdicts[node].admitting if self.place_of[name] == place), None)
+
+    @property
+    def native_prices(self) -> Prices:
+        return next(prices for prices in self.prices.values() if not prices.backend.is_device)
 
     def compute(self, op: Op, backend: str) -> Cost:
         return self.prices[backend].compute(op, self.work[op])
@@ -93,7 +98,9 @@ class Survey:
             for value in unit.reads
             if value in fused
         }
-        return Node(costs, reads, unfused, weight_bytes(unit), _working_bytes(unit), names.get(HOST) == PORTABLE)
+        suggested = next((place for place, name in names.items() if name == tags.MEANT_FOR.get(unit.root)), None)
+        memory = weight_bytes(unit), _working_bytes(unit)
+        return Node(costs, reads, unfused, *memory, names.get(HOST) == PORTABLE, suggested)
 
 
 def weight_bytes(unit: Unit) -> int:

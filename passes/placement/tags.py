@@ -23,16 +23,22 @@ DECLINED = Tag[tuple[Explanation, ...]]("declined")
 """For each backend that was preferred to its own."""
 REFUSED = Tag[tuple[tuple[str, Category, str, str], ...]]("refused")
 """The backends that admitted it and then declined its region, each with the fields of its reason."""
+MEANT_FOR = Tag[str]("meant_for")
+"""The backend that a share of a split layer was sized for."""
 TRIPS = Tag[int]("trips")
 """How often the cost model takes a loop to run."""
 
-ON_OPS = (BACKEND, DRIVER, REGION, COST, DECLINED, REFUSED, TRIPS)
+ON_OPS = (BACKEND, DRIVER, REGION, COST, DECLINED, REFUSED, MEANT_FOR, TRIPS)
 
 # On graphs.
 OBJECTIVE = Tag[Goal]("objective")
 WITHOUT = Tag[tuple[str, ...]]("without")
 """The devices that the graph's plan does without."""
 PREDICTED = Tag[tuple[float, float]]("predicted")
+PERIOD = Tag[float]("period")
+"""The microseconds between results in a stream of runs, where the objective is throughput."""
+SPLITS = Tag[int]("splits")
+"""How many runs of layers are shared between two processors."""
 HOST_ALONE = Tag[tuple[float, float]]("host_alone")
 """What a run with no device is predicted to cost."""
 ADVICE = Tag[tuple[Advice, ...]]("advice")

@@ -75,11 +75,14 @@ def is_chain(members: Sequence[Op]) -> bool:
     return is_used and all(isinstance(user, Op) and user in inside and i in _by_rows(user) for user, i in uses)
 
 
-def needed_rows(chain: Sequence[Op], strip_height: int) -> dict[Value, Rows]:
-    """The rows of each value that each strip of the chain's result takes."""
-    total = height(chain[-1].value)
+def even_strips(total: int, strip_height: int) -> Rows:
     starts = np.arange(0, total, strip_height)
-    needed = {chain[-1].value: Rows(starts, np.minimum(starts + strip_height, total))}
+    return Rows(starts, np.minimum(starts + strip_height, total))
+
+
+def needed_rows(chain: Sequence[Op], strips: Rows) -> dict[Value, Rows]:
+    """Gives the rows of each value that each strip of the chain's result takes."""
+    needed = {chain[-1].value: strips}
     for op in reversed(chain):
         reach = _reach(op, needed[op.value])
         for value in (op.operands[index] for index in _by_rows(op)):

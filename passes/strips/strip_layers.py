@@ -52,7 +52,8 @@ class StripLayers(Pass):
 
 
 def _rewrite(chain: Sequence[Op], height: int) -> None:
-    b, needed = nn.Builder.before(chain[-1]), rows.needed_rows(chain, height)
+    b = nn.Builder.before(chain[-1])
+    needed = rows.needed_rows(chain, rows.even_strips(rows.height(chain[-1].value), height))
     strips = [rows.build_strip(b, chain, needed, strip) for strip in range(len(needed[chain[-1].value].first))]
     replace(chain[-1], b.concat(strips, rows.AXIS))
 
@@ -141,7 +142,7 @@ class _Layers:
             return
         total, whole = rows.height(chain[-1].value), self.before[first] + self._written(past - 1)
         for height in sorted({dims.ceil_div(total, count) for count in STRIP_COUNTS} - {total, 0}):
-            needed = rows.needed_rows(chain, height)
+            needed = rows.needed_rows(chain, rows.even_strips(total, height))
             strips = len(needed[chain[-1].value].first)
             live = np.zeros((past - first, strips), np.int64)
             for index in range(first, past - 1):

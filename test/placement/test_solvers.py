@@ -171,3 +171,59 @@ def test_greedy_never_pays_for_a_first_step_that_only_later_ones_repay():
     problem = Problem([Place(), Place(Cost(1, 1))], nodes, flows)
     assert solvers.greedy(problem, Objective()).prediction.cost.latency_us == 30
     assert solvers.optimal(problem, Objective()).prediction.cost.latency_us == 15
+
+
+def overlapping_problem(seed, size):
+    """The host is about as fast as the devices, and one device in four cannot work beside it."""
+    problem, rng = random_problem(seed, size, devices=2, admits=0.8), random.Random(seed)
+    nodes = [
+        replace(node, costs={at: cost * (4 if at else 1.5) for at, cost in node.costs.items()})
+        for node in problem.nodes
+    ]
+    places = [Place(), *(replace(place, concurrent=rng.random() < 0.75) for place in problem.places[1:])]
+    return replace(problem, nodes=nodes, places=places)
+
+
+@pytest.mark.parametrize("first", range(0, 200, 100))
+def test_cost_equals_exhaustive_search_with_overlap(first):
+    beats_serial_optimum = 0
+    for seed in range(first, first + 100):
+        problem = overlapping_problem(seed, 2 + seed % 6)
+        objective = Objective("throughput") if seed % 5 == 0 else random_objective(seed, problem)
+        assignments = itertools.product(*(node.costs for node in problem.nodes))
+        plans = [predict(problem, each) for each in assignments if problem.memory_of(each) is not None]
+        solution = solvers.optimal(problem, objective)
+        least = min(plan.score(objective) for plan in plans)
+        assert not solution.is_bounded, seed
+        assert solution.prediction.score(objective)[:2] == pytest.approx(least[:2]), seed
+        serial_optimum = min(plans, key=lambda plan: objective.of(plan.serial))
+        beats_serial_optimum += least < serial_optimum.score(objective)
+    assert beats_serial_optimum > 20
+
+
+def chain_of_forks(forks, length):
+    """Each fork has two equal branches. The device is a little slower, so one step at a time it gets nothing."""
+    nodes, either = [], {HOST: Cost(10, 10), 1: Cost(11, 11)}
+    for _ in range(forks):
+        fork, ends = len(nodes), []
+        for _ in range(2):
+            nodes += [Node(either, [len(nodes) + step if step else fork]) for step in range(length)]
+            ends.append(len(nodes))
+        nodes.append(Node({HOST: Cost(1, 1)}, ends))
+    flows = [
+        Flow(index - 1 if index else None, [Cost(), Cost(1, 1)], index == len(nodes)) for index in range(len(nodes) + 1)
+    ]
+    return Problem([Place(), Place(Cost(1, 1))], nodes, flows)
+
+
+def test_a_large_graph_gets_a_branch_of_each_fork_moved():
+    prediction = solvers.optimal(chain_of_forks(forks=12, length=5), Objective()).prediction
+    assert prediction.cost.latency_us == 12 * (5 * 11 + 3 + 1)
+
+
+def test_a_stream_gets_two_balanced_stages():
+    nodes = [Node({HOST: Cost(10, 10), 1: Cost(30, 30)}, [index]) for index in range(80)]
+    flows = [Flow(index - 1 if index else None, [Cost(), Cost()], index == 80) for index in range(81)]
+    prediction = solvers.optimal(Problem([Place(), Place()], nodes, flows), Objective("throughput")).prediction
+    assert prediction.period_us == 600
+    assert len(list(itertools.groupby(prediction.assignment))) == 2

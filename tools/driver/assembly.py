@@ -113,7 +113,10 @@ def _plan(program: host.Program, tables: Tables, configuration: Configuration) -
     kinds = {each["name"]: sorted({*each["ops"], *each.get("stands_for", ())}) for each in described}
     costs = {each["name"]: Cost(each["latency_us"], each["energy_uj"]) for each in described}
     plan = translate(program, entries, tables.weights, tables.messages, kinds, costs)
-    plan = replace(plan, cost=Cost(*tags.PREDICTED.get(program) or ()))
+    latency_us, energy_uj = tags.PREDICTED.get(program) or (0, 0)
+    if set(configuration.placement.goals) == {"throughput"}:  # The runtime takes the plan with the least time.
+        latency_us = report.get("period_us", latency_us)
+    plan = replace(plan, cost=Cost(latency_us, energy_uj))
     if not configuration.can_predict:
         report["predicted"] = report["host_alone"] = None
     return plan, report

@@ -95,6 +95,8 @@ class Configuration:
             pins=pins + [Pin(pattern, backend) for pattern, backend in (options.place or {}).items()],
             partitioner=options.partitioner,
             granularity=options.granularity,
+            # The halves of a layer need more memory than the layer, and firmware runs one step at a time.
+            split_layers=options.split_layers and options.max_ram is None and options.emit != "c",
             goals=goals or ("latency" if options.latency_limit is None else "energy",),
             latency_limit_us=self._latency_limit_us(),
             plan_without=options.plan_without or (),

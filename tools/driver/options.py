@@ -66,6 +66,7 @@ class Options:
     backend_options: Mapping[str, Any] | None = _option("lower")
     partitioner: Partitioner = _option("partition", "cost", Partitioner)
     granularity: Granularity = _option("partition", "operator", Granularity)
+    split_layers: bool = _option("partition", True)
     place: Mapping[str, str] | None = _option("partition")
     denylist: File | None = _option("partition")
     system: File | System | None = _option("partition")
@@ -143,6 +144,7 @@ _TYPES: Mapping[str, tuple[Any, str]] = {
     "place": (str, "the name of a backend for each pattern"),
     "input_band": (int, "a number of rows"),
     "fallback": (bool, "True or False"),
+    "split_layers": (bool, "True or False"),
     "target": (str, "a triple, as text"),
 }
 

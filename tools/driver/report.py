@@ -55,7 +55,7 @@ def describe(graph: nn.Graph, regions: Mapping[str, host.Region], configuration:
     walk = _Walk(regions, configuration, dict(zip(graph.block.args, graph.inputs)))
     walk.block(graph.block)
     predicted = Cost(*tags.PREDICTED.get(graph) or ())
-    return PlanReport(
+    report = PlanReport(
         plan=graph.symbol,
         inputs={name: str(tensor(value)) for name, value in zip(graph.inputs, graph.block.args)},
         outputs={name: str(tensor(value)) for name, value in zip(graph.outputs, nn.yielded(graph.block))},
@@ -80,6 +80,11 @@ def describe(graph: nn.Graph, regions: Mapping[str, host.Region], configuration:
         ops=walk.ops,
         memory=Memory(arena_bytes=0, lower_bound_bytes=0, device_bytes={}),
     )
+    if period := tags.PERIOD.get(graph):
+        report["period_us"] = period
+    if splits := tags.SPLITS.get(graph):
+        report["splits"] = splits
+    return report
 
 
 @dataclass

@@ -136,6 +136,8 @@ class PlanReport(TypedDict):
     predicted: Predicted | None
     """None if nothing describes the target. The figures of ops and regions then only rank them."""
     host_alone: Predicted | None
+    splits: NotRequired[int]
+    """How many runs of layers two processors share, by rows or by channels."""
     period_us: NotRequired[float]
     """With the objective `throughput`, the time between two results of a stream."""
     advice: NotRequired[list[Advice]]

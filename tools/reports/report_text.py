@@ -27,8 +27,8 @@ def summary(report: Report) -> str:
 
 def warnings(report: Report) -> Iterator[str]:
     """Warns of each accelerator that got little work, unless one that the user preferred to it got that work."""
-    left = 1.0
-    for row in report["coverage"]:
+    left, shares_by_design = 1.0, "splits" in report or "period_us" in report
+    for row in () if shares_by_design else report["coverage"]:
         if row["backend"] not in _NATIVE and left >= LITTLE and row["cost_share"] < LITTLE * left:
             groups = reasons.grouped(entry for entry in report["declined"] if entry["backend"] == row["backend"])
             cause = f" Chiefly {reasons.cause(groups[0])}." if groups else ""
@@ -90,6 +90,8 @@ def _prediction(plan: PlanReport) -> Iterator[str]:
         yield f"Modelled on the system '{plan['system']}': {_cost(cost)}{alone}."
     else:
         yield "No time is predicted, since nothing describes this target. Give --cpu a common core, or give --system."
+    if splits := plan.get("splits"):
+        yield f"Two processors share layers in {plural(splits, 'place')}, unless you give --no-split-layers."
     if period := plan.get("period_us"):
         yield f"A stream of runs gives a result every {time_text(period)}."
     if plan["search_bounded"]:

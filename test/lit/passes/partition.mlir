@@ -43,3 +43,25 @@ nn.graph @a_large_one_is(%x: tensor<512x512xf32>) {
   %y = nn.matmul(%x, %x) : tensor<512x512xf32>
   nn.yield(%y)
 }
+
+// RUN: intarsia-opt %s -p 'partition{system="%S/two_equal_devices.toml"}' | filecheck %s --check-prefix SPLIT
+// RUN: intarsia-opt %s -p 'partition{system="%S/two_equal_devices.toml" split_layers=false}' \
+// RUN:   | filecheck %s --check-prefix WHOLE
+
+// SPLIT-LABEL: @a_heavy_layer_is_shared_by_rows
+// SPLIT: nn.pool{{.*}}after = [0, 2]{{.*}}tensor<1x33x64x8xf32> attributes {backend = "cpu"
+// SPLIT: nn.pool{{.*}}before = [0, 2]{{.*}}tensor<1x31x64x8xf32> attributes {backend = "gpu"
+// SPLIT: nn.concat{{.*}}axis = 1
+// WHOLE-LABEL: @a_heavy_layer_is_shared_by_rows
+// WHOLE-NOT: nn.concat
+nn.graph @a_heavy_layer_is_shared_by_rows(%x: tensor<1x64x64x8xf32>) {
+  %y = nn.pool(%x) {combine = "max", layout = "nhwc", kernel = [5, 5], before = [2, 2], after = [2, 2]} : tensor<1x64x64x8xf32>
+  nn.yield(%y)
+}
+
+// SPLIT-LABEL: @a_light_layer_stays_whole
+// SPLIT-NOT: nn.concat
+nn.graph @a_light_layer_stays_whole(%x: tensor<1x4x4x8xf32>) {
+  %y = nn.exp(%x) : tensor<1x4x4x8xf32>
+  nn.yield(%y)
+}
