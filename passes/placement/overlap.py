@@ -36,8 +36,8 @@ def best_overlapped(problem: Problem, objective: Objective, best: Prediction, ef
     """Gives a plan that is no worse than `best`, and whether it is known to be the optimum."""
     on_host = tuple(HOST if HOST in node.costs else place for node, place in zip(problem.nodes, best.assignment))
     for start in dict.fromkeys(_as_suggested(problem, each) for each in (best.assignment, on_host)):
-        moved = predict(problem, _with_branches_moved(problem, objective, start, effort // 2))
-        best = min(best, moved, key=lambda plan: plan.score(objective))
+        for each in dict.fromkeys([start, _with_branches_moved(problem, objective, start, effort // 2)]):
+            best = min(best, predict(problem, each), key=lambda plan: plan.score(objective))
     if len(problem.nodes) > EXACT_NODES:
         return best, False
     search = _BranchAndBound(problem, objective, best, effort)
@@ -78,8 +78,11 @@ def _with_branches_moved(problem: Problem, objective: Objective, start: Assignme
     if objective.goal != "latency":
         return _improved(problem, objective, start, effort)
     spans, assignment = _branching_spans(problem), list(start)
+    # A join that is also the next fork stays where it is, since neither span sees all that moving it would do.
+    shared = {span[0] for span in spans} & {span[-1] for span in spans}
     for span in spans:
-        part, members = _excerpt(problem, span, assignment)
+        free = range(span.start + (span[0] in shared), span.stop - (span[-1] in shared))
+        part, members = _excerpt(problem, free, assignment)
         share = effort * len(span) // sum(map(len, spans))
         trial = assignment.copy()
         for node, place in zip(members, _improved(part, Objective(), tuple(assignment[at] for at in members), share)):
