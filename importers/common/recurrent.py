@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, Values
@@ -17,6 +17,14 @@ from intarsia.importers.rules import ranked, shape_of
 Activation: TypeAlias = Callable[[Builder, Value], Value]
 Cell: TypeAlias = Callable[[Builder, Value, Values], Values]
 """From one step's projected input and the states to the next states, of which the first is the output."""
+
+
+Product: TypeAlias = Callable[[Any, Value, Value], Value]
+"""Takes a builder, and multiplies activations by a matrix of weights."""
+
+
+def plain_product(b: Builder, x: Value, weight: Value) -> Value:
+    return b.matmul(x, weight)
 
 
 def recur(
@@ -74,10 +82,11 @@ class Lstm:
     """Whether the forget gate is 1 less the input gate."""
     projection: Value | None = None
     """[hidden, output]"""
+    product: Product = plain_product
 
     def __call__(self, b: Builder, x: Value, states: Values) -> Values:
         hidden, cell = states
-        sums = dict(zip(self.order, movement.chunks(b, b.add(b.matmul(hidden, self.recurrence), x), 4, -1)))
+        sums = dict(zip(self.order, movement.chunks(b, b.add(self.product(b, hidden, self.recurrence), x), 4, -1)))
 
         def gate(name: str, cell: Value) -> Value:
             peek = None if self.peepholes is None else b.mul(cell, self.peepholes["ifo".index(name)])

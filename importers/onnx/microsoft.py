@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from typing import Any, Literal
-
-from intarsia.dialects import nn
 from intarsia.dialects.base import Value, tensor
-from intarsia.dialects.types import I32, Ints
-from intarsia.importers.common import activations, indexing, movement, statistics
+from intarsia.importers.common import activations, movement, statistics
 from intarsia.importers.common.arithmetic import affine
 from intarsia.importers.onnx import elementwise, layers, linear
 from intarsia.importers.onnx.node import Item, Node
 from intarsia.importers.refusals import Unsupported
-from intarsia.importers.rules import Floats, Rules, ranked, shape_of
+from intarsia.importers.rules import Floats, Rules
 
 RULES = Rules()
 
@@ -60,75 +55,7 @@ def skip_rms_norm(
     return _skip_norm(b, b.add(affine(b, x, None, bias), skip), gain, None, epsilon, centred=False)
 
 
-@RULES("com.microsoft.EmbedLayerNormalization")
-def embed_layer_norm(
-    b: Node,
-    ids: Value,
-    segment_ids: Value | None,
-    words: Value,
-    positions: Value,
-    segments: Value | None,
-    gain: Value,
-    bias: Value,
-    mask: Value | None = None,
-    position_ids: Value | None = None,
-    *,
-    epsilon: float = 1e-12,
-    mask_index_type: Any = None,
-) -> list[Value]:
-    batch, length = ranked(ids, 2)
-    total = b.add(b.gather(words, ids), b.gather(positions, position_ids or b.iota(length)))
-    if segments is not None and segment_ids is not None:
-        total = b.add(total, b.gather(segments, segment_ids))
-    lengths = b.full([batch], 0, I32) if mask is None else b.reduce(b.cast(b.equal(mask, 1), I32), "sum", [1], False)
-    return [statistics.layer_norm(b, total, gain, bias, -1, epsilon), lengths, total]
-
-
-@RULES("com.microsoft.Attention")
-def attention(
-    b: Node,
-    x: Value,
-    weight: Value,
-    bias: Value | None = None,
-    mask: Value | None = None,
-    past: Value | None = None,
-    attention_bias: Value | None = None,
-    *,
-    num_heads: int,
-    qkv_hidden_sizes: Ints = (),
-    unidirectional: bool = False,
-    scale: float = 0.0,
-    mask_filter_value: float = -10000.0,
-    do_rotary: Literal[0] = 0,
-    past_present_share_buffer: Literal[0] = 0,
-) -> Value:
-    """That of an encoder, or of a decoder without a cache."""
-    if past is not None or b.wants(1):
-        raise Unsupported("it has a cache")
-    batch, length, _ = ranked(x, 3)
-    projected = b.matmul(x, weight, bias)
-    parts = (
-        movement.split(b, projected, qkv_hidden_sizes, 2) if qkv_hidden_sizes else movement.chunks(b, projected, 3, 2)
-    )
-    query, key, values = (b.transpose(b.reshape(part, (batch, length, num_heads, -1)), (0, 2, 1, 3)) for part in parts)
-    dtype, addend = tensor(x).dtype, attention_bias
-    if mask is not None:
-        if shape_of(mask) == (batch,):
-            mask = b.cast(b.less(b.iota(length, tensor(mask).dtype), b.unsqueeze(mask, 1)), I32)
-        if tensor(mask).rank not in (2, 3):
-            raise Unsupported(f"its mask is {tensor(mask)}")
-        mask = b.unsqueeze(mask, *range(1, 5 - tensor(mask).rank))
-        addend = affine(b, b.select(b.less(0, mask), 0, b.constant(mask_filter_value, dtype)), None, addend)
-    if unidirectional:
-        addend = affine(
-            b, indexing.triangle(b, b.full((1, 1, length, length), -math.inf, dtype), 1, True), None, addend
-        )
-    scale = scale or tensor(query).with_shape(shape_of(query)[-1:]).static_shape[0] ** -0.5
-    y = b.emit(nn.Attention(query, key, values, addend, scale))
-    return indexing.merge(b, b.transpose(y, (0, 2, 1, 3)), 2, 4)
-
-
-@RULES("com.microsoft.FusedMatMul")
+@RULES("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul")
 def fused_matmul(
     b: Node,
     x: Value,
@@ -185,3 +112,55 @@ def fused_gemm(
 ) -> Value:
     y = linear.gemm(b, *operands, alpha=alpha, beta=beta, transA=transA, transB=transB)
     return _activated(b, y, activation, activation_alpha + activation_beta)
+
+
+@RULES("com.microsoft.GemmFastGelu")
+def gemm_fast_gelu(b: Node, x: Value, weight: Value, bias: Value | None = None) -> Value:
+    return activations.gelu(b, b.matmul(x, weight, bias), "tanh")
+
+
+@RULES("com.microsoft.BiasAdd")
+def bias_add(b: Node, x: Value, bias: Value, skip: Value) -> Value:
+    return b.add(b.add(x, bias), skip)
+
+
+@RULES("com.microsoft.BiasSplitGelu")
+def bias_split_gelu(b: Node, x: Value, bias: Value) -> Value:
+    value, gate = movement.chunks(b, b.add(x, bias), 2, -1)
+    return b.mul(value, activations.gelu(b, gate))
+
+
+@RULES("com.microsoft.GroupNorm", "com.microsoft.SkipGroupNorm")
+def group_norm(
+    b: Node,
+    x: Value,
+    gain: Value,
+    beta: Value,
+    skip: Value | None = None,
+    bias: Value | None = None,
+    *,
+    groups: int,
+    activation: bool,
+    epsilon: float = 1e-5,
+    channels_last: bool = True,
+) -> list[Value]:
+    channel = -1 if channels_last else 1
+    total = b.move_axis(x, channel, 1)
+    if skip is not None:
+        total = b.add(total, b.unsqueeze(skip, 2, 3) if tensor(skip).rank == 2 else b.move_axis(skip, channel, 1))
+    total = affine(b, total, None, *statistics.per_channel(b, total, bias))
+    y = statistics.group_norm(b, total, gain, beta, groups, epsilon)
+    return [b.move_axis(result, 1, channel) for result in (activations.swish(b, y, 1) if activation else y, total)]
+
+
+@RULES("com.microsoft.NhwcConv")
+def channels_last_conv(
+    b: Node, x: Value, weight: Value, bias: Value | None = None, *, group: int = 1, sliding: layers.Sliding
+) -> Value:
+    y = layers.conv(b, b.move_axis(x, -1, 1), b.move_axis(weight, -1, 1), bias, group=group, sliding=sliding)
+    return b.move_axis(y, 1, -1)
+
+
+@RULES("com.microsoft.NhwcMaxPool")
+def channels_last_max_pool(b: Node, x: Value, *, ceil_mode: bool = False, sliding: layers.Sliding) -> Value:
+    return b.move_axis(layers.max_pool(b, b.move_axis(x, -1, 1), ceil_mode=ceil_mode, sliding=sliding)[0], 1, -1)

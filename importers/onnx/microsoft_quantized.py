@@ -65,6 +65,41 @@ def matmul_n_bits(
     return b.matmul(x, b.constant(weight.T, tensor(x).dtype), bias)
 
 
+_BNB_LEVELS = (
+    np.outer([1, -1], [0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4]).ravel(),
+    np.ravel(
+        [
+            [-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.091050036, 0],
+            [0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1],
+        ]
+    ),
+)
+"""What each 4-bit code of bitsandbytes stands for, in its formats FP4 and NF4."""
+
+
+@RULES("com.microsoft.MatMulBnb4")
+def matmul_bitsandbytes(
+    b: Node,
+    x: Value,
+    packed: Value,
+    scales: Value,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: Literal[0, 1],
+    transB: Literal[1] = 1,
+    training_mode: Any = None,
+) -> Value:
+    """Widens the weights to floats, since their levels are uneven. The high half of each byte comes first."""
+    pairs, gains = nn.constant_of(packed), nn.constant_of(scales)
+    if pairs is None or gains is None:
+        raise Unsupported("its weights are not constants")
+    codes = np.stack([pairs.ravel() >> 4, pairs.ravel() & 15], -1).ravel()[: N * K]
+    weight = _BNB_LEVELS[quant_type].astype(F32)[codes] * gains.ravel().repeat(block_size)[: N * K]
+    return b.matmul(x, b.constant(weight.reshape(N, K).T, tensor(x).dtype))
+
+
 @RULES("com.microsoft.MatMulIntegerToFloat")
 def matmul_integer_to_float(
     b: Node,
@@ -112,6 +147,19 @@ def qlinear_concat(b: Node, scale: Value, zero: Value, *operands: Value, axis: i
     return _through_floats(b, lambda *parts: b.concat(parts, axis), operands, scale, zero)
 
 
+@RULES("com.microsoft.QLinearWhere")
+def qlinear_where(b: Node, condition: Value, *operands: Value) -> Value:
+    return _through_floats(b, partial(b.select, condition), operands[:6], *operands[6:])
+
+
+@RULES("com.microsoft.QLinearConv")
+def qlinear_conv(
+    b: Node, x: Value, *operands: Value, channels_last: bool = False, group: int = 1, sliding: layers.Sliding
+) -> Value:
+    x = b.move_axis(x, channel := -1 if channels_last else 1, 1)
+    return b.move_axis(quantized.qlinear_conv(b, x, *operands, group=group, sliding=sliding), 1, channel)
+
+
 @RULES("com.microsoft.QLinearSigmoid")
 def qlinear_sigmoid(b: Node, *operands: Value | None) -> Value:
     return _through_floats(b, lambda x: activations.sigmoid(b, x), operands[:3], *operands[3:])
@@ -134,10 +182,14 @@ def qlinear_average_pool(
     *operands: Value | None,
     ceil_mode: bool = False,
     count_include_pad: bool = False,
-    channels_last: Literal[0] = 0,
+    channels_last: bool = False,
     sliding: layers.Sliding,
 ) -> Value:
-    pool = partial(layers.average_pool, b, ceil_mode=ceil_mode, count_include_pad=count_include_pad, sliding=sliding)
+    def pool(x: Value) -> Value:
+        x = b.move_axis(x, channel := -1 if channels_last else 1, 1)
+        y = layers.average_pool(b, x, ceil_mode=ceil_mode, count_include_pad=count_include_pad, sliding=sliding)
+        return b.move_axis(y, 1, channel)
+
     return _through_floats(b, pool, operands[:3], *operands[3:])
 
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, require, tensor
 from intarsia.importers.common import activations, indexing, movement, recurrent
-from intarsia.importers.common.recurrent import Activation, Cell
-from intarsia.importers.onnx import retired
+from intarsia.importers.common.arithmetic import affine
+from intarsia.importers.common.recurrent import Activation, Cell, Product
+from intarsia.importers.onnx import microsoft_quantized, retired
 from intarsia.importers.onnx.node import Node
 from intarsia.importers.refusals import Unsupported
 from intarsia.importers.rules import Attributes, Floats, Rule, Rules, ranked, shape_of
@@ -75,8 +77,12 @@ class Layer(Attributes):
         lengths: Value | None,
         initial: Sequence[Value | None],
         cell: Callable[[int, Value], tuple[Cell, Value | None]],
+        products: Sequence[Product] = (),
     ) -> list[Value]:
-        """`cell` takes a direction and its recurrence, and gives its cell and the bias of its input."""
+        """`cell` takes a direction and its recurrence, and gives its cell and the bias of its input.
+
+        `products` multiply the input by each direction's weights, if a plain product does not.
+        """
         ranked(x, 3)
         *_, hidden = ranked(recurrences, 3)
         x = b.move_axis(x, self.layout, 0)
@@ -91,7 +97,8 @@ class Layer(Attributes):
             weight, recurrence = (b.transpose(indexing.pick(b, w, 0, index), (1, 0)) for w in (weights, recurrences))
             step, bias = cell(index, recurrence)
             start = [indexing.pick(b, state, 0, index) for state in states]
-            outputs, last = recurrent.recur(b, b.matmul(x, weight, bias), start, step, reverse, lengths)
+            projected = affine(b, products[index](b, x, weight), None, bias) if products else b.matmul(x, weight, bias)
+            outputs, last = recurrent.recur(b, projected, start, step, reverse, lengths)
             passes.append((outputs, *last))
         every, *final = zip(*passes)
         y = movement.stack(b, every, 1)
@@ -162,15 +169,48 @@ def lstm(
     input_forget: bool = False,
     layer: Layer,
 ) -> list[Value]:
+    cell = _lstm_cells(b, biases, peepholes, input_forget, layer, [recurrent.plain_product] * 2)
+    return layer.run(b, x, weights, recurrences, lengths, [hidden, memory], cell)
+
+
+@RULES("com.microsoft.DynamicQuantizeLSTM")
+def dynamically_quantized_lstm(
+    b: Node,
+    x: Value,
+    weights: Value,
+    recurrences: Value,
+    biases: Value | None,
+    lengths: Value | None,
+    hidden: Value | None,
+    memory: Value | None,
+    peepholes: Value | None,
+    *scales_and_zeros: Value,
+    input_forget: bool = False,
+    layer: Layer,
+) -> list[Value]:
+    """Quantizes the whole input once, and the hidden state in each step, as ONNX Runtime does."""
+
+    def products(scale: Value, zero: Value) -> Iterator[Product]:
+        for direction in range(len(layer.reversals)):
+            own_scale, own_zero = (indexing.pick(b, value, 0, direction) for value in (scale, zero))
+            yield partial(microsoft_quantized.dynamic_quantize_matmul, scale=own_scale, zero=own_zero)
+
+    weights, recurrences = (b.transpose(stored, (0, 2, 1)) for stored in (weights, recurrences))
+    cell = _lstm_cells(b, biases, peepholes, input_forget, layer, list(products(*scales_and_zeros[2:])))
+    return layer.run(b, x, weights, recurrences, lengths, [hidden, memory], cell, list(products(*scales_and_zeros[:2])))
+
+
+def _lstm_cells(
+    b: Node, biases: Value | None, peepholes: Value | None, coupled: bool, layer: Layer, products: Sequence[Product]
+) -> Callable[[int, Value], tuple[Cell, Value | None]]:
     def cell(direction: int, recurrence: Value) -> tuple[Cell, Value | None]:
         gate, candidate, output = layer.functions("sigmoid", "tanh", "tanh")[direction]
         peeks = None
         if peepholes is not None:
             i, o, f = movement.chunks(b, indexing.pick(b, peepholes, 0, direction), 3, 0)
             peeks = (i, f, o)
-        made = recurrent.Lstm(
-            recurrence, "iofg", layer.clipped(gate), layer.clipped(candidate), output, peeks, input_forget
-        )
+        functions = layer.clipped(gate), layer.clipped(candidate), output
+        made = recurrent.Lstm(recurrence, "iofg", *functions, peeks, coupled, product=products[direction])
         return made, _summed(b, biases, direction)
 
-    return layer.run(b, x, weights, recurrences, lengths, [hidden, memory], cell)
+    return cell

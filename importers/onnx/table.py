@@ -11,6 +11,7 @@ from intarsia.importers.onnx import (
     layers,
     linear,
     microsoft,
+    microsoft_bert,
     microsoft_quantized,
     ml,
     ml_svm,
@@ -32,6 +33,6 @@ from intarsia.importers.rules import Rule
 TOPICS = (
     *(sources, elementwise, movement, indexing, reduction, selection, linear, layers),
     *(sampling, signals, noise, recurrent, control, sequences, quantized, microsoft, microsoft_quantized),
-    *(ml, ml_trees, ml_svm, retired),
+    *(microsoft_bert, ml, ml_trees, ml_svm, retired),
 )
 RULES: Mapping[str, Rule] = {operator: rule for topic in TOPICS for operator, rule in topic.RULES.items()}
