@@ -16,7 +16,17 @@ from intarsia.dialects.base import Op, Value, Values, ops, tensor
 from intarsia.dialects.dataflow import users
 from intarsia.support.format import aligned
 
-_PULLED = (nn.Constant, nn.Dims, nn.Iota, nn.Elementwise, nn.Movement, nn.PackedGather, nn.Resize, nn.Yield)
+_PULLED = (
+    nn.Constant,
+    nn.Dims,
+    nn.Iota,
+    nn.Elementwise,
+    nn.Reinterpret,
+    nn.Movement,
+    nn.PackedGather,
+    nn.Resize,
+    nn.Yield,
+)
 WORKS_IN_MEMORY = (nn.Scatter, nn.TopK, nn.Suppress, nn.ReadRows)
 """Anchors that go back to what they have written, so that nothing can follow them in their nest."""
 _READS_BEFORE_IT_WRITES = (nn.Softmax, nn.LayerNorm, nn.Accumulate)

@@ -42,6 +42,11 @@ def _cast(op: nn.Cast, elements: Elements, index: Shape) -> str:
     return convert(elements.at(op.x, index), tensor(op.x).dtype, op.tensor.dtype)
 
 
+def _reinterpret(op: nn.Reinterpret, elements: Elements, index: Shape) -> str:
+    members = f"{held(tensor(op.x).dtype)} given; {held(op.tensor.dtype)} read;"
+    return f"((union {{ {members} }}){{{elements.at(op.x, index)}}}).read"
+
+
 def _wrap_index(op: nn.WrapIndex, elements: Elements, index: Shape) -> str:
     return f"(int64_t){elements.source.index(elements.position(op, op.x, index, op.size))}"
 
@@ -91,6 +96,7 @@ RULES: Mapping[type[Op], Rule] = {
     nn.Clamp: _clamp,
     nn.Select: _select,
     nn.Cast: _cast,
+    nn.Reinterpret: _reinterpret,
     nn.WrapIndex: _wrap_index,
     nn.Quantize: _quantize,
     nn.Dequantize: _dequantize,

@@ -2,6 +2,7 @@
 
 from intarsia.dialects.base import dialect_of
 from intarsia.dialects.nn.bands import ReadRows
+from intarsia.dialects.nn.bits import Reinterpret
 from intarsia.dialects.nn.builder import Builder, Operand
 from intarsia.dialects.nn.cache import CacheAttention
 from intarsia.dialects.nn.control import Fail, Graph, If, Loop, Yield, yielded
@@ -148,6 +149,7 @@ __all__ = [
     "ReadRows",
     "Reduce",
     "Reindex",
+    "Reinterpret",
     "Rem",
     "Rescale",
     "Reshape",

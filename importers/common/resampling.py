@@ -8,16 +8,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
 from intarsia.dialects import dims, nn
-from intarsia.dialects.base import Value, new_block, require, tensor
+from intarsia.dialects.base import Value, Values, new_block, require, tensor
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.nn import Builder, Operand
+from intarsia.dialects.nn.core import replaced
 from intarsia.dialects.types import F32, F64, I32, I64, DType
-from intarsia.importers.common import arithmetic, indexing
+from intarsia.importers.common import arithmetic, indexing, loops
 from intarsia.importers.common.arithmetic import affine, fold_over
 from intarsia.importers.refusals import Unsupported
 from intarsia.importers.rules import Attributes, in_single_precision, shape_of
@@ -59,7 +60,7 @@ class Stretch:
 
     axis: int
     size: Dim
-    scale: float | None = None
+    scale: float | Value | None = None
     """By default, the ratio of the sizes."""
     crop: tuple[Operand, Operand] = (0.0, 1.0)
     multiplies: bool = False
@@ -113,7 +114,9 @@ def _places(b: Builder, source: Dim, stretch: Stretch, how: Resampling) -> Value
 
     def unscaled(position: Value) -> Value:
         if stretch.multiplies:
-            return b.mul(position, b.div(_float(b, source), size) if stretch.scale is None else 1 / stretch.scale)
+            return b.mul(
+                position, b.div(_float(b, source), size) if stretch.scale is None else 1 / cast(float, stretch.scale)
+            )
         if stretch.scale is None and how.mode == "nearest" and how.nearest_mode.startswith("round"):
             return b.div(b.mul(b.cast(position, F64), source), size)
         return b.div(position, scale)
@@ -178,8 +181,8 @@ def _resample(b: Builder, x: Value, stretch: Stretch, place: Value, how: Resampl
         return read(_nearest(b, place, how))
     shrink = 1.0
     if how.antialias:
-        if not isinstance(source, int) or not isinstance(stretch.size, int):
-            raise Unsupported("it smooths an axis whose size varies, which --dim must then fix or list")
+        if not isinstance(source, int) or not isinstance(stretch.size, int) or isinstance(stretch.scale, Value):
+            return _smoothed_in_a_loop(b, x, stretch, place, how)
         shrink = min(stretch.scale or max(stretch.size, 1) / source, 1)
     taps = _taps(b, place, how.mode, how.cubic_coeff_a, shrink)
     if how.exclude_outside:
@@ -190,6 +193,29 @@ def _resample(b: Builder, x: Value, stretch: Stretch, place: Value, how: Resampl
     dtype, rank = tensor(x).dtype, tensor(x).rank
     # Each term is added as soon as it is made, so that a long filter fuses into a few kernels.
     return reduce(b.add, (b.mul(read(at), indexing.along(b, b.cast(w, dtype), axis, rank)) for at, w in taps))
+
+
+def _smoothed_in_a_loop(b: Builder, x: Value, stretch: Stretch, place: Value, how: Resampling) -> Value:
+    """Adds one tap in each iteration, since only the run knows how wide the filter is."""
+    axis, source, rank = stretch.axis, shape_of(x)[stretch.axis], tensor(x).rank
+    scale = b.div(_float(b, dims.maximum(stretch.size, 1)), source) if stretch.scale is None else stretch.scale
+    shrink = b.clamp(b.apply(nn.Max, _float(b, scale), b.div(1, _float(b, source))), high=1)
+    reach = arithmetic.ceil(b, b.div(1 if how.mode == "linear" else 2, shrink))
+    first = b.add(b.apply(nn.Floor, place), b.sub(1, reach))
+
+    def spread(b: Builder, weight: Value) -> Value:
+        return indexing.along(b, b.cast(weight, tensor(x).dtype), axis, rank)
+
+    def add_tap(b: Builder, index: Value, sums: Values) -> loops.Step:
+        at = b.add(first, b.cast(index, F32))
+        weight = _filter(b, b.mul(b.apply(nn.Abs, b.sub(at, place)), shrink), how.mode, how.cubic_coeff_a)
+        weight = b.select(arithmetic.between(b, at, 0, source - 1), weight, 0) if how.exclude_outside else weight
+        term = b.mul(b.gather(x, _clamped(b, at, source), axis), spread(b, weight))
+        return loops.Step([b.add(sums[0], term), b.add(sums[1], weight)])
+
+    zeros = b.full(replaced(shape_of(x), axis, stretch.size), 0, tensor(x).dtype), b.full([stretch.size], 0, F32)
+    _, (total, weights), _ = loops.loop(b, b.cast(b.mul(reach, 2), I64), zeros, add_tap)
+    return b.div(total, spread(b, weights))
 
 
 def _clamped(b: Builder, at: Value, size: Dim, dtype: DType = I64) -> Value:
@@ -204,14 +230,16 @@ def _taps(b: Builder, place: Value, mode: Mode, a: float = -0.75, shrink: float 
     fraction, taps = b.sub(place, below), []
     for offset in range(1 - reach, reach + 1):
         d = affine(b, b.sub(offset, fraction) if offset > 0 else affine(b, fraction, None, -offset), shrink)
-        if mode == "linear":
-            weight = b.clamp(b.sub(1, d), 0)
-        else:
-            near = b.add(b.mul(affine(b, d, a + 2, -a - 3), arithmetic.square(b, d)), 1)
-            far = b.mul(b.mul(b.sub(d, 1), a), arithmetic.square(b, b.clamp(b.sub(2, d), 0)))
-            weight = b.select(b.less(d, 1), near, far)
-        taps.append((affine(b, below, None, offset), weight))
+        taps.append((affine(b, below, None, offset), _filter(b, d, mode, a)))
     return taps
+
+
+def _filter(b: Builder, distance: Value, mode: Mode, a: float) -> Value:
+    if mode == "linear":
+        return b.clamp(b.sub(1, distance), 0)
+    near = b.add(b.mul(affine(b, distance, a + 2, -a - 3), arithmetic.square(b, distance)), 1)
+    far = b.mul(b.mul(b.sub(distance, 1), a), arithmetic.square(b, b.clamp(b.sub(2, distance), 0)))
+    return b.select(b.less(distance, 1), near, far)
 
 
 def corners(

@@ -13,8 +13,8 @@ from intarsia.dialects.base import Value, Values, require, tensor, tensors_of
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import BOOL, I64, Ints
 from intarsia.importers.common import counters, loops, movement
-from intarsia.importers.onnx import sources
 from intarsia.importers.onnx.node import Item, Node
+from intarsia.importers.onnx.room import check_room, room_for
 from intarsia.importers.refusals import InvalidNode, NodeError, Unsupported
 from intarsia.importers.rules import Rules, shape_of
 
@@ -118,7 +118,7 @@ def _rolled(
     is_bounded = dims.upper(trips) < 2**31 - 1  # exporters write the largest integer for a `while`
     bound = b.constant(endless, I64) if limit is None else b.reshape(limit, ())
     if may_overflow := has_rows and not is_bounded:
-        trips = sources.room_for(b) + 1  # the extra iteration shows that the room ran out
+        trips = room_for(b) + 1  # the extra iteration shows that the room ran out
         bound = b.clamp(bound, high=trips)
 
     def body(b: Node, index: Value, carried: Values) -> loops.Step:
@@ -138,7 +138,7 @@ def _rolled(
 
     count, carried, stacks = loops.loop(b, bound, carried, body, trips, proceed)
     if may_overflow:
-        sources.check_room(b, count)
+        check_room(b, count)
     if stacks and not (is_bounded and all(sure)):
         first = b.truncate(stacks[0], count)
         stacks = (first, *(b.slice(stack, 0, 0, shape_of(first)[0]) for stack in stacks[1:]))

@@ -127,6 +127,8 @@ def bit_cast(b: Node, x: Value, *, to: int) -> Value:
     require(source.itemsize == target.itemsize, f"{source} and {target} differ in width")
     if (fixed := nn.constant_of(x)) is not None:
         return b.constant(fixed.view(target))
-    if source != target and "f" in (source.kind, target.kind):
-        raise Unsupported("it reinterprets the bits of floats")
-    return b.cast(x, target)
+    if source == target or "f" not in (source.kind, target.kind):
+        return b.cast(x, target)
+    if source.itemsize == 2:  # Kernels widen a float16 as they load it, which changes a signalling NaN.
+        raise Unsupported("it reinterprets the bits of 16-bit floats")
+    return b.emit(nn.Reinterpret(x, tensor(x).with_dtype(target)))

@@ -3,37 +3,63 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, Values, require, tensor
-from intarsia.dialects.dims import Shape
-from intarsia.dialects.types import I64, Ints
+from intarsia.dialects.dims import Dim
+from intarsia.dialects.types import F32, I64, Ints
 from intarsia.importers import rules
 from intarsia.importers.common import arithmetic, indexing, linear, loops, resampling
 from intarsia.importers.common.resampling import Border, Mode, Resampling, Stretch
+from intarsia.importers.onnx import room
 from intarsia.importers.onnx.layers import Sliding
 from intarsia.importers.onnx.node import Node
-from intarsia.importers.rules import Floats, Rules, in_single_precision, ranked, shape_of
+from intarsia.importers.refusals import Unsupported
+from intarsia.importers.rules import Rules, in_single_precision, ranked, shape_of
 
 RULES = Rules()
 
 
 @RULES("Upsample")
-def upsample(b: Node, x: Value, scales: Floats, *, mode: Literal["nearest", "linear", "bilinear"] = "nearest") -> Value:
+def upsample(b: Node, x: Value, scales: Any, *, mode: Literal["nearest", "linear", "bilinear"] = "nearest") -> Value:
     how = Resampling("nearest" if mode == "nearest" else "linear", "asymmetric", "floor")
-    ranked(x, len(scales))
-    for axis, scale in enumerate(scales):
-        if scale < 1 and mode == "nearest":  # opset 10 leaves this open, and ONNX Runtime rounds up
-            x = resampling.resize(b, x, [_by(x, axis, scale)], replace(how, nearest_mode="ceil"))
-    rest = [_by(x, axis, scale) for axis, scale in enumerate(scales) if scale >= 1 or mode != "nearest"]
+    factors = room.entries(b, scales) if isinstance(scales, Value) else scales
+    ranked(x, len(factors))
+    rest = []
+    for stretch in _by_scales(b, x, dict(enumerate(factors))):
+        # Opset 10 leaves open how the nearest element is chosen in shrinking, and ONNX Runtime rounds up.
+        if mode == "nearest" and isinstance(stretch.scale, Value):
+            loops.fail_if(b, b.less(stretch.scale, 1), f"Node '{b.source}' cannot shrink by a computed scale.")
+        if mode == "nearest" and isinstance(stretch.scale, float) and stretch.scale < 1:
+            x = resampling.resize(b, x, [stretch], replace(how, nearest_mode="ceil"))
+        else:
+            rest.append(stretch)
     return resampling.resize(b, x, rest, how)
 
 
-def _by(x: Value, axis: int, scale: float) -> Stretch:
-    require(0 < scale < math.inf, "its scales are positive")
-    return Stretch(axis, resampling.scaled(shape_of(x)[axis], scale), scale)
+def _by_scales(b: Node, x: Value, scales: Mapping[int, float | Value]) -> list[Stretch]:
+    def size(axis: int, scale: float | Value) -> Dim | Value:
+        if isinstance(scale, Value):
+            return b.cast(b.mul(b.cast(scale, F32), shape_of(x)[axis]), I64)
+        require(0 < scale < math.inf, "its scales are positive")
+        return resampling.scaled(shape_of(x)[axis], scale)
+
+    stretches = _to_sizes(b, x, {axis: size(axis, scale) for axis, scale in scales.items()})
+    return [replace(stretch, scale=scales[stretch.axis]) for stretch in stretches]
+
+
+def _to_sizes(b: Node, x: Value, sizes: Mapping[int, Dim | Value]) -> list[Stretch]:
+    """Where data gives every size of a batch of images, the batch and the channels must stay as they are."""
+    own, wanted = shape_of(x), dict(sizes)
+    if len(own) > 2 and all(isinstance(wanted.get(axis), Value) for axis in range(len(own))):
+        for axis in (0, 1):
+            complaint = f"Node '{b.source}' resizes axis {axis} by a computed amount. Make that amount a constant."
+            loops.fail_if(b, b.apply(nn.Not, b.equal(wanted.pop(axis), own[axis])), complaint)
+    shape = room.shape_from(b, [wanted.get(axis, size) for axis, size in enumerate(own)], own)
+    return [Stretch(axis, shape[axis]) for axis in wanted]
 
 
 @RULES("Resize")
@@ -41,8 +67,8 @@ def resize(
     b: Node,
     x: Value,
     roi: Value | None = None,
-    scales: Floats = (),
-    sizes: Shape = (),
+    scales: Value | None = None,
+    sizes: Value | None = None,
     *,
     axes: Ints = (),
     keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
@@ -52,13 +78,18 @@ def resize(
         resized: Value = rules.call(upsample, b, [x, roi], {"mode": how.mode})
         return resized
     axes = tuple(b.axis(x, axis) for axis in axes or range(tensor(x).rank))
-    require(len(sizes or scales) == len(axes), f"it needs {len(axes)} scales or sizes")
-    if not sizes:
-        stretches = [_by(x, axis, scale) for axis, scale in zip(axes, scales)]
+    factors, wanted = ([] if vector is None else room.entries(b, vector) for vector in (scales, sizes))
+    require(len(wanted or factors) == len(axes), f"it needs {len(axes)} scales or sizes")
+    if not wanted:
+        if how.coordinate_transformation_mode == "align_corners" and any(isinstance(f, Value) for f in factors):
+            raise Unsupported("ONNX and ONNX Runtime disagree on where the corners lie when a computed scale rounds")
+        stretches = _by_scales(b, x, dict(zip(axes, factors)))
     elif keep_aspect_ratio_policy == "stretch":
-        stretches = [Stretch(axis, size) for axis, size in zip(axes, sizes)]
+        stretches = _to_sizes(b, x, dict(zip(axes, wanted)))
+    elif any(isinstance(size, Value) for size in wanted):
+        raise Unsupported("it keeps the aspect ratio of sizes that are computed from data")
     else:
-        source, target = tensor(x).static_shape, tensor(x).with_shape(sizes).static_shape
+        source, target = tensor(x).static_shape, tensor(x).with_shape(wanted).static_shape
         ratios = [size / source[axis] for axis, size in zip(axes, target)]
         scale = min(ratios) if keep_aspect_ratio_policy == "not_larger" else max(ratios)
         stretches = [Stretch(axis, int(source[axis] * scale + 0.5), scale) for axis in axes]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 from typing import Any
 
@@ -10,17 +9,13 @@ import numpy as np
 
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, require, tensor
-from intarsia.dialects.dims import Shape
 from intarsia.dialects.types import F32, F64, I64
-from intarsia.importers.common import arithmetic, indexing, loops, ratios
-from intarsia.importers.onnx import files
+from intarsia.importers.common import arithmetic, indexing, ratios
+from intarsia.importers.onnx import files, room
 from intarsia.importers.onnx.node import Node, Stored
 from intarsia.importers.rules import Rules, in_single_precision, ranked, shape_of
-from intarsia.importers.sizes import UNBOUNDED
 
 RULES = Rules()
-
-_MORE_ROOM = f"Set that with --dim {UNBOUNDED}=SIZE."
 
 
 @RULES("Constant")
@@ -42,8 +37,9 @@ def constant(
 
 
 @RULES("ConstantOfShape")
-def constant_of_shape(b: Node, shape: Shape, *, value: Stored | None = None) -> Value:
-    return b.broadcast(b.constant(0, F32) if value is None else b.reshape(b.stored(value), ()), shape)
+def constant_of_shape(b: Node, shape: Value, *, value: Stored | None = None) -> Value:
+    sizes = room.shape_from(b, room.entries(b, shape))
+    return b.broadcast(b.constant(0, F32) if value is None else b.reshape(b.stored(value), ()), sizes)
 
 
 @RULES("Shape")
@@ -86,18 +82,5 @@ def counted(b: Node, count: Value) -> Value:
     """0, 1, ... up to a count that perhaps only the run knows."""
     if (fixed := nn.known(count)) is not None:
         return b.iota(dims.maximum(fixed.item(), 0))
-    check_room(b, count)
-    return b.truncate(b.iota(room_for(b)), count)
-
-
-def room_for(b: Node) -> int:
-    """The room that is planned for a size which nothing bounds."""
-    note = "Node '%s' has a size that only data bounds, and gets room for %d entries. %s"
-    if not b.is_trial:
-        logging.getLogger("intarsia").warning(note, b.source, b.scope.model.room, _MORE_ROOM)
-    return b.scope.model.room
-
-
-def check_room(b: Node, count: Value) -> None:
-    room = b.scope.model.room
-    loops.fail_if(b, b.less(room, count), f"Node '{b.source}' needs more than its room of {room} entries. {_MORE_ROOM}")
+    room.check_room(b, count)
+    return b.truncate(b.iota(room.room_for(b)), count)

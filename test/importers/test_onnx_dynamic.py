@@ -176,3 +176,23 @@ def test_a_loop_may_carry_one_value_twice():
         y = Concat<axis=0>(a, b) }"""
     model, feed = model_of(graph, **NUMBERS), {"x": np.eye(9, dtype="float32") * 3}
     assert_same(compiled(model).run(feed), oracle(model, feed))
+
+
+def test_sizes_and_scales_may_come_from_data():
+    graph = """(float[1,2,9,8] x, float[4] scales, int64[2] size)
+        => (float[] a, float[] b, float[] c, float[] d, float[] e) {
+        a = Resize(x, , scales)
+        b = Resize<mode="cubic", antialias=1, exclude_outside=1>(x, , scales)
+        sizes = Concat<axis=0>(v1, v2, size)
+        c = Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, , , sizes)
+        d = Resize<mode="linear", antialias=1>(x, , , sizes)
+        e = ConstantOfShape<value=float[1] {3}>(sizes) }"""
+    model = model_of(graph, **NUMBERS)
+    session, feed = compiled(model, dims={"unbounded": 64}), feed_for(model)
+    for scales, size in [((0.4, 2.5), (3, 20)), ((3, 0.3), (17, 2))]:
+        feed |= {"scales": np.float32([1, 1, *scales]), "size": np.array(size)}
+        assert_same(session.run(feed), oracle(model, feed))
+    with pytest.raises(intarsia.Error, match=r"needs more than its room .* --dim unbounded"):
+        session.run(feed | {"size": np.array([3, 500])})
+    with pytest.raises(intarsia.Error, match="resizes axis 1"):
+        session.run(feed | {"scales": np.float32([1, 2, 1, 1])})

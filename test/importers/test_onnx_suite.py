@@ -18,7 +18,6 @@ from intarsia.importers.onnx.functions import NEWEST_OPSET
 RANDOM = ("bernoulli", "random", "training_dropout", "multinomial")
 REFUSED = (
     "image_decoder",
-    "bitcast",
     "dilations_large_count_include_pad_is_1_ceil_mode_is_True",
     "dequantizepacked",
     "nd_mean",
