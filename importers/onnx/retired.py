@@ -52,9 +52,15 @@ def crop(b: Node, x: Value, *, border: Ints, scale: Ints = ()) -> Value:
 @RULES("MeanVarianceNormalization")
 @in_single_precision
 def mean_variance_normalization(
-    b: Node, x: Value, *, axes: Ints = (0, 2, 3), across_channels: bool = False, normalize_variance: bool = True
+    b: Node,
+    x: Value,
+    *,
+    axes: Ints = (0, 2, 3),
+    across_channels: bool = False,
+    normalize_variance: bool = True,
+    epsilon: float = 1e-9,
 ) -> Value:
-    """`axes` is the standard operator's attribute, and the others are those that it had before opset 9."""
-    mean, variance = statistics.moments(b, x, range(tensor(x).rank) if across_channels else axes)
+    """`axes` and `epsilon` are the standard operator's attributes, and it had the others before opset 9."""
+    mean, variance = statistics.moments(b, x, range(tensor(x).rank) if across_channels or not axes else axes)
     centred = b.sub(x, mean)
-    return b.div(centred, b.add(b.apply(nn.Sqrt, variance), 1e-9)) if normalize_variance else centred
+    return b.div(centred, b.add(b.apply(nn.Sqrt, variance), epsilon)) if normalize_variance else centred
