@@ -51,6 +51,7 @@ OP_KINDS = (
     "quantize",
     "read_rows",
     "reduce",
+    "reinterpret",
     "rem",
     "rescale",
     "reshape",

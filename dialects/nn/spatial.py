@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -17,6 +18,8 @@ from intarsia.dialects.nn.reduction import extremes
 from intarsia.dialects.types import F32, F64, I64, Array, Ints, Tensor
 
 Layout: TypeAlias = Literal["nchw", "nhwc"]
+
+_PATCH_ELEMENTS = 1 << 24
 
 
 class Spatial(NnOp):
@@ -73,7 +76,8 @@ class Window:
 
     def taps(self, x: Array, fill: Any) -> Iterator[tuple[Ints, Array]]:
         """Each place in the kernel, with what it sees of the channels-last `x` at every position."""
-        padded = np.pad(x, [(0, 0), *zip(self.before, self.after), (0, 0)], constant_values=fill)
+        margins = [(0, 0), *zip(self.before, self.after), (0, 0)]
+        padded = np.pad(x, margins, constant_values=fill) if any(self.before + self.after) else x
         counts = self.positions(x.shape[1:-1])
         for tap in np.ndindex(self.kernel):
             steps = zip(tap, self.dilations, self.strides, counts)
@@ -116,15 +120,22 @@ class Conv(Spatial):
         return self.tensor.size * dims.product(tensor(self.weight).shape[1:])
 
     def evaluate(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
-        filters = factor(self.weight, weight).reshape(self.groups, -1, *weight.shape[1:])
-        total: Any = 0
-        for tap, seen in self.window.taps(self._to_last(factor(self.x, x)), 0):
-            matrices = np.moveaxis(filters, (0, 1), (-3, -2))[tap]
+        """Multiplies many taps at once, as far as a copy of what they see stays small."""
+        taps = [seen for _, seen in self.window.taps(self._to_last(factor(self.x, x)), 0)]
+        filters = factor(self.weight, weight).reshape(self.groups, len(weight) // self.groups, len(taps), -1)
+        batch = 1 if self.is_depthwise else max(_PATCH_ELEMENTS // max(taps[0].size, 1), 1)
+
+        def product(first: int) -> Any:
+            seen, matrices = taps[first : first + batch], filters[:, :, first : first + batch]
             if self.is_depthwise:
-                total = total + seen * matrices.ravel()
-            else:
-                products = seen.reshape(-1, self.groups, weight.shape[-1]).swapaxes(0, 1) @ matrices.swapaxes(1, 2)
-                total = total + products.swapaxes(0, 1).reshape(*seen.shape[:-1], len(weight))
+                return seen[0] * matrices.ravel()
+            grouped = [tap.reshape(*tap.shape[:-1], self.groups, weight.shape[-1]) for tap in seen]
+            patches = np.concatenate(grouped, -1) if len(seen) > 1 else grouped[0]
+            rows = patches.reshape(-1, *patches.shape[-2:]).swapaxes(0, 1)
+            sums = rows @ matrices.reshape(*matrices.shape[:2], -1).swapaxes(1, 2)
+            return sums.swapaxes(0, 1).reshape(*seen[0].shape[:-1], len(weight))
+
+        total = reduce(np.add, map(product, range(0, len(taps), batch)))
         return self._from_last(finish(total, bias, self.tensor.dtype))
 
 
@@ -161,7 +172,7 @@ class Pool(Spatial):
     def evaluate(self, x: Array) -> Array:
         x = self._to_last(x)
         if self.combine == "max":
-            return self._from_last(np.maximum.reduce([seen for _, seen in self.window.taps(x, extremes(x.dtype)[0])]))
+            return self._from_last(reduce(np.maximum, (seen for _, seen in self.window.taps(x, extremes(x.dtype)[0]))))
         wide = x.astype(F64 if x.dtype.kind == "f" else I64) + self.offset
         fill = tensor(self.x).zero + self.offset if self.count_padding else 0
         total: Any = sum(seen for _, seen in self.window.taps(wide, fill))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,9 +22,14 @@ class ChannelMeans:
 
     def add(self, layer: nn.Conv | nn.MatMul, x: Array) -> None:
         rows = np.moveaxis(x, 1, -1) if isinstance(layer, nn.Conv) and not layer.is_channels_last else x
+        count = math.prod(rows.shape[:-1])
+        with np.errstate(invalid="ignore", over="ignore"):
+            self.totals = self.totals + (np.ones(count, x.dtype) @ rows.reshape(count, rows.shape[-1])).astype(F64)
+        self.count += count
+
+    def merge(self, other: ChannelMeans) -> None:
         with np.errstate(invalid="ignore"):
-            self.totals = self.totals + rows.sum(tuple(range(x.ndim - 1)), F64)
-        self.count += x.size // max(rows.shape[-1], 1)
+            self.totals, self.count = self.totals + other.totals, self.count + other.count
 
 
 def correct_bias(layer: nn.Conv | nn.MatMul, seen: ChannelMeans, weight_type: Tensor) -> None:

@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from tqdm import tqdm
 from xdsl.ir import Block
 
 from intarsia.dialects import nn
-from intarsia.dialects.base import Op, Value, tensor
+from intarsia.dialects.base import Op, Value
 from intarsia.dialects.evaluator import Evaluator
 from intarsia.dialects.types import F32, F64, Array
 from intarsia.passes.quantize.biases import ChannelMeans
 from intarsia.passes.quantize.plan import Plan, keeps_scale
-from intarsia.passes.quantize.ranges import Histogram
+from intarsia.passes.quantize.ranges import COUNTED_AT_FIRST, COUNTED_LATER, Histogram
 from intarsia.passes.quantize.report import OutputReport
+from intarsia.passes.quantize.runs import Runner, each, work
 from intarsia.passes.quantize.samples import Sample
-from intarsia.passes.quantize.stored import dequantized, quantized, rounded
+from intarsia.passes.quantize.stored import rounded
 
-MEASURED_SAMPLES = 32
-"""Errors are measured on at most this many samples, drawn evenly from all."""
+KEPT_SAMPLES = 32
+"""Errors are measured on at most this many calibration samples, drawn evenly from all."""
+_LAYER_WORK, _OUTPUT_WORK = 4 * 10**9, 16 * 10**9
+"""A large model is measured on fewer, to take about this many multiply-adds for its layers, and for its outputs."""
 
 
 @dataclass
@@ -32,10 +34,12 @@ class Difference:
     noise: float = 0.0
 
     def add(self, exact: Array, rough: Array) -> None:
-        finite = np.isfinite(exact)
-        exact, rough = exact[finite].astype(F64), np.nan_to_num(rough[finite])
-        self.signal += float(np.square(exact).sum())
-        self.noise += float(np.square(rough - exact).sum())
+        if not ((finite := np.isfinite(exact)).all() and np.isfinite(rough).all()):
+            exact, rough = exact[finite], np.nan_to_num(rough[finite])
+        signal = exact.astype(F64).ravel()
+        noise = rough.ravel() - signal
+        self.signal += float(signal @ signal)
+        self.noise += float(noise @ noise)
 
     @property
     def relative(self) -> float:
@@ -51,58 +55,64 @@ class Observations:
     kept: list[Sample] = field(default_factory=list)
     _rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
 
-    def note(self, values: Iterable[Value], arrays: Iterable[Array]) -> None:
+    def add(self, sample: Sample, run: _Observer) -> None:
+        for value, histogram in run.histograms.items():
+            self.histograms[value].merge(histogram)
+        for op, means in run.means.items():
+            self.means[op].merge(means)
+        slot = self.count if self.count < KEPT_SAMPLES else self._rng.integers(self.count + 1)  # Reservoir sampling.
+        if slot < KEPT_SAMPLES:
+            self.kept[slot : slot + 1] = [sample]
+        self.count += 1
+
+    def drawn(self, count: int) -> list[Sample]:
+        """Spreads a choice of `count` over the samples that are kept."""
+        return [
+            self.kept[index]
+            for index in np.unique(np.linspace(0, len(self.kept) - 1, min(count, KEPT_SAMPLES), dtype=int))
+        ]
+
+
+@dataclass
+class _Observer(Evaluator):
+    """Watches one run."""
+
+    counted: int = 1
+    histograms: dict[Value, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
+    means: dict[Op, ChannelMeans] = field(default_factory=lambda: defaultdict(ChannelMeans))
+
+    def run(self, block: Block, arguments: Sequence[Array]) -> list[Array]:
+        self._note(block.args, arguments)
+        return super().run(block, arguments)
+
+    def step(self, op: Op, arrays: list[Array]) -> list[Array]:
+        results = super().step(op, arrays)
+        if not isinstance(op, nn.Constant):
+            self._note(op.results, results)
+        if isinstance(op, nn.Conv | nn.MatMul) and nn.constant_of(op.weight) is not None:
+            self.means[op].add(op, arrays[0])
+        return results
+
+    def _note(self, values: Iterable[Value], arrays: Iterable[Array]) -> None:
         for value, array in zip(values, arrays):
             if array.dtype == F32:
-                self.histograms[value].add(array)
-
-    def counted(self, sample: Sample) -> Sample:
-        """Reservoir sampling. What is kept is copied, since an iterable may reuse its arrays."""
-        slot = self.count if self.count < MEASURED_SAMPLES else self._rng.integers(self.count + 1)
-        if slot < MEASURED_SAMPLES:
-            self.kept[slot : slot + 1] = [{name: array.copy() for name, array in sample.items()}]
-        self.count += 1
-        return sample
-
-
-def answers(
-    graph: nn.Graph, samples: Iterable[Sample], task: str, evaluator: Callable[[], Evaluator] = Evaluator
-) -> Iterator[list[Array]]:
-    """The real numbers in each run's outputs. State is carried from one sample to the next."""
-    inputs = dict(zip(graph.inputs, map(tensor, graph.block.args)))
-    outputs = list(map(tensor, nn.yielded(graph.block)))
-    states = [np.zeros(of.static_shape, of.dtype) for of in outputs[len(graph.outputs) :]]
-    for sample in tqdm(samples, task, unit=" samples", disable=None, leave=False, delay=1):
-        arrays = [sample[n] if sample[n].dtype == of.dtype else quantized(sample[n], of) for n, of in inputs.items()]
-        results = evaluator().run(graph.block, arrays + states)
-        states = results[len(graph.outputs) :]
-        yield [dequantized(y, of) if of.quant else y for y, of in zip(results[: len(graph.outputs)], outputs)]
+                self.histograms[value].add(array, self.counted)
 
 
 def observe(graph: nn.Graph, samples: Iterable[Sample]) -> Observations:
-    seen = Observations()
+    seen, runner = Observations(), Runner(graph)
 
-    class Observer(Evaluator):
-        def run(self, block: Block, arguments: Sequence[Array]) -> list[Array]:
-            seen.note(block.args, arguments)
-            return super().run(block, arguments)
+    def watch(index: int, sample: Sample) -> tuple[Sample, _Observer]:
+        runner(sample, observer := _Observer(counted=max(COUNTED_AT_FIRST >> index, COUNTED_LATER)))
+        return sample, observer
 
-        def step(self, op: Op, arrays: list[Array]) -> list[Array]:
-            results = super().step(op, arrays)
-            if not isinstance(op, nn.Constant):
-                seen.note(op.results, results)
-            if isinstance(op, nn.Conv | nn.MatMul) and nn.constant_of(op.weight) is not None:
-                seen.means[op].add(op, arrays[0])
-            return results
-
-    deque(answers(graph, map(seen.counted, samples), "Calibrating", Observer), maxlen=0)
+    for watched in each(graph, samples, "Calibrating", watch):
+        seen.add(*watched)
     return seen
 
 
-def layer_errors(
-    graph: nn.Graph, plan: Plan, samples: Sequence[Sample]
-) -> tuple[Mapping[Op, float], list[list[Array]]]:
-    """The error that each layer makes by itself, from exact inputs, by its first op; and the float graph's answers."""
+def layer_errors(graph: nn.Graph, plan: Plan, seen: Observations) -> Mapping[Op, float]:
+    """Measures the error that each layer makes by itself, from exact inputs. A layer is known by its first op."""
     first: dict[Op, Op] = {}
     for op in plan.ops:
         inner = (value.owner for value in op.operands if value not in plan.types and isinstance(value.owner, Op))
@@ -113,40 +123,78 @@ def layer_errors(
         for value in op.operands
         if (array := nn.constant_of(value)) is not None
     }
-    differences: dict[Op, Difference] = defaultdict(Difference)
-    unstored: dict[Value, Array] = {}
-
-    def rough(op: Op, value: Value, exact: Array) -> Array:
-        if (op, value) in constants:
-            return constants[op, value]
-        return unstored[value] if value in unstored else rounded(exact, plan.types.get(value))
+    runner = Runner(graph)
 
     class Comparer(Evaluator):
+        def __init__(self) -> None:
+            super().__init__()
+            self.unstored: dict[Value, Array] = {}
+            self.differences: dict[Op, Difference] = defaultdict(Difference)
+
+        def rough(self, op: Op, value: Value, exact: Array) -> Array:
+            if (op, value) in constants:
+                return constants[op, value]
+            return self.unstored[value] if value in self.unstored else rounded(exact, plan.types.get(value))
+
         def step(self, op: Op, arrays: list[Array]) -> list[Array]:
             exact = super().step(op, arrays)
             if op in first and not keeps_scale(op):
-                (result,) = super().step(op, [rough(op, *operand) for operand in zip(op.operands, arrays)])
+                (result,) = super().step(op, [self.rough(op, *operand) for operand in zip(op.operands, arrays)])
                 if op.value in plan.types:
-                    differences[first[op]].add(exact[0], rounded(result, plan.types[op.value]))
+                    self.differences[first[op]].add(exact[0], rounded(result, plan.types[op.value]))
                 else:
-                    unstored[op.value] = result
+                    self.unstored[op.value] = result
             return exact
 
-    exact = list(answers(graph, samples, "Measuring layers", Comparer))
-    return {op: difference.relative for op, difference in differences.items()}, exact
+    def measured(_: int, sample: Sample) -> dict[Op, Difference]:
+        runner(sample, comparer := Comparer())
+        return comparer.differences
+
+    totals: dict[Op, Difference] = defaultdict(Difference)
+    for differences in each(graph, seen.drawn(max(_LAYER_WORK // work(graph), 2)), "Measuring layers", measured):
+        for op, difference in differences.items():
+            totals[op] = Difference(totals[op].signal + difference.signal, totals[op].noise + difference.noise)
+    return {op: total.relative for op, total in totals.items()}
 
 
-def compare(name: str, exact: Sequence[Array], rough: Sequence[Array]) -> OutputReport:
-    """One output over all the samples. Its rows lie along its last axis that is longer than 1."""
-    difference, matches = Difference(), [np.empty(0)]
-    for x, y in zip(exact, rough):
+@dataclass
+class Agreement:
+    """Compares one output over many samples. Its rows lie along its last axis that is longer than 1."""
+
+    name: str
+    difference: Difference = field(default_factory=Difference)
+    rows: int = 0
+    same: int = 0
+
+    def add(self, x: Array, y: Array) -> None:
         if x.shape != y.shape:  # a size that depends on the data
-            difference.add(x, np.zeros_like(x))
-            continue
-        difference.add(x, y)
-        if x.dtype.kind != "f":
-            matches.append(np.ravel(x == y))
-        elif x.size and (axes := [axis for axis, size in enumerate(x.shape) if size > 1]):
-            matches.append(np.ravel(x.argmax(axes[-1]) == y.argmax(axes[-1])))
-    same = np.concatenate(matches)
-    return OutputReport(name=name, error=difference.relative, agreement=float(same.mean()) if same.size else None)
+            self.difference.add(x, np.zeros_like(x))
+            return
+        self.difference.add(x, y)
+        if x.dtype.kind == "f":
+            axes = [axis for axis, size in enumerate(x.shape) if size > 1]
+            if not (x.size and axes):
+                return
+            x, y = x.argmax(axes[-1]), y.argmax(axes[-1])
+        self.same += int(np.count_nonzero(x == y))
+        self.rows += x.size
+
+    @property
+    def report(self) -> OutputReport:
+        agreement = self.same / self.rows if self.rows else None
+        return OutputReport(name=self.name, error=self.difference.relative, agreement=agreement)
+
+
+def few_enough(graph: nn.Graph, seen: Observations) -> list[Sample]:
+    """Chooses the calibration samples on which to compare outputs."""
+    return seen.drawn(max(math.ceil(_OUTPUT_WORK / work(graph)), 2))
+
+
+def compare(graph: nn.Graph, samples: Iterable[Sample], exact: Runner, rough: Runner) -> tuple[int, list[OutputReport]]:
+    """Gives the number of runs, and how near each output came."""
+    agreements, count = [Agreement(name) for name in graph.outputs], 0
+    for answers in each(graph, samples, "Comparing outputs", lambda _, sample: (exact(sample), rough(sample))):
+        count += 1
+        for agreement, x, y in zip(agreements, *answers):
+            agreement.add(x, y)
+    return count, [agreement.report for agreement in agreements]

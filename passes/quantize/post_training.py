@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
+from typing import TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
@@ -19,6 +21,7 @@ from intarsia.passes.quantize.integer_ops import IntegerOps
 from intarsia.passes.quantize.plan import Plan, boundary, is_layer, make_plan
 from intarsia.passes.quantize.ranges import Histogram
 from intarsia.passes.quantize.report import LayerReport, QuantizationReport
+from intarsia.passes.quantize.runs import Compiled, Runner
 from intarsia.passes.quantize.samples import Calibration, Sample
 from intarsia.passes.quantize.settings import Settings
 from intarsia.passes.quantize.stored import quantized
@@ -27,19 +30,35 @@ from intarsia.support.errors import OptionError
 from intarsia.support.suggest import suggestion
 
 LARGE_ERROR = 0.25
+_NO_LAYER = "The model has no float32 convolution or matrix product to quantize. Leave out --quantize."
+
+Compiler: TypeAlias = Callable[[nn.Graph], Compiled]
 
 
-def quantize(module: ModuleOp, calibration: Calibration, settings: Settings) -> list[QuantizationReport]:
-    """Quantizes each optimized float graph in place, on those samples that fit it."""
+def quantize(
+    module: ModuleOp,
+    calibration: Calibration,
+    settings: Settings,
+    validation: Calibration | None = None,
+    compiled: Compiler | None = None,
+) -> list[QuantizationReport]:
+    """Quantizes each optimized float graph in place, on those samples that fit it.
+
+    `compiled` is a faster way to run an integer graph, for a validation set of any size.
+    """
     graphs = [op for op in module.ops if isinstance(op, nn.Graph)]
-    calibration = calibration.repeatable() if len(graphs) > 1 else calibration
+    if len(graphs) > 1:
+        calibration, validation = calibration.repeatable(), validation and validation.repeatable()
     has_entries = len({graph.entry for graph in graphs}) > 1
     reports, refusals = [], dict[str, OptionError]()
     for graph in graphs:
         try:
-            reports.append(
-                _quantize(graph, calibration.samples(_inputs(graph), len(graphs) > 1, has_entries), settings)
-            )
+            if not any(isinstance(op, Op) and is_layer(op) for op in graph.walk()):
+                raise OptionError(_NO_LAYER)
+            fitting = _inputs(graph), len(graphs) > 1, has_entries
+            held_out = _not_empty(validation.samples(*fitting), "validation", graph) if validation else None
+            samples = _not_empty(calibration.samples(*fitting), "calibration", graph)
+            reports.append(_quantize(graph, samples, settings, held_out, compiled))
         except OptionError as error:
             if not has_entries:
                 raise
@@ -55,19 +74,29 @@ def _inputs(graph: nn.Graph) -> dict[str, Tensor]:
     return dict(zip(graph.inputs, map(tensor, graph.block.args)))
 
 
-def _quantize(graph: nn.Graph, samples: Iterable[Sample], settings: Settings) -> QuantizationReport:
-    if not any(isinstance(op, Op) and is_layer(op) for op in graph.walk()):
-        raise OptionError("The model has no float32 convolution or matrix product to quantize. Leave out --quantize.")
+def _not_empty(samples: Iterator[Sample], role: str, graph: nn.Graph) -> Iterator[Sample]:
+    """Reads the first sample now, so that a wrong path or shape is found before any work is done."""
+    if (first := next(samples, None)) is None:
+        inputs = ", ".join(f"{name} {of}" for name, of in _inputs(graph).items())
+        raise OptionError(f"The {role} data holds no sample for {inputs}. Give some of the model's real inputs.")
+    return chain([{name: array.copy() for name, array in first.items()}], samples)
+
+
+def _quantize(
+    graph: nn.Graph,
+    samples: Iterable[Sample],
+    settings: Settings,
+    held_out: Iterable[Sample] | None,
+    compiled: Compiler | None,
+) -> QuantizationReport:
+    original = graph.clone()
     kept = _kept_by_name(graph, settings.keep_float)
     seen = measure.observe(graph, samples)
-    if not seen.count:
-        inputs = ", ".join(f"{name} {of}" for name, of in _inputs(graph).items())
-        raise OptionError(f"The calibration data holds no sample for {inputs}. Give some of the model's real inputs.")
     if settings.io != "float":
         _check_boundary(graph, seen.histograms)
 
     plan = make_plan(graph, seen.histograms, settings, kept)
-    errors, exact = measure.layer_errors(graph, plan, seen.kept)
+    errors = measure.layer_errors(graph, plan, seen)
     if worst := sorted(errors, key=errors.__getitem__, reverse=True)[: settings.keep_worst]:
         plan = make_plan(graph, seen.histograms, settings, kept | dict.fromkeys(worst, "it is among the worst"))
     if not any(map(is_layer, plan.ops)):
@@ -83,14 +112,16 @@ def _quantize(graph: nn.Graph, samples: Iterable[Sample], settings: Settings) ->
         LayerReport(name=_name(op), op=op.kind, error=errors.get(op), float_because=_float_because(op, plan))
         for op in listed
     ]
-    rough = list(measure.answers(graph, seen.kept, "Comparing outputs"))
-    outputs = list(map(measure.compare, graph.outputs, zip(*exact), zip(*rough)))
+    rough = Runner(graph, compiled(graph) if compiled and held_out else None)
+    count, outputs = measure.compare(graph, held_out or measure.few_enough(graph, seen), Runner(original), rough)
     for output in (output for output in outputs if output["error"] > LARGE_ERROR):
         logging.getLogger("intarsia").warning(
             f"In int8, '{output['name']}' is {output['error']:.0%} from the float model's. "
             "Check the calibration data, or try --keep-worst."
         )
-    return QuantizationReport(samples=seen.count, measured_samples=len(seen.kept), layers=layers, outputs=outputs)
+    return QuantizationReport(
+        samples=seen.count, measured_samples=count, validated=held_out is not None, layers=layers, outputs=outputs
+    )
 
 
 def _name(op: Op) -> str:

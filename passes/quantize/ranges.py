@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -15,13 +16,18 @@ Range: TypeAlias = tuple[float, float]
 
 BINS = 8192
 STEPS = 255
+COUNTED_AT_FIRST, COUNTED_LATER = 1 << 18, 1 << 13
+"""How many values of an array are counted: more at first, since the samples may be few."""
 SMALLEST, LARGEST = 2.0**-60, 2.0**60
 """Outside these, a scale or a product of two would leave float32."""
 
 
 @dataclass
 class Histogram:
-    """Bins from `-reach` to `reach`, a power of two. Doubling it merges pairs of bins, so one pass is enough."""
+    """Bins from `-reach` to `reach`, a power of two. Doubling it merges pairs of bins, so one pass is enough.
+
+    Of a large array, it counts every value over half the largest, since those decide the range, and a draw of the rest.
+    """
 
     low: float = 0.0
     high: float = 0.0
@@ -31,19 +37,45 @@ class Histogram:
     """Counted apart, since 0 is stored exactly at any scale."""
     counts: Array = field(default_factory=lambda: np.zeros(BINS, I64))
 
-    def add(self, array: Array) -> None:
+    def add(self, array: Array, counted: int = COUNTED_AT_FIRST) -> None:
+        """Draws about `counted` of the array's values."""
         low, high = float(array.min(initial=0)), float(array.max(initial=0))
         self.is_finite &= low > -LARGEST and high < LARGEST
         if not self.is_finite:
             return
+        self._widen(low, high)
+        values = array.ravel("K")
+        if (stride := values.size // counted) < 2:
+            self._count(values)
+            return
+        # A stride with no factor of the size visits every channel, row and column alike.
+        stride = next(step for step in itertools.count(stride) if math.gcd(step, values.size) == 1)
+        drawn, edge = values[stride // 2 :: stride].copy(), max(-low, high) / 2
+        self._count(drawn[np.abs(drawn) <= edge], stride)
+        if high > edge:
+            self._count(values[values > edge])
+        if low < -edge:
+            self._count(values[values < -edge])
+
+    def merge(self, other: Histogram) -> None:
+        self.is_finite &= other.is_finite
+        if self.is_finite:
+            self._widen(other.low, other.high)
+            other._widen(self.low, self.high)
+            self.counts += other.counts
+            self.zeros += other.zeros
+
+    def _widen(self, low: float, high: float) -> None:
         self.low, self.high = min(self.low, low), max(self.high, high)
         reach = 2.0 ** math.frexp(max(-self.low, self.high, SMALLEST))[1]
         while 0 < self.reach < reach:
             self.counts, self.reach = np.pad(self.counts.reshape(-1, 2).sum(1), BINS // 4), 2 * self.reach
         self.reach = reach
-        bins = np.floor(array.ravel("K") * F32.type(BINS / 2 / reach)).astype(np.intp) + BINS // 2
-        self.counts += np.bincount(bins, minlength=BINS)
-        zeros = array.size - int(np.count_nonzero(array))
+
+    def _count(self, values: Array, weight: int = 1) -> None:
+        bins = np.floor(values * F32.type(BINS / 2 / self.reach)).astype(np.intp) + BINS // 2
+        zeros = weight * int(np.count_nonzero(values == 0))
+        self.counts += weight * np.bincount(bins, minlength=BINS)
         self.counts[BINS // 2] -= zeros
         self.zeros += zeros
 
@@ -74,10 +106,17 @@ class Histogram:
         fractions = np.geomspace(1, 1 / 64, 120)
         lows, highs = self.low * fractions, self.high * fractions
         counts = self.counts.astype(F64)
-        under, over = (np.maximum(gap, 0) ** 2 @ counts for gap in (lows[:, None] - centres, centres - highs[:, None]))
+        under, over = _clipping(centres, counts, lows), _clipping(centres, counts[::-1], -highs)
         errors = under[:, None] + over + counts.sum() * ((highs - lows[:, None]) / STEPS) ** 2 / 12
         low, high = np.unravel_index(errors.argmin(), errors.shape)
         return float(lows[low]), float(highs[high])
+
+
+def _clipping(centres: Array, counts: Array, lows: Array) -> Array:
+    """Sums the squared distances by which values lie below each of `lows`."""
+    moments = np.pad((counts * centres ** np.arange(3)[:, None]).cumsum(1), ((0, 0), (1, 0)))
+    count, total, squares = moments[:, np.searchsorted(centres, lows)]
+    return np.asarray(count * lows**2 - 2 * lows * total + squares)
 
 
 def activation_quant(low: float, high: float) -> Quant:

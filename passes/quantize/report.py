@@ -1,9 +1,8 @@
 """What post-training quantization did to a graph, as `intarsia inspect --json` prints it, and in words."""
 
+import shlex
 from collections.abc import Iterator
-from typing import TypedDict
-
-from intarsia.support.names import shortened
+from typing import NotRequired, TypedDict
 
 
 class LayerReport(TypedDict):
@@ -24,6 +23,8 @@ class OutputReport(TypedDict):
 class QuantizationReport(TypedDict):
     samples: int
     measured_samples: int
+    validated: NotRequired[bool]
+    """Whether the outputs were measured on other samples than those that gave the ranges."""
     layers: list[LayerReport]
     outputs: list[OutputReport]
 
@@ -34,14 +35,16 @@ def summary(report: QuantizationReport) -> Iterator[str]:
         by_reason.setdefault(layer["float_because"], []).append(layer)
     integer = sorted(by_reason.pop(None, []), key=lambda layer: -(layer["error"] or 0))
     yield f"Quantized {len(integer)} of {len(report['layers'])} layers to int8, from {report['samples']} samples."
-    yield "  Largest errors: " + ", ".join(f"{_short(layer)} {layer['error'] or 0:.1%}" for layer in integer[:3])
+    yield "  Largest errors: " + ", ".join(f"{_name(layer)} {layer['error'] or 0:.1%}" for layer in integer[:3])
     for reason, layers in by_reason.items():
         more = f" and {len(layers) - 3} more" if len(layers) > 3 else ""
-        yield f"  In float: {', '.join(map(_short, layers[:3]))}{more} ({reason})"
+        yield f"  In float: {', '.join(map(_name, layers[:3]))}{more} ({reason})"
+    measured = f"{report['measured_samples']} {'validation ' * report.get('validated', False)}samples"
     for output in report["outputs"]:
         agrees = "" if output["agreement"] is None else f", and agrees with it in {output['agreement']:.1%}"
-        yield f"  On {report['measured_samples']} samples, {output['name']} is {output['error']:.1%} from float{agrees}"
+        yield f"  On {measured}, {output['name']} is {output['error']:.1%} from float{agrees}"
 
 
-def _short(layer: LayerReport) -> str:
-    return shortened(layer["name"], 48)
+def _name(layer: LayerReport) -> str:
+    """Gives the whole name, in a form that a shell passes on to --keep-float."""
+    return shlex.quote(layer["name"])

@@ -10,19 +10,24 @@ import numpy as np
 from intarsia.dialects import nn
 from intarsia.dialects.base import Op, Value, Values, tensor
 from intarsia.dialects.nn.quantized import saturate
-from intarsia.dialects.types import F32, F64, Array, Tensor
+from intarsia.dialects.types import F32, F64, Array, DType, Tensor
 from intarsia.passes.rewriting import producer
 
 
 def quantized(real: Any, to: Tensor) -> Array:
     """What `nn.quantize` makes of an array."""
     with np.errstate(all="ignore"):
-        steps = np.nan_to_num(np.rint(np.asarray(real, F32) / to.scales).astype(F64))
-    return saturate(steps + to.zeros, to.dtype)
+        steps = np.asarray(np.rint(np.asarray(real, F32) / to.scales), _exact_float(to))
+    return saturate(np.where(np.isnan(steps), 0, steps) + to.zeros.astype(steps.dtype), to.dtype)
 
 
 def dequantized(stored: Array, of: Tensor) -> Array:
-    return np.asarray((stored - of.zeros).astype(F32) * of.scales)
+    return np.asarray(np.subtract(stored, of.zeros, dtype=_exact_float(of)).astype(F32, copy=False) * of.scales)
+
+
+def _exact_float(of: Tensor) -> DType:
+    """Gives the narrowest float that holds every stored value of a type."""
+    return F32 if of.dtype.itemsize <= 2 else F64
 
 
 def rounded(real: Array, to: Tensor | None) -> Array:

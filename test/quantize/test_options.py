@@ -1,3 +1,5 @@
+import shlex
+
 import numpy as np
 import onnx
 import pytest
@@ -5,7 +7,10 @@ from click.testing import CliRunner
 from onnx import numpy_helper
 
 import intarsia
+from intarsia.passes.quantize import runs
+from intarsia.passes.quantize.report import summary
 from intarsia.tools.cli import main
+from intarsia.tools.driver import quantization
 
 MODEL = """
 <ir_version: 8, opset_import: ["" : 17]>
@@ -72,3 +77,35 @@ def test_listed_sizes_with_integer_inputs_and_outputs(model):
 def test_a_wrong_option_is_refused(model, options, message):
     with pytest.raises(intarsia.Error, match=message):
         intarsia.compile(model, **{"quantize": "int8", "calibration": DATA} | options)
+
+
+def test_a_validation_set_shows_what_calibration_hides(model, tmp_path):
+    np.save(tmp_path / "data.npy", DATA)
+    np.save(tmp_path / "louder.npy", 4 * DATA[:24])
+    flags = ["--quantize", "int8", "--calibration", tmp_path / "data.npy", "--validation", tmp_path / "louder.npy"]
+    arguments = [model, *flags, "--dim", "rows=8", "-o", tmp_path / "model.inta"]
+    result = CliRunner().invoke(main, ["compile", *map(str, arguments)])
+    session = intarsia.load(tmp_path / "model.inta")
+    got = np.concatenate([session.run({"x": rows})["y"] for rows in np.split(4 * DATA[:24], 3)])
+    error = np.linalg.norm(got - 4 * EXPECTED[:24]) / np.linalg.norm(4 * EXPECTED[:24])
+    assert error > 0.2 and f"On 3 validation samples, y is {error:.1%} from float" in result.output
+    with pytest.raises(intarsia.Error, match="The validation data holds no sample"):
+        intarsia.compile(model, quantize="int8", calibration=[DATA], validation=[], dims={"rows": 8})
+
+
+def test_a_printed_name_can_be_pasted_into_keep_float(model):
+    proto, options = onnx.load(model), {"quantize": "int8", "calibration": [DATA], "dims": {"rows": 8}}
+    proto.graph.node[0].name = name = "/encoder/stages.0/layers[12]/shortcut/convolution/Conv;model/dense 1/BiasAdd"
+    (report,) = quantization.recorded(intarsia.compile(proto, emit="optimize", **options).module)
+    assert name in shlex.split("\n".join(summary(report)))
+    (report,) = quantization.recorded(intarsia.compile(proto, emit="optimize", keep_float=[name], **options).module)
+    assert report["layers"][0]["float_because"] == "--keep-float names it"
+
+
+def test_threads_change_nothing(model, monkeypatch):
+    def quantized():
+        return str(intarsia.compile(model, quantize="int8", calibration=[DATA], dims={"rows": 4}, emit="optimize"))
+
+    alone = quantized()
+    monkeypatch.setattr(runs, "_WORTH_THREADS", 0)
+    assert quantized() == alone

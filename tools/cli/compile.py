@@ -30,6 +30,7 @@ from intarsia.tools.reports.report_format import Report
 @click.option("--pipeline", type=click.Path(), help="A script of passes, placement rules and assertions.")
 @click.option("--quantize", type=click.Choice(["int8"]), help="Quantizes a float model. It needs --calibration.")
 @click.option("--calibration", type=click.Path(), help="Real inputs: .npy, .npz or image files, or a folder of them.")
+@click.option("--validation", type=click.Path(), help="Other real inputs, on which to compare int8 with float.")
 @click.option("--image-scaling", metavar="0..1|-1..1|0..255|imagenet|MEAN/STD", help="Of calibration images.")
 @click.option("--ranges", type=click.Choice(["least-error", "min-max", "percentile"]), help="[default: least-error]")
 @click.option("--percentile", type=float, help="For --ranges percentile. [default: 99.99]")

@@ -55,6 +55,7 @@ class Options:
 
     quantize: Literal["int8"] | None = field(default=None, metadata={"choices": ("int8",)})
     calibration: File | Iterable[Any] | None = None
+    validation: File | Iterable[Any] | None = None
     image_scaling: str | None = None
     ranges: Ranges | None = field(default=None, metadata={"choices": typing.get_args(Ranges)})
     percentile: float | None = None

@@ -141,7 +141,7 @@ def _optimize(module: ModuleOp, configuration: Configuration) -> None:
     if weights.pack(module, configuration):
         _run_pipeline(module, configuration)
     if configuration.options.quantize:
-        quantization.quantize(module, configuration.options)
+        quantization.quantize(module, configuration.options, partial(compile, progress=False))
         _run_pipeline(module, configuration)
 
 

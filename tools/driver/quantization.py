@@ -3,21 +3,35 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
+from intarsia.dialects import nn
 from intarsia.dialects.base import Tag
 from intarsia.dialects.types import U8, Payload
 from intarsia.passes.quantize import post_training
 from intarsia.passes.quantize.report import QuantizationReport
+from intarsia.passes.quantize.runs import Compiled
 from intarsia.passes.quantize.samples import Calibration
 from intarsia.passes.quantize.settings import Settings
+from intarsia.runtime.session import load
 from intarsia.support.errors import OptionError
 from intarsia.tools.driver.options import Options, phases_done
+from intarsia.tools.driver.results import Artifact
 
 _REPORTS = Tag[Payload]("quantization")
-COMPANIONS = ("calibration", "image_scaling", "ranges", "percentile", "keep_float", "keep_worst", "quantize_io")
+COMPANIONS = (
+    "calibration",
+    "validation",
+    "image_scaling",
+    "ranges",
+    "percentile",
+    "keep_float",
+    "keep_worst",
+    "quantize_io",
+)
 
 
 def check(options: Options, module: ModuleOp) -> None:
@@ -31,10 +45,15 @@ def check(options: Options, module: ModuleOp) -> None:
     _settings(options)
 
 
-def quantize(module: ModuleOp, options: Options) -> None:
+def quantize(module: ModuleOp, options: Options, compile_here: Callable[[ModuleOp], Artifact]) -> None:
+    def compiled(graph: nn.Graph) -> Compiled:
+        session = load(bytes(compile_here(ModuleOp([graph.clone()]))))
+        return lambda inputs: session.run(inputs).values()
+
     assert options.calibration is not None
     calibration = Calibration(options.calibration, options.image_scaling)
-    reports = post_training.quantize(module, calibration, _settings(options))
+    validation = None if options.validation is None else Calibration(options.validation, options.image_scaling)
+    reports = post_training.quantize(module, calibration, _settings(options), validation, compiled)
     _REPORTS.set(module, Payload(np.frombuffer(json.dumps(reports).encode(), U8)))
 
 
