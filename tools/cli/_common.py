@@ -54,14 +54,18 @@ driver_option = click.option(
 
 
 def session_options(command: F) -> F:
-    """The artifact, its inputs, and keywords of `intarsia.load`."""
+    """Adds the artifact, its entry and inputs, and keywords of `intarsia.load`."""
+    entry = click.option("--entry", metavar="NAME", help="The entry point to run. [default: the first]")
+    artifact = click.argument("artifact", type=click.Path(path_type=Path))
+    return artifact(input_option(entry(loading_options(command))))
+
+
+def loading_options(command: F) -> F:
+    """Adds keywords of `intarsia.load`."""
     options = [
-        click.argument("artifact", type=click.Path(path_type=Path)),
-        input_option,
         click.option("--threads", type=click.IntRange(1), help="[default: 1, or the big cores of a big.LITTLE chip]"),
         click.option("--fallback/--no-fallback", default=True, help="Whether the CPU takes over from a failed device."),
         click.option("--objective", type=click.Choice(["latency", "energy", "energy-delay"]), default="latency"),
-        click.option("--entry", metavar="NAME", help="The entry point to run. [default: the first]"),
         click.option("--plan", metavar="NAME", help="Runs this plan of the artifact, and no other."),
         click.option("--denylist", type=click.Path(), help="A file of ops to keep off backends."),
         click.option("--public-key", metavar="PUBLIC.pem", help="Refuses an artifact that this key did not sign."),

@@ -1,0 +1,1 @@
+"""`intarsia generate`: text in, text out, with what a language model's artifact carries."""
