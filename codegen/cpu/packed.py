@@ -16,7 +16,7 @@ from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import F32
 
-_LOOKAHEAD_BYTES = 2048
+_LOOKAHEAD_BYTES = 8192
 """How far ahead a lone row fetches its weights. That reaches into the next matrix, which is stored just after."""
 _FETCHING_TILES = 8
 """How many of a block's tiles share the fetching of the next panels."""

@@ -19,7 +19,7 @@ _ON_ANY = (
 
 def computes_in_halves(op: Op) -> bool:
     """Says whether an op does arithmetic on float16, which kernels can only move and cast."""
-    only_stores = isinstance(op, nn.Movement | nn.Cast | nn.Constant | nn.Yield)
+    only_stores = isinstance(op, nn.Movement | nn.Cast | nn.Constant | nn.Yield | nn.Packed)
     return not only_stores and any(each.dtype == F16 for each in touched(op))
 
 

@@ -34,7 +34,7 @@ class _Widening:
 
     def widen(self, op: Op) -> None:
         moves_stored_halves = isinstance(op, nn.Movement) and self.unrounded.keys().isdisjoint(op.operands)
-        if moves_stored_halves or isinstance(op, nn.Cast | nn.Constant | nn.Yield):
+        if moves_stored_halves or isinstance(op, nn.Cast | nn.Constant | nn.Yield | nn.Packed):
             return
         b = nn.Builder.before(op)
 

@@ -47,7 +47,7 @@ def workload(op: Op) -> Workload:
 
 
 def _read_whole(op: Op) -> list[Value]:
-    return [] if isinstance(op, nn.Gather | nn.Slice | nn.Reshape) else list(op.operands)
+    return [] if isinstance(op, nn.Gather | nn.PackedGather | nn.Slice | nn.Reshape) else list(op.operands)
 
 
 def _weights(op: Op) -> list[Value]:
@@ -88,7 +88,7 @@ def _work(op: Op) -> tuple[OpClass, int]:
         case nn.Conv():
             is_pointwise = set(op.window.kernel) == {1}
             return "depthwise" if op.is_depthwise else "matmul" if is_pointwise else "conv", macs(op)
-        case nn.MatMul() | nn.Attention() | nn.CacheAttention():
+        case nn.MatMul() | nn.PackedMatMul() | nn.Attention() | nn.CacheAttention():
             return "matmul", macs(op)
         case nn.Pool():
             return "reduction", made * math.prod(op.kernel)
@@ -102,5 +102,7 @@ def _work(op: Op) -> tuple[OpClass, int]:
 
 
 def _arithmetic(op: Op) -> Arithmetic:
+    if isinstance(op, nn.PackedMatMul) and op.may_round:
+        return "i8"
     dtype = touched(op)[0].dtype
     return "f16" if dtype == F16 else "f32" if dtype.kind == "f" else "i8"

@@ -20,11 +20,11 @@ def _report(kernel: Kernel, positions: Mapping[str, int]) -> KernelReport:
     inside = [op for op in kernel.walk() if isinstance(op, nn.NnOp) and not isinstance(op, nn.Yield)]
     multiplies, weight_bytes = Counter[str](), 0
     for op in inside:
-        if isinstance(op, nn.Conv | nn.MatMul | nn.Attention | nn.CacheAttention):
+        if isinstance(op, nn.Conv | nn.MatMul | nn.PackedMatMul | nn.Attention | nn.CacheAttention):
             home = op.parent_op()
             patch = home.patch if isinstance(home, cpu.Winograd) else 0
             spread = (patch + 2) ** 2 / 9 if patch else 1  # how Winograd grows the weights
-            multiply = home.multiply if isinstance(home, cpu.Tiled | cpu.Depthwise) else "f32"
+            multiply = home.multiply if isinstance(home, cpu.Tiled | cpu.Depthwise | cpu.PackedMatMul) else "f32"
             multiplies[multiply] += round(dims.upper(op.macs) * spread / max(patch, 1) ** 2)
             constants = (tensor(value).max_bytes for value in op.operands if nn.constant_of(value) is not None)
             weight_bytes += round(sum(constants) * spread)

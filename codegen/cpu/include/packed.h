@@ -113,7 +113,7 @@ INLINE void multiply_packed(packed_format f, float *out, int rows, int vectors, 
     const char *const record = weights + block * record_bytes(f);
     ROLLED for (inta_index k = 0; k < f.block; k += chunk) {
       const int share = (pace * chunk + f.block - 1) / f.block;
-      UNROLL for (int line = 0; line < share; line += 64) __builtin_prefetch((const void *)(ahead + line), 0, 3);
+      UNROLL for (int line = 0; line < share; line += 64) __builtin_prefetch((const void *)(ahead + line), 0, 2);
       ahead += share;
       const inta_index depth = block * f.block + k;
       const char *const codes = record + PANEL * (f.scale_bytes + f.zero_bytes + k * f.bits / 8);
