@@ -102,7 +102,7 @@ ARCHITECTURES: Mapping[str, Architecture] = {
         cpu="generic",
         cpu_flag="-mcpu",
         baseline=(),
-        features=(Feature("simd128", "__wasm_simd128__", 16, 16),),
+        features=(Feature("simd128", "__wasm_simd128__", 16, 16), Feature("relaxed-simd", "__wasm_relaxed_simd__")),
         systems=("wasi", "freestanding", "web"),
         usual=("simd128",),
     ),

@@ -41,6 +41,8 @@ def target_of(triple: str, cpu: str | None = None) -> Target:
     if cpu is None and not generic.is_microcontroller:
         return generic
     cpu = (cpu or family.cpu).lower().replace("_", "-")  # zig writes cortex_m4, and clang cortex-m4
+    if generic.architecture == "wasm32" and cpu in (levels := [each.name for each in family.features]):
+        return Target(triple, family.cpu, tuple(levels[: levels.index(cpu) + 1]))  # clang has no names for these
     macros = _macros(generic, f"{family.cpu_flag}={cpu}")
     features = tuple(each.name for each in family.features if each.macro in macros)
     is_m_profile = macros.get("__ARM_ARCH_PROFILE") == "'M'"

@@ -13,7 +13,7 @@ from intarsia.codegen.vector.product import finish, pointer_array, spilled, sum_
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim
-from intarsia.dialects.types import F32, I8, I32, I64, Array
+from intarsia.dialects.types import F32, I32, I64, Array
 
 _REGISTER_TAPS = 7
 """A longer row of weights is taken one tap at a time."""
@@ -80,7 +80,7 @@ def _table(op: nn.Conv, kernel: cpu.Depthwise, has_bias: bool) -> Array:
     else:
         windows = packing.padded(matrix.reshape(len(matrix), *op.window.kernel), 1, operands.per_step)
         columns = windows.reshape(len(matrix), kernel.steps, operands.per_step, -1).swapaxes(2, 3)
-        words = np.ascontiguousarray(columns, I8).view(I32).reshape(len(matrix), -1)
+        words = np.ascontiguousarray(columns, operands.dtype).view(I32).reshape(len(matrix), -1)
         table = np.concatenate([(bias - operands.fill * matrix.sum((1, 2), I64)).astype(I32)[:, None], words], 1)
     group = kernel.vectors * kernel.lanes
     return packing.padded(table, 0, group).reshape(-1, group, table.shape[1]).swapaxes(1, 2)
@@ -88,10 +88,10 @@ def _table(op: nn.Conv, kernel: cpu.Depthwise, has_bias: bool) -> Array:
 
 def _interleaved(body: Body, kernel: cpu.Depthwise, ring: cpu.Ring, rows: str, words: str) -> str:
     """Interleaves the rows of each step, and gives the array of pointers to the results."""
-    op, depth = kernel.find(nn.Conv), cpu.MULTIPLY_STEPS[kernel.multiply].depth
-    length = body.source.index((op.before[1] + ring.shape[2] + op.after[1]) * ring.pitch)
+    op, depth = kernel.find(nn.Conv), kernel.rows_in_a_step
+    length = body.source.index((op.before[1] + ring.shape[2] + op.after[1]) * ring.pitch * ring.format.dtype.itemsize)
     results = [f"{words} + {step * depth * ring.row_bytes}" for step in range(kernel.steps)]
     for step, result in enumerate(results):
         count = min(op.window.kernel[0] - step * depth, depth)
-        body.source.line(f"interleave_rows({result}, {rows} + {step * depth}, {count}, {length});")
+        body.source.line(f"interleave_{kernel.multiply}({result}, {rows} + {step * depth}, {count}, {length});")
     return pointer_array(body, *results)

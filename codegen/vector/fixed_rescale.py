@@ -26,7 +26,7 @@ def in_fixed_point(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: i
     if zeros.size > 1 or new_zeros.size > 1:
         return None
     centre, zero = int(zeros.flat[0]), int(new_zeros.flat[0])
-    ends = _ends(op, lanes, x)
+    ends = operand_ends(op, lanes, x)
     reach, (multipliers, shifts) = np.abs(ends - centre).max(0), op.factors()
     multipliers, shifts = multipliers.ravel(), shifts.ravel()
     # Training leaves some channels with one result, a huge bias and a tiny factor. Those are not multiplied at all.
@@ -62,7 +62,7 @@ def in_fixed_point(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: i
     return Vector(f"({top} >> {_TOP})", offset, low, high, narrowing=Narrowing("top", top))
 
 
-def _ends(op: nn.Rescale, lanes: Lanes, x: Vector) -> Array:
+def operand_ends(op: nn.Rescale, lanes: Lanes, x: Vector) -> Array:
     """The least and the most that the operand can be, as [2, the op's factors]."""
     product, ends = op.x.owner, np.array([[x.low], [x.high]])
     if isinstance(product, nn.Conv | nn.MatMul) and op.axis == op.result.rank - 1:

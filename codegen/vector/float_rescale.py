@@ -2,24 +2,72 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import product
 
 import numpy as np
 
 from intarsia.dialects import nn
-from intarsia.dialects.types import F32, F64, I32, Array
+from intarsia.dialects.types import F32, F64, I32, I64, Array
 
 _NUDGES = (0, *(sign * places for places in range(1, 9) for sign in (1, -1)))
 """The last places by which the slope is tried off its nearest float."""
 _PLANES = 40
+_ORIGINS = 16
+_ROUNDED_REACH = 2**21
+"""`vi_half_even` is right for floats well beyond this size."""
 
 
 def as_line(op: nn.Rescale, sums: tuple[Array, Array], low: int, high: int) -> tuple[Array, Array] | None:
     """For each channel, a slope and an intercept with `floor(fma(sum, slope, intercept)) == result - low`.
 
     That holds once both sides are clamped, for results from `low` to `high` that leave out the zero point, and for
-    each channel's sums between the two arrays of `sums`. Both sides are rising step functions, so it is enough that
-    they agree on each side of every step, and at the two ends.
+    each channel's sums between the two arrays of `sums`.
+    """
+    if (steps := _steps(op, sums, low, high)) is None:
+        return None
+    nearest, points, wanted = steps
+    slopes, intercepts = nearest.copy(), np.zeros_like(nearest)
+    left = np.arange(len(slopes))
+    for nudge in _NUDGES:
+        slopes[left] = _nudged(nearest[left], nudge)
+        products = points[left].astype(F32).astype(F64) * slopes[left]
+        intercepts[left], fits = _fit(products, wanted[left] - low, 0, high - low, _floor_edge)
+        if not (left := left[~fits]).size:
+            return slopes.ravel(), intercepts.ravel()
+    return None
+
+
+def as_unfused_line(
+    op: nn.Rescale, sums: tuple[Array, Array], low: int, high: int
+) -> tuple[Array, Array, Array] | None:
+    """Like `as_line`, with `round((sum - origin) * slope + intercept) == result - (low + high) // 2`.
+
+    The product is rounded as well. An origin near the middle of the results keeps that error small, and each origin
+    rounds the products differently, so one of them is likely to fit. Gives the origins, slopes and intercepts.
+    """
+    if (steps := _steps(op, sums, low, high)) is None:
+        return None
+    (nearest, points, wanted), middle = steps, (low + high) // 2
+    ends = points.min(1, keepdims=True), points.max(1, keepdims=True)
+    if (np.maximum(nearest, 2.0**-9) * (ends[1] - ends[0] + _ORIGINS)).max() >= _ROUNDED_REACH:
+        return None
+    centres = np.clip(np.rint(middle / nearest.astype(F64)), *ends).astype(I64)
+    origins, slopes, intercepts = centres.copy(), nearest.copy(), np.zeros_like(nearest)
+    left = np.arange(len(slopes))
+    for step, nudge in product(range(_ORIGINS), _NUDGES[:3]):
+        origins[left], slopes[left] = centres[left] - step, _nudged(nearest[left], nudge)
+        products = ((points[left] - origins[left]).astype(F32) * slopes[left]).astype(F64)
+        intercepts[left], fits = _fit(products, wanted[left] - middle, low - middle, high - middle, _rounding_edge)
+        if not (left := left[~fits]).size:
+            return origins.astype(I32).ravel(), slopes.ravel(), intercepts.ravel()
+    return None
+
+
+def _steps(op: nn.Rescale, sums: tuple[Array, Array], low: int, high: int) -> tuple[Array, Array, Array] | None:
+    """Gives a row for each channel: its slope, the sums at which a line must be right, and their results.
+
+    Both are rising step functions, so it is enough that they agree on each side of every step, and at the two ends.
     """
     multiplier, shift = (np.array(factors)[:, None] for factors in (op.multipliers, op.shifts))
     least, most = (end[:, None] for end in sums) if op.axis is not None else (sums[0].min(), sums[1].max())
@@ -34,28 +82,28 @@ def as_line(op: nn.Rescale, sums: tuple[Array, Array], low: int, high: int) -> t
     steps = -((half - (np.arange(low + 1, high + 1) << shift)) // multiplier)  # the first sum that gives each result
     points = np.clip(np.concatenate([steps - 1, steps], 1), least, most)
     points = np.concatenate([points, np.broadcast_to(least, half.shape), np.broadcast_to(most, half.shape)], 1)
-    wanted = np.clip(points * multiplier + half >> shift, low, high) - low
-
-    nearest = (multiplier / 2.0**shift).astype(F32)
-    slopes, intercepts = nearest.copy(), np.zeros_like(nearest)
-    left = np.arange(len(slopes))
-    for nudge in _NUDGES:
-        slopes[left] = (nearest[left].view(I32) + nudge).view(F32)
-        intercepts[left], fits = _fit(points[left].astype(F32).astype(F64) * slopes[left], wanted[left], high - low)
-        if not (left := left[~fits]).size:
-            return slopes.ravel(), intercepts.ravel()
-    return None
+    return (multiplier / 2.0**shift).astype(F32), points, np.clip(points * multiplier + half >> shift, low, high)
 
 
-def _fit(products: Array, wanted: Array, top: int) -> tuple[Array, Array]:
-    """The middle one of the intercepts that take each row of exact products to `wanted`, and whether it does so."""
+def _nudged(floats: Array, places: int) -> Array:
+    return np.asarray(floats.view(I32) + places).view(F32)
 
-    def edge(whole: Array) -> Array:
-        """What is above this rounds to at least `whole`."""
-        return np.asarray((whole + np.nextafter(whole.astype(F32), F32.type(-1)).astype(F64)) / 2)
 
-    floor = np.where(wanted > 0, edge(wanted) - products, -np.inf).max(1, keepdims=True)
-    ceiling = np.where(wanted < top, edge(wanted + 1) - products, np.inf).min(1, keepdims=True)
+def _floor_edge(whole: Array) -> Array:
+    """A real number above this becomes a float whose floor is at least `whole`."""
+    return np.asarray((whole + np.nextafter(whole.astype(F32), F32.type(-1)).astype(F64)) / 2)
+
+
+def _rounding_edge(whole: Array) -> Array:
+    """A real number above this becomes a float that rounds to at least `whole`, with ties to even."""
+    tie, beyond = whole - 0.5, np.where(whole % 2, np.inf, -np.inf)
+    return np.asarray((tie + np.nextafter(tie.astype(F32), beyond.astype(F32))) / 2)
+
+
+def _fit(products: Array, wanted: Array, low: int, high: int, edge: Callable[[Array], Array]) -> tuple[Array, Array]:
+    """The middle one of the intercepts that take each row of products to `wanted`, and whether it does so."""
+    floor = np.where(wanted > low, edge(wanted) - products, -np.inf).max(1, keepdims=True)
+    ceiling = np.where(wanted < high, edge(wanted + 1) - products, np.inf).min(1, keepdims=True)
     floor, ceiling = np.where(np.isinf(floor), ceiling - 1, floor), np.where(np.isinf(ceiling), floor + 1, ceiling)
     intercepts = ((floor + ceiling) / 2).astype(F32)
     margin = 2.0**-40 * np.maximum(np.abs(intercepts), 1)  # far above the error of these doubles
@@ -63,15 +111,21 @@ def _fit(products: Array, wanted: Array, top: int) -> tuple[Array, Array]:
 
 
 def as_plane(
-    x: Array, y: Array, slopes: tuple[float, float], wanted: Array, top: int, intercept: float
+    x: Array, y: Array, slopes: tuple[float, float], wanted: Array, top: int, intercept: float, fused: bool
 ) -> Array | None:
     """Floats near the given ones, with `floor(fma(x, a, fma(y, b, c)))` equal to `wanted` once clamped to [0, top].
 
-    `x` is a column and `y` a row, of every value that each operand can have.
+    `x` is a column and `y` a row, of every value that each operand can have. Unless it is `fused`, each product is
+    rounded, and the total is rounded to the nearest integer.
     """
     nearest = np.array([*slopes, intercept], F32)
     for nudges in sorted(product(range(-2, 3), repeat=3), key=lambda each: sum(map(abs, each)))[:_PLANES]:
         a, b, c = factors = (nearest.view(I32) + np.array(nudges, I32)).view(F32).astype(F64)
+        if not fused:
+            total = (x * a).astype(F32) + ((y * b).astype(F32) + F32.type(c))
+            if np.array_equal(np.clip(np.rint(total), 0, top), wanted) and np.abs(total).max() < _ROUNDED_REACH:
+                return np.asarray(factors, F32)
+            continue
         parts = (y * b, c), (x * a, (y * b + c).astype(F32).astype(F64))
         total = parts[1][0] + parts[1][1]
         exact = (

@@ -8,8 +8,9 @@ from functools import reduce
 import numpy as np
 
 from intarsia.codegen.vector.buffers import Narrowing, Vector, limits
+from intarsia.codegen.vector.double_rescale import in_doubles, saturated
 from intarsia.codegen.vector.fixed_rescale import in_fixed_point
-from intarsia.codegen.vector.float_rescale import as_line, as_plane
+from intarsia.codegen.vector.float_rescale import as_line, as_plane, as_unfused_line
 from intarsia.codegen.vector.lanes import Lanes, pull, splat
 from intarsia.dialects import cpu, nn
 from intarsia.dialects.base import Value, tensor
@@ -39,7 +40,8 @@ def rescaled(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) ->
         return lanes.constant(array.astype(I32), index).text
 
     x, zeros, new_zeros = lanes.at(op.x, index), tensor(op.x).zeros, op.result.zeros
-    fixed_point = lanes.body.kernel.fixed_point
+    kernel = lanes.body.kernel
+    fixed_point = kernel.fixed_point
     if not (fixed_point and isinstance(op.x.owner, nn.Conv | nn.MatMul)) and (
         fast := _in_floats(op, lanes, index, low, high)
     ):
@@ -57,6 +59,8 @@ def rescaled(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) ->
 
     if fixed_point and not is_whole and (fast := in_fixed_point(op, lanes, index, low, high)):
         return fast if fast.narrowing else clamped(fast, low, high)
+    if lanes.width == 4 and not (kernel.fused or fixed_point) and (fast := in_doubles(op, lanes, index, low, high)):
+        return fast
     if zeros.size > 1 or new_zeros.size > 1 or result_reach >= 2**30 or (reach << left >= 2**31 and not is_whole):
         lanes.source.include("vector/include/rescale.h")
         arguments = ", ".join(map(constant, (zeros, multipliers, shifts, new_zeros)))
@@ -80,7 +84,9 @@ def rescaled(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) ->
 
 
 def _in_floats(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) -> Vector | None:
-    if not lanes.body.kernel.fused or not 0 < high - low < 256 or op.result.zeros.size > 1:
+    if not 0 < high - low < 256 or op.result.zeros.size > 1:
+        return None
+    if not lanes.body.kernel.fused and (op.result.dtype.itemsize > 1 or lanes.body.kernel.fixed_point):
         return None
     scaled = None
     if isinstance(op.x.owner, nn.Conv | nn.MatMul) and op.axis in (None, op.result.rank - 1):
@@ -89,6 +95,9 @@ def _in_floats(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) 
         scaled = _scaled_pair(op, op.x.owner, lanes, index, low, high)
     if scaled is None:
         return None
+    if not lanes.body.kernel.fused:
+        base = low if isinstance(op.x.owner, nn.Add | nn.Sub) else (low + high) // 2
+        return saturated(lanes, Vector(f"vi_half_even({scaled})", base), op.result.dtype, low, high)
     if lanes.body.kernel.fixed_point and high - low == 255:
         lanes.source.include("vector/include/rescale.h")
         top = lanes.source.define("vi", f"vi_top_of({scaled})")
@@ -101,12 +110,15 @@ def _scaled_sums(
     op: nn.Rescale, product: nn.Conv | nn.MatMul, lanes: Lanes, index: Shape, low: int, high: int
 ) -> str | None:
     if op not in (fits := lanes.body.fits):
-        sums = cpu.sum_bounds(product)
-        fits[op] = sums and as_line(op, sums, low - op.result.zero, high - op.result.zero)
+        sums, fit = cpu.sum_bounds(product), as_line if lanes.body.kernel.fused else as_unfused_line
+        fits[op] = sums and fit(op, sums, low - op.result.zero, high - op.result.zero)
     if fits[op] is None:
         return None
-    slope, intercept = (lanes.constant(part, index[-1:]).text for part in fits[op])
-    return f"vf_fma({lanes.at(op.x, index).as_floats()}, {slope}, {intercept})"
+    *origin, slope, intercept = (lanes.constant(part, index[-1:]).text for part in fits[op])
+    x = lanes.at(op.x, index)
+    return _multiply_add(
+        lanes, f"vf_of(vi_sub({x.less()}, {origin[0]}))" if origin else x.as_floats(), slope, intercept
+    )
 
 
 def _scaled_pair(op: nn.Rescale, total: nn.Add | nn.Sub, lanes: Lanes, index: Shape, low: int, high: int) -> str | None:
@@ -123,14 +135,26 @@ def _scaled_pair(op: nn.Rescale, total: nn.Add | nn.Sub, lanes: Lanes, index: Sh
         wanted = op.evaluate(total.evaluate(wide[0][:, None], wide[1]).ravel()).reshape(256, 256)
         a, b = (math.prod(step.multipliers[0] / 2 ** step.shifts[0] for step in (*side, op)) for side in sides)
         b = -b if isinstance(total, nn.Sub) else b
+        fused = lanes.body.kernel.fused
         zeros = [tensor(side[0].x).zero for side in sides]
-        intercept = a * (x.offset - zeros[0]) + b * (y.offset - zeros[1]) + op.result.zero - low + 0.5
+        intercept = a * (x.offset - zeros[0]) + b * (y.offset - zeros[1]) + op.result.zero - low + 0.5 * fused
         steps = np.clip(wanted.astype(I32), low, high) - low
-        fits[key] = as_plane(stored[0][:, None] - x.offset, stored[1] - y.offset, (a, b), steps, high - low, intercept)
+        fits[key] = as_plane(
+            stored[0][:, None] - x.offset, stored[1] - y.offset, (a, b), steps, high - low, intercept, fused
+        )
     if fits[key] is None:
         return None
     first, second, constant = (splat(factor, F32).text for factor in fits[key])
-    return f"vf_fma({x.as_floats(x.offset)}, {first}, vf_fma({y.as_floats(y.offset)}, {second}, {constant}))"
+    return _multiply_add(
+        lanes, x.as_floats(x.offset), first, _multiply_add(lanes, y.as_floats(y.offset), second, constant)
+    )
+
+
+def _multiply_add(lanes: Lanes, x: str, y: str, z: str) -> str:
+    """Rounds just as the fit assumed. `vf_fma` may round once even where the kernel does not count on that."""
+    if lanes.body.kernel.fused:
+        return f"vf_fma({x}, {y}, {z})"
+    return f"({lanes.source.define('vf', f'{x} * {y}')} + {z})"
 
 
 def _widened(value: Value) -> list[nn.Rescale]:

@@ -73,9 +73,9 @@ class Chain(Vectorized):
     def buffers(self) -> Mapping[str, int]:
         rings = self.rings
         words = [
-            4 * stage.steps * rings[source].row_bytes
+            stage.rows_in_a_step * stage.steps * rings[source].row_bytes
             for stage in self.stages
-            if isinstance(stage, Depthwise) and stage.multiply == "i8_dot" and (source := convolved(stage))
+            if isinstance(stage, Depthwise) and stage.rows_in_a_step > 1 and (source := convolved(stage))
         ]
         sizes = {f"ring{index}": ring.bytes for index, ring in enumerate(rings.values())}
         return sizes | ({"words": max(words)} if words else {})

@@ -232,8 +232,8 @@ class Conv(Tiled):
 class Depthwise(Vectorized):
     """A stage of `cpu.chain`: one row of a depthwise convolution.
 
-    With `f32`, integers are summed as floats, which is exact. With `i8_dot`, the window's rows are interleaved in
-    fours, so that one dot product takes a column of the window.
+    With `f32`, integers are summed as floats, which is exact. With `i16` and `i8_dot`, the window's rows are
+    interleaved in twos or fours, so that one dot product takes a column of the window.
     """
 
     name = "cpu.depthwise"
@@ -242,20 +242,24 @@ class Depthwise(Vectorized):
     """The outputs that are summed at once."""
     vectors: int = 1
     """The vectors of channels that are summed at once."""
-    multiply: Literal["f32", "i8_dot"] = "f32"
+    multiply: Literal["f32", "i16", "i8_dot"] = "f32"
     order: Literal["pixels", "channels"] = "pixels"
     """What the outer loop runs over. With `channels`, their weights stay in registers along the row."""
 
     @property
+    def rows_in_a_step(self) -> int:
+        return MULTIPLY_STEPS[self.multiply].depth
+
+    @property
     def steps(self) -> int:
         """The steps down the window."""
-        return dims.ceil_div(self.find(nn.Conv).window.kernel[0], MULTIPLY_STEPS[self.multiply].depth)
+        return dims.ceil_div(self.find(nn.Conv).window.kernel[0], self.rows_in_a_step)
 
     def check(self) -> None:
         super().check()
         require(self.pixels > 0 and self.vectors in (1, 2), "it sums at least one pixel, and one or two vectors")
         takes_bytes = self.lanes == 4 and self.find(nn.Conv).tensor.dtype.kind == "i"
-        require(self.multiply != "i8_dot" or takes_bytes, "i8_dot needs integers and 4 lanes")
+        require(self.rows_in_a_step == 1 or takes_bytes, f"{self.multiply} needs integers and 4 lanes")
 
 
 def is_pointwise(conv: nn.Conv) -> bool:

@@ -12,7 +12,7 @@ from intarsia.dialects.base import Op, tensor
 from intarsia.dialects.cpu.signals import Signal
 from intarsia.dialects.types import F32, I64, Array
 from intarsia.lowering.cpu.packed import packed_product
-from intarsia.lowering.vector.machine import FAR_BYTES_PER_CYCLE, L1_BYTES, L2_BYTES, Arm64Machine, Machine
+from intarsia.lowering.vector.machine import FAR_BYTES_PER_CYCLE, L1_BYTES, L2_BYTES, Arm64Machine, Machine, WasmMachine
 from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles, map_or_sweep, vectors_of
 
 _SMALL_WEIGHT_BYTES = 32 * 1024
@@ -196,6 +196,8 @@ def direct(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Iterator[Sched
 def _depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:
     if isinstance(machine, Arm64Machine):
         return _arm_depthwise(op, group, machine)
+    if isinstance(machine, WasmMachine) and op.tensor.dtype != F32 and op.window.kernel[0] > 1:
+        return _paired_depthwise(op, group, machine)
     width, kernel = dims.upper(op.tensor.shape[2]), op.window.kernel
     most = min(machine.registers - min(kernel[1], 7) - 2, 12 if machine.lanes > 4 else 6)
 
@@ -206,6 +208,14 @@ def _depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:
     pixels = sorted(range(1, min(most, width) + 1), key=cycles)[: machine.runner_up + 1][-1]
     total = cycles(pixels) * vectors_of(op.value, machine) / width + elementwise_cycles(group, machine)
     return Schedule(cpu.Depthwise, total, {"pixels": pixels})
+
+
+def _paired_depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:
+    """Takes two rows in each 16-bit dot product. That beats floats where a multiply-add is two instructions."""
+    (_, _, width, channels), (down, across) = map(dims.upper, op.tensor.shape), op.window.kernel
+    cycles = dims.ceil_div(down, 2) * (0.75 * across + op.strides[1]) * vectors_of(op.value, machine)
+    parameters = {"pixels": min(2, width), "vectors": 2 if channels > machine.lanes else 1, "multiply": "i16"}
+    return Schedule(cpu.Depthwise, cycles + elementwise_cycles(group, machine), parameters)
 
 
 def _arm_depthwise(op: nn.Conv, group: Sequence[Op], machine: Arm64Machine) -> Schedule:

@@ -55,6 +55,8 @@ class Machine:
             return Arm64Machine(
                 lanes, registers, True, "i8_dot" if "dotprod" in has else "i8_pairs", True, 0, "i8mm" in has
             )
+        if target.architecture == "wasm32":
+            return WasmMachine(lanes, 15, False, "u8_dot" if "relaxed-simd" in has else None)
         if ("avx512vnni" if lanes == 16 else "avxvnni") in has:
             return Machine(lanes, registers, fused, "u8_dot")
         return Machine(lanes, registers, fused, "u8_pairs" if "avx2" in has else None, fixed_point="neon" in has)
@@ -140,6 +142,20 @@ class Arm64Machine(Machine):
         """Each vector of columns loads its bias and factors, and bytes are stored four vectors at a time."""
         stores = 0 if multiply == "f32" else rows * (2 * dims.ceil_div(vectors, 4) + vectors % 2)
         return (10 + 3 * vectors + stores) / 2
+
+
+@dataclass(frozen=True)
+class WasmMachine(Machine):
+    """An engine on x86-64, which has the fewest registers. It loads all of a step's operands before it multiplies."""
+
+    def tiles(self, multiply: cpu.Multiply) -> Iterator[tuple[int, int]]:
+        pairs = product(range(1, 9), repeat=2)
+        return ((rows, vectors) for rows, vectors in pairs if rows * vectors + rows + vectors < self.registers)
+
+    def _step(self, multiply: cpu.Multiply, rows: int, vectors: int) -> float:
+        """Counts instructions, at four a cycle. Each turn of a loop also checks the stack."""
+        for_sum = 1 if multiply == "u8_dot" else 2
+        return (for_sum * rows * vectors + rows + (1.5 if multiply == "i16" else 1) * vectors + 5) / 4
 
 
 def _pieces(total: int, size: int) -> list[tuple[int, int]]:

@@ -5,7 +5,7 @@ import pytest
 from kit.numerics import check
 
 from intarsia.codegen.kernel_source import KernelSource
-from intarsia.codegen.vector.float_rescale import as_line
+from intarsia.codegen.vector.float_rescale import as_line, as_unfused_line
 from intarsia.dialects import nn
 from intarsia.dialects.base import new_block
 from intarsia.dialects.nn import integer
@@ -40,6 +40,19 @@ def test_a_line_gives_the_same_bits_for_every_sum(rounding, zero):
         if line := line_of(op):
             fused = (sums * line[0].astype(np.float64) + line[1]).astype(np.float32)
             assert np.array_equal(np.floor(np.clip(fused, 0, 255)) - 128, op.evaluate(sums))
+            found += 1
+    assert found >= 12
+
+
+@pytest.mark.parametrize(("rounding", "zero"), [("double", -128), ("single", 9)])
+def test_an_unfused_line_gives_the_same_bits_for_every_sum(rounding, zero):
+    rng, sums, found = np.random.default_rng(0), np.arange(-REACH, REACH + 1)[:, None], 0
+    ends = np.array([REACH])
+    for multiplier, shift in [*((int(rng.integers(2**30, 2**31)), shift) for shift in range(30, 44)), (2**30, 36)]:
+        op = rescale([multiplier], [shift], rounding, zero)
+        if line := as_unfused_line(op, (-ends, ends), -128 - zero, 127 - zero):
+            rounded = np.rint((sums - line[0]).astype(np.float32) * line[1] + line[2])
+            assert np.array_equal(np.clip(rounded - 1, -128, 127), op.evaluate(sums))
             found += 1
     assert found >= 12
 

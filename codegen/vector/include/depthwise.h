@@ -11,6 +11,7 @@
                                const char *weights, int tap_bytes, int taps, int stride, int dilation) {            \
     const int size = (int)sizeof(type), places = (pixels - 1) * stride + (taps - 1) * dilation + 1;                 \
     type window[16];                                                                                                \
+    x = OPAQUE(x), weights = OPAQUE(weights);                                                                       \
     UNROLL for (int i = 0; i < taps * vectors; i++)                                                                 \
       window[i] = load(weights + i / vectors * tap_bytes + i % vectors * size);                                     \
     if (places > 2 * pixels * taps) { /* most places are in no window, and unrolling over them would take minutes */ \
@@ -37,11 +38,22 @@
 DEFINE_DEPTHWISE(f32, vf, vf_dot, weights_f32)
 
 #if LANES == 4
+DEFINE_DEPTHWISE(i16, vi, vi_dot_i16, weights_whole)
 DEFINE_DEPTHWISE(i8_dot, vi, vi_dot_i8_dot, weights_whole)
+
+/* Makes a word of the same element of up to two rows. It works in whole vectors, as `interleave_i8_dot` does. */
+INLINE void interleave_i16(char *words, const char *const *rows, int count, inta_index bytes) {
+  IN_PAIRS for (inta_index i = 0; i < bytes; i += 16) {
+    const v_shorts upper = (v_shorts)weights_whole(rows[0] + i), lower = (v_shorts)weights_whole(rows[count - 1] + i);
+    int32_t *const to = (int32_t *)OPAQUE(words + 2 * i);
+    store_int32(to, (vi)__builtin_shufflevector(upper, lower, 0, 8, 1, 9, 2, 10, 3, 11), LANES);
+    store_int32(to + LANES, (vi)__builtin_shufflevector(upper, lower, 4, 12, 5, 13, 6, 14, 7, 15), LANES);
+  }
+}
 
 /* Makes a word of the same byte of up to four rows, so that one dot product takes a column of a window.
    It works in whole vectors, so the memory after `bytes` must be spare. */
-INLINE void interleave_rows(char *words, const char *const *rows, int count, inta_index bytes) {
+INLINE void interleave_i8_dot(char *words, const char *const *rows, int count, inta_index bytes) {
 #define COLUMN(i) i, 16 + i, 32 + i, 48 + i
 #define COLUMNS(i) COLUMN(i), COLUMN(i + 1), COLUMN(i + 2), COLUMN(i + 3)
 #define EIGHT(i) i, i + 1, i + 2, i + 3, i + 4, i + 5, i + 6, i + 7

@@ -43,10 +43,11 @@ INLINE void fetch_ahead(uintptr_t ahead, inta_index step, int pace) {
     IN_PAIRS for (inta_index step = 0; step < steps; step++) {                                                   \
       fetch_ahead(ahead, step, pace);                                                                            \
       __typeof__(load_weights(weights)) panel[32];                                                               \
-      const char *const next = weights + step * vectors * (weight_bytes);                                        \
+      const char *const next = OPAQUE(weights + step * vectors * (weight_bytes));                                \
+      const char *const column = OPAQUE(x + (row_bytes) * step);                                                 \
       UNROLL for (int i = 0; i < vectors; i++) if (rows > 1) panel[i] = load_weights(next + i * (weight_bytes)); \
       UNROLL for (int row = 0; row < rows; row++) {                                                              \
-        const __typeof__(load_row(x)) part = load_row(x + row * stride + (row_bytes) * step);                    \
+        const __typeof__(load_row(x)) part = load_row(column + row * stride);                                    \
         UNROLL for (int i = 0; i < vectors; i++) {                                                               \
           type *sum = &sums[row * vectors + i];                                                                  \
           *sum = dot(*sum, part, rows > 1 ? panel[i] : load_weights(next + i * (weight_bytes)));                 \
@@ -76,6 +77,9 @@ INLINE void multiply_excess(vi *sums, int rows, int vectors, const char *const *
 
 #if LANES == 4
 #include "multiply_arm.h"
+#endif
+#ifdef __wasm_relaxed_simd__
+#include "multiply_relaxed.h"
 #endif
 
 #endif

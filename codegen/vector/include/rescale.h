@@ -24,6 +24,20 @@ INLINE vi vi_shift_saturating(vi x, vi count) {
 INLINE vi vi_top_of(vf x) { return vi_shift_left(vi_of(vf_at_most(vf_at_least(x, vf_splat(0)), vf_splat(255))), 24); }
 #endif
 
+#if LANES == 4
+/* The upper word of each `x * slope + intercept`, in doubles, which are rounded after each of the two steps. */
+INLINE vi vi_upper_words(vi x, const double *slopes, const double *intercepts) {
+  typedef VECTOR(double, 2) v_doubles;
+  v_doubles parts[2] = {__builtin_convertvector(__builtin_shufflevector(x, x, 0, 1), v_doubles),
+                        __builtin_convertvector(__builtin_shufflevector(x, x, 2, 3), v_doubles)};
+  UNROLL for (int i = 0; i < 2; i++) {
+    parts[i] *= (v_doubles)load_int32((const int32_t *)(slopes + 2 * i), LANES);
+    parts[i] += (v_doubles)load_int32((const int32_t *)(intercepts + 2 * i), LANES);
+  }
+  return __builtin_shufflevector((vi)parts[0], (vi)parts[1], 1, 3, 5, 7);
+}
+#endif
+
 /* The whole op in 64-bit lanes, for the factors and ranges that 32 bits cannot hold. */
 INLINE vi vi_rescale(vi x, vi zero, vi multiplier, vi shift, vi new_zero, int twice) {
   vi result = {0};

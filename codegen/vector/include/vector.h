@@ -47,6 +47,11 @@ typedef VECTOR(int8_t, 4 * LANES) v_bytes;
 #define KEEP(vector) (void)(vector)
 #endif
 
+/* Hides a value's origin from the compiler. Loads through such a pointer keep their offsets as constants. */
+#ifndef OPAQUE
+#define OPAQUE(value) (value)
+#endif
+
 INLINE vf vf_splat(float x) { return x - (vf){0}; }
 INLINE vi vi_splat(int32_t x) { return x + (vi){0}; }
 INLINE vf vf_of(vi x) { return __builtin_convertvector(x, vf); }
@@ -91,6 +96,8 @@ INLINE vi vi_lanes(void) {
 #define vf_fma __builtin_elementwise_fma
 #else
 #define FUSED 0
+#endif
+#ifndef vf_fma
 #define vf_fma(x, y, z) ((x) * (y) + (z))
 #endif
 
