@@ -15,9 +15,17 @@ from intarsia.importers.common.states import add_state, replace_input, set_state
 from intarsia.support.format import POSITION_STATE
 
 
-def attend(b: nn.Builder, query: Value, keys: Value, values: Value, mask: Value | None = None, **options: Any) -> Value:
-    """Attends from a query [batch, heads, n, d] to every row of the keys and values. Gives [batch, n, heads, e]."""
-    filled = b.constant(tensor(keys).shape[2], I64)
+def attend(
+    b: nn.Builder,
+    query: Value,
+    keys: Value,
+    values: Value,
+    mask: Value | None = None,
+    filled: Value | None = None,
+    **options: Any,
+) -> Value:
+    """Attends from a query [batch, heads, n, d] to the `filled` rows, or to all. Gives [batch, n, heads, e]."""
+    filled = filled or b.constant(tensor(keys).shape[2], I64)
     mask = None if mask is None or _is_zero(mask) else b.with_rank(mask, 4)
     return b.emit(nn.CacheAttention(b.transpose(query, (0, 2, 1, 3)), keys, values, filled, mask, **options))
 

@@ -30,6 +30,8 @@ class Model:
     weights: files.Weights
     room: int
     """How many entries are planned for a size that nothing bounds."""
+    keeps_past: bool = False
+    """Whether `--context` will make caches of the inputs that hold past keys and values."""
     narrow: dict[Value, tuple[int, int]] = field(default_factory=dict)
     """The range of each constant whose type has under 8 bits."""
     nodes_read: int = 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from intarsia.importers.onnx import (
+    attention,
     control,
     elementwise,
     indexing,
