@@ -17,27 +17,38 @@ from xdsl.ir import Block
 
 from intarsia.dialects import dataflow, nn, text
 from intarsia.dialects.base import ops
+from intarsia.dialects.types import F32, DType
 from intarsia.importers import formats
 from intarsia.importers.common.noise import seed_draws
 from intarsia.importers.entries import distinct_plans, graphs_of_ir, read_entries
 from intarsia.importers.guards import guard
+from intarsia.importers.pasts import ContextSizes, keep_pasts, note_pasts
 from intarsia.importers.sizes import DimOptions, ShapeOptions, Sizes, variants
 from intarsia.support import limits
 from intarsia.support.errors import ModelError, OptionError
 
 
-def load(model: Any, shapes: ShapeOptions | None = None, dims: DimOptions | None = None, seed: int = 0) -> ModuleOp:
+def load(
+    model: Any,
+    shapes: ShapeOptions | None = None,
+    dims: DimOptions | None = None,
+    seed: int = 0,
+    context: int | None = None,
+    cache: DType = F32,
+) -> ModuleOp:
     """A module with a graph for each entry point and each combination of listed dimensions.
 
     `model` is a path, an `onnx.ModelProto`, a `torch.export.ExportedProgram`, or a mapping from entries' names to
-    such models. IR comes back as it was written.
+    such models. IR comes back as it was written. With a `context`, past keys and values become state of type `cache`.
     """
+    listed = variants(shapes or {}, dims or {})
+    listed = [ContextSizes(each.shapes, each.dims, context=context) for each in listed] if context else listed
     if isinstance(model, Mapping):
-        graphs = read_entries(model, variants(shapes or {}, dims or {}), partial(_read, seed=seed))
+        graphs = read_entries(model, listed, partial(_read, seed=seed, cache=cache))
     elif _kind(model) != "mlir":
-        graphs = _read(model, variants(shapes or {}, dims or {}), seed)
-    elif shapes or dims:
-        raise OptionError(f"{model} is IR, whose types give its shapes. Leave out --shape and --dim.")
+        graphs = _read(model, listed, seed, cache)
+    elif shapes or dims or context:
+        raise OptionError(f"{model} is IR, whose types give its shapes. Leave out --shape and --dim, and --context.")
     else:
         return text.load(Path(model))
     return ModuleOp(list(distinct_plans(graphs)))
@@ -49,12 +60,18 @@ def _kind(model: Any) -> str:
     return formats.of_file(Path(model)) if isinstance(model, str | os.PathLike) else formats.of_object(model)
 
 
-def _read(model: Any, listed: Sequence[Sizes], seed: int) -> list[nn.Graph]:
+def _read(model: Any, listed: Sequence[Sizes], seed: int, cache: DType) -> list[nn.Graph]:
     kind, source = _kind(model), Path(model) if isinstance(model, str | os.PathLike) else model
     if kind == "mlir":
         return graphs_of_ir(text.load(source) if isinstance(source, Path) else source.clone())
     found = (formats.reader(kind)(source, sizes) for sizes in listed)
-    return [finished(graph, seed) for each in found for graph in (each if isinstance(each, list) else [each])]
+    graphs = [graph for each in found for graph in (each if isinstance(each, list) else [each])]
+    if context := listed[0].context:
+        for graph in graphs:
+            keep_pasts(graph, context, cache)
+    else:
+        note_pasts(graphs[0])
+    return [finished(graph, seed) for graph in graphs]
 
 
 def finished(graph: nn.Graph, seed: int = 0) -> nn.Graph:

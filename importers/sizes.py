@@ -64,6 +64,8 @@ class Sizes:
     entry: str = ""
     siblings: Siblings | None = None
     """With several entries, a name that this one lacks may be another's."""
+    context: int | None = None
+    """How many positions the session is to keep, of a model that passes its past keys and values in and out."""
 
     def of_entry(self, entry: str, siblings: Siblings) -> Sizes:
         """A shape that is given for `ENTRY/INPUT` holds for that entry alone."""

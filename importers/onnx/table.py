@@ -34,6 +34,6 @@ from intarsia.importers.rules import Rule
 TOPICS = (
     *(sources, elementwise, movement, indexing, reduction, selection, linear, layers),
     *(sampling, signals, noise, recurrent, control, sequences, quantized, microsoft, microsoft_quantized),
-    *(microsoft_bert, ml, ml_trees, ml_svm, retired),
+    *(attention, microsoft_bert, ml, ml_trees, ml_svm, retired),
 )
 RULES: Mapping[str, Rule] = {operator: rule for topic in TOPICS for operator, rule in topic.RULES.items()}

@@ -67,7 +67,7 @@ def _graph(program: Program, inputs: dict[str, Tensor], states: Collection[str])
     flags = dict(zip(flagged, block.args[len(inputs) + len(states) :]))
     for name, argument in zip([*inputs, *states], block.args):
         start[name] = stored_or_first(b, flags[name], argument, start[name]) if name in flags else argument
-    places = {name: Storage(value) for name, value in start.items()}
+    places = {name: Storage(value, name in states) for name, value in start.items()}
     frame = b.run(program.body, [places[item.text] if isinstance(item, Name) else item for item in program.body.inputs])
 
     results = [frame.place(name).read() for name in program.outputs.values()]

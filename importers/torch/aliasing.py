@@ -14,6 +14,7 @@ from intarsia.importers.rules import shape_of
 @dataclass
 class Storage:
     value: Value
+    is_state: bool = False
 
     def read(self) -> Value:
         return self.value
@@ -31,6 +32,10 @@ class View:
     """What the base held when `value` was built."""
     value: Value
 
+    @property
+    def is_state(self) -> bool:
+        return self.base.is_state
+
     def read(self) -> Value:
         if (current := self.base.read()) is not self.seen:
             self.seen, self.value = current, self.look(current)
@@ -40,7 +45,8 @@ class View:
         whole, part = self.base.read(), self.read()
         is_reshaped = part is whole or (isinstance(part.owner, nn.Reshape) and part.owner.x is whole)
         self.base.write(b, b.reshape(value, shape_of(whole)) if is_reshaped else written(b, whole, self.look, value))
-        self.seen, self.value = self.base.read(), value
+        if not self.is_state:  # A state's view is read where it lies, so that the write need not copy it.
+            self.seen, self.value = self.base.read(), value
 
 
 Place = Storage | View

@@ -62,6 +62,9 @@ def _scores(value: Value, b: nn.Builder, depth: int) -> _Scores | None:
             return _Scores(query, key_columns, first * second)
         case nn.Mul() | nn.Div() if (factor := _factor(op)) and (inner := within(op.x)):
             return replace(inner, scale=inner.scale * factor, masks=tuple(b.mul(m, factor) for m in inner.masks))
+        case nn.Slice() if _keeps_first_columns(op) and (inner := _scores(op.x, b, depth)) and not inner.masks:
+            keys = b.slice(b.move_axis(inner.key_columns, -1, -2), -2, 0, op.sizes[-1])
+            return replace(inner, key_columns=b.move_axis(keys, -1, -2))
         case nn.Add():
             for scores, mask in ((op.x, op.y), (op.y, op.x)):
                 if inner := within(scores):
@@ -72,6 +75,11 @@ def _scores(value: Value, b: nn.Builder, depth: int) -> _Scores | None:
                     choices = (0, fill) if scores is op.x else (fill, 0)
                     return replace(inner, masks=(b.select(op.condition, *choices),))
     return None
+
+
+def _keeps_first_columns(op: nn.Slice) -> bool:
+    """The importer cuts scores so when it cannot prove that a mask has a column for each key."""
+    return not any(op.starts) and set(op.steps) == {1} and op.sizes[:-1] == tensor(op.x).shape[:-1]
 
 
 def _unscaled(value: Value) -> tuple[Value, float]:

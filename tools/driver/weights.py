@@ -6,6 +6,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from intarsia import importers
 from intarsia.dialects import nn
 from intarsia.dialects.types import F16, F32
 from intarsia.importers import huggingface, metadata
@@ -16,16 +17,19 @@ from intarsia.tools.driver.options import Options
 
 
 def exported(model: Any, options: Options) -> ModuleOp | None:
-    """Exports `model` if it is a Hugging Face folder or name. Small weights come with a float16 cache."""
-    if not huggingface.names_model(model):
-        if options.context is not None:
-            raise OptionError("--context is for a Hugging Face folder or name. Leave it out.")
-        return None
-    if options.shapes or options.dims:
-        raise OptionError("A Hugging Face model takes any number of tokens. Leave out --shape and --dim.")
+    """Exports `model` if it is a Hugging Face folder or name, or reads it. Small weights come with a float16 cache."""
     if options.context is not None and not (type(options.context) is int and 0 < options.context < 2**31):
         raise OptionError(f"The context cannot be {options.context!r}. Give a number of tokens, such as 2048.")
-    found = huggingface.load(model, options.context, F16 if options.weights else F32)
+    cache = F16 if options.weights else F32
+    if not huggingface.names_model(model):
+        return (
+            importers.load(model, options.shapes, options.dims, context=options.context, cache=cache)
+            if options.context
+            else None
+        )
+    if options.shapes or options.dims:
+        raise OptionError("A Hugging Face model takes any number of tokens. Leave out --shape and --dim.")
+    found = huggingface.load(model, options.context, cache)
     metadata.attach(found.module, found.metadata)
     return found.module
 
