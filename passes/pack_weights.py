@@ -39,7 +39,7 @@ class PackWeights(Pass):
     def run(self, root: Operation) -> None:
         packer = _Packer(_BITS[self.format] if self.format else None)
         packer.survey([op for op in root.walk() if isinstance(op, nn.Gather | nn.MatMul)])
-        rewrite(root, (packer.embedding, packer.product, packer.convolution))
+        rewrite(root, (packer.embedding, packer.product, packer.convolution, packer.already_packed))
 
 
 def _floats(weight: Value) -> Array | None:
@@ -123,6 +123,11 @@ class _Packer:
         packed = self.pack(_matrix(op) if self.bits or self.exceptions else None, b)
         return packed and _product(b, op, op.x, *packed)
 
+    def already_packed(self, op: nn.PackedMatMul, b: nn.Builder) -> Value | None:
+        """Weights that the model quantized keep their values. Asking for integers lets their products use integers."""
+        is_asked = self.bits is not None and max(self.bits, op.bits) <= 8
+        return b.emit(op.updated(may_round=True)) if is_asked and not op.may_round else None
+
     def convolution(self, op: nn.Conv, b: nn.Builder) -> Value | None:
         """A dense convolution is a product with the windows of its operand, laid side by side."""
         if not self.bits or op.groups > 1 or not op.is_channels_last or (weight := _floats(op.weight)) is None:
@@ -142,8 +147,7 @@ def _taps(b: nn.Builder, op: nn.Conv, padded: Value) -> Iterator[Value]:
 
 
 def _product(b: nn.Builder, op: nn.MatMul | nn.Conv, x: Value, weights: Values, bits: nn.Bits) -> Value:
-    y = b.emit(nn.PackedMatMul(b.cast(x, F32), weights, bits, may_round=bits <= 8))
-    return b.cast(y if op.bias is None else b.add(y, b.cast(op.bias, F32)), op.tensor.dtype)
+    return nn.packed_product(b, x, weights, bits, op.bias, may_round=bits <= 8)
 
 
 def _packed(matrix: Array, bits: nn.Bits) -> nn.PackedMatrix | None:

@@ -77,7 +77,7 @@ from intarsia.dialects.nn.movement import (
     Transpose,
     Truncate,
 )
-from intarsia.dialects.nn.packed import Bits, Packed, PackedGather, PackedMatMul, PackedMatrix
+from intarsia.dialects.nn.packed import Bits, Packed, PackedGather, PackedMatMul, PackedMatrix, packed_product
 from intarsia.dialects.nn.quantized import Dequantize, FixedSoftmax, Quantize, Rescale, Table
 from intarsia.dialects.nn.reduction import Accumulate, ArgReduce, LayerNorm, Reduce, Softmax, Suppress, TopK, extremes
 from intarsia.dialects.nn.spatial import Conv, Layout, Pool, Resize, Spatial, Window
@@ -186,6 +186,7 @@ __all__ = [
     "kinds_of",
     "known",
     "literal",
+    "packed_product",
     "result_of",
     "standing_for",
     "yielded",

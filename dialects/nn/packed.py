@@ -20,6 +20,7 @@ import numpy as np
 
 from intarsia.dialects.base import Tensors, Value, Values, require, tensor, tensors_of
 from intarsia.dialects.dims import Dim
+from intarsia.dialects.nn.builder import Builder
 from intarsia.dialects.nn.core import NnOp, constant_of
 from intarsia.dialects.nn.elementwise import wrap_indices
 from intarsia.dialects.types import F16, F32, U8, Array, Tensor
@@ -148,3 +149,9 @@ class PackedGather(Packed):
 
     def evaluate(self, x: Array, *weights: Array) -> Any:
         return PackedMatrix(self.bits, *weights).unpack(wrap_indices(self, x, self.rows))
+
+
+def packed_product(b: Builder, x: Value, weights: Values, bits: Bits, bias: Value | None, may_round: bool) -> Value:
+    """Stands for `Builder.matmul` on floats of any width, and computes in float32."""
+    y = b.emit(PackedMatMul(b.cast(x, F32), weights, bits, may_round))
+    return b.cast(y if bias is None else b.add(y, b.cast(bias, F32)), tensor(x).dtype)

@@ -5,99 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
-import numpy as np
-
-from intarsia.dialects import nn
-from intarsia.dialects.base import Value, require, tensor
-from intarsia.dialects.types import F32, U8, Array
+from intarsia.dialects.base import Value, tensor
+from intarsia.dialects.types import F32
 from intarsia.importers.common import activations
 from intarsia.importers.common.arithmetic import affine
 from intarsia.importers.onnx import layers, quantized, reduction
 from intarsia.importers.onnx.node import Node
-from intarsia.importers.refusals import Unsupported
 from intarsia.importers.rules import Rules, call
 
 RULES = Rules()
-
-
-def _unpacked(packed: Array, rows: int, bits: int) -> Array:
-    """Each row's fields, low bits first."""
-    fields = packed.reshape(rows, -1, 1) >> np.arange(0, 8, bits, dtype=U8) & np.uint8((1 << bits) - 1)
-    return np.asarray(fields.reshape(rows, -1))
-
-
-@RULES("com.microsoft.MatMulNBits")
-def matmul_n_bits(
-    b: Node,
-    x: Value,
-    packed: Value,
-    scales: Value,
-    zeros: Value | None = None,
-    groups: Value | None = None,
-    bias: Value | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: Literal[2, 4, 8] = 4,
-    accuracy_level: Any = None,
-) -> Value:
-    """The weights are widened to floats here, so that the product has the speed of any other."""
-
-    def fixed(value: Value) -> Array:
-        if (array := nn.constant_of(value)) is None:
-            raise Unsupported("its weights are not constants")
-        return array
-
-    steps, gains = _unpacked(fixed(packed), N, bits), fixed(scales).astype(F32).reshape(N, -1)
-    require(steps.shape[1] >= K > 0 and block_size > 0, f"its weights do not have {K} rows")
-    block = np.arange(K) // block_size if groups is None else fixed(groups)[:K]
-    weight = steps[:, :K].astype(F32)
-    if zeros is None:
-        weight -= 1 << bits - 1
-    else:
-        weight -= (_unpacked(fixed(zeros), N, bits) if tensor(zeros).dtype == U8 else fixed(zeros).reshape(N, -1))[
-            :, block
-        ]
-    weight *= gains[:, block]
-    return b.matmul(x, b.constant(weight.T, tensor(x).dtype), bias)
-
-
-_BNB_LEVELS = (
-    np.outer([1, -1], [0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4]).ravel(),
-    np.ravel(
-        [
-            [-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.091050036, 0],
-            [0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1],
-        ]
-    ),
-)
-"""What each 4-bit code of bitsandbytes stands for, in its formats FP4 and NF4."""
-
-
-@RULES("com.microsoft.MatMulBnb4")
-def matmul_bitsandbytes(
-    b: Node,
-    x: Value,
-    packed: Value,
-    scales: Value,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    quant_type: Literal[0, 1],
-    transB: Literal[1] = 1,
-    training_mode: Any = None,
-) -> Value:
-    """Widens the weights to floats, since their levels are uneven. The high half of each byte comes first."""
-    pairs, gains = nn.constant_of(packed), nn.constant_of(scales)
-    if pairs is None or gains is None:
-        raise Unsupported("its weights are not constants")
-    codes = np.stack([pairs.ravel() >> 4, pairs.ravel() & 15], -1).ravel()[: N * K]
-    weight = _BNB_LEVELS[quant_type].astype(F32)[codes] * gains.ravel().repeat(block_size)[: N * K]
-    return b.matmul(x, b.constant(weight.reshape(N, K).T, tensor(x).dtype))
 
 
 @RULES("com.microsoft.MatMulIntegerToFloat")

@@ -13,7 +13,7 @@ import numpy as np
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, require, tensor
 from intarsia.dialects.types import F32, I32, I64, U8, DType, Quant
-from intarsia.importers.common import arithmetic, convolution, indexing, movement
+from intarsia.importers.common import arithmetic, convolution, indexing, movement, packed
 from intarsia.importers.common.quantization import retyped
 from intarsia.importers.onnx import files
 from intarsia.importers.onnx.layers import Sliding
@@ -87,6 +87,9 @@ def dequantize(
     dtype = files.dtype_of(output_dtype) if output_dtype else tensor(scale).dtype
     if not block_size and (quant := _quant(b, x, scale, zero, axis)):
         return b.emit(nn.Dequantize(retyped(b, x, quant), tensor(x).with_dtype(dtype)))
+    stored, scales, zeros = (None if value is None else nn.constant_of(value) for value in (x, scale, zero))
+    if block_size and stored is not None and scales is not None and (zero is None or zeros is not None):
+        return b.cast(packed.dequantized(b, stored, scales, zeros, block_size, axis), dtype)
     steps = b.cast(x, F32)
     if zero is not None:
         steps = b.sub(steps, _spread(b, b.cast(zero, F32), x, axis, block_size))

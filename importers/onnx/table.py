@@ -13,6 +13,7 @@ from intarsia.importers.onnx import (
     linear,
     microsoft,
     microsoft_bert,
+    microsoft_blocks,
     microsoft_quantized,
     ml,
     ml_svm,
@@ -34,6 +35,6 @@ from intarsia.importers.rules import Rule
 TOPICS = (
     *(sources, elementwise, movement, indexing, reduction, selection, linear, layers),
     *(sampling, signals, noise, recurrent, control, sequences, quantized, microsoft, microsoft_quantized),
-    *(attention, microsoft_bert, ml, ml_trees, ml_svm, retired),
+    *(attention, microsoft_bert, microsoft_blocks, ml, ml_trees, ml_svm, retired),
 )
 RULES: Mapping[str, Rule] = {operator: rule for topic in TOPICS for operator, rule in topic.RULES.items()}

@@ -29,7 +29,18 @@ def names_of(enum: type) -> Mapping[int, str]:
 
 _OPERATORS, _TYPES = names_of(tflite.BuiltinOperator), names_of(tflite.TensorType)
 _DTYPES: Mapping[str, DType] = {dtype.name.upper(): dtype for dtype in DTYPE_NAMES} | {"INT4": I8, "COMPLEX64": F32}
+_BLOCKWISE = 2
 _INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Each `size` elements of a row share a scale and a zero point, which are in the tensors of these numbers."""
+
+    scales: int
+    zeros: int
+    """Negative if there are none."""
+    size: int
 
 
 @dataclass(frozen=True)
@@ -57,16 +68,31 @@ class Declared:
 
     @cached_property
     def quant(self) -> Quant | None:
-        if (table := self.table.Quantization()) is None:
+        if (table := self.table.Quantization()) is None or self.blocks:
             return None
         if table.DetailsType():
-            raise Unsupported(f"tensor '{self.name}' is quantized in blocks, or in a custom way")
+            raise Unsupported(f"tensor '{self.name}' is quantized along several axes, or in a custom way")
         scales, zeros = _vector(table.ScaleAsNumpy(), F32), _vector(table.ZeroPointAsNumpy(), I64)
         if not scales.any() and not self.data.size * scales.size:
             return None
         require(np.isfinite(scales).all() and scales.min() >= 0, f"tensor '{self.name}' has a scale of {scales.min()}")
         require(np.abs(zeros.astype(float)).max(initial=0) < 2**16, f"the zero point of '{self.name}' is out of range")
         return Quant.of(scales, zeros if zeros.size else 0, table.QuantizedDimension() if len(self.shape) > 1 else 0)
+
+    @cached_property
+    def blocks(self) -> Blocks | None:
+        """Reads schema.fbs's `BlockwiseQuantization`, which the `tflite` package is too old to know."""
+        if (table := self.table.Quantization()) is None or table.DetailsType() != _BLOCKWISE:
+            return None
+        details = table.Details()
+        scales, zeros, size = (details.GetSlot(field, 0, flatbuffers.number_types.Int32Flags) for field in (4, 6, 8))
+        if (shape := details.Offset(10)) and details.VectorLen(shape):
+            *leading, size = ints(details.GetVectorAsNumpy(flatbuffers.number_types.Int32Flags, shape))
+            if set(leading) - {1}:
+                raise Unsupported(f"tensor '{self.name}' is quantized in blocks that span several rows")
+        if not self.is_constant:
+            raise Unsupported(f"tensor '{self.name}' is quantized in blocks, and is not a constant")
+        return Blocks(scales, zeros, size)
 
     @property
     def is_constant(self) -> bool:

@@ -14,6 +14,7 @@ from xdsl.ir import Region
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, new_block, require, tensor
 from intarsia.dialects.syntax import TensorType
+from intarsia.importers.common import packed
 from intarsia.importers.metadata import attach
 from intarsia.importers.refusals import Unsupported, blaming, check_limits, refuse_missing
 from intarsia.importers.rules import Emitter
@@ -137,8 +138,16 @@ class _Scope:
             if declared.is_variable:
                 return variables.handle_of(self.model, self.subgraph, index)
             require(declared.is_constant, f"nothing computes tensor '{declared.name}' before it is read")
-            self.items[index] = self.b.constant(declared.array(), quant=declared.element.quant)
+            self.items[index] = self._constant(declared)
         return self.items[index]
+
+    def _constant(self, declared: Declared) -> Value:
+        if (blocks := declared.blocks) is None:
+            return self.b.constant(declared.array(), quant=declared.element.quant)
+        require(blocks.scales >= 0, f"tensor '{declared.name}' is quantized in blocks, and has no scales")
+        scales = self.subgraph.tensors[blocks.scales].array()
+        zeros = self.subgraph.tensors[blocks.zeros].array() if blocks.zeros >= 0 else None
+        return packed.dequantized(self.b, declared.array(), scales, zeros, blocks.size)
 
     def call(self, subgraph: int, arguments: Sequence[Item], b: Emitter, state: State) -> list[Item]:
         require(0 <= subgraph < len(self.model.subgraphs), f"there is no subgraph {subgraph}")

@@ -14,7 +14,7 @@ from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.dims import Shape
 from intarsia.dialects.nn import integer
 from intarsia.dialects.types import F32, I16, U8, Ints, Quant
-from intarsia.importers.common import convolution, movement
+from intarsia.importers.common import convolution, movement, packed
 from intarsia.importers.common.arithmetic import affine, square
 from intarsia.importers.refusals import Unsupported
 from intarsia.importers.rules import ranked, shape_of
@@ -118,7 +118,9 @@ def _fully_connected(n: Node) -> Value:
         raise Unsupported("its weights are shuffled")
     weight = b.transpose(n[1], (1, 0))
     x = n[0] if options.KeepNumDims() else b.reshape(n[0], [-1, shape_of(weight)[0]])
-    if hybrid.is_hybrid(x, weight):
+    if n.declared(1).blocks:  # LiteRT too rounds the activations to 8 bits.
+        y = packed.product(b, x, n[1], bias, may_round=True)
+    elif hybrid.is_hybrid(x, weight):
         y = affine(b, hybrid.matmul(b, x, weight, options.AsymmetricQuantizeInputs()), None, bias)
     elif tensor(x).dtype == I16:
         y = int16.rescale_dense(b, int16.product(b, x, weight, bias, b.matmul), x, weight, n.to)

@@ -16,6 +16,7 @@ from intarsia.dialects.base import Value, require, tensor
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.nn import Operand
 from intarsia.dialects.types import F32, I8, I16, I32, U8, U16, DType, Quant
+from intarsia.importers.common import packed
 from intarsia.importers.common.arithmetic import affine
 from intarsia.importers.common.quantization import retyped
 from intarsia.importers.refusals import Unsupported
@@ -88,6 +89,10 @@ def _quantize(
 def _dequantize(b: Node, x: Value, blocks: Blocks, scale: Operand, zero: Operand | None) -> Value:
     if tensor(x).dtype.kind != "f" and (quant := blocks.quant(b, scale, zero)):
         return b.emit(nn.Dequantize(retyped(b, x, quant), tensor(x).with_dtype(F32)))
+    stored, scales, zeros = (nn.constant_of(p) if isinstance(p, Value) else None for p in (x, scale, zero))
+    lies_in_rows = len(blocks.shape) == 2 and blocks.counts[0] == blocks.shape[0]
+    if lies_in_rows and stored is not None and scales is not None and (zero is None or zeros is not None):
+        return packed.dequantized(b, stored, scales, zeros, stored.shape[-1] // dims.upper(blocks.counts[-1]))
     steps = b.cast(b.reshape(x, blocks.split), F32)
     steps = steps if zero is None else b.sub(steps, blocks.spread(b, zero))
     return b.reshape(b.mul(steps, blocks.spread(b, scale)), blocks.shape)

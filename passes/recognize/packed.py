@@ -6,15 +6,13 @@ import numpy as np
 
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, tensor
-from intarsia.dialects.types import F32
 from intarsia.passes.rewriting import Rule, producer
 
 
 def packed_product(op: nn.MatMul, b: nn.Builder) -> Value | None:
     if (whole := _whole_matrix(op.weight, is_transposed=True)) is None:
         return None
-    y = b.emit(nn.PackedMatMul(b.cast(op.x, F32), whole.weights, whole.bits))
-    return b.cast(y if op.bias is None else b.add(y, b.cast(op.bias, F32)), op.tensor.dtype)
+    return nn.packed_product(b, op.x, whole.weights, whole.bits, op.bias, may_round=False)
 
 
 def packed_embedding(op: nn.Gather, b: nn.Builder) -> Value | None:

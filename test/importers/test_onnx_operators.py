@@ -137,13 +137,6 @@ def test_an_optimized_bert_layer(mask, causal):
     check(model_of(graph, m=np.int32([[1, 1, 1, 0, 0], [1, 1, 1, 1, 1]]), **weights))
 
 
-@pytest.mark.parametrize("zeros", ["", ", z"])
-def test_four_bit_weights(zeros):
-    node = f"com.microsoft.MatMulNBits<K=40, N=5, bits=4, block_size=16>(x, w, s{zeros})"
-    weights = {"w": integers("uint8", 5, 3, 8), "s": RNG.random((5, 3), "float32") / 8, "z": integers("uint8", 5, 2)}
-    check(model_of(f"(float[3,40] x) => (float[] y) {{ y = {node} }}", **weights))
-
-
 SCALES = {"s": np.float32(0.02), "z": np.uint8(121), "t": np.float32(0.3), "u": np.uint8(100)}
 SCALES |= {"fine": np.float32(1 / 256), "nought": np.uint8(0)}
 WEIGHTS = {

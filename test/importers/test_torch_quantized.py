@@ -114,6 +114,18 @@ def test_torchao(config, is_integer):
     np.testing.assert_allclose(run(program, x), module(x).detach().numpy(), atol=1e-5)
 
 
+@pytest.mark.parametrize("mapping", ["SYMMETRIC", "ASYMMETRIC"])
+def test_torchao_int4_stays_packed(mapping):
+    module, ids = layers.Sequential(layers.Embedding(40, 64), layers.Linear(64, 48)), torch.tensor([[3, 39, 0]])
+    config = ao.IntxWeightOnlyConfig(torch.int4, ao.PerGroup(32), ao.MappingType[mapping])
+    ao.quantize_(module, config, lambda layer, _: hasattr(layer, "weight"))
+    program = torch.export.export(module, (ids,))
+    optimized = intarsia.compile(program, emit="optimize").module
+    packed = [(op.kind, op.bits, op.tensor.shape) for op in optimized.walk() if isinstance(op, nn.Packed)]
+    assert packed == [("packed_gather", 4, (1, 3, 64)), ("packed_matmul", 4, (1, 3, 48))]
+    np.testing.assert_allclose(run(program, ids), module(ids).detach().numpy(), atol=1e-5)
+
+
 def test_a_pickled_weight_runs_nothing(tmp_path):
     class Hostile:
         def __reduce__(self):
