@@ -112,7 +112,10 @@ class Explainer:
         for node in admitted:
             cost = self.survey.unit_cost(self.survey.units[node], name)
             nodes[node] = replace(nodes[node], costs={place: cost}, unfused={})
-        problem = replace(self.problem, nodes=nodes)
+        places = list(self.problem.places)
+        if self.survey.verdicts[admitted[0]].reasons[name][1].category == "capacity":
+            places[place] = replace(places[place], capacity=math.inf)
+        problem = replace(self.problem, nodes=nodes, places=places)
         assignment = tuple(place if place in node.costs else own for node, own in zip(nodes, self.assignment))
         return math.inf if problem.memory_of(assignment) is None else predict(problem, assignment).cost.latency_us
 
