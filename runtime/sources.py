@@ -1,5 +1,6 @@
 """How the C runtime is built. setup.py runs this file by its path, so it imports nothing of ours."""
 
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -7,11 +8,22 @@ ROOT = Path(__file__).parent
 INCLUDE = ROOT / "include"
 FLAGS = ("-std=gnu11", "-Os", "-Wall", "-Wextra", "-fvisibility=hidden")
 POSIX_LIBRARIES = ("pthread", "dl")
+OLDEST_GLIBC, OLDEST_MACOS = "2.28", "11.0"
+HOST_SYSTEM = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
+_LINUX_DRIVERS = {"dsp"}
 
 
-def c_drivers() -> list[str]:
+def c_drivers(system: str = HOST_SYSTEM) -> list[str]:
     """The drivers that a build may add to `cpu`: drivers/NAME.c defines `inta_NAME_driver`."""
-    return sorted(path.stem for path in ROOT.glob("drivers/*.c") if "_" not in path.stem and path.stem != "cpu")
+    names = {path.stem for path in ROOT.glob("drivers/*.c") if "_" not in path.stem} - {"cpu"}
+    return sorted(names if system in ("linux", "android") else names - _LINUX_DRIVERS)
+
+
+def zig_target(triple: str) -> str:
+    """Adds the oldest release of the system that a build is to run on."""
+    if "linux-gnu" in triple:
+        return f"{triple}.{OLDEST_GLIBC}"
+    return f"{triple}.{OLDEST_MACOS}" if triple.endswith("macos") else triple
 
 
 def c_sources(drivers: Iterable[str] = ()) -> list[Path]:
@@ -24,8 +36,8 @@ def drivers_macro(drivers: Iterable[str]) -> tuple[str, str]:
     return "INTA_DRIVERS", " ".join(f"DRIVER({name})" for name in drivers)
 
 
-def extension_sources() -> list[Path]:
-    return [*c_sources(c_drivers()), *sorted(ROOT.glob("python/*.c"))]
+def extension_sources(system: str = HOST_SYSTEM) -> list[Path]:
+    return [*c_sources(c_drivers(system)), *sorted(ROOT.glob("python/*.c"))]
 
 
 def headers() -> list[Path]:

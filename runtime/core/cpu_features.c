@@ -39,6 +39,9 @@ static bool present(const feature *wanted) {
   else if (wanted->word >= LEAF7_EBX)
     __get_cpuid_count(7, 0, &a, &words[LEAF7_EBX], &words[LEAF7_ECX], &words[LEAF7_EDX]);
   if (words[LEAF1_ECX] & bit_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(saved), "=d"(b) : "c"(0));
+#ifdef __APPLE__ /* macOS begins to save a thread's AVX-512 registers only at their first use. */
+  if (os_cpu_capabilities(0)) saved |= ZMM;
+#endif
   return (words[wanted->word] >> wanted->bit & 1) && (saved & wanted->saved) == wanted->saved;
 }
 

@@ -1,4 +1,5 @@
-/* All that the core asks of an operating system: platform_posix.c, or platform_bare.c with -DINTA_BARE. */
+/* All that the core asks of an operating system: platform_posix.c, platform_windows.c, or platform_bare.c with
+   -DINTA_BARE. */
 #ifndef INTARSIA_PLATFORM_H
 #define INTARSIA_PLATFORM_H
 
@@ -18,8 +19,10 @@ void *os_allocate(uint64_t size); /* zeroed and 64-byte aligned, or NULL */
 void os_free(void *data);
 
 int64_t os_now_ns(void);
-uint64_t os_cpu_capabilities(int word); /* AT_HWCAP and AT_HWCAP2 */
-uint32_t os_fork_count(void);           /* differs in a forked child, where no other thread survives */
+/* Returns Linux's AT_HWCAP or AT_HWCAP2. Other systems set these bits of them, as Linux does on 64-bit Arm. */
+uint64_t os_cpu_capabilities(int word);
+enum { OS_FULLFP16 = 10, OS_DOTPROD = 20, /* in the second word: */ OS_I8MM = 13, OS_BF16 = 14 };
+uint32_t os_fork_count(void); /* differs in a forked child, where no other thread survives */
 
 /* A thread, with one lock and one condition for those who talk to it. */
 typedef struct os_thread os_thread;

@@ -1,4 +1,4 @@
-#ifndef INTA_BARE
+#if !defined _WIN32 && !defined INTA_BARE
 #define _GNU_SOURCE
 #define _FILE_OFFSET_BITS 64
 #include "platform.h"
@@ -17,6 +17,10 @@
 #include <sys/auxv.h>
 #else
 #define MAP_POPULATE 0
+#endif
+#ifdef __APPLE__
+#include <TargetConditionals.h>
+#include <sys/sysctl.h>
 #endif
 
 enum { LINE = 64, HUGE_PAGE = 2 << 20, LEAST_FILE_MAPPED = 64 << 20 };
@@ -66,6 +70,9 @@ const char *os_map_file(const char *path, const void **data, size_t *size) {
 }
 
 void *os_map_code(const void *code, size_t size) {
+#if defined __APPLE__ && TARGET_OS_IPHONE
+  return NULL; /* iOS may grant the request, and then kills the process that runs unsigned code. */
+#endif
   char *copy = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (copy == MAP_FAILED) return NULL;
   memcpy(copy, code, size);
@@ -129,9 +136,23 @@ int64_t os_now_ns(void) {
   return now.tv_sec * (int64_t)1000000000 + now.tv_nsec;
 }
 
+#ifdef __APPLE__
+static uint64_t if_present(const char *name, int bit) {
+  int value = 0;
+  sysctlbyname(name, &value, &(size_t){sizeof value}, NULL, 0);
+  return (uint64_t)(value != 0) << bit;
+}
+#endif
+
 uint64_t os_cpu_capabilities(int word) {
 #ifdef __linux__
   return getauxval(word ? AT_HWCAP2 : AT_HWCAP);
+#elif defined __APPLE__ && defined __x86_64__
+  return word ? 0 : if_present("hw.optional.avx512f", 0);
+#elif defined __APPLE__
+  return word ? if_present("hw.optional.arm.FEAT_I8MM", OS_I8MM) | if_present("hw.optional.arm.FEAT_BF16", OS_BF16)
+              : if_present("hw.optional.arm.FEAT_DotProd", OS_DOTPROD) |
+                    if_present("hw.optional.arm.FEAT_FP16", OS_FULLFP16);
 #else
   (void)word;
   return 0;

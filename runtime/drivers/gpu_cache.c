@@ -5,6 +5,10 @@
 
 #include "gpu.h"
 
+#ifdef _WIN32
+#define mkdir(path, mode) mkdir(path)
+#endif
+
 #define OPTIONS "-cl-std=CL1.2 -w"
 
 typedef struct {
@@ -20,7 +24,8 @@ static uint64_t digest(uint64_t state, const void *data, size_t size) {
 
 void gpu_choose_cache(gpu_device *gpu, const char *const *settings) {
   static const char *const HOMES[][2] = {
-      {"INTARSIA_CACHE", "/opencl"}, {"XDG_CACHE_HOME", "/intarsia/opencl"}, {"HOME", "/.cache/intarsia/opencl"}};
+      {"INTARSIA_CACHE", "/opencl"}, {"XDG_CACHE_HOME", "/intarsia/opencl"}, {"HOME", "/.cache/intarsia/opencl"},
+      {"LOCALAPPDATA", "/intarsia/opencl"}};
   const char *folder = inta_setting(settings, "gpu.cache"), *below = "";
   char version[1024] = "";
   gpu->GetDeviceInfo(gpu->id, CL_DEVICE_VERSION, sizeof version - 1, version, NULL);

@@ -1,11 +1,13 @@
 /* Finds OpenCL, and a device in it. */
-#include <dlfcn.h>
-
 #include "gpu.h"
+#include "libraries.h"
 
 enum { MOST = 16 }; /* platforms, and devices in each */
 
 static const char *const LIBRARIES[] = {
+#ifdef _WIN32
+    "OpenCL.dll",
+#endif
     "libOpenCL.so.1",
     "libOpenCL.so", /* Android */
     "libGLES_mali.so",

@@ -12,7 +12,11 @@
 extern "C" {
 #endif
 
+#ifdef _WIN32
+#define INTA_API __declspec(dllexport)
+#else
 #define INTA_API __attribute__((visibility("default")))
+#endif
 #define INTA_MAX_RANK 16
 
 typedef enum {

@@ -94,8 +94,10 @@ static inline const char *inta_setting(const char *const *settings, const char *
   return NULL;
 }
 
-__attribute__((format(printf, 3, 4))) static inline inta_status inta_fail(inta_error *error, inta_status status,
-                                                                          const char *format, ...) {
+#if defined __GNUC__ && !defined _WIN32
+__attribute__((format(printf, 3, 4)))
+#endif
+static inline inta_status inta_fail(inta_error *error, inta_status status, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(error->message, sizeof error->message, format, arguments);

@@ -5,11 +5,16 @@
 #include <string.h>
 #include <time.h>
 
+#ifdef _WIN32
+#include <locale.h>
+#include <windows.h>
+#endif
+
 #include "intarsia.h"
 
 static const char USAGE[] =
     "Usage: intarsia-run ARTIFACT [INPUT.npy]... [-o PREFIX] [--runs N] [--seconds S] [--threads N] [--no-fallback]\n"
-    "                    [--profile FILE]\n"
+    "                    [--entry NAME] [--profile FILE]\n"
     "Takes a file for each input in order, or none to run on zeros. Writes output i to PREFIXi.npy.\n"
     "Runs at least N times and for at least S seconds. --profile writes each run's times, for `intarsia inspect`.\n";
 static const char MAGIC[] = "\x93NUMPY\x01";
@@ -20,10 +25,11 @@ static _Noreturn void fail(const char *subject, const char *reason) {
   exit(1);
 }
 
+/* Returns zeros that last until the program ends. Android has no aligned_alloc before API 28. */
 static void *allocate(size_t size) {
-  void *data = aligned_alloc(ALIGNMENT, size / ALIGNMENT * ALIGNMENT + ALIGNMENT);
+  char *data = size > SIZE_MAX / 2 ? NULL : malloc(size + ALIGNMENT);
   if (!data) fail("", "There is not enough memory.");
-  return memset(data, 0, size);
+  return memset(data + -(uintptr_t)data % ALIGNMENT, 0, size);
 }
 
 static char *read_file(const char *path, size_t *size) {
@@ -75,16 +81,15 @@ static void write_npy(const char *prefix, uint32_t index, const inta_tensor *ten
   fwrite(MAGIC, 1, sizeof MAGIC, file);
   fprintf(file, "%c%c%s", (int)length % 256, (int)length / 256, header);
   if (fwrite(tensor->data, 1, size, file) != size || fclose(file)) fail(path, strerror(errno));
-  free(path);
 }
 
 /* At their largest sizes. Those that no file is given for are zeros. */
-static inta_tensor *tensors(const inta_model *model, inta_role role, char **files) {
-  const uint32_t count = inta_model_tensor_count(model, role);
+static inta_tensor *tensors(const inta_model *model, uint32_t entry, inta_role role, char **files) {
+  const uint32_t count = inta_model_entry_tensor_count(model, entry, role);
   inta_tensor *all = allocate(count * sizeof *all);
   for (uint32_t i = 0; i < count; i++) {
     inta_tensor_info info;
-    inta_model_tensor(model, role, i, &info);
+    inta_model_entry_tensor(model, entry, role, i, &info);
     all[i] = (inta_tensor){.capacity = info.most_bytes, .type = info.type, .rank = info.rank};
     memcpy(all[i].shape, info.most, sizeof info.most);
     if (files) read_npy(files[i], &all[i]);
@@ -93,11 +98,32 @@ static inta_tensor *tensors(const inta_model *model, inta_role role, char **file
   return all;
 }
 
+#ifdef _WIN32
+static double now_us(void) {
+  LARGE_INTEGER ticks, rate;
+  QueryPerformanceCounter(&ticks);
+  QueryPerformanceFrequency(&rate);
+  return ticks.QuadPart * 1e6 / rate.QuadPart;
+}
+
+/* Windows gives `main` its arguments in a code page that may lack their letters. This gives them all in UTF-8. */
+static char **utf8_arguments(int *count) {
+  wchar_t **wide = CommandLineToArgvW(GetCommandLineW(), count);
+  char **arguments = allocate(*count * sizeof *arguments);
+  for (int i = 0; i < *count; i++) {
+    const int size = WideCharToMultiByte(CP_UTF8, 0, wide[i], -1, NULL, 0, NULL, NULL);
+    WideCharToMultiByte(CP_UTF8, 0, wide[i], -1, arguments[i] = allocate(size), size, NULL, NULL);
+  }
+  setlocale(LC_CTYPE, ".UTF8"); /* The C library then takes such paths too. */
+  return arguments;
+}
+#else
 static double now_us(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return now.tv_sec * 1e6 + now.tv_nsec / 1e3;
 }
+#endif
 
 static int ascending(const void *a, const void *b) {
   return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
@@ -150,14 +176,18 @@ static void end_profile(FILE *file, const char *partial, const char *path) {
 }
 
 int main(int argc, char **argv) {
+#ifdef _WIN32
+  argv = utf8_arguments(&argc);
+#endif
   inta_session_options options = {.on_fallback = note_fallback};
-  const char *prefix = NULL, *profile = NULL;
+  const char *prefix = NULL, *profile = NULL, *entry_name = NULL;
   int least_runs = 1, paths = 0;
   double seconds = 0;
   for (int i = 1; i < argc; i++) {
     if (!strcmp(argv[i], "-o") && i + 1 < argc) prefix = argv[++i];
     else if (!strcmp(argv[i], "--runs") && i + 1 < argc) least_runs = atoi(argv[++i]);
     else if (!strcmp(argv[i], "--seconds") && i + 1 < argc) seconds = atof(argv[++i]);
+    else if (!strcmp(argv[i], "--entry") && i + 1 < argc) entry_name = argv[++i];
     else if (!strcmp(argv[i], "--profile") && i + 1 < argc) profile = argv[++i];
     else if (!strcmp(argv[i], "--threads") && i + 1 < argc) options.threads = atoi(argv[++i]) ?: -1;
     else if (!strcmp(argv[i], "--no-fallback")) options.no_fallback = 1;
@@ -180,10 +210,12 @@ int main(int argc, char **argv) {
   if (inta_model_open(argv[0], NULL, &model, &error)) fail("", error.message);
 #endif
   if (inta_session_create(model, &options, &session, &error)) fail(argv[0], error.message);
-  if (paths > 1 && paths - 1u != inta_model_tensor_count(model, INTA_INPUT))
+  uint32_t entry = 0;
+  if (entry_name && inta_model_find_entry(model, entry_name, &entry, &error)) fail(argv[0], error.message);
+  if (paths > 1 && paths - 1u != inta_model_entry_tensor_count(model, entry, INTA_INPUT))
     fail(argv[0], "give one .npy file for each of its inputs, or none.");
-  const inta_tensor *inputs = tensors(model, INTA_INPUT, paths > 1 ? argv + 1 : NULL);
-  inta_tensor *outputs = tensors(model, INTA_OUTPUT, NULL);
+  const inta_tensor *inputs = tensors(model, entry, INTA_INPUT, paths > 1 ? argv + 1 : NULL);
+  inta_tensor *outputs = tensors(model, entry, INTA_OUTPUT, NULL);
 
   char *partial = profile ? strcat(strcpy(allocate(strlen(profile) + sizeof ".partial"), profile), ".partial") : NULL;
   FILE *file = profile ? begin_profile(partial, model) : NULL;
@@ -193,7 +225,7 @@ int main(int argc, char **argv) {
   for (; runs < least_runs || (runs < MOST_TIMED_RUNS && now_us() < end); runs++) {
     inta_session_reset(session);
     const double start = now_us();
-    if (inta_run(session, inputs, outputs, &error)) fail("", error.message);
+    if (inta_run_entry(session, entry, inputs, outputs, &error)) fail("", error.message);
     times[runs] = now_us() - start;
     /* Runs that only fill the time are sampled evenly, to keep the file small. */
     if (file && (runs < least_runs || start > profiled_at + seconds * 1e6 / MOST_PROFILED_RUNS)) {
@@ -202,11 +234,11 @@ int main(int argc, char **argv) {
     }
   }
   if (file) end_profile(file, partial, profile);
-  free(partial);
   qsort(times, runs, sizeof *times, ascending);
   printf("plan %s: median %.1f us, least %.1f us, of %d\n", inta_session_last_run(session)->plan, times[runs / 2],
          times[0], runs);
-  for (uint32_t i = 0; prefix && i < inta_model_tensor_count(model, INTA_OUTPUT); i++) write_npy(prefix, i, &outputs[i]);
+  for (uint32_t i = 0; prefix && i < inta_model_entry_tensor_count(model, entry, INTA_OUTPUT); i++)
+    write_npy(prefix, i, &outputs[i]);
   inta_session_destroy(session);
   inta_model_close(model);
   return 0;

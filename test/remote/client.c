@@ -2,6 +2,7 @@
    usage: client BLOB remote.url=URL INPUT_SIZE OUTPUT_SIZE...
    Exits with 0 if the answers were taken, and with 3 if they were refused. */
 #include "../../runtime/drivers/remote.c"
+#include "../../runtime/drivers/remote_curl.c"
 
 /* libcurl 7.81 raises SIGPIPE when a TLS server dies. These two do so at every call, with any release. */
 static int (*real_perform)(void *);

@@ -25,22 +25,28 @@ _BUILT_IN = ("cpu", "portable")
 @click.option("--target", metavar="TRIPLE", help="The machine to build for. [default: this one]")
 @click.option("--cpu", metavar="NAME", help="Its processor, which --check holds artifacts to.")
 @click.option("--backends", metavar="gpu,dsp,remote", default="", help="Those whose drivers to build in, besides cpu.")
-@click.option("--link", multiple=True, type=_FILE, metavar="ARTIFACT", help="For WebAssembly: links its code in.")
+@click.option("--link", multiple=True, type=_FILE, metavar="ARTIFACT", help="Links its code in, for iOS or WASI.")
+@click.option("--java", is_flag=True, help="For a desktop: also writes lib/intarsia.jar. It needs a JDK.")
 @click.option("--check", multiple=True, type=_FILE, metavar="ARTIFACT", help="Whether it runs on the folder's build.")
 def command(
-    folder: Path, target: str | None, cpu: str | None, backends: str, link: Sequence[Path], check: Sequence[Path]
+    folder: Path,
+    target: str | None,
+    cpu: str | None,
+    backends: str,
+    link: Sequence[Path],
+    java: bool,
+    check: Sequence[Path],
 ) -> None:
-    """Builds the C runtime for a device: the library, its headers, a CMake package and a runner.
+    """Builds the runtime for a device: the C library, its headers, a CMake package and a runner.
+
+    The web gets an npm package instead, Android a Gradle module, and macOS and iOS a Swift package.
 
     With --check and no option that describes a build, it only checks artifacts against the one in the folder.
     """
-    if not check or target or cpu or backends or link:
-        package = Package(chosen_target(target, cpu), _drivers(backends), link)
+    if not check or target or cpu or backends or link or java:
+        package = Package(chosen_target(target, cpu), _drivers(backends), link, java)
         write_files(folder, package.files(), executable=[RUNNER])
-        kind = (
-            "the runtime" if package.is_prebuilt else "the runtime's sources, which CMake builds with your toolchain,"
-        )
-        click.echo(printable(f"Wrote {kind} for {package.target.triple} to {folder}."))
+        click.echo(printable(f"Wrote {package.kind} for {package.target.triple} to {folder}."))
     for artifact in check:
         if problems := Manifest.read(folder).problems(artifact):
             raise Error(f"{artifact} does not fit the runtime in {folder}. {' '.join(problems)}")

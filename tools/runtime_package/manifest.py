@@ -11,10 +11,10 @@ from intarsia.dialects.target import Target
 from intarsia.runtime.contents import Contents, StoredBlob
 from intarsia.support import format
 from intarsia.support.errors import Error
+from intarsia.tools.runtime_package.linking import LinkedCode
 
 FILE_NAME = "intarsia-runtime.json"
 VERSION = 1
-_WASM_MAGIC = b"\0asm"
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Manifest:
     cpu_features: list[str]
     drivers: list[str]
     linked: list[str]
-    """The names of the WebAssembly blobs that are linked in."""
+    """The names of the native blobs that are linked in."""
     artifact_format: int = format.VERSION
     version: int = VERSION
 
@@ -55,26 +55,12 @@ class Manifest:
         return list(dict.fromkeys([*found, *(problem for blob in unmet for problem in self._misfits(blob))]))
 
     def _misfits(self, blob: StoredBlob) -> Iterator[str]:
-        if blob.architecture != Target(self.target, "").image_kind:
+        target = Target(self.target, "")
+        # A build that links some code in is taken to be for a place that can run no other.
+        loads_code = target.system not in ("wasi", "ios") and not self.linked
+        if blob.architecture != target.image_kind:
             yield f"Its code is for {blob.architecture}. Compile it with --target {self.target}."
         elif lacking := [name for name in blob.features if name not in self.cpu_features]:
             yield f"It needs {', '.join(lacking)}, which the runtime's processor may lack. Give both the same --cpu."
-        elif blob.architecture == "wasm32" and Linkable.of(blob).name not in self.linked:
+        elif not loads_code and LinkedCode.of(blob).name not in self.linked:
             yield "Its code is not linked in. Build the runtime with --link and this artifact."
-
-
-@dataclass(frozen=True)
-class Linkable:
-    """A WebAssembly blob. Its object defines NAMEinta_entry_0 and so on."""
-
-    name: str
-    entries: int
-    object: bytes
-
-    @staticmethod
-    def of(blob: StoredBlob) -> Linkable:
-        head, magic, rest = bytes(blob.data).partition(_WASM_MAGIC)
-        name = head.lstrip(b"\0").decode(errors="replace")
-        if not (magic and name.isascii() and name.isidentifier()):
-            raise Error("The artifact's WebAssembly code is malformed. Compile it again.")
-        return Linkable(name, (len(head) - len(name)) // 4, magic + rest)
