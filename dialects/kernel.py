@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from xdsl.ir import Block, OpTraits, Region
@@ -37,6 +38,11 @@ class Kernel(Op):
     def outputs(self) -> Values:
         """The results, as the body names them."""
         return nn.yielded(self.block)
+
+    @property
+    def places_in_scratch(self) -> Mapping[Value, int]:
+        """The operands and results that it copies to and from these offsets of its scratch, unless they lie there."""
+        return {}
 
     def infer(self) -> Tensors:
         require([*map(tensor, self.block.args)] == [*map(tensor, self.inputs)], "its body takes its operands")

@@ -6,9 +6,10 @@ TOSA passes as constant tensors, are parameters here.
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from typing import Literal, TypeAlias
 
-from xdsl.ir import Region
+from xdsl.ir import Operation, Region
 
 from intarsia.dialects import nn
 from intarsia.dialects.base import Op, Tensors, Value, Values, dialect_of, require, tensor, touched
@@ -34,13 +35,33 @@ class Network(Kernel):
     name = "npu.network"
     tosa: Region  # type: ignore[misc]
     chip: Chip = DEFAULT_CHIP
+    fast_scratch: int = 0
+    """The bytes of SRAM that cache a scratch in slower memory. On a device, `scratch` includes them, at its end."""
+    ports: Ints = ()
+    """Where the NPU wants each operand, and then each result, in its scratch. It is -1 for what it never reads."""
+    budget: int | None = None
+    """The bytes of SRAM that Vela was told to stay within. With 0, it was told to use the least."""
+
+    @property
+    def places_in_scratch(self) -> Mapping[Value, int]:
+        return {value: at for value, at in zip((*self.inputs, *self.results), self.ports) if at >= 0}
 
     def check(self) -> None:
         edges = zip((*self.inputs, *self.outputs), (*self.tosa.block.args, *nn.yielded(self.tosa.block)), strict=False)
         require(len(self.tosa.block.args) == len(self.inputs), "its operators take its operands")
         require(len(nn.yielded(self.tosa.block)) == len(self.outputs), "its operators give its results")
+        require(len(self.ports) in (0, len(self.inputs) + len(self.outputs)), "each operand and result has a port")
         require(all(plain(tensor(outer)) == tensor(inner) for outer, inner in edges), "its two forms differ in type")
         require(all(isinstance(op, Tosa | nn.Constant | nn.Yield) for op in self.tosa.ops), "it holds only npu ops")
+
+
+def networks(*holders: Operation) -> list[Network]:
+    return [op for holder in holders for op in holder.walk() if isinstance(op, Network)]
+
+
+def fast_scratch_bytes(every: Iterable[Network]) -> int:
+    """Networks run one at a time, so they share one fast scratch."""
+    return max((network.fast_scratch for network in every), default=0)
 
 
 class Tosa(Op):

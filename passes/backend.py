@@ -107,3 +107,11 @@ SAVES_MEMORY = Tag[bool]("saves_memory")
 def saves_memory(region: Function) -> bool:
     """Whether its kernels should need the least scratch, at some cost in speed."""
     return (module := region.parent_op()) is not None and bool(SAVES_MEMORY.get(module))
+
+
+RAM_BUDGET = Tag[int]("ram_budget")
+"""On such a module: the bytes for a backend that schedules its own memory, as the NPU's does."""
+
+
+def ram_budget(region: Function) -> int | None:
+    return None if (module := region.parent_op()) is None else RAM_BUDGET.get(module)

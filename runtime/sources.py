@@ -11,11 +11,13 @@ POSIX_LIBRARIES = ("pthread", "dl")
 OLDEST_GLIBC, OLDEST_MACOS = "2.28", "11.0"
 HOST_SYSTEM = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
 _LINUX_DRIVERS = {"dsp"}
+FIRMWARE_DRIVERS = ("npu",)
+"""These call their vendor's driver for a Cortex-M, which the application links."""
 
 
 def c_drivers(system: str = HOST_SYSTEM) -> list[str]:
-    """The drivers that a build may add to `cpu`: drivers/NAME.c defines `inta_NAME_driver`."""
-    names = {path.stem for path in ROOT.glob("drivers/*.c") if "_" not in path.stem} - {"cpu"}
+    """The drivers that an operating system may add to `cpu`: drivers/NAME.c defines `inta_NAME_driver`."""
+    names = {path.stem for path in ROOT.glob("drivers/*.c") if "_" not in path.stem} - {"cpu", *FIRMWARE_DRIVERS}
     return sorted(names if system in ("linux", "android") else names - _LINUX_DRIVERS)
 
 
@@ -44,5 +46,5 @@ def headers() -> list[Path]:
     """Those of the library, and of the Python binding."""
     return [
         *sorted(path for path in ROOT.rglob("*.h") if path.parent.name != "web"),
-        ROOT.parent / "support" / "kernel_abi.h",
+        *sorted(ROOT.parent.glob("support/*.h")),
     ]

@@ -9,7 +9,7 @@ from itertools import accumulate
 from intarsia.codegen import artifact as a
 from intarsia.codegen.firmware.text import identifier, size, string
 from intarsia.codegen.literals import c_literal, c_type
-from intarsia.dialects import host, nn
+from intarsia.dialects import host, nn, npu
 from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.nn.bands import INPUT_BAND
 from intarsia.dialects.types import F16, F32
@@ -101,6 +101,12 @@ class Interface:
     def arena_bytes(self) -> int:
         return max(entry.plan.arena_bytes for entry in self.entries)
 
+    @property
+    def networks(self) -> list[npu.Network]:
+        module = self.program.parent_op()
+        assert module is not None
+        return npu.networks(module)
+
     def prefixed(self, name: str) -> dict[str, EntryInterface]:
         """The first entry goes by the model's name, and each of several also by the model's and its own."""
         found = {name: self.entries[0]}
@@ -122,6 +128,7 @@ class Interface:
             f"#define {macro}_ARENA_BYTES {self.arena_bytes}",
             f"#define {macro}_ARENA_ALIGNMENT {self.program.alignment}",
             f"#define {macro}_STATE_BYTES {self.state_offsets[-1]}\n",
+            *self._npu_lines(macro),
         ]
         for prefix, entry in self.prefixed(name).items():
             lines += [f"/* The entry {string(entry.plan.entry)} */\n"] * (prefix != name)
@@ -132,14 +139,33 @@ class Interface:
             lines.append(f"int {name}_rewind(int64_t position); /* 0, unless that position has not been reached */")
         return "\n".join([*lines, "\n#ifdef __cplusplus\n}\n#endif\n#endif\n"])
 
+    def kernel_macros(self, name: str) -> Iterator[str]:
+        """Kernels do not know the model's name, so they reach what bears it through these."""
+        if INPUT_BAND.get(self.program) is not None:
+            yield f"#define INTA_READ_ROWS {name}_read_input_0\n"
+        if size := npu.fast_scratch_bytes(self.networks):
+            yield self._memory(f"{name}_fast_scratch", size)
+            yield f"#define INTA_FAST_SCRATCH {name.upper()}_FAST_SCRATCH\n"
+
+    def _memory(self, name: str, size: int) -> str:
+        """An array that the application may place in a section, or replace with its own."""
+        macro = name.upper()
+        return (
+            f"#ifdef {macro}\nextern uint8_t {macro}[];\n#else\n"
+            f"#ifndef {macro}_ATTRIBUTES\n#define {macro}_ATTRIBUTES\n#endif\n#define {macro} {name}\n"
+            f"{macro}_ATTRIBUTES static _Alignas({self.program.alignment}) uint8_t {name}[{size}];\n#endif\n"
+        )
+
+    def _npu_lines(self, macro: str) -> Iterator[str]:
+        if networks := self.networks:
+            yield f"/* A run needs an Ethos-{networks[0].chip.upper()}. Link Arm's core driver, and start it."
+            yield "   The NPU reads the weights and works in the arena, so it must be able to reach both. */"
+            yield f"#define {macro}_FAST_SCRATCH_BYTES {npu.fast_scratch_bytes(networks)}\n"
+
     def definitions(self, name: str) -> str:
-        macro, state = name.upper(), self.state_offsets[-1]
+        state = self.state_offsets[-1]
         lines = [
-            f"#ifdef {macro}_ARENA\nextern uint8_t {macro}_ARENA[];\n#else",
-            f"#ifndef {macro}_ARENA_ATTRIBUTES\n#define {macro}_ARENA_ATTRIBUTES\n#endif",
-            f"#define {macro}_ARENA {name}_arena",
-            f"{macro}_ARENA_ATTRIBUTES static _Alignas({self.program.alignment}) uint8_t "
-            f"{name}_arena[{max(self.arena_bytes, 1)}];\n#endif",
+            self._memory(f"{name}_arena", max(self.arena_bytes, 1)),
             f"extern const uint32_t {name}_weights[];",
             *[f"static _Alignas(8) uint8_t {name}_state[{state}];"] * bool(state),
             "",

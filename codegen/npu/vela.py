@@ -8,7 +8,6 @@ import hashlib
 import subprocess
 import sys
 import tempfile
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,13 +18,14 @@ import numpy as np
 from xdsl.ir import Block
 
 from intarsia.codegen.cache import cached
-from intarsia.codegen.npu import tosa
+from intarsia.codegen.npu import commands, tosa
+from intarsia.codegen.npu.layer_times import cycles_by_operator
 from intarsia.dialects import nn, npu
 from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.types import Array
 from intarsia.support import npu_blob
 from intarsia.support.errors import OptionError
-from intarsia.support.npu_blob import Manifest, Memory, NpuBlob, Port
+from intarsia.support.npu_blob import FAST_SCRATCH, SCRATCH, WEIGHTS, Manifest, Memory, NpuBlob, Port
 from intarsia.support.suggest import suggestion
 
 TIMEOUT_S = 900
@@ -69,35 +69,44 @@ class Vela:
                 raise OptionError(f"{path.name} has no '{name}' for npu.{kind.lower()}. {suggestion(name, known)}")
         return Vela(chip, package.version, text, *chosen)
 
-    def compile(self, block: Block) -> NpuBlob:
+    def compile(self, block: Block, budget: int | None = None) -> NpuBlob:
+        """Vela makes the network as fast as it can within `budget` bytes of SRAM. With 0, it makes it small."""
         network = tosa.serialize(block)
-        digest = hashlib.sha256(network).hexdigest()
-        if digest not in self._compiled:
-            ingredients = [repr(self), f"npu blob {npu_blob.VERSION}", digest]
-            self._compiled[digest] = NpuBlob.read(cached(ingredients, lambda: bytes(self._run(block, network))))
-        return self._compiled[digest]
+        key = f"{hashlib.sha256(network).hexdigest()} {budget}"
+        if key not in self._compiled:
+            ingredients = [repr(self), f"npu blob {npu_blob.VERSION}", key]
+            blob = NpuBlob.read(cached(ingredients, lambda: self._run(block, network, budget).packed()))
+            try:
+                commands.check(blob.commands, blob.manifest)
+            except commands.BadStream as fault:
+                raise Refused(f"its command stream is unsound: {fault}") from None
+            self._compiled[key] = blob
+        return self._compiled[key]
 
     @cached_property
     def _compiled(self) -> dict[str, NpuBlob]:
         return {}
 
-    def _run(self, block: Block, network: bytes) -> NpuBlob:
+    def _run(self, block: Block, network: bytes, budget: int | None) -> NpuBlob:
         with tempfile.TemporaryDirectory(prefix="intarsia-vela-") as name:
             folder = Path(name)
             (folder / "network.tosa").write_bytes(network)
             (folder / "board.ini").write_text(self.config, "utf-8")
-            self._call(folder)
+            self._call(folder, budget)
             (summary,), layers = _rows(next(folder.glob("*_summary_*.csv"))), _rows(folder / "network_per-layer.csv")
             with np.load(folder / "network_vela.npz") as raw:
                 manifest = self._manifest(block, raw, summary, layers)
                 return NpuBlob(manifest, network, raw["cmd_data"].tobytes(), raw["weight_data"].tobytes())
 
-    def _call(self, folder: Path) -> None:
+    def _call(self, folder: Path, budget: int | None) -> None:
         command = [
             *(sys.executable, "-m", "ethosu.vela", "network.tosa", f"--accelerator-config=ethos-{self.chip}"),
             *(f"--config={folder / 'board.ini'}", f"--system-config={self.system_config}"),
             *(f"--memory-mode={self.memory_mode}", "--output-format=raw", "--output-dir=.", "--verbose-performance"),
+            f"--cpu-tensor-alignment={npu_blob.ALIGNMENT}",
         ]
+        if budget is not None:
+            command.append(f"--arena-cache-size={budget}" if budget else "--optimise=Size")
         try:
             done = subprocess.run(command, cwd=folder, capture_output=True, timeout=TIMEOUT_S, errors="replace")
         except subprocess.TimeoutExpired:
@@ -108,9 +117,7 @@ class Vela:
     def _manifest(
         self, block: Block, raw: Mapping[str, Array], summary: Mapping[str, str], layers: Sequence[Mapping[str, str]]
     ) -> Manifest:
-        names, cycles = tosa.names_of(block), Counter[str]()
-        for layer in layers:
-            cycles[layer["Name"]] += int(float(layer["Op Cycles"]))
+        names = tosa.names_of(block)
 
         def ports(side: str, values: Sequence[Value], every: Sequence[Value]) -> tuple[Port, ...]:
             places = list(zip(raw[f"{side}_region"].tolist(), raw[f"{side}_offset"].tolist()))
@@ -125,13 +132,13 @@ class Vela:
             *(npu_blob.VERSION, self.chip, self.version, self.system_config, self.memory_mode),
             inputs=ports("input", tosa.inputs_of(block), block.args),
             outputs=ports("output", nn.yielded(block), nn.yielded(block)),
-            weights=Memory(int(raw["weight_region"]), 0, raw["weight_data"].nbytes),
-            scratch=Memory(int(raw["scratch_region"]), 0, int(raw["scratch_size"])),
-            fast_scratch=Memory(int(raw["scratch_fast_region"]), 0, int(raw["scratch_fast_size"])),
+            weights=Memory(WEIGHTS, 0, raw["weight_data"].nbytes),
+            scratch=Memory(SCRATCH, 0, int(raw["scratch_size"])),
+            fast_scratch=Memory(FAST_SCRATCH, 0, int(raw["scratch_fast_size"])),
             clock_hz=float(summary["core_clock"]),
             cycles=int(float(summary["cycles_total"])),
             sram_bytes=round(1024 * float(summary["sram_memory_used"])),
-            layer_cycles=dict(cycles),
+            layer_cycles=cycles_by_operator(block, layers),
         )
 
 

@@ -11,10 +11,11 @@ from xdsl.ir import Block
 
 from intarsia.dialects import nn
 from intarsia.dialects.base import Op, Value, require, tensor
-from intarsia.dialects.cpu.micro_layer import MicroLayer, is_centring
+from intarsia.dialects.cpu.micro_layer import MicroLayer
 from intarsia.dialects.cpu.products import centred_weights, fits_int8
 from intarsia.dialects.cpu.words import Words
 from intarsia.dialects.kernel import Kernel, computed
+from intarsia.dialects.nn.quantized import is_centring
 from intarsia.dialects.stages import Stages
 from intarsia.dialects.types import F32, I8, I16
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import TypeGuard
 
 import numpy as np
 from xdsl.ir import Block
@@ -14,6 +13,7 @@ from intarsia.dialects.base import Op, Value, ops, tensor
 from intarsia.dialects.cpu.products import fits_int8
 from intarsia.dialects.cpu.words import WordRescale
 from intarsia.dialects.dataflow import users
+from intarsia.dialects.nn.quantized import is_centring
 from intarsia.dialects.stages import Stage, Stages
 from intarsia.dialects.types import F32, I8, I16, I32, I64, Array, DType
 
@@ -128,11 +128,6 @@ def widening(value: Value) -> list[Op]:
         case nn.Rescale() if is_centring(op) and tensor(op.x).dtype == I16:
             return [op]
     return []
-
-
-def is_centring(op: object) -> TypeGuard[nn.Rescale]:
-    """Whether an op only subtracts the zero point, into 32 bits."""
-    return isinstance(op, nn.Rescale) and op.widens and op.axis is None and op.multipliers[0] == 2 ** op.shifts[0]
 
 
 def unwidened(value: Value) -> Value:

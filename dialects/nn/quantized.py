@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 import numpy as np
 
@@ -81,6 +81,11 @@ class Rescale(Conversion):
     def evaluate(self, x: Array) -> Array:
         scaled = fixed_point.scale(x - tensor(self.x).zeros, *self.factors(), twice=self.rounding == "double")
         return saturate(scaled + self.result.zeros, self.result.dtype)
+
+
+def is_centring(op: object) -> TypeGuard[Rescale]:
+    """Whether an op only subtracts the zero point, into 32 bits."""
+    return isinstance(op, Rescale) and op.widens and op.axis is None and op.multipliers[0] == 2 ** op.shifts[0]
 
 
 class Table(Conversion):

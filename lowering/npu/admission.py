@@ -14,9 +14,9 @@ from intarsia.dialects.base import Op, Value, tensor, touched
 from intarsia.dialects.types import I8, I32, I64, U8
 from intarsia.lowering.npu import softmax, spatial
 from intarsia.lowering.npu.operators import RULES, shifts_of
+from intarsia.lowering.npu.spatial import MAX_AXIS
 from intarsia.passes.backend import QUANTIZE, Reason, needs_static_shapes
 
-MAX_AXIS = 2**16
 _USE_U85 = "choose an Ethos-U85 with --backend-option npu.chip=u85-256"
 
 Objections: TypeAlias = Iterator[str]

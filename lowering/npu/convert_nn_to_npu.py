@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.ir import Operation, Region
 
@@ -34,9 +35,9 @@ class ConvertNnToNpu(Pass):
                 raise ModelError(f"{op.name} in @{region.symbol} cannot run on npu: {reason.text}. Partition again.")
         return Region(translate(region.block.args, members, nn.yielded(region.block)).block)
 
-    def install(self, region: Function, operators: Region, scratch: int = 0) -> None:
+    def install(self, region: Function, operators: Region, **memory: Any) -> None:
         body = region.body.detach_block(region.block)
         region.body.add_block(block := new_block(map(tensor, body.args)))
         builder = nn.Builder(block)
-        network = npu.Network(block.args, Region(body), scratch, tosa=operators, chip=self.chip)
+        network = npu.Network(block.args, Region(body), tosa=operators, chip=self.chip, **memory)
         builder.insert(nn.Yield(builder.insert(network)))

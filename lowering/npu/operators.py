@@ -42,6 +42,8 @@ def _binary(kind: type[npu.Binary]) -> Callable[[Writer, nn.Binary], Value]:
 
 
 def _reduce(w: Writer, op: nn.Reduce) -> Value:
+    if (total := spatial.sum_of_pixels(w, op)) is not None:
+        return total
     x, kind = w.take(op.x), {"sum": npu.ReduceSum, "max": npu.ReduceMax, "min": npu.ReduceMin}[op.combine]
     for axis in op.axes:
         x = w.emit(kind(x, axis))
@@ -98,4 +100,5 @@ def translate(inputs: Sequence[Value], members: Sequence[Op], outputs: Sequence[
         is_own = isinstance(value.owner, npu.Tosa) and value not in results
         results.append(value if is_own else w.emit(npu.Identity(value)))
     w.block.add_op(nn.Yield(tuple(results)))
+    w.drop_unused()
     return w

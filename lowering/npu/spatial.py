@@ -9,8 +9,13 @@ import numpy as np
 
 from intarsia.dialects import nn, npu
 from intarsia.dialects.base import Value, tensor
+from intarsia.dialects.nn.quantized import is_centring
 from intarsia.dialects.types import I8, I32, Ints, Tensor
 from intarsia.lowering.npu.writer import Writer
+
+MAX_AXIS = 2**16
+_TALLEST_WINDOW, _LARGEST_WINDOW = 64, 4096
+"""These are the limits of a convolution on the smallest chip."""
 
 
 def image_shape(of: Tensor) -> Ints:
@@ -87,6 +92,30 @@ def pool(w: Writer, op: nn.Pool) -> Value:
         shape = np.add(tensor(x).static_shape, [0, pad[0] + pad[1], pad[2] + pad[3], 0])
         x, pad = w.emit(npu.Pad(x, Tensor(tuple(shape), I8), (0, *window.before, 0), op.tensor.zero)), (0, 0, 0, 0)
     return w.emit(npu.AvgPool2d(x, result, window.strides, pad, window.kernel, -op.offset))
+
+
+def sum_of_pixels(w: Writer, op: nn.Reduce) -> Value | None:
+    """A sum of int8 values over neighbouring axes but the last, as a depthwise convolution with weights of 1.
+
+    The NPU reduces only along channels, so Vela would transpose the 32-bit values there and back, 25 times as slowly.
+    """
+    centring, shape = op.x.owner, tensor(op.x).static_shape
+    if op.combine != "sum" or not is_centring(centring) or centring.x not in w.twins or tensor(centring.x).dtype != I8:
+        return None
+    axes = [axis for axis in op.axes if shape[axis] > 1]
+    if not axes or any(shape[axis] > 1 and axis not in axes for axis in range(axes[0], axes[-1])):
+        return None
+    outer, count, channels = map(math.prod, (shape[: axes[0]], shape[axes[0] : axes[-1] + 1], shape[axes[-1] + 1 :]))
+    area = next(size for size in range(min(count, _LARGEST_WINDOW), 0, -1) if count % size == 0)
+    rows = outer * count // area
+    if area == 1 or channels == 1 or max(rows, channels) > MAX_AXIS:
+        return None
+    height = shape[axes[0]] if rows == 1 and len(axes) > 1 and shape[axes[0]] <= _TALLEST_WINDOW else 1
+    x = w.take(centring.x, (1, rows * height, area // height, channels))
+    ones, bias = w.constant(np.ones((height, area // height, channels, 1), I8)), w.constant(np.zeros(channels, I32))
+    result, zeros = Tensor((1, rows, 1, channels), I32), (tensor(centring.x).zero, 0)
+    sums = w.emit(npu.DepthwiseConv2d(x, ones, bias, result, (1, 1), (0, 0, 0, 0), (1, 1), zeros))
+    return sums if area == count else w.emit(npu.ReduceSum(w.reshaped(sums, (1, outer, count // area, channels)), 2))
 
 
 @dataclass(frozen=True)

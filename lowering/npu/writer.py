@@ -9,7 +9,7 @@ import numpy as np
 from xdsl.ir import Block
 
 from intarsia.dialects import nn, npu
-from intarsia.dialects.base import Op, Value, new_block, tensor
+from intarsia.dialects.base import Op, Value, new_block, ops, tensor
 from intarsia.dialects.types import I32, Array, DType, Ints, Payload, Tensor
 
 
@@ -29,6 +29,13 @@ class Writer:
         if self.current is not None:
             op.source, self.origins[op.value] = self.current.source, self.current
         return op.value
+
+    def drop_unused(self) -> None:
+        """A rule may read past the op before it, whose operators are then not needed."""
+        for op in reversed(ops(self.block)[:-1]):
+            if not op.value.uses:
+                self.origins.pop(op.value, None)
+                self.block.erase_op(op)
 
     def constant(self, array: Array) -> Value:
         return self.emit(nn.Constant(Payload(array), Tensor(array.shape, array.dtype)))

@@ -38,7 +38,7 @@ class AssignMemory(ProgramPass):
         insert_copies(program)
         timeline = Timeline(regions)
         timeline.add_program(program, self.io_in_arena)
-        layout = _Layout(Sharing(timeline), self.alignment)
+        layout = _Layout(Sharing(timeline, self.alignment))
 
         spaces: dict[str, int] = {}
         for op in program.walk():
@@ -65,10 +65,10 @@ def _plan_device(submit: host.Submit, regions: Regions) -> int:
     ends = [buffer.end for buffer in arguments]
     for buffer in arguments:
         buffer.end = FOREVER  # it may be the host's own, which nothing may overwrite
-    sharing = Sharing(timeline)
+    sharing = Sharing(timeline, ALIGNMENT)
     for buffer, end in zip(arguments, ends):
         buffer.end = end
-    layout = _Layout(sharing, ALIGNMENT, holds_homes=True)
+    layout = _Layout(sharing, holds_homes=True)
     places = [host.Location("device", layout.offset(buffer)) for buffer in edges]
     for value, place in zip(submit.inputs, places):
         assert isinstance(value.owner, Operation)
@@ -85,8 +85,8 @@ def _mark(op: Operation, locations: Iterable[host.Location]) -> None:
 class _Layout:
     """The offsets of one space's buffers. With `holds_homes`, those that have a home get room here too."""
 
-    def __init__(self, sharing: Sharing, alignment: int, holds_homes: bool = False) -> None:
-        self.sharing, self.alignment, self.views = sharing, alignment, set(sharing.views)
+    def __init__(self, sharing: Sharing, holds_homes: bool = False) -> None:
+        self.sharing, self.alignment, self.views = sharing, sharing.alignment, set(sharing.views)
         storages = [storage for storage in sharing.storages() if holds_homes or storage.anchor is None]
         offsets, self.size = pack([self._shape(storage) for storage in storages])
         self._origins = {storage: offset - self._floor(storage) for storage, offset in zip(storages, offsets)}

@@ -179,13 +179,14 @@ class _Checker(Spans):
     def _back_write(self, op: Op, reads: Sequence[Value], writes: Sequence[Value]) -> None:
         live = self.live
         live.remove(writes)
-        spans = [self.spans[value] for value in writes] + self.scratch.get(op, [])
+        lodged = self._lodged(op)
+        spans = [self.spans[value] for value in writes if value not in lodged] + self.scratch.get(op, [])
         replaced = []
         if isinstance(op, Kernel) and op.in_place is not None and writes:
             candidate = reads[op.in_place]
             if self.spans[candidate][:3] == spans[0][:3] and list(reads).count(candidate) == 1:
                 replaced = [candidate]
-        live.add(value for value in reads if value not in replaced)
+        live.add(value for value in reads if value not in replaced and value not in lodged)
         for index, span in enumerate(spans):
             if index == 1:
                 live.add(replaced)
@@ -196,10 +197,18 @@ class _Checker(Spans):
                 f"it overwrites live bytes, within {span.low} to {span.high} of the {span.place}",
             )
             live.cover(span, 1)
-        live.add(replaced)
+        live.add([*replaced, *(value for value in reads if value in lodged)])
         self._record(op, spans)
         for span in spans:
             live.cover(span, -1)
+
+    def _lodged(self, op: Op) -> set[Value]:
+        """The operands and results that lie in a kernel's scratch, just where it wants them."""
+        if not isinstance(op, Kernel) or op not in self.scratch:
+            return set()
+        (scratch,) = self.scratch[op]
+        wanted = ((value, self.spans[value], scratch.low + offset) for value, offset in op.places_in_scratch.items())
+        return {value for value, span, low in wanted if span[:3] == (*scratch[:2], low) and span.high <= scratch.high}
 
     def _back_region(self, op: Op, region: host.Region, inputs: Sequence[Value]) -> None:
         wanted = [inner for value, inner in zip(op.results, nn.yielded(region.block)) if value in self.live.values]

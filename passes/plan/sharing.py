@@ -32,6 +32,7 @@ class Storage:
 @dataclass
 class Sharing:
     timeline: Timeline
+    alignment: int
     storage: dict[Buffer, Storage] = field(default_factory=dict)
     offset: dict[Buffer, int] = field(default_factory=dict)
     views: list[Kernel] = field(default_factory=list)
@@ -55,6 +56,8 @@ class Sharing:
             source = buffer.overwrites
             if buffer.is_written and source and buffer not in timeline.downloads and not self._is_in_input(source):
                 self._join(buffer, [(source, 0)])
+        for kernel, scratch in timeline.scratch.items():
+            self._lodge(kernel, scratch)
 
     def storages(self) -> list[Storage]:
         return list(dict.fromkeys(self.storage.values()))
@@ -67,6 +70,24 @@ class Sharing:
         view.is_written = False
         view.is_written = not self._join(view, parts)
         return not view.is_written
+
+    def _lodge(self, kernel: Kernel, scratch: Buffer) -> None:
+        """Puts operands and results where their kernel wants them in its scratch, if that takes no more memory."""
+        places = [(self.timeline.of[value], offset) for value, offset in kernel.places_in_scratch.items()]
+        if places:
+            self.storage[scratch].itemsize = self.alignment
+        operands = [self.timeline.of[value] for value in kernel.inputs]
+        for buffer, offset in places:
+            guest, around = self.storage[buffer], self.storage[scratch]
+            if guest.anchor or (buffer in operands and (buffer.end > scratch.end or operands.count(buffer) > 1)):
+                continue
+            shift = self.offset[scratch] + offset - self.offset[buffer]
+            joined = max(around.high, guest.high + shift) - min(around.low, guest.low + shift)
+            if joined <= max(each.high - each.low for each in (guest, around)) + buffer.tensor.max_bytes:
+                scratch.lodgings.add(scratch)
+                buffer.lodgings.add(scratch)
+                if not self._join(scratch, [(buffer, offset)]):
+                    buffer.lodgings.remove(scratch)
 
     def _is_in_input(self, buffer: Buffer) -> bool:
         anchor = self.storage[buffer].anchor
@@ -140,6 +161,8 @@ def _bytes(buffer: Buffer) -> dims.Dim:
 def _clobbers(written: Buffer, other: Buffer, distance: int) -> bool:
     if not (written.is_written and other.start <= written.start <= other.end):
         return False
+    if any(scratch.start == written.start for scratch in written.lodgings & other.lodgings):
+        return False  # The kernel has laid both out itself.
     is_replaced = written.overwrites is other and other.end == written.start
     return distance != 0 or not (is_replaced or written.source is other)
 

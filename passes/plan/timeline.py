@@ -33,6 +33,8 @@ class Buffer:
     """The buffer that it is a copy of. In that one's place, the copy is erased."""
     home: host.Location | None = None
     """Where it has to be, if that is not for the planner to choose."""
+    lodgings: set[Buffer] = field(default_factory=set)
+    """The scratches that it lies in, each at the place that its kernel wants it."""
 
 
 @dataclass

@@ -29,6 +29,8 @@ class Simulator(Device):
 
     def load(self, blob: Bytes, weights: Bytes) -> Program:
         contents = NpuBlob.read(blob.tobytes())
+        if not contents.tosa:
+            raise RunError("it was compiled for a board (to simulate it, add --backend-option npu.tosa=true)")
         folder = Path(tempfile.mkdtemp(dir=self.folder.name))
         (folder / "network.tosa").write_bytes(contents.tosa)
         description: dict[str, object] = {"tosa_file": "network.tosa"}

@@ -76,6 +76,10 @@ class Firmware:
             lines.append(f"#define {role.upper()}S(X) {ports}")
         (folder / "ports.h").write_text("\n".join(lines) + "\n")
 
+    @property
+    def module(self):
+        return self.sources._firmware.interface.program.parent_op()
+
     def outputs(self):
         with (self.folder / "outputs").open("rb") as file:
             return [np.frombuffer(file.read(like.nbytes), like.dtype).reshape(like.shape) for like in self.expected]
@@ -92,22 +96,27 @@ class Firmware:
         run("node", "-e", _FREESTANDING, folder=self.folder)
         return self.outputs()
 
-    def on_cortex_m(self, cpu, compiler="gcc", flags=()):
+    def on_cortex_m(self, cpu, compiler="gcc", flags=(), more_sources=()):
         """Also sets `ram`, the bytes of data, bss and stack, and `code`, those of flash besides the weights."""
-        _, flash, ram, ram_end = _BOARDS[cpu]
-        (self.folder / "board.ld").write_text(_LINKER_SCRIPT.format(flash=flash, ram=ram, ram_end=ram_end))
         model, *others = self.SOURCES
         if compiler == "clang":
             machine = target_of("thumb", cpu).flags
             llvm.clang(*machine, *STRICT, "-ffreestanding", "-O2", *flags, "-c", model, folder=self.folder)
             model = "model.o"
-        flags = (f"-mcpu={cpu}", "-mthumb", "-mfloat-abi=hard", "-O2", *flags, "-nostartfiles", "-T", "board.ld")
-        run("arm-none-eabi-gcc", *STRICT, *flags, model, *others, "-lm", "-o", "model.elf", folder=self.folder)
-        run(*emulator_for(cpu), folder=self.folder)
+        run_on_cortex_m(cpu, [*flags, model, *others, *more_sources], self.folder)
         text, data, bss = map(int, run("arm-none-eabi-size", self.folder / "model.elf").splitlines()[1].split()[:3])
         self.code = text - self.sources.report()["weight_bytes"]
         self.ram = data + bss + int.from_bytes((self.folder / "outputs").read_bytes()[-4:], "little")
         return self.outputs()
+
+
+def run_on_cortex_m(cpu, arguments, folder):
+    """Builds model.elf with these arguments of gcc, and runs it."""
+    _, flash, ram, ram_end = _BOARDS[cpu]
+    (folder / "board.ld").write_text(_LINKER_SCRIPT.format(flash=flash, ram=ram, ram_end=ram_end))
+    flags = (f"-mcpu={cpu}", "-mthumb", "-mfloat-abi=hard", "-O2", "-nostartfiles", "-T", "board.ld")
+    run("arm-none-eabi-gcc", *STRICT, *flags, *arguments, "-lm", "-o", "model.elf", folder=folder)
+    run(*emulator_for(cpu), folder=folder)
 
 
 def emulator_for(cpu):

@@ -2,7 +2,11 @@
 
 import json
 import logging
+import re
+import subprocess
+import sys
 from importlib import metadata
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -150,10 +154,78 @@ def test_extract(compiled, tmp_path):
     assert (folder / "commands.bin").read_bytes()[:4] == b"COP1"
     assert (folder / "network.tosa").read_bytes()[4:8] == b"TOSA"
     assert (folder / "weights.bin").stat().st_size == manifest["weights"]["size"]
+    assert [manifest[name]["region"] for name in ("weights", "scratch", "fast_scratch")] == [0, 1, 2]
+    assert re.search(r"conv, reads its ifm at \d+ to \d+ of the scratch", (folder / "accesses.txt").read_text())
     assert [port["shape"] for port in manifest["inputs"]] == [[1, 16, 16, 3]]
     for port in manifest["inputs"] + manifest["outputs"]:
         assert port["memory"]["region"] == manifest["scratch"]["region"]
         assert port["memory"]["offset"] + port["memory"]["size"] <= manifest["scratch"]["size"]
+
+
+def test_all_of_its_memory_is_reported(compiled):
+    report = compiled[1].report()
+    details, memory = report["regions"][0]["details"], report["memory"]
+    assert memory["device_bytes"]["npu"] >= details["scratch_bytes"] + details["fast_scratch_bytes"]
+    assert memory["ram_bytes"] > memory["arena_bytes"] + memory["device_bytes"]["npu"]
+
+
+def test_a_layers_time_is_its_products(compiled):
+    costs = [(op["op"].removeprefix("nn."), op["latency_us"]) for op in compiled[1].report()["ops"]]
+    assert all(cost > 0 for kind, cost in costs if kind in ("conv", "matmul", "pool"))
+    assert sum(cost for kind, cost in costs if kind in ("rescale", "clamp")) < 0.05 * sum(cost for _, cost in costs)
+
+
+def test_a_mean_takes_the_cycles_that_vela_needs_for_the_tflite_file(tmp_path):
+    net = Net()
+    net.op(
+        "MEAN", [net.input("int8", (1, 7, 7, 256)), net.constant(np.array([1, 2], np.int32))], None, "Reducer", (1, 256)
+    )
+    path = net.save(tmp_path)
+    subprocess.run(
+        [sys.executable, "-m", "ethosu.vela", path, "--accelerator-config=ethos-u85-256"], cwd=tmp_path, check=True
+    )
+    theirs = float(next(tmp_path.glob("output/*summary*.csv")).read_text().rpartition(",")[2])
+    artifact = intarsia.compile(path, **ON_NPU)
+    assert artifact.report()["regions"][0]["details"]["estimated_cycles"] <= 1.05 * theirs
+    assert_same(intarsia.load(bytes(artifact), fallback=False).run(net.feed), *net.expected())
+
+
+def test_sums_of_pixels_of_any_shape():
+    def suite(c):
+        for shape, axes in (
+            ((1, 70, 5, 3), (1, 2)),
+            ((1, 66, 65, 2), (1, 2)),
+            ((3, 4, 5, 6), (1, 2)),
+            ((1, 4, 5, 6), (2,)),
+            ((5, 1, 7, 2), (0, 2)),
+            ((4099, 2), (0,)),
+            ((3, 4, 5, 2), (0, 2)),
+        ):
+            c.expect(integer.mean(c, c.input(shape, I8, IMAGE.quant), axes, Tensor((), I8, Quant.of(0.01, -4))))
+
+    report = numerics.check(suite, backend_options={"npu.chip": "u55-128"}, **BACKENDS).report()
+    assert not report["host_ops"]
+
+
+def test_an_artifact_for_a_board_keeps_its_tosa_only_if_asked():
+    module, options = module_of(strided, x=IMAGE), ON_NPU | {"target": "thumb"}
+    feed = {"x": random_array(np.random.default_rng(0), IMAGE.shape, I8)}
+    with pytest.raises(intarsia.Error, match=r"npu\.tosa=true"):
+        intarsia.load(bytes(intarsia.compile(module, **options)), fallback=False)
+    artifact = intarsia.compile(module, backend_options={"npu.tosa": "true"}, **options)
+    assert_same(intarsia.load(bytes(artifact), fallback=False).run(feed), evaluate(module.body.block.first_op, feed))
+
+
+def test_an_artifact_whose_blob_is_a_zip_file_still_runs(tmp_path):
+    """The first release wrote it, from `strided`."""
+    path, feed = (
+        Path(__file__).with_name("version1.inta"),
+        {"x": random_array(np.random.default_rng(0), IMAGE.shape, I8)},
+    )
+    expected = evaluate(module_of(strided, x=IMAGE).body.block.first_op, feed)
+    assert_same(intarsia.load(path, fallback=False).run(feed), expected)
+    assert CliRunner().invoke(extract.command, [str(path), "-o", str(tmp_path)]).exit_code == 0
+    assert json.loads((tmp_path / "npu0" / "manifest.json").read_text())["fast_scratch"]["region"] == 2
 
 
 def test_without_the_simulator_the_region_falls_back(compiled, monkeypatch):

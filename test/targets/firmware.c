@@ -16,7 +16,8 @@ __attribute__((export_name("run"))) int run(void) {
 }
 
 #elif defined __thumb__ && !defined __linux__
-enum { OPEN = 1, WRITE_FILE = 5, READ_FILE = 6, EXIT = 0x18, EXIT_WELL = 0x20026, PAINT = 0x5a5a5a5a, DEPTH = 16384 };
+enum { OPEN = 1, PRINT = 4, WRITE_FILE = 5, READ_FILE = 6, EXIT = 0x18, EXIT_WELL = 0x20026 };
+enum { PAINT = 0x5a5a5a5a, DEPTH = 16384 };
 extern uint32_t stack_top[], bss_start[], bss_end[];
 
 static int semihost(int call, const void *block) {
@@ -48,7 +49,8 @@ static __attribute__((noinline)) void run(void) {
   volatile uint32_t *top;
   __asm__ volatile("mov %0, sp" : "=r"(top));
   for (int i = 1; i <= DEPTH; i++) top[-i] = PAINT;
-  if (model_run()) semihost(EXIT, 0);
+  const char *failure = model_run();
+  if (failure) semihost(PRINT, failure), semihost(EXIT, 0);
   uint32_t used = DEPTH;
   while (top[-(int)used] == PAINT) used--;
   used *= 4;

@@ -70,7 +70,10 @@ def test_a_folder_takes_the_models_name(tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "complaint"),
-    [({"backends": "remote,cpu"}, "CPU alone"), ({"target": "x86_64", "cpu": "x86-64,haswell"}, "one processor")],
+    [
+        ({"backends": "remote,cpu"}, "CPU and an NPU alone"),
+        ({"target": "x86_64", "cpu": "x86-64,haswell"}, "one processor"),
+    ],
 )
 def test_what_c_cannot_hold(options, complaint):
     with pytest.raises(intarsia.Error, match=complaint):

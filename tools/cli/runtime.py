@@ -24,7 +24,7 @@ _BUILT_IN = ("cpu", "portable")
 @click.option("-o", "--output", "--build", "folder", type=_FILE, default="intarsia-runtime", show_default=True)
 @click.option("--target", metavar="TRIPLE", help="The machine to build for. [default: this one]")
 @click.option("--cpu", metavar="NAME", help="Its processor, which --check holds artifacts to.")
-@click.option("--backends", metavar="gpu,dsp,remote", default="", help="Those whose drivers to build in, besides cpu.")
+@click.option("--backends", metavar="gpu,dsp,npu,remote", default="", help="The drivers to build in, besides cpu.")
 @click.option("--link", multiple=True, type=_FILE, metavar="ARTIFACT", help="Links its code in, for iOS or WASI.")
 @click.option("--java", is_flag=True, help="For a desktop: also writes lib/intarsia.jar. It needs a JDK.")
 @click.option("--check", multiple=True, type=_FILE, metavar="ARTIFACT", help="Whether it runs on the folder's build.")
@@ -56,7 +56,7 @@ def command(
 def _drivers(backends: str) -> list[str]:
     wanted = sorted({name.strip() for name in backends.split(",")} - {"", *_BUILT_IN})
     for name in wanted:
-        if name not in (known := sources.c_drivers()):
+        if name not in (known := [*sources.c_drivers(), *sources.FIRMWARE_DRIVERS]):
             hint = suggestion(name, [*known, *_BUILT_IN])
             raise OptionError(f"There is no C driver '{name}'. {hint} An application can register one of its own.")
     return wanted

@@ -24,7 +24,7 @@ from intarsia.passes.strips.strip_layers import EXTRA_MACS
 from intarsia.support.errors import ModelError, OptionError
 from intarsia.tools.driver import quantization
 from intarsia.tools.driver.configuration import Configuration
-from intarsia.tools.driver.ram import ram_bytes
+from intarsia.tools.driver.ram import device_bytes, ram_bytes
 from intarsia.tools.driver.report import recorded
 from intarsia.tools.reports import report_text
 from intarsia.tools.reports.kernel_report import kernel_reports
@@ -89,7 +89,7 @@ def _plan(program: host.Program, tables: Tables, configuration: Configuration) -
     report["memory"] = Memory(
         arena_bytes=program.arena or 0,
         lower_bound_bytes=max(use.bytes for use in uses),
-        device_bytes=dict(program.spaces),
+        device_bytes=device_bytes(program),
         ram_bytes=ram_bytes(program),
         extra_macs=EXTRA_MACS.get(program) or 0,
         timeline=timeline(uses),

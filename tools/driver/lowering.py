@@ -86,7 +86,7 @@ def _lower_regions(module: ModuleOp, configuration: Configuration) -> dict[str, 
     for op in module.walk():
         for tag in tags.ON_OPS:
             op.attributes.pop(tag.key, None)
-    if configuration.options.fallback:
+    if configuration.options.fallback and not configuration.options.is_for_firmware:
         AddFallbacks().run(module)
     refusals: dict[str, Reason] = {}
     for region in sorted(host.regions(module).values(), key=lambda region: region.backend in (CPU, PORTABLE)):

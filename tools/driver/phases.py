@@ -12,15 +12,17 @@ from xdsl.dialects.builtin import ModuleOp
 
 from intarsia import importers
 from intarsia.codegen.artifact import Artifact as Contents
-from intarsia.dialects import host
+from intarsia.dialects import host, npu
 from intarsia.dialects.base import Op, Tag
 from intarsia.importers import metadata
 from intarsia.importers.entries import join_entries
+from intarsia.lowering.npu.link_npu import LinkNpu
 from intarsia.passes.contract import conform
 from intarsia.passes.outline import Inline, Outline, graphs
 from intarsia.passes.partition import partition
 from intarsia.passes.plan import plan_passes
 from intarsia.passes.strips.band_input import BandInput
+from intarsia.support import npu_blob
 from intarsia.support.errors import ModelError, OptionError
 from intarsia.support.units import parse_bytes
 from intarsia.tools.driver import quantization, ram, weights
@@ -107,8 +109,9 @@ def _advance_each(
 ) -> list[tuple[ModuleOp, Configuration]]:
     """A module for each instruction-set variant. They part ways after `partition`."""
     emit, variants = configuration.options.emit, configuration.variants()
-    if emit == "c" and (devices := [backend.name for backend in configuration.placement.offered if backend.is_device]):
-        raise OptionError(f"C sources run on the CPU alone. Leave {devices[0]} out, or compile an artifact.")
+    devices = [each.name for each in configuration.placement.offered if each.is_device and each.name != "npu"]
+    if configuration.options.is_for_firmware and devices:
+        raise OptionError(f"C sources run on the CPU and an NPU alone. Leave {devices[0]} out, or compile an artifact.")
     if len(variants) == 1 or emit in PHASES[: PHASES.index("lower")]:
         return [(_advance(module, configuration, progress, None if emit == "c" else emit), configuration)]
     if emit:
@@ -197,7 +200,11 @@ def _plan(module: ModuleOp, configuration: Configuration) -> None:
 
 
 def _plan_memory(module: ModuleOp, configuration: Configuration) -> ModuleOp:
-    for step in plan_passes(configuration.target.alignment, io_in_arena=configuration.options.is_for_firmware):
+    alignment, is_for_firmware = configuration.target.alignment, configuration.options.is_for_firmware
+    if is_for_firmware and npu.networks(module):
+        LinkNpu().run(module)
+        alignment = max(alignment, npu_blob.ALIGNMENT)
+    for step in plan_passes(alignment, io_in_arena=is_for_firmware):
         step.run(module)
     return module
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from xdsl.dialects.builtin import ModuleOp
 
-from intarsia.dialects import host, nn
+from intarsia.dialects import host, nn, npu
 from intarsia.dialects.base import Value, tensor, touched
 from intarsia.dialects.nn.bands import INPUT_BAND
-from intarsia.passes.backend import SAVES_MEMORY
+from intarsia.passes.backend import RAM_BUDGET, SAVES_MEMORY
 from intarsia.passes.outline import graphs
 from intarsia.passes.plan.check_plan import arena_use
 from intarsia.passes.strips.band_input import has_rows
@@ -25,11 +25,21 @@ _NAME_LENGTH = 80
 
 
 def ram_bytes(program: host.Program) -> int:
-    """The arena, the states, and the inputs and outputs, for one thread."""
+    """The arena, the states, the inputs and outputs, and the memory of an NPU, for one thread."""
     apart: list[Value] = list(program.block.args[len(program.inputs) * program.io_in_arena :])
     if not program.io_in_arena:
         apart += nn.yielded(program.block)[: len(program.outputs)]
-    return (program.arena or 0) + sum(tensor(value).max_bytes for value in apart)
+    return (program.arena or 0) + sum(tensor(value).max_bytes for value in apart) + device_bytes(program).get("npu", 0)
+
+
+def device_bytes(program: host.Program) -> dict[str, int]:
+    """Firmware has an NPU's scratch in its arena, and only the fast scratch apart."""
+    fast_scratch = npu.fast_scratch_bytes(_networks(program))
+    return ({"npu": fast_scratch} if fast_scratch else {}) | dict(program.spaces)
+
+
+def _networks(program: host.Program) -> list[npu.Network]:
+    return npu.networks(*host.called(program, host.regions(program.parent_op())))
 
 
 def check_input_band(options: Options, module: ModuleOp) -> None:
@@ -59,8 +69,13 @@ def fit(
     if ram_bytes(least := largest(None)) <= limit:
         return
     SAVES_MEMORY.set(module, True)
-    if ram_bytes(largest(None)) <= limit:
-        return
+    budget = limit
+    # Vela runs an NPU's layers in strips itself. The second try leaves room for what lies outside its scratch.
+    for _ in range(2 if _networks(least) else 1):
+        RAM_BUDGET.set(module, budget if _networks(least) else None)
+        if (excess := ram_bytes(largest(None)) - limit) <= 0:
+            return
+        budget = max(budget - excess, 0)
     budget = limit
     for attempt in range(_TRIES):
         if (excess := ram_bytes(program := largest(budget)) - limit) <= 0:
@@ -92,7 +107,7 @@ def _too_large(program: host.Program, limit: int) -> OptionError:
     name = shortened(peak.source, _NAME_LENGTH)
     where = f" Its peak is at '{name or peak.kind}', which works on {', '.join(parts)}." if parts else ""
     if apart := needed - (program.arena or 0):
-        where += f" {bytes_text(apart)} of it are inputs, outputs or states, which lie outside the arena."
+        where += f" {bytes_text(apart)} of it are inputs, outputs, states or an NPU's, and lie outside the arena."
     return OptionError(
         f"The model cannot run in {bytes_text(limit)} of RAM. The least that it reaches is {needed} bytes "
         f"({bytes_text(needed)}).{where} Raise --max-ram, quantize the model, or give it smaller inputs."

@@ -115,7 +115,7 @@ class Memory(TypedDict):
     lower_bound_bytes: int
     device_bytes: dict[str, int]
     ram_bytes: NotRequired[int]
-    """The arena, the states, and the inputs and outputs, for one thread."""
+    """The arena, the states, the inputs and outputs, and the memory of an NPU, for one thread."""
     extra_macs: NotRequired[int]
     """Those of `macs` that running in strips adds."""
     timeline: NotRequired[Timeline]

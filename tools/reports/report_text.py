@@ -100,6 +100,8 @@ def _prediction(plan: PlanReport) -> Iterator[str]:
     devices = "".join(f", {bytes_text(size)} on {name}" for name, size in memory["device_bytes"].items())
     bound = bytes_text(memory["lower_bound_bytes"])
     yield f"Memory: an arena of {bytes_text(memory['arena_bytes'])} (lower bound {bound}){devices}."
+    if "npu" in memory["device_bytes"] and "ram_bytes" in memory:
+        yield f"The NPU has no memory of its own, so the board needs {bytes_text(memory['ram_bytes'])} of RAM in all."
     if extra := memory.get("extra_macs"):
         share, total = extra / (plan["macs"] - extra), bytes_text(memory.get("ram_bytes", 0))
         yield f"Running in strips takes {share:.1%} more multiply-adds, and {total} of RAM in all."

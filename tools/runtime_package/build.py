@@ -47,7 +47,10 @@ class Package:
                 "The web's runtime loads any artifact, and takes its drivers in JavaScript. Give no more."
             )
         for name in self.drivers:
-            if system in BARE_SYSTEMS or name not in sources.c_drivers(system):
+            if name in sources.FIRMWARE_DRIVERS:
+                if not self.target.is_microcontroller:
+                    raise OptionError(f"The driver {name} is for firmware on a Cortex-M. Give --target thumb.")
+            elif system in BARE_SYSTEMS or name not in sources.c_drivers(system):
                 raise OptionError(f"The driver {name} cannot run on {triple}. Leave it out.")
         if triple == "wasm32-freestanding":
             raise OptionError("The runtime needs a C library. Use the target wasm32-wasi, or compile with --emit c.")

@@ -54,3 +54,25 @@ host.region @elsewhere(%x: tensor<4xf32>) with {backend = "cpu"} {
   %y = nn.exp(%x) : tensor<4xf32>
   nn.yield(%y)
 }
+
+// A mean over the pixels is a depthwise convolution of the bytes themselves, so they are never widened.
+// CHECK-LABEL: host.region @mean
+// CHECK: } tosa(%[[X:.*]]: tensor<1x2x3x4xi8>) {
+// CHECK-NOT: npu.rescale
+// CHECK: %[[SUMS:.*]] = npu.depthwise_conv2d(%[[X]], {{.*}}zeros = [3, 0]} : tensor<1x1x1x4xi32>
+// CHECK-NEXT: npu.rescale(%[[SUMS]])
+// A sum over the channels stays a reduction.
+// CHECK-LABEL: host.region @channels
+// CHECK-NOT: npu.depthwise_conv2d
+// CHECK: npu.reduce_sum
+host.region @mean(%x: tensor<1x2x3x4xi8, scale 0.5, zero 3>) with {backend = "npu", driver = "npu"} {
+  %c = nn.rescale(%x) {multipliers = [1073741824], shifts = [30], rounding = "double"} : tensor<1x2x3x4xi32>
+  %s = nn.reduce(%c) {combine = "sum", axes = [1, 2]} : tensor<1x1x1x4xi32>
+  %y = nn.rescale(%s) {multipliers = [1431655765], shifts = [33], rounding = "double"} : tensor<1x1x1x4xi8, scale 0.5>
+  nn.yield(%y)
+}
+host.region @channels(%x: tensor<1x2x3x4xi8, scale 0.5, zero 3>) with {backend = "npu", driver = "npu"} {
+  %c = nn.rescale(%x) {multipliers = [1073741824], shifts = [30], rounding = "double"} : tensor<1x2x3x4xi32>
+  %s = nn.reduce(%c) {combine = "sum", axes = [3]} : tensor<1x2x3x1xi32>
+  nn.yield(%s)
+}
