@@ -7,13 +7,15 @@ from itertools import islice
 
 from xdsl.ir import Block, Operation
 
-from intarsia.dialects import nn
+from intarsia.dialects import dataflow, nn
 from intarsia.dialects.base import Op, Value, ops, tensor
 from intarsia.passes.base import Pass
 from intarsia.passes.matching import number
 from intarsia.passes.rewriting import replace
 
 MAX_SHARERS = 64
+TABLE_BYTES = 1 << 18
+"""A table up to this size is folded even if that takes more room."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,20 @@ def _reads_constants(op: Operation) -> bool:
 def _room(op: nn.NnOp) -> int:
     """The bytes that folding `op` would free. A reshape needs none of its own: it holds its operand's."""
     freed = (v for v in set(op.operands) if isinstance(op, nn.Reshape) or v.has_one_use() or _is_shared_out(v))
-    return sum(tensor(value).max_bytes for value in freed)
+    return max(sum(tensor(value).max_bytes for value in freed), TABLE_BYTES * _builds_table(op))
+
+
+def _builds_table(op: nn.NnOp) -> bool:
+    """Whether it is a step toward a table, such as a Fourier basis, that would be slow to work out in every run."""
+    reached = [op]
+    for each in reached:
+        if nn.is_transcendental(each):
+            return True
+        if isinstance(each, nn.Arithmetic | nn.Cast | nn.Reshape) and len(reached) < MAX_SHARERS:
+            users = [user for user in dataflow.users(each.value) if isinstance(user, nn.NnOp) and user not in reached]
+            inside = {member.value for member in reached if len(member.results) == 1}
+            reached += [u for u in users if all(x in inside or isinstance(x.owner, nn.Constant) for x in u.operands)]
+    return False
 
 
 def _is_shared_out(constant: Value) -> bool:

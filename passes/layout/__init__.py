@@ -16,7 +16,7 @@ from xdsl.traits import IsolatedFromAbove
 from intarsia.dialects import dataflow, dims, nn
 from intarsia.dialects.base import Op, Value, ops, tensor
 from intarsia.dialects.dims import Shape
-from intarsia.dialects.types import Ints, Tensor
+from intarsia.dialects.types import F32, Ints, Tensor
 from intarsia.passes.base import Pass, blocks
 from intarsia.passes.layout.reorder import allows, followers, image_order, is_slowed, reordered
 from intarsia.passes.layout.view import Runs, View, in_storage_order, inverse, permuted
@@ -87,6 +87,10 @@ class _Sweep:
             if view := self.view(op.x).reshaped(op.tensor.shape):
                 self.views[op.value] = view
                 return
+        elif isinstance(op, nn.LayerNorm) and self.sweeps_an_image(op):
+            for part in _as_reductions(op):
+                self.visit(part)
+            return
         elif isinstance(op, nn.MatMul):
             self.permute_weight_rows(op)
         following = followers(op)
@@ -95,6 +99,13 @@ class _Sweep:
                 self.settle(op, value, skip=len(following))
         if following and isinstance(op, nn.NnOp):
             self.reorder(op, self.choose(op))
+
+    def sweeps_an_image(self, op: nn.LayerNorm) -> bool:
+        """Whether it is an instance norm of channels-last data, which would otherwise be transposed there and back."""
+        order = self.view(op.x).order
+        is_stored_otherwise = self.must_move(op.x, _as_is(op.x)) and not self.must_move(op.x, order)
+        is_wanted_so = any(allows(op, wish) for wish in self.wishes[op.value])
+        return op.tensor.dtype == F32 and is_stored_otherwise and not allows(op, order) and not is_wanted_so
 
     def settle(self, op: Op, value: Value, skip: int) -> None:
         """Gives `op`, and the ops inside it, a value as it is, but for its first `skip` operands."""
@@ -166,6 +177,22 @@ class _Sweep:
         b, rows = nn.Builder.before(op), weight.reshape(*(dims.upper(run.size) for run in row), -1)
         rows = rows.transpose(*map(row.index, stored_row), -1).reshape(weight.shape)
         op.x, op.weight = b.reshape(view.stored, view.shape), b.constant(rows, quant=tensor(op.weight).quant)
+
+
+def _as_reductions(op: nn.LayerNorm) -> list[Op]:
+    """Replaces a norm with ops that take their axes in any order, and gives those."""
+    b, x, previous = nn.Builder.before(op), op.x, op.prev_op
+    centred = x
+    if op.centred:  # It is centred twice, in two forms that stay apart, so that each fuses with its reader.
+        mean = b.reduce(x, "mean", [-1])
+        centred, x = b.sub(x, mean), b.add(x, b.apply(nn.Neg, mean))
+    variance = b.reduce(b.mul(centred, centred), "mean", [-1])
+    op.value.replace_all_uses_with(b.mul(x, b.div(1, b.apply(nn.Sqrt, b.add(variance, op.epsilon)))))
+    made, cursor = [], op.prev_op
+    while cursor is not previous and isinstance(cursor, Op):
+        made.append(cursor)
+        cursor = cursor.prev_op
+    return made[::-1]
 
 
 def _is_viewable(of: Tensor) -> bool:

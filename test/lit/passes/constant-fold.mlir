@@ -72,3 +72,30 @@ nn.graph @loop_that_never_starts(%x: tensor<2xf32>) {
   }
   nn.yield(%y)
 }
+
+// A table grows from its axes, but its cosines are too slow to work out in every run.
+// CHECK-LABEL: @a_small_table
+// CHECK-NEXT: nn.constant {{.*}} : tensor<64x64xf32>
+// CHECK-NEXT: nn.yield
+nn.graph @a_small_table() {
+  %n = nn.iota : tensor<64xi32>
+  %i = nn.cast(%n) : tensor<64xf32>
+  %rows = nn.reshape(%i) : tensor<64x1xf32>
+  %columns = nn.reshape(%i) : tensor<1x64xf32>
+  %angles = nn.mul(%rows, %columns) : tensor<64x64xf32>
+  %y = nn.cos(%angles) : tensor<64x64xf32>
+  nn.yield(%y)
+}
+
+// CHECK-LABEL: @a_large_table
+// CHECK: nn.mul
+// CHECK-NEXT: nn.cos
+nn.graph @a_large_table() {
+  %n = nn.iota : tensor<512xi32>
+  %i = nn.cast(%n) : tensor<512xf32>
+  %rows = nn.reshape(%i) : tensor<512x1xf32>
+  %columns = nn.reshape(%i) : tensor<1x512xf32>
+  %angles = nn.mul(%rows, %columns) : tensor<512x512xf32>
+  %y = nn.cos(%angles) : tensor<512x512xf32>
+  nn.yield(%y)
+}

@@ -90,3 +90,17 @@ nn.graph @a_branch_sees_the_order_that_it_did(%x: tensor<1x2x3x3xf32>, %c: tenso
   }
   nn.yield(%y)
 }
+
+// An instance norm between two layers becomes reductions, which read the channels where they lie.
+// CHECK-LABEL: @an_instance_norm_follows_its_image
+// CHECK: nn.pool
+// CHECK-NOT: nn.transpose
+// CHECK: nn.reduce{{.*}}axes = [1]
+// CHECK-NOT: nn.transpose
+// CHECK: nn.pool
+nn.graph @an_instance_norm_follows_its_image(%x: tensor<1x4x9xf32>) {
+  %m = nn.pool(%x) {combine = "max", layout = "nchw", kernel = [2], strides = [1], dilations = [1], before = [0], after = [0]} : tensor<1x4x8xf32>
+  %n = nn.layer_norm(%m) {epsilon = 0.5} : tensor<1x4x8xf32>
+  %y = nn.pool(%n) {combine = "max", layout = "nchw", kernel = [2], strides = [1], dilations = [1], before = [0], after = [0]} : tensor<1x4x7xf32>
+  nn.yield(%y)
+}
