@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 from intarsia.dialects import dims, nn
@@ -25,6 +26,7 @@ def ravel(index: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
     return rejoined(flat)
 
 
+@lru_cache(1 << 14)
 def rejoined(flat: Dim) -> Dim:
     """Cancels the divisions that an earlier `unravel` left in an offset, as in `3 * (i // 3) + i % 3`."""
     whole = sum(coefficient * dims.product(map(_without_mod, monomial)) for monomial, coefficient in dims.terms(flat))

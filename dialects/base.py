@@ -12,8 +12,10 @@ otherwise `infer` works that out.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from abc import ABCMeta
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import field
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeAlias, TypeVar, dataclass_transform
 
 from xdsl.dialects.builtin import NameLoc, NoneAttr, StringAttr
@@ -46,9 +48,10 @@ def touched(op: Operation) -> Tensors:
     return tensors_of((*op.operands, *op.results))
 
 
-def require(condition: object, complaint: str) -> None:
+def require(condition: object, complaint: str | Callable[[], str]) -> None:
+    """A check that every op makes gives its complaint as a function, since printing types is slow."""
     if not condition:
-        raise ShapeError(complaint)
+        raise ShapeError(complaint if isinstance(complaint, str) else complaint())
 
 
 def new_block(arguments: Iterable[Tensor] = ()) -> Block:
@@ -77,7 +80,18 @@ class _Declarative:
     """Tells type checkers that the annotations of a subclass are its constructor."""
 
 
-class Op(Operation, _Declarative):
+class _OpClass(ABCMeta):
+    """No class is registered as a virtual op, so `isinstance` can skip the slow search for those."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
+@lru_cache(256)
+def _location(name: str) -> NameLoc:
+    return NameLoc(StringAttr(name), NoneAttr())
+
+
+class Op(Operation, _Declarative, metaclass=_OpClass):
     fields: ClassVar[Mapping[str, Field]] = {}
     traits: ClassVar[OpTraits] = OpTraits(lambda: ())
 
@@ -127,9 +141,7 @@ class Op(Operation, _Declarative):
         for region in parts["region"]:
             self.add_region(region)
         try:
-            self._set_results(parts["result"])
-            if not parts["result"]:
-                self._set_results(self.infer())
+            self._set_results(parts["result"] or self.infer())
             self.check()
         except ShapeError:
             self.operands = ()  # an op that was never made must not stay a user of its operands
@@ -172,7 +184,7 @@ class Op(Operation, _Declarative):
     @source.setter
     def source(self, name: str) -> None:
         if name:
-            self.location = NameLoc(StringAttr(name), NoneAttr())
+            self.location = _location(name)
 
     def verify_(self) -> None:
         try:

@@ -56,14 +56,20 @@ class Expr:
 
     terms: tuple[tuple[Monomial, int], ...]
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (type(other) is Expr and self.terms == other.terms)
+
     def __add__(self, other: Dim) -> Dim:
-        return self if type(other) is int and not other else _polynomial((*self.terms, *terms(other)))
+        return self if type(other) is int and not other else _add(self, other)
 
     def __mul__(self, other: Dim) -> Dim:
         if isinstance(other, Expr):
             return _multiply(self, other)
         factor = int(other)
-        return self if factor == 1 else factor and Expr(tuple([(m, a * factor) for m, a in self.terms]))
+        return self if factor == 1 else factor and _scale(self, factor)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -97,6 +103,10 @@ class Expr:
         return render(self, lambda symbol: symbol.name)
 
     @cached_property
+    def _hash(self) -> int:
+        return hash(self.terms)
+
+    @cached_property
     def bounds(self) -> tuple[int, int]:
         return _bound(self, -1, _BOUND_STEPS), _bound(self, 1, _BOUND_STEPS)
 
@@ -109,6 +119,7 @@ def symbol(name: str, low: int, high: int) -> Dim:
     return low if low == high else of(Symbol(name, low, high))
 
 
+@lru_cache(1 << 14)
 def of(atom: Atom) -> Expr:
     return Expr((((atom,), 1),))
 
@@ -176,8 +187,9 @@ def atoms(dim: Dim) -> Iterator[Atom]:
                 yield from atoms(atom.right)
 
 
-def symbols(dim: Dim) -> set[Symbol]:
-    return {atom for atom in atoms(dim) if isinstance(atom, Symbol)}
+@lru_cache(1 << 14)
+def symbols(dim: Dim) -> frozenset[Symbol]:
+    return frozenset(atom for atom in atoms(dim) if isinstance(atom, Symbol))
 
 
 def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
@@ -214,9 +226,21 @@ def _order(monomial: Monomial) -> str:
     return repr(monomial)
 
 
+@lru_cache(1 << 15)
+def _add(x: Expr, y: Dim) -> Dim:
+    return _polynomial((*x.terms, *terms(y)))
+
+
+@lru_cache(1 << 15)
+def _scale(x: Expr, factor: int) -> Expr:
+    return Expr(tuple([(monomial, coefficient * factor) for monomial, coefficient in x.terms]))
+
+
 @lru_cache(1 << 14)
 def _multiply(x: Expr, y: Expr) -> Dim:
-    return _polynomial((tuple(sorted(m + n, key=repr)), a * b) for m, a in x.terms for n, b in y.terms)
+    return _polynomial(
+        (tuple(sorted(m + n, key=repr)) if m and n else m + n, a * b) for m, a in x.terms for n, b in y.terms
+    )
 
 
 def _polynomial(addends: Iterable[tuple[Monomial, int]]) -> Dim:

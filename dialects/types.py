@@ -86,7 +86,7 @@ class Tensor:
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def size(self) -> Dim:
         return dims.product(self.shape)
 
@@ -110,7 +110,7 @@ class Tensor:
         return self.quant.zero if self.quant else 0
 
     def with_shape(self, shape: Iterable[Dim]) -> Tensor:
-        return replace(self, shape=tuple(shape))
+        return Tensor(tuple(shape), self.dtype, self.quant)
 
     def transposed(self, perm: Ints) -> Tensor:
         quant = self.quant

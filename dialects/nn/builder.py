@@ -119,7 +119,7 @@ class Builder:
     @staticmethod
     def axis(x: Value, axis: int, extra: int = 0) -> int:
         rank = tensor(x).rank + extra
-        require(-rank <= axis < rank, f"{tensor(x)} has no axis {axis}")
+        require(-rank <= axis < rank, lambda: f"{tensor(x)} has no axis {axis}")
         return int(axis) % rank
 
     def reshape(self, x: Value, shape: Iterable[Dim]) -> Value:
@@ -127,7 +127,7 @@ class Builder:
         of, sizes = tensor(x), tuple(size if isinstance(size, dims.Expr) else int(size) for size in shape)
         if -1 in sizes:
             others = dims.product(size for size in sizes if size != -1)
-            require(sizes.count(-1) == 1 and others != 0, f"{of} cannot be reshaped to {shape_text(sizes)}")
+            require(sizes.count(-1) == 1 and others != 0, lambda: f"{of} cannot be reshaped to {shape_text(sizes)}")
             sizes = replaced(sizes, sizes.index(-1), of.size // others)
         if sizes == of.shape:
             return x
@@ -150,7 +150,9 @@ class Builder:
 
     def squeeze(self, x: Value, *axes: int) -> Value:
         dropped = {self.axis(x, axis) for axis in axes}
-        require(all(tensor(x).shape[axis] == 1 for axis in dropped), f"{tensor(x)} is not 1 on axes {list(axes)}")
+        require(
+            all(tensor(x).shape[axis] == 1 for axis in dropped), lambda: f"{tensor(x)} is not 1 on axes {list(axes)}"
+        )
         return self.reshape(x, (size for axis, size in enumerate(tensor(x).shape) if axis not in dropped))
 
     def transpose(self, x: Value, perm: Iterable[int]) -> Value:

@@ -41,7 +41,9 @@ class Constant(NnOp):
 
     def check(self) -> None:
         array = self.payload.array
-        require((array.shape, array.dtype) == (self.result.shape, self.result.dtype), f"it is not a {self.result}")
+        require(
+            (array.shape, array.dtype) == (self.result.shape, self.result.dtype), lambda: f"it is not a {self.result}"
+        )
 
     def evaluate(self) -> Array:
         return self.payload.array
@@ -68,7 +70,9 @@ class Dims(NnOp):
     result: Tensor
 
     def check(self) -> None:
-        require(self.result.dtype.kind == "i" and self.result.size == len(self.values), f"it is not a {self.result}")
+        require(
+            self.result.dtype.kind == "i" and self.result.size == len(self.values), lambda: f"it is not a {self.result}"
+        )
 
     def evaluate(self) -> Array:
         return np.array(self.values, object).reshape(self.result.static_shape)
@@ -114,7 +118,7 @@ def shape_text(shape: Sequence[Dim]) -> str:
 
 
 def require_axis(value: Value, axis: int) -> None:
-    require(0 <= axis < tensor(value).rank, f"{tensor(value)} has no axis {axis}")
+    require(0 <= axis < tensor(value).rank, lambda: f"{tensor(value)} has no axis {axis}")
 
 
 def require_per_tensor(value: Value) -> None:

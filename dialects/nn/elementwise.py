@@ -36,10 +36,12 @@ class Arithmetic(Elementwise):
 
     def infer(self) -> Tensors:
         first, *others = map(tensor, self.operands)
-        require(first.dtype.kind in self.kinds, f"it does not take {first.dtype}")
+        require(first.dtype.kind in self.kinds, lambda: f"it does not take {first.dtype}")
         require(first.quant is None or self.takes_quantized, "it does not take quantized values")
         for other in others:
-            require((other.dtype, other.quant) == (first.dtype, first.quant), f"{first} and {other} differ in type")
+            require(
+                (other.dtype, other.quant) == (first.dtype, first.quant), lambda: f"{first} and {other} differ in type"
+            )
         return (first.with_shape(self.shape),)
 
     def evaluate(self, *arrays: Any, **_: Any) -> Any:

@@ -30,7 +30,7 @@ class Reshape(Reindex):
 
     def check(self) -> None:
         x, result = tensor(self.x), self.result
-        require(x.size == result.size and x.dtype == result.dtype, f"{x} cannot be reshaped to {result}")
+        require(x.size == result.size and x.dtype == result.dtype, lambda: f"{x} cannot be reshaped to {result}")
         require(_channels(x) == _channels(result), "a reshape keeps every element's scale")
 
     def evaluate(self, x: Array) -> Array:
@@ -51,7 +51,9 @@ class Transpose(Reindex):
 
     def infer(self) -> Tensors:
         x = tensor(self.x)
-        require(sorted(self.perm) == list(range(x.rank)), f"{list(self.perm)} is no permutation of the axes of {x}")
+        require(
+            sorted(self.perm) == list(range(x.rank)), lambda: f"{list(self.perm)} is no permutation of the axes of {x}"
+        )
         return (x.transposed(self.perm),)
 
     def evaluate(self, x: Array) -> Array:
@@ -64,7 +66,7 @@ class Broadcast(Reindex):
 
     def infer(self) -> Tensors:
         shape = broadcast_shape([tensor(self.x).shape, self.result.shape])
-        require(shape == self.result.shape, f"{tensor(self.x)} does not broadcast to {self.result}")
+        require(shape == self.result.shape, lambda: f"{tensor(self.x)} does not broadcast to {self.result}")
         return (tensor(self.x).with_shape(shape),)
 
     def evaluate(self, x: Array) -> Array:
@@ -84,7 +86,9 @@ class Slice(Reindex):
         require(len(self.starts) == len(self.sizes) == len(self.steps) == x.rank, f"it needs {x.rank} of everything")
         for extent, start, size, step in zip(x.shape, self.starts, self.sizes, self.steps):
             for index in (start, start + (size - 1) * step) if dims.lower(size) > 0 else ():
-                require(step and not dims.at_most(index, -1) and not dims.at_most(extent, index), f"it leaves {x}")
+                require(
+                    step and not dims.at_most(index, -1) and not dims.at_most(extent, index), lambda: f"it leaves {x}"
+                )
         return (x.with_shape(self.sizes),)
 
     def evaluate(self, x: Array) -> Array:
@@ -106,7 +110,7 @@ class Concat(Movement):
             require_per_tensor(part)
         parts = [tensor(part) for part in self.parts]
         sections = {part.with_shape(replaced(part.shape, self.axis, 1)) for part in parts}
-        require(len(sections) == 1, f"{' and '.join(map(str, parts[:4]))} do not join on axis {self.axis}")
+        require(len(sections) == 1, lambda: f"{' and '.join(map(str, parts[:4]))} do not join on axis {self.axis}")
         return (parts[0].with_shape(replaced(parts[0].shape, self.axis, sum(p.shape[self.axis] for p in parts))),)
 
     def evaluate(self, *parts: Array) -> Array:
