@@ -14,6 +14,9 @@ from intarsia.tools.reports.report_format import PlanReport, Predicted, Report
 
 LITTLE = 0.5
 """An accelerator that was asked for earns a warning if it gets less than this share of the work on offer."""
+MOST_PORTABLE = 0.2
+"""A model earns a warning if more than this share of its time is on portable kernels."""
+_NEGLIGIBLE_US = 10
 _ROWS = 6
 _NATIVE = ("cpu", "portable")
 
@@ -26,6 +29,24 @@ def summary(report: Report) -> str:
 
 
 def warnings(report: Report) -> Iterator[str]:
+    yield from _idle_accelerators(report)
+    yield from _slow_kernels(report)
+
+
+def _slow_kernels(report: Report) -> Iterator[str]:
+    """Warns if ops that the cpu backend declined take much of the time."""
+    times = {row["backend"]: row["latency_us"] for row in report["coverage"]}
+    slow, total = times.get("portable", 0), sum(times.values())
+    declined = [entry for entry in report["declined"] if (entry["backend"], entry["placed_on"]) == _NATIVE]
+    if declined and slow > max(MOST_PORTABLE * total, _NEGLIGIBLE_US):
+        declined.sort(key=lambda entry: -entry["cost_us"])
+        yield (
+            f"{slow / total:.0%} of the predicted time is on portable kernels, which are plain loops. "
+            f"Chiefly {reasons.cause(reasons.grouped(declined)[0])}. `intarsia inspect` gives each reason."
+        )
+
+
+def _idle_accelerators(report: Report) -> Iterator[str]:
     """Warns of each accelerator that got little work, unless one that the user preferred to it got that work."""
     left, shares_by_design = 1.0, "splits" in report or "period_us" in report
     for row in () if shares_by_design else report["coverage"]:
