@@ -4,6 +4,38 @@
 #define vf_round __builtin_elementwise_roundeven
 #define vf_floor __builtin_elementwise_floor
 
+/* Each gives its second operand if either is NaN. The 4 stands for the current rounding mode. */
+#define vf_at_least(x, low) __builtin_ia32_maxps512(low, x, 4)
+#define vf_at_most(x, high) __builtin_ia32_minps512(high, x, 4)
+
+/* A part of a vector moves under a mask, unless it is sure to be one plain load or store. */
+#ifdef __AVX512VL__
+typedef VECTOR(char, LANES) v_narrow_bytes;
+typedef VECTOR(short, LANES) v_narrow_shorts;
+
+INLINE uint16_t first_lanes(inta_index count) { return count >= LANES ? 0xffff : count > 0 ? (1u << count) - 1 : 0; }
+
+INLINE void load_masked(void *vector, const void *from, uint16_t mask, int size) {
+  if (size == 1) *(v_narrow_bytes *)vector = __builtin_ia32_loaddquqi128_mask(from, (v_narrow_bytes){0}, mask);
+  if (size == 2) *(v_narrow_shorts *)vector = __builtin_ia32_loaddquhi256_mask(from, (v_narrow_shorts){0}, mask);
+  if (size == 4) *(vi *)vector = __builtin_ia32_loaddqusi512_mask(from, (vi){0}, mask);
+}
+
+INLINE void store_masked(void *to, const void *vector, uint16_t mask, int size) {
+  if (size == 1) __builtin_ia32_storedquqi128_mask(to, *(const v_narrow_bytes *)vector, mask);
+  if (size == 2) __builtin_ia32_storedquhi256_mask(to, *(const v_narrow_shorts *)vector, mask);
+  if (size == 4) __builtin_ia32_storedqusi512_mask(to, *(const vi *)vector, mask);
+}
+
+#define NEEDS_MASK(count) (!__builtin_constant_p(count) || ((count) < LANES && (count) & ((count) - 1)))
+#define LOAD_LANES(vector, from, count)                                                   \
+  if (NEEDS_MASK(count)) load_masked(&vector, from, first_lanes(count), sizeof *(from)); \
+  else COPY_LANES((__typeof__(vector[0]) *)&vector, from, count)
+#define STORE_LANES(to, vector, count)                                                                     \
+  if (NEEDS_MASK(count) && sizeof *(to) <= 4) store_masked(to, &vector, first_lanes(count), sizeof *(to)); \
+  else COPY_LANES(to, (__typeof__(vector[0]) *)&vector, count)
+#endif
+
 #define vi_mul_high vi_mul_high
 INLINE vi vi_mul_high(vi x, vi y) {
   const vi odd_x = __builtin_shufflevector(x, x, 1, 1, 3, 3, 5, 5, 7, 7, 9, 9, 11, 11, 13, 13, 15, 15);

@@ -16,16 +16,22 @@
     COPY_PIECE(to, from, count, 1)                    \
   }
 
+/* Each moves the first `count` lanes between memory and a variable that is a vector of such elements. */
+#ifndef LOAD_LANES
+#define LOAD_LANES(vector, from, count) COPY_LANES((__typeof__(vector[0]) *)&vector, from, count)
+#define STORE_LANES(to, vector, count) COPY_LANES(to, (__typeof__(vector[0]) *)&vector, count)
+#endif
+
 #define DEFINE_LOAD(name, element, type)                                     \
   INLINE type load_##name(const element *from, inta_index count) {           \
     VECTOR(element, LANES) stored = {0};                                     \
-    COPY_LANES((element *)&stored, from, count)                              \
+    LOAD_LANES(stored, from, count)                                          \
     return __builtin_convertvector(stored, type);                            \
   }
 #define DEFINE_STORE(name, element, type)                                                 \
   INLINE void store_##name(element *to, type value, inta_index count) {                   \
     const VECTOR(element, LANES) stored = __builtin_convertvector(value, VECTOR(element, LANES)); \
-    COPY_LANES(to, (const element *)&stored, count)                                       \
+    STORE_LANES(to, stored, count)                                                        \
   }
 
 #ifndef load_float32
