@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import gc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -38,6 +40,7 @@ from intarsia.tools.reports.report_format import Report
 
 LOWERED_FOR = Tag[tuple[str, ...]]("lowered_for")
 """On a module: the triple and the features that its schedules were chosen for."""
+_OBJECTS_BETWEEN_COLLECTIONS = 50_021
 
 
 @overload
@@ -55,7 +58,7 @@ def compile(model: Any, **options: Any) -> Artifact | Ir | CSources:
     for this machine's CPU.
     """
     settings = Options.of(options)
-    with Progress(len(PHASES) + 1, settings.progress) as progress:
+    with Progress(len(PHASES) + 1, settings.progress) as progress, _seldom_collecting():
         progress.begin("import")
         module = _imported(model, settings)
         scaling = {"image_scaling": settings.image_scaling} if settings.image_scaling else {}
@@ -78,6 +81,18 @@ def compile(model: Any, **options: Any) -> Artifact | Ir | CSources:
         artifact = replace(assemble(module, configuration, variants), metadata=carried)
         check_assertions(configuration.schedule, cast(Report, artifact.report))
         return Artifact(artifact, server_halves(module, configuration, _server_half))
+
+
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """IR is many small objects that live long. At its usual pace, Python's collector would walk them over and over."""
+    usual = gc.get_threshold()
+    gc.set_threshold(usual[0] and _OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        if usual[0] != _OBJECTS_BETWEEN_COLLECTIONS:  # Otherwise it was set by another compile, which will restore it.
+            gc.set_threshold(*usual)
 
 
 def _server_half(module: ModuleOp, options: Mapping[str, Any]) -> Contents:
