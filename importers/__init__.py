@@ -23,6 +23,7 @@ from intarsia.importers.common.noise import seed_draws
 from intarsia.importers.entries import distinct_plans, graphs_of_ir, read_entries
 from intarsia.importers.guards import guard
 from intarsia.importers.pasts import ContextSizes, keep_pasts, note_pasts
+from intarsia.importers.refusals import InvalidNode, no_size_suits
 from intarsia.importers.sizes import DimOptions, ShapeOptions, Sizes, variants
 from intarsia.support import limits
 from intarsia.support.errors import ModelError, OptionError
@@ -64,7 +65,7 @@ def _read(model: Any, listed: Sequence[Sizes], seed: int, cache: DType) -> list[
     kind, source = _kind(model), Path(model) if isinstance(model, str | os.PathLike) else model
     if kind == "mlir":
         return graphs_of_ir(text.load(source) if isinstance(source, Path) else source.clone())
-    found = (formats.reader(kind)(source, sizes) for sizes in listed)
+    found = (_read_at(sizes, kind, source) for sizes in listed)
     graphs = [graph for each in found for graph in (each if isinstance(each, list) else [each])]
     if context := listed[0].context:
         for graph in graphs:
@@ -72,6 +73,15 @@ def _read(model: Any, listed: Sequence[Sizes], seed: int, cache: DType) -> list[
     else:
         note_pasts(graphs[0])
     return [finished(graph, seed) for graph in graphs]
+
+
+def _read_at(sizes: Sizes, kind: str, source: Any) -> nn.Graph | list[nn.Graph]:
+    try:
+        return formats.reader(kind)(source, sizes)
+    except InvalidNode as fault:
+        if not sizes.symbols:
+            raise
+        raise no_size_suits(sizes.symbols, f"n{fault.subject[1:]}", fault.complaint) from None
 
 
 def finished(graph: nn.Graph, seed: int = 0) -> nn.Graph:

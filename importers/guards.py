@@ -17,8 +17,8 @@ from intarsia.dialects.base import Op, ops, tensor
 from intarsia.dialects.dims import Dim, Symbol
 from intarsia.importers.common.loops import fail_if
 from intarsia.importers.guarding import Assumption, distance
+from intarsia.importers.refusals import no_size_suits
 from intarsia.importers.valid_sizes import ValidSizes
-from intarsia.support.errors import OptionError
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,7 @@ def guard(graph: nn.Graph) -> None:
     early = sorted((each for each in conditions if given >= set(each.symbols)), key=lambda each: len(each.symbols))
     verdicts = [(each, valid.impose(each.shortfall)) for each in early]
     if impossible := next((each for each, verdict in verdicts if verdict == "never"), None):
-        ranges = " and ".join(f"{symbol.name}={symbol.low}..{symbol.high}" for symbol in impossible.symbols)
-        raise OptionError(
-            f"No size in {ranges} suits the model: at node '{impossible.op.source}', {impossible.complaint}. "
-            "Give --dim a range with a size that the model takes."
-        )
+        raise no_size_suits(impossible.symbols, f"node '{impossible.op.source}'", impossible.complaint)
     reasons = {each: _reason(each, verdict, valid) for each, verdict in verdicts if verdict != "always"}
     graph.guards = tuple((each.shortfall, each.message(reason)) for each, reason in reasons.items())
     if valid.narrowed:

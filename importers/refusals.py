@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from intarsia.dialects import dims
 from intarsia.support import limits
-from intarsia.support.errors import ModelError, ShapeError
+from intarsia.support.errors import ModelError, OptionError, ShapeError
 
 
 class Unsupported(ModelError):
@@ -46,6 +47,19 @@ class NodeError(ModelError):
 class InvalidNode(NodeError, ShapeError):
     """A node whose operands do not fit. In a branch, that fails only the runs which take it."""
 
+    def __init__(self, subject: str, complaint: str) -> None:
+        super().__init__(f"{subject} is invalid: {complaint}. Check the model and its input shapes.")
+        self.subject, self.complaint = subject, complaint
+
+
+def no_size_suits(symbols: Iterable[dims.Symbol], node: str, complaint: str) -> OptionError:
+    """Blames the ranges, since the model may well be valid at other sizes."""
+    ranges = " and ".join(f"{symbol.name}={symbol.low}..{symbol.high}" for symbol in symbols)
+    return OptionError(
+        f"No size in {ranges} suits the model: at {node}, {complaint}. "
+        "Give --dim a range with a size that the model takes."
+    )
+
 
 MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, MemoryError, SyntaxError)
 """What a rule raises when a node's attributes or operands are not those of its operator."""
@@ -60,7 +74,7 @@ def blaming(node: str, operator: str, where: str = "") -> Iterator[None]:
     except NodeError:
         raise
     except ShapeError as error:
-        raise InvalidNode(f"{subject} is invalid: {error}. Check the model and its input shapes.") from None
+        raise InvalidNode(subject, str(error)) from None
     except Unsupported as error:
         raise NodeError(f"{subject} is not supported: {error}. Export the model without that.") from None
     except MALFORMED as error:

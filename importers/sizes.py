@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from intarsia.dialects import dims
-from intarsia.dialects.dims import Dim, Shape
+from intarsia.dialects.dims import Dim, Shape, Symbol
 from intarsia.support.errors import ModelError, OptionError
 from intarsia.support.names import quoted
 
@@ -72,6 +72,11 @@ class Sizes:
         prefix = f"{entry}/"
         own = {name.removeprefix(prefix): shape for name, shape in self.shapes.items() if name.startswith(prefix)}
         return replace(self, shapes={**self.shapes, **own}, entry=entry, siblings=siblings)
+
+    @property
+    def symbols(self) -> list[Symbol]:
+        """The dimensions that were given a range."""
+        return [symbol for name, size in self.dims.items() if name != UNBOUNDED for symbol in dims.symbols(size)]
 
     @property
     def room(self) -> int:

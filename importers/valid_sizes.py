@@ -16,6 +16,8 @@ from intarsia.dialects.types import Array
 _TRIALS = 1 << 21
 """The most combinations of sizes that one formula is tried at."""
 _LISTED = 8
+_LONGEST_CYCLE = 256
+"""A pattern is looked for only if it repeats after at most so many valid sizes."""
 _FUNCTIONS: Mapping[dims.Function, Callable[[Any, Any], Any]] = {
     "floordiv": np.floor_divide,
     "mod": np.mod,
@@ -113,12 +115,14 @@ def _pattern(values: Array, symbol: Symbol) -> str:
     everything = np.arange(symbol.low, _last_tried(symbol) + 1)
     if not breaks.size:
         return " and ".join(_limits(everything, first, last))
-    widest = np.argmax(ends - starts)
-    start, slack = int(starts[widest]), int(ends[widest] - starts[widest])
-    for period in (int(ends[1] - ends[0]), int(starts[-1] - starts[-2])):
-        members = everything[(everything - start) % period <= slack]
-        if np.array_equal(members[(first <= members) & (members <= last)], values):
-            return ", and ".join([_multiples(period, start % period, slack), *_limits(members, first, last)])
+    for period in (values[1 : len(values) // 2 + 2] - first)[:_LONGEST_CYCLE].tolist():
+        remainders = np.unique(values[values < first + period] % period).tolist()
+        if 0 < len(remainders) < period and np.array_equal(
+            values[len(remainders) :], values[: -len(remainders)] + period
+        ):
+            members = everything[np.isin(everything % period, remainders)]
+            if np.array_equal(members[(first <= members) & (members <= last)], values):
+                return ", and ".join([_multiples(period, remainders), *_limits(members, first, last)])
     runs = [f"{a}" if a == b else f"{a} to {b}" for a, b in zip(starts[:_LISTED], ends[:_LISTED])]
     return f"one of {', '.join(runs)}{' and so on' * (len(starts) > _LISTED)}"
 
@@ -127,11 +131,18 @@ def _limits(members: Array, first: int, last: int) -> list[str]:
     return [f"at least {first}"] * bool(members[0] < first) + [f"at most {last}"] * bool(members[-1] > last)
 
 
-def _multiples(period: int, offset: int, slack: int) -> str:
-    """Describes the numbers from `offset` to `offset + slack` above a multiple of `period`."""
-    multiple = f"a multiple of {period}"
-    if not slack:
-        return f"{offset} more than {multiple}" if offset else multiple
-    if offset in (0, period - slack):
-        return f"{multiple}, or {'up to ' * (slack > 1)}{slack} {'less' if offset else 'more'}"
-    return f"from {offset} to {offset + slack} more than {multiple}"
+def _multiples(period: int, remainders: list[int]) -> str:
+    """Describes the numbers that leave one of these remainders."""
+    multiple, slack = f"a multiple of {period}", len(remainders) - 1
+    if remainders == [0]:
+        return multiple
+    for words, run in (("more", range(1, slack + 1)), ("less", range(period - slack, period))):
+        if remainders == [0, *run]:
+            return f"{multiple}, or {'up to ' * (slack > 1)}{slack} {words}"
+    if slack > 2 and remainders[-1] - remainders[0] == slack:
+        return f"from {remainders[0]} to {remainders[-1]} more than {multiple}"
+    others = sorted(set(range(period)) - set(remainders))
+    if len(others) < len(remainders):
+        return f"anything but {_multiples(period, others)}"
+    *some, final = map(str, remainders)
+    return f"{', '.join(some)}{' or ' * bool(some)}{final} more than {multiple}"

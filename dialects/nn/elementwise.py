@@ -38,10 +38,8 @@ class Arithmetic(Elementwise):
         first, *others = map(tensor, self.operands)
         require(first.dtype.kind in self.kinds, lambda: f"it does not take {first.dtype}")
         require(first.quant is None or self.takes_quantized, "it does not take quantized values")
-        for other in others:
-            require(
-                (other.dtype, other.quant) == (first.dtype, first.quant), lambda: f"{first} and {other} differ in type"
-            )
+        odd = [other for other in others if (other.dtype, other.quant) != (first.dtype, first.quant)]
+        require(not odd, lambda: f"{first} and {odd[0]} differ in type")
         return (first.with_shape(self.shape),)
 
     def evaluate(self, *arrays: Any, **_: Any) -> Any:

@@ -57,3 +57,16 @@ def test_order_is_claimed_only_when_sure():
 def test_text():
     assert str(2 * n * m - n + 1) == "2 * m * n - n + 1"
     assert str(dims.ceil_div(n, 2)) == "floordiv(n + 1, 2)"
+
+
+def test_divisions_and_limits_in_a_row_become_one():
+    size = dims.symbol("size", 1, 1000)
+    assert size // 5 // 2 == size // 10
+    assert ((size - 3) // 2 + 1 - 3) // 2 + 1 == (size - 3) // 4
+    assert dims.maximum(dims.maximum(size - 3, 0) - 4, 0) == dims.maximum(size - 7, 0)
+    assert (size + dims.remainder(-size, 8)) % 8 == 0
+
+
+def test_a_nested_formula_is_shown_as_its_range():
+    size = dims.symbol("size", 1, 1000)
+    assert str(dims.maximum(size // 3, 10) * 2) == "20..666"
