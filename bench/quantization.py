@@ -8,6 +8,7 @@ Both quantizers are calibrated on the same random crops of the photos, and judge
 import argparse
 import statistics
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -51,11 +52,15 @@ def main(arguments: argparse.Namespace, work: Path) -> None:
     name, size = exact.get_inputs()[0].name, exact.get_inputs()[0].shape[-1]
     calibration = list(crops(arguments.photos, arguments.calibration, size, seed=0))
     intarsia.compile(arguments.model).save(work / "float.inta")
-    intarsia.compile(arguments.model, quantize="int8", calibration=calibration, ranges=arguments.ranges).save(
-        work / "int8.inta"
-    )
+    start = time.perf_counter()
+    options = {"quantize": "int8", "calibration": calibration, "ranges": arguments.ranges}
+    integer = intarsia.compile(arguments.model, emit="optimize", **options)
+    print(f"Intarsia quantized in {time.perf_counter() - start:.1f} s.")
+    intarsia.compile(integer).save(work / "int8.inta")
     quant_pre_process(arguments.model, work / "folded.onnx", skip_symbolic_shape=True)
+    start = time.perf_counter()
     quantize(work / "folded.onnx", work / "int8.onnx", ({name: crop} for crop in calibration))
+    print(f"ONNX Runtime quantized in {time.perf_counter() - start:.1f} s.")
     ours, theirs = intarsia.load(work / "int8.inta", threads=1), open_session(work / "int8.onnx")
     # Without VNNI, ONNX Runtime's integer kernels saturate. Its QDQ model run in float is its quantizer at its best.
     simulated = open_session(work / "int8.onnx", optimize=False)

@@ -96,7 +96,13 @@ class _Observer(Evaluator):
     def _note(self, values: Iterable[Value], arrays: Iterable[Array]) -> None:
         for value, array in zip(values, arrays):
             if array.dtype == F32:
-                self.histograms[value].add(array, self.counted)
+                self.histograms[value].add(array, 0 if _is_only_clamped(value) else self.counted)
+
+
+def _is_only_clamped(value: Value) -> bool:
+    """A layer's result that only an activation reads is stored after it, and so needs no range of its own."""
+    users = [use.operation for use in value.uses]
+    return isinstance(value.owner, nn.Conv | nn.MatMul) and len(users) == 1 and isinstance(users[0], nn.Clamp)
 
 
 def observe(graph: nn.Graph, samples: Iterable[Sample]) -> Observations:

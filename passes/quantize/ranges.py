@@ -38,12 +38,14 @@ class Histogram:
     counts: Array = field(default_factory=lambda: np.zeros(BINS, I64))
 
     def add(self, array: Array, counted: int = COUNTED_AT_FIRST) -> None:
-        """Draws about `counted` of the array's values."""
+        """Draws about `counted` of the array's values. With none, the range will be that of its extremes."""
         low, high = float(array.min(initial=0)), float(array.max(initial=0))
         self.is_finite &= low > -LARGEST and high < LARGEST
         if not self.is_finite:
             return
         self._widen(low, high)
+        if not counted:
+            return
         values = array.ravel("K")
         if (stride := values.size // counted) < 2:
             self._count(values)

@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-from kit.needs import needs_library
+from kit.needs import needs_library, needs_program
 from kit.onnx_models import imported, model_of, oracle
-from kit.tflite_files import Net, Type, assert_same
+from kit.tflite_files import VALID, Net, Type, assert_same
 
 import intarsia
 from intarsia.dialects import evaluator
@@ -40,6 +40,20 @@ def test_quantized_sums_of_a_photo_do_not_overflow():
         "pooled": {200},
         "fine": {227},
     }
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("dsp", marks=needs_program("qemu-hexagon", "qemu-user"))])
+def test_narrow_accumulators_are_not_given_wide_windows(backend, tmp_path):
+    net, want = Net(), []
+    for dtype, value, side in [("uint8", 255, 20), ("int8", -128, 17), ("int16", -30000, 300)]:
+        x = net.input(Type(dtype, 0.5), values=np.full((1, side, side + 1, 16), value))
+        window = {"strideW": 1, "strideH": 1, "filterWidth": side, "filterHeight": side}
+        net.op("AVERAGE_POOL_2D", [x], None, "Pool2D", padding=VALID, **window)
+        net.op("MEAN", [x, [1, 2]], None, "Reducer")
+        want += [{value}] * 2
+    artifact = intarsia.compile(net.save(tmp_path), backends=[backend, "portable"], partitioner="priority")
+    assert {"pool", "reduce"} <= {op["op"] for op in artifact.report()["ops"] if op["backend"] == backend}
+    assert [set(y.flat) for y in intarsia.load(bytes(artifact), fallback=False).run(net.feed).values()] == want
 
 
 def test_sums_of_16_bit_samples_do_not_overflow(tmp_path):

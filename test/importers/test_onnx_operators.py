@@ -252,3 +252,10 @@ def test_one_message_lists_every_missing_operator():
                    else_branch = e () => (float[] e) { e = Relu(d) }> }"""
     with pytest.raises(intarsia.Error, match=r"(?s)3 operators.*StringSplit.*acme.Fold.*Warp \(node 'a' and 1 more"):
         imported(model_of(graph))
+
+
+def test_the_retired_image_operators():
+    graph = f"""{IMAGE} {{ s = ImageScaler<scale=2.0, bias=[1.0,2.0,3.0,4.0]>(x) c = Crop<border=[1,2,0,1]>(s)
+        m = MeanVarianceNormalization<across_channels=1>(c) a = Affine<alpha=0.5, beta=1.0>(m) k = Scale<scale=3.0>(a)
+        t = ScaledTanh<alpha=2.0, beta=0.3>(k) y = ParametricSoftplus<alpha=0.5, beta=2.0>(t) }}"""
+    check(model_of(graph, 7))

@@ -175,3 +175,17 @@ def test_ranges_leave_out_an_outlier_that_min_max_keeps():
     assert seen.range(Settings("percentile", 99)) == pytest.approx((-0.97, 1.97), abs=0.01)
     # Clipping at h costs (30 - h)**2, and rounding 4e6 * ((h + 1) / 255)**2 / 12: the sum is least at 4.06.
     assert seen.range(Settings("least-error")) == pytest.approx((-1, 4.06), abs=0.1)
+
+
+def test_a_draw_of_a_large_tensor_gives_the_range_that_all_of_it_does():
+    """One channel in 64 is wide, which a stride of 64 would either miss or see alone."""
+    values = np.random.default_rng(0).laplace(size=(16, 8192, 64)).astype(F32) * np.where(np.arange(64), 1, 4).astype(
+        F32
+    )
+    whole, drawn = Histogram(), Histogram()
+    whole.add(values, values.size)
+    for sample in values:
+        (part := Histogram()).add(sample, 8192)
+        drawn.merge(part)
+    for settings in (Settings("min-max"), Settings("least-error"), Settings("percentile", 99.9)):
+        assert drawn.range(settings) == pytest.approx(whole.range(settings), rel=0.08)
