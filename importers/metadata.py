@@ -7,10 +7,14 @@ from collections.abc import Iterable, Mapping
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
+from intarsia.dialects import nn
 from intarsia.dialects.base import Tag
 from intarsia.support.errors import OptionError
+from intarsia.support.format import DEFAULT_ENTRY
+from intarsia.support.names import ALIAS_PREFIX
 
 _METADATA = Tag[tuple[tuple[str, str], ...]]("metadata")
+_ALIASES = Tag[tuple[tuple[str, str], ...]]("aliases")
 
 
 def of(op: Operation) -> dict[str, str]:
@@ -22,6 +26,24 @@ def attach(op: Operation, entries: Mapping[str, str]) -> None:
     _METADATA.set(op, tuple((of(op) | dict(entries)).items()) or None)
 
 
+def attach_aliases(graph: nn.Graph, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> None:
+    """Gives inputs and outputs further names. They become metadata once the graph's entry has its last name."""
+    sides = ("input", inputs, graph.inputs), ("output", outputs, graph.outputs)
+    found = (
+        (f"{side}/{alias}", name)
+        for side, aliases, names in sides
+        for alias, name in aliases.items()
+        if name in names and alias not in names and "\0" not in alias
+    )
+    _ALIASES.set(graph, tuple(found) or None)
+
+
+def input_aliases(module: ModuleOp) -> tuple[tuple[str, str], ...]:
+    """Lists each further name of an input, in any entry, with the input's own."""
+    found = ((key.partition("/input/")[2], name) for key, name in of(module).items() if key.startswith(ALIAS_PREFIX))
+    return tuple((alias, name) for alias, name in found if alias)
+
+
 def gather(module: ModuleOp, given: Mapping[str, str]) -> None:
     """Moves each graph's entries to the module, and adds the user's, which win over the model's own."""
     for key, value in given.items():
@@ -31,6 +53,9 @@ def gather(module: ModuleOp, given: Mapping[str, str]) -> None:
             )
     for graph in reversed(list(module.ops)):
         attach(module, of(graph))
+        if isinstance(graph, nn.Graph) and (aliases := _ALIASES.get(graph)):
+            attach(module, {f"{ALIAS_PREFIX}{graph.entry or DEFAULT_ENTRY}/{key}": name for key, name in aliases})
+            _ALIASES.set(graph, None)
         _METADATA.set(graph, None)
     attach(module, given)
 

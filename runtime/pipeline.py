@@ -9,10 +9,10 @@ from queue import SimpleQueue
 from typing import Any
 
 from intarsia.runtime.record import RunRecord
-from intarsia.runtime.tensors import Arrays
+from intarsia.runtime.tensors import Arrays, EntryInfo
 from intarsia.support.errors import RunError
 
-Runner = Callable[[int, Arrays], tuple[Arrays, RunRecord | None]]
+Runner = Callable[[EntryInfo, Arrays], tuple[Arrays, RunRecord | None]]
 
 
 class RunFuture(Future[Arrays]):
@@ -48,7 +48,7 @@ class Pipeline:
         """Whether this is a forked child, which has none of the pipeline's threads."""
         return self._process != os.getpid()
 
-    def submit(self, entry: int, inputs: Arrays) -> RunFuture:
+    def submit(self, entry: EntryInfo, inputs: Arrays) -> RunFuture:
         """Blocks while the queue is full."""
         future = RunFuture()
         self._room.acquire()
@@ -65,7 +65,7 @@ class Pipeline:
         if not self.is_inherited:
             self._threads.shutdown()
 
-    def _run(self, future: RunFuture, entry: int, inputs: Arrays) -> None:
+    def _run(self, future: RunFuture, entry: EntryInfo, inputs: Arrays) -> None:
         runner = self._idle.get()
         try:
             if not future.set_running_or_notify_cancel():

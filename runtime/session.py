@@ -95,13 +95,13 @@ def _microseconds(name: str, seconds: float) -> int:
     return math.ceil(seconds * 1e6)
 
 
-def _run(session: native.Session, entry: int, inputs: Arrays, outputs: Arrays | None) -> Arrays:
-    results = session.run(inputs, outputs, entry)
+def _run(session: native.Session, entry: EntryInfo, inputs: Arrays, outputs: Arrays | None) -> Arrays:
+    results = session.run(inputs, outputs, entry.number)
     assert results is not None, "the inputs were made dense"
-    return results
+    return entry.named(results)
 
 
-def _run_and_record(session: native.Session, entry: int, inputs: Arrays) -> tuple[Arrays, RunRecord | None]:
+def _run_and_record(session: native.Session, entry: EntryInfo, inputs: Arrays) -> tuple[Arrays, RunRecord | None]:
     return _run(session, entry, inputs, None), read_record(session.last_run())
 
 
@@ -130,10 +130,10 @@ class Session:
         if self._ordered:
             self._ordered.drain()
         if out is None and (results := self._native.run(inputs, None, chosen.number)) is not None:
-            return results
+            return chosen.named(results)
         dense = dense_inputs(chosen.inputs, inputs)
         bound = None if out is None else bound_outputs(chosen.outputs, out, dense)
-        return _run(self._native, chosen.number, dense, bound)
+        return _run(self._native, chosen, dense, bound)
 
     def bind(
         self, inputs: Mapping[str, object], outputs: Mapping[str, object], *, entry: str | None = None
@@ -142,12 +142,12 @@ class Session:
         chosen = self._chosen(entry)
         dense = dense_inputs(chosen.inputs, inputs, copy=False)
         bound = bound_outputs(chosen.outputs, outputs, dense)
-        return Binding(dense, bound, partial(self._run_bound, chosen.number, dense, bound))
+        return Binding(dense, bound, partial(self._run_bound, chosen, dense, bound))
 
     def submit(self, inputs: Mapping[str, object], *, entry: str | None = None) -> "RunFuture":
         """Queues a run on a copy of the inputs. Blocks while twice `depth` runs are unfinished."""
         chosen = self._chosen(entry)
-        future = self._started_pipeline().submit(chosen.number, dense_inputs(chosen.inputs, inputs, copy=True))
+        future = self._started_pipeline().submit(chosen, dense_inputs(chosen.inputs, inputs, copy=True))
         future.add_done_callback(lambda _: self)  # keeps the session open until then
         return future
 
@@ -239,7 +239,7 @@ class Session:
     def _chosen(self, entry: str | None) -> EntryInfo:
         return self._default if entry is None else find_entry(self.entries, entry)
 
-    def _run_bound(self, entry: int, inputs: Arrays, outputs: Arrays) -> Arrays:
+    def _run_bound(self, entry: EntryInfo, inputs: Arrays, outputs: Arrays) -> Arrays:
         if self._ordered:
             self._ordered.drain()
         return _run(self._native, entry, inputs, outputs)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations, product
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy.typing as npt
 from intarsia.runtime.extension import native
 from intarsia.support.errors import RunError
 from intarsia.support.format import MAX_RANK
-from intarsia.support.names import quoted
+from intarsia.support.names import ALIAS_PREFIX, quoted
 
 Array = npt.NDArray[Any]
 Arrays = dict[str, Array]
@@ -25,6 +26,7 @@ class TensorInfo:
     shape: tuple[int, ...]  # the largest, where it varies
     scale: float  # 0 unless quantized
     zero_point: int
+    aliases: tuple[str, ...] = ()  # the names that a TFLite signature gives it
 
 
 @dataclass(frozen=True)
@@ -35,16 +37,53 @@ class EntryInfo:
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
 
+    @cached_property
+    def _output_names(self) -> dict[str, str]:
+        return _names_by_alias(self.outputs)
+
+    def named(self, outputs: Arrays) -> Arrays:
+        """Lets the outputs of a run be looked up by their aliases too."""
+        if not self._output_names:
+            return outputs
+        aliased = _Aliased(outputs)
+        aliased.names = self._output_names
+        return aliased
+
+
+class _Aliased(Arrays):
+    """Lists each array once, under its own name, and finds it by any."""
+
+    names: Mapping[str, str]
+
+    def __missing__(self, alias: str) -> Array:
+        return self[self.names[alias]]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self.names
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return super().get(self.names.get(name, name), default)
+
+
+def _names_by_alias(tensors: Sequence[TensorInfo]) -> dict[str, str]:
+    return {alias: tensor.name for tensor in tensors for alias in tensor.aliases}
+
 
 def describe(model: "native.Model") -> dict[str, EntryInfo]:
     """The model's entry points, by name and in order."""
 
-    def tensors(entry: int, outputs: bool) -> tuple[TensorInfo, ...]:
-        rows = native.model_tensors(model, entry, outputs)
-        return tuple(TensorInfo(row[0], np.dtype(row[1]), *row[2:]) for row in rows)
+    metadata = dict(native.model_metadata(model))
 
-    names = enumerate(native.model_entries(model))
-    return {name: EntryInfo(number, tensors(number, False), tensors(number, True)) for number, name in names}
+    def tensors(number: int, entry: str, side: str) -> tuple[TensorInfo, ...]:
+        prefix = f"{ALIAS_PREFIX}{entry}/{side}/"
+        names = {key.removeprefix(prefix): name for key, name in metadata.items() if key.startswith(prefix)}
+        return tuple(
+            TensorInfo(row[0], np.dtype(row[1]), *row[2:], tuple(alias for alias in names if names[alias] == row[0]))
+            for row in native.model_tensors(model, number, side == "output")
+        )
+
+    entries = enumerate(native.model_entries(model))
+    return {name: EntryInfo(n, tensors(n, name, "input"), tensors(n, name, "output")) for n, name in entries}
 
 
 def find_entry(entries: Mapping[str, EntryInfo], name: str | None) -> EntryInfo:
@@ -58,14 +97,14 @@ def find_entry(entries: Mapping[str, EntryInfo], name: str | None) -> EntryInfo:
 
 def dense_inputs(expected: Sequence[TensorInfo], given: Mapping[str, object], copy: bool | None = None) -> Arrays:
     """`copy` is as NumPy's: always, where needed, or never."""
-    _check_names("input", expected, given)
+    given = _by_name("input", expected, given)
     if missing := [tensor.name for tensor in expected if tensor.name not in given]:
         raise RunError(f"Input {quoted(missing)} is missing. The artifact takes {quoted([t.name for t in expected])}.")
     return {tensor.name: _dense("Input", tensor, given[tensor.name], copy) for tensor in expected}
 
 
 def bound_outputs(expected: Sequence[TensorInfo], given: Mapping[str, object], inputs: Arrays) -> Arrays:
-    _check_names("output", expected, given)
+    given = _by_name("output", expected, given)
     outputs = {tensor.name: _writable(tensor, given[tensor.name]) for tensor in expected if tensor.name in given}
     for (name, output), (other, array) in (
         *combinations(outputs.items(), 2),
@@ -76,12 +115,17 @@ def bound_outputs(expected: Sequence[TensorInfo], given: Mapping[str, object], i
     return outputs
 
 
-def _check_names(role: str, expected: Sequence[TensorInfo], given: object) -> None:
-    names = [tensor.name for tensor in expected]
+def _by_name(role: str, expected: Sequence[TensorInfo], given: object) -> dict[str, object]:
+    names, aliases = [tensor.name for tensor in expected], _names_by_alias(expected)
     if not isinstance(given, Mapping):
         raise RunError(f"The {role}s are a {type(given).__name__}. Give a dict with the keys {quoted(names)}.")
-    if unknown := [name for name in given if name not in names]:
-        raise RunError(f"The artifact has no {role} {quoted(unknown)}. Its {role}s are {quoted(names)}.")
+    if unknown := [name for name in given if name not in names and name not in aliases]:
+        also = f", or {quoted(list(aliases))}" if aliases else ""
+        raise RunError(f"The artifact has no {role} {quoted(unknown)}. Its {role}s are {quoted(names)}{also}.")
+    found = {str(aliases.get(name, name)): value for name, value in given.items()}
+    if len(found) < len(given):
+        raise RunError(f"{quoted(list(given))} name one {role} twice. Give each under one of its names.")
+    return found
 
 
 def _viewed(value: Any, dtype: np.dtype[Any]) -> Array:

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+ALIAS_PREFIX = "signature/"
+"""The metadata key `signature/ENTRY/input/ALIAS` holds the name of an input, and likewise for an output."""
+
 
 def quoted(names: Iterable[object]) -> str:
     return ", ".join(map(repr, names)) or "none"

@@ -152,6 +152,8 @@ class Model:
     subgraphs: tuple[Subgraph, ...]
     signatures: Mapping[str, int]
     """The subgraph of each entry point."""
+    aliases: Mapping[str, tuple[Mapping[str, int], Mapping[str, int]]]
+    """By entry point: the tensor that each of its own names for an input stands for, and each for an output."""
 
 
 @contextmanager
@@ -174,7 +176,13 @@ def parse(path: Path) -> Model:
     subgraphs = tuple(_subgraph(subgraph, kinds, buffers) for subgraph in _tables(root, "Subgraphs"))
     if not subgraphs:
         raise ValueError("it has no graph")
-    return Model(subgraphs, {text(s.SignatureKey()): s.SubgraphIndex() for s in _tables(root, "SignatureDefs")})
+    signatures = {text(signature.SignatureKey()): signature for signature in _tables(root, "SignatureDefs")}
+    aliases = {key: (_aliases(each, "Inputs"), _aliases(each, "Outputs")) for key, each in signatures.items()}
+    return Model(subgraphs, {key: each.SubgraphIndex() for key, each in signatures.items()}, aliases)
+
+
+def _aliases(signature: Any, side: str) -> dict[str, int]:
+    return {text(entry.Name()): entry.TensorIndex() for entry in _tables(signature, side)}
 
 
 def text(raw: bytes | None) -> str:

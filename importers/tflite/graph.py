@@ -15,7 +15,7 @@ from intarsia.dialects import nn
 from intarsia.dialects.base import Value, new_block, require, tensor
 from intarsia.dialects.syntax import TensorType
 from intarsia.importers.common import packed
-from intarsia.importers.metadata import attach
+from intarsia.importers.metadata import attach, attach_aliases
 from intarsia.importers.refusals import Unsupported, blaming, check_limits, refuse_missing
 from intarsia.importers.rules import Emitter
 from intarsia.importers.sizes import Input, Siblings, Sizes
@@ -81,7 +81,13 @@ def _graph(model: Model, subgraph: int, entry: str, sizes: Sizes) -> nn.Graph:
     operators = (operator for each in control.reachable(model, subgraph) for operator in each.operators)
     refuse_missing((operator.kind, operator.name) for operator in operators if operator.kind not in RULES)
     inputs, outputs = ([main.tensors[index] for index in indices] for indices in (main.inputs, main.outputs))
-    shapes = sizes.resolve([_input(declared) for declared in inputs])
+    aliases = [
+        {alias: main.tensors[index].name for alias, index in side.items() if index < len(main.tensors)}
+        for side in model.aliases.get(entry, ({}, {}))
+    ]
+    shapes = _by_tensor_names(sizes, aliases[0], [declared.name for declared in inputs]).resolve(
+        [_input(declared) for declared in inputs]
+    )
     block = new_block()
     for declared, shape in zip(inputs, shapes):
         with blaming(declared.name, "an input"):
@@ -99,7 +105,16 @@ def _graph(model: Model, subgraph: int, entry: str, sizes: Sizes) -> nn.Graph:
     states = kept.close(b, scope.state)
     b.insert(nn.Yield((*control.values(results), *states)))
     taken, given = (tuple(declared.name for declared in tensors) for tensors in (inputs, outputs))
-    return nn.Graph("main", Region(block), taken, given, len(states), entry=entry, state_names=kept.names)
+    graph = nn.Graph("main", Region(block), taken, given, len(states), entry=entry, state_names=kept.names)
+    attach_aliases(graph, *aliases)
+    return graph
+
+
+def _by_tensor_names(sizes: Sizes, aliases: Mapping[str, str], names: Sequence[str]) -> Sizes:
+    """Lets a shape be given under the name that the signature has for its input."""
+    if sizes.siblings is not None:
+        sizes.siblings.inputs |= dict.fromkeys([*aliases, *(f"{sizes.entry}/{alias}" for alias in aliases)])
+    return replace(sizes, shapes={n if n in names else aliases.get(n, n): shape for n, shape in sizes.shapes.items()})
 
 
 def _refuse_complex(declared: Declared) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -30,11 +30,15 @@ class Calibration:
     source: str | os.PathLike[str] | Iterable[Any]
     """A file or a folder of them; or arrays, mappings from input names to arrays, and paths."""
     image_scaling: str | None = None
+    aliases: tuple[tuple[str, str], ...] = ()
+    """Each is another name by which a sample may give an input, and that input's own name."""
 
     def samples(self, inputs: Inputs, skip_misfits: bool = False, by_name: bool = False) -> Iterator[Sample]:
         """With `by_name`, a sample that lacks one of the inputs is taken to be another entry's."""
         for label, given in self._items():
             item = self._read(given, inputs) if isinstance(given, Path) else given
+            if isinstance(item, Mapping) and (by_name or len(item) > 1):
+                item = {name: item[alias] for alias, name in self.aliases if alias in item} | dict(item)
             if by_name and not (inputs.keys() <= item.keys() if isinstance(item, Mapping) else len(inputs) == 1):
                 continue
             try:
@@ -45,7 +49,7 @@ class Calibration:
 
     def repeatable(self) -> Calibration:
         """One that can be read more than once."""
-        return Calibration(list(self.source), self.image_scaling) if isinstance(self.source, Iterator) else self
+        return replace(self, source=list(self.source)) if isinstance(self.source, Iterator) else self
 
     def _items(self) -> Iterator[tuple[str, Any]]:
         is_one = isinstance(self.source, str | os.PathLike | Mapping | np.ndarray)

@@ -2,6 +2,7 @@
 
 import logging
 
+import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -122,3 +123,25 @@ def test_a_damaged_file_is_refused_or_gives_valid_ir(name, tmp_path):
         except intarsia.Error:
             refused += 1
     assert 0 < refused < 50
+
+
+def test_the_names_of_a_signature_work_beside_those_of_its_tensors(tmp_path):
+    net = Net()
+    x = net.input("float32", (1, 3), shapeSignature=[-1, 3])
+    results = {"boxes": net.op("NEG", [x]), "x": net.op("ABS", [x]), "t1": net.op("SQUARE", [x])}
+    model = schema.ModelT.InitFromPackedBuf(net.contents())
+    maps = ([schema.TensorMapT(name, ref.index) for name, ref in side.items()] for side in ({"x": x}, results))
+    model.signatureDefs = [schema.SignatureDefT(*maps, signatureKey="detect")]
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    (path := tmp_path / "m.tflite").write_bytes(builder.Output())
+
+    session = intarsia.load(bytes(intarsia.compile({"first": path}, shapes={"x": (2, 3)})))
+    assert [tensor.aliases for tensor in (*session.inputs, *session.outputs)] == [("x",), ("boxes",), ("x",), ()]
+    assert session.metadata["signature/first/output/boxes"] == "t1"
+    array = np.full((2, 3), -3, "float32")
+    for got in (session.run({"x": array}), session.run({"t0": array}), session.submit({"x": array}).result()):
+        assert list(got) == ["t1", "t2", "t3"] and "boxes" in got and got.get("scores") is None
+        assert got["boxes"] is got["t1"] and got["x"] is got["t2"] and (got["t3"] == 9).all()
+    with pytest.raises(intarsia.Error, match="name one input twice"):
+        session.run({"x": array, "t0": array})

@@ -82,3 +82,12 @@ def test_data_without_a_range_is_refused(source, message):
     module = module_of(lambda b, x: b.matmul(x, b.constant(np.ones((3, 3), F32))), **ONE)
     with pytest.raises(OptionError, match=message):
         quantize(module, Calibration(source), Settings())
+
+
+def test_a_sample_may_use_the_names_of_a_signature():
+    inputs = dict.fromkeys(("default_a:0", "default_b:0"), Tensor((2,), F32))
+    data = Calibration(
+        {"a": np.zeros(2), "default_b:0": np.ones(2)}, aliases=(("a", "default_a:0"), ("b", "default_b:0"))
+    )
+    (sample,) = data.samples(inputs)
+    assert {name: array.tolist() for name, array in sample.items()} == {"default_a:0": [0, 0], "default_b:0": [1, 1]}

@@ -53,7 +53,9 @@ def command(
     for tensor in chosen.outputs:
         array = results[tensor.name]
         values = "" if output else "\n" + _shown(array, tensor, labels)
-        click.echo(printable(f"{tensor.name}: {array.dtype}{list(array.shape)}{values}"))
+        click.echo(
+            printable(f"{' or '.join((*tensor.aliases, tensor.name))}: {array.dtype}{list(array.shape)}{values}")
+        )
 
 
 def _stacked(runs: Sequence[Arrays]) -> Arrays:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -11,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from intarsia.dialects import nn
 from intarsia.dialects.base import Tag
 from intarsia.dialects.types import U8, Payload
+from intarsia.importers import metadata
 from intarsia.passes.quantize import post_training
 from intarsia.passes.quantize.report import QuantizationReport
 from intarsia.passes.quantize.runs import Compiled
@@ -51,8 +53,8 @@ def quantize(module: ModuleOp, options: Options, compile_here: Callable[[ModuleO
         return lambda inputs: session.run(inputs).values()
 
     assert options.calibration is not None
-    calibration = Calibration(options.calibration, options.image_scaling)
-    validation = None if options.validation is None else Calibration(options.validation, options.image_scaling)
+    calibration = Calibration(options.calibration, options.image_scaling, metadata.input_aliases(module))
+    validation = None if options.validation is None else replace(calibration, source=options.validation)
     reports = post_training.quantize(module, calibration, _settings(options), validation, compiled)
     _REPORTS.set(module, Payload(np.frombuffer(json.dumps(reports).encode(), U8)))
 

@@ -31,6 +31,7 @@ def read_runs(expected: Sequence[TensorInfo], given: Sequence[str], media: Media
         if name is None and "=" in item and not Path(item).exists():
             name = item.partition("=")[0]
         path = Path(item if name is None else item[len(name) + 1 :]).expanduser()
+        name = next((tensor.name for tensor in expected if name in tensor.aliases), name)
         if path.suffix.lower() not in IMAGE_SUFFIXES + SOUND_SUFFIXES:
             feed |= _named(_read(path), name, names, item)
         elif (tensor := tensors.get(name or (names[0] if len(names) == 1 else ""))) is None:
@@ -43,7 +44,7 @@ def read_runs(expected: Sequence[TensorInfo], given: Sequence[str], media: Media
             return [{tensor.name: frame} for frame in frames]
         else:
             raise RunError(f"{path} has more than the {frames[0].size} samples that '{name}' takes. Shorten it.")
-    return [feed]
+    return [{next((t.name for t in expected if key in t.aliases), key): array for key, array in feed.items()}]
 
 
 def _named(arrays: Arrays, name: str | None, names: Sequence[str], item: str) -> Arrays:
