@@ -8,6 +8,7 @@ import numpy as np
 from kit.decoders import WORDS, causal_model, decoder
 from kit.onnx_models import assert_same, feed_for, model_of, oracle
 from kit.signing import flipped, key_pair
+from kit.targets import run
 from kit.tflite_cases import net_of
 
 import intarsia
@@ -53,6 +54,15 @@ def compiled(target=None):
     with TemporaryDirectory() as folder:
         models = {"floats": _FLOATS, "int8": _INTEGERS.save(Path(folder)), "decode": decoder()}
         return bytes(intarsia.compile(models, target=target, dims={"n": "1..4"}, metadata=METADATA))
+
+
+def through_runner(command, entry, folder, artifact="signed.inta"):
+    """Runs an entry with `intarsia-run`, and checks its outputs."""
+    for number, array in enumerate(INPUTS[entry].values()):
+        np.save(folder / f"in{number}.npy", array)
+    inputs = (f"in{number}.npy" for number in range(len(INPUTS[entry])))
+    run(*command, artifact, *inputs, "--entry", entry, "-o", entry, folder=folder)
+    assert_right(entry, [np.load(folder / f"{entry}{number}.npy") for number in range(len(expected(entry)))])
 
 
 def write_artifacts(folder, target=None):

@@ -28,6 +28,7 @@ def test_cmake_builds_a_package_of_sources(tmp_path):
     (tmp_path / "CMakeLists.txt").write_text(project)
     run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={tmp_path / 'package'}", folder=tmp_path)
     run("cmake", "--build", "build", "--target", "intarsia-run", folder=tmp_path)
+    assert "aligned_alloc" not in run("nm", "-Du", tmp_path / "build" / "intarsia-run")  # API 24 lacks it.
     runner, x = [tmp_path / "build" / "intarsia-run"], np.arange(6, dtype=F32).reshape(2, 3)
     assert through_runner(runner, doubling(), [x], 1, tmp_path)[0].tolist() == (2 * x).tolist()
     for wrong, complaint in ((x.astype(np.int32), "must hold float32"), (x.reshape(3, 2), "shape")):
