@@ -66,4 +66,4 @@ def write_files(folder: Path, files: Mapping[str, bytes], executable: Container[
             stream.write(content)
             stream.flush()
             if name in executable:
-                os.fchmod(stream.fileno(), 0o755)
+                Path(stream.name).chmod(0o755)

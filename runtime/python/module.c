@@ -1,6 +1,8 @@
 #define DEFINES_MODULE
 #include "binding.h"
 
+#include "../core/platform.h"
+
 PyObject *error_class(const char *name) {
   PyObject *errors = PyImport_ImportModule("intarsia.support.errors");
   PyObject *found = errors ? PyObject_GetAttrString(errors, name) : NULL;
@@ -137,7 +139,13 @@ static PyObject *denylist_match(PyObject *Py_UNUSED(module), PyObject *arguments
   return PyLong_FromUnsignedLong(inta_denylist_match(text, backend, op, version));
 }
 
+static PyObject *map_code(PyObject *Py_UNUSED(module), PyObject *code) {
+  const char *bytes = PyBytes_AsString(code);
+  return bytes ? PyLong_FromVoidPtr(os_map_code(bytes, PyBytes_Size(code))) : NULL;
+}
+
 static PyMethodDef FUNCTIONS[] = {
+    {"map_code", map_code, METH_O, NULL},
     {"open_model", open_model, METH_O, NULL},
     {"model_tensors", model_tensors, METH_VARARGS, NULL},
     {"model_entries", model_entries, METH_O, NULL},
