@@ -15,6 +15,8 @@ SETTINGS = "intarsia.text"
 
 class TextSettings(msgspec.Struct, frozen=True):
     stop_tokens: list[int] = []
+    start_tokens: list[int] = []
+    """What the decoder begins with, in a model that has an encoder."""
     special_tokens: dict[str, str] = {}
     """Such as `bos_token`, by the names that chat templates use."""
     chat_template: str | None = None

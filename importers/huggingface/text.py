@@ -20,6 +20,7 @@ def metadata(source: Checkpoint) -> dict[str, str]:
     stops = [generation.eos_token_id] if isinstance(generation.eos_token_id, int) else generation.eos_token_id or []
     settings = text_metadata.TextSettings(
         stop_tokens=sorted({*stops, tokenizer.eos_token_id} - {None}),
+        start_tokens=_start_tokens(generation) if source.config.is_encoder_decoder else [],
         special_tokens={name: token for name, token in tokenizer.special_tokens_map.items() if isinstance(token, str)},
         chat_template=tokenizer.get_chat_template() if tokenizer.chat_template else None,
         sampling=_sampling(generation),
@@ -42,6 +43,11 @@ def _tokenizer(source: Checkpoint) -> Any:
     # Without its files, transformers builds a tokenizer that knows nothing but its special tokens.
     is_usable = hasattr(tokenizer, "backend_tokenizer") and len(tokenizer) > len(tokenizer.added_tokens_decoder)
     return tokenizer if is_usable else None
+
+
+def _start_tokens(generation: Any) -> list[int]:
+    first = generation.bos_token_id if generation.decoder_start_token_id is None else generation.decoder_start_token_id
+    return [token for token in (first, generation.forced_bos_token_id) if token is not None]
 
 
 def _sampling(generation: Any) -> dict[str, float]:

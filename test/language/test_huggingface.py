@@ -125,3 +125,37 @@ def test_a_checkpoint_that_lacks_weights_is_refused(tmp_path):
     assert "lacks 9 weights" in invoke("compile", tmp_path, "-o", tmp_path / "out.inta").output
     (tmp_path / "model.safetensors").write_bytes(b"cut short")
     assert "Cannot load" in invoke("compile", tmp_path, "-o", tmp_path / "out.inta").output
+
+
+def saved_translator(config, folder):
+    torch.manual_seed(0)
+    model = transformers.AutoModelForSeq2SeqLM.from_config(config).requires_grad_(False)
+    model.get_input_embeddings().weight *= 0.1  # With large tied embeddings, each token would predict itself.
+    model.save_pretrained(folder)
+    return transformers.AutoModelForSeq2SeqLM.from_pretrained(folder).eval()
+
+
+def test_t5_gives_the_text_of_transformers(tmp_path):
+    sizes = {"d_model": 32, "d_kv": 16, "d_ff": 32, "num_layers": 2, "num_heads": 2}
+    buckets = {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 16}
+    config = transformers.T5Config(vocab_size=WORDS, decoder_start_token_id=256, eos_token_id=257, **sizes, **buckets)
+    model, tokenizer = saved_translator(config, tmp_path), saved_tokenizer(tmp_path)
+    tokenizer.chat_template = None
+    (tmp_path / "chat_template.jinja").unlink()
+    succeed("compile", tmp_path, "--context", CONTEXT, "-o", artifact := tmp_path / "t5.inta")
+    session = intarsia.load(artifact)
+    with pytest.raises(intarsia.Error, match="Run the entry 'encode' first"):
+        session.run({"input_ids": [[256]]})
+    for prompt in ("A long prompt, which leaves rows in the caches that the next must not see.", "?"):
+        ids = torch.tensor([tokenizer.encode(prompt)])
+        expected = model.generate(ids, do_sample=False, max_new_tokens=30)[0].tolist()
+        session.run({"input_ids": ids}, entry="encode")
+        found = [int(session.run({"input_ids": [[token]]})["logits"].argmax()) for token in expected[:-1]]
+        assert found == expected[1:] and len(set(found)) > 1
+        session.rewind(3)
+        with torch.no_grad():
+            last = model(ids, decoder_input_ids=torch.tensor([expected])).logits[:, -1]
+        np.testing.assert_allclose(session.run({"input_ids": [expected[3:]]})["logits"], last, atol=1e-3)
+    printed = invoke("generate", artifact, prompt, "-n", 30, "-q").stdout_bytes.decode()
+    assert printed == tokenizer.decode(expected, skip_special_tokens=True) + "\n"
+    assert "no speech model" in invoke("transcribe", artifact, "absent.wav").output

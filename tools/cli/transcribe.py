@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -12,6 +13,7 @@ import intarsia
 from intarsia.support.audio import read_blocks
 from intarsia.support.errors import Error
 from intarsia.tools.cli import printable
+from intarsia.tools.cli._common import loading_options
 
 
 @click.command("transcribe")
@@ -20,25 +22,17 @@ from intarsia.tools.cli import printable
 @click.option("--language", metavar="CODE", help="The language spoken, such as en. [default: the one it hears]")
 @click.option("--translate", is_flag=True, help="Writes English, whatever the language spoken.")
 @click.option("--timestamps", is_flag=True, help="Begins each line with the times at which it starts and ends.")
-@click.option("--threads", type=click.IntRange(1), help="[default: 1, or the big cores of a big.LITTLE chip]")
-@click.option("--public-key", metavar="PUBLIC.pem", help="Refuses an artifact that this key did not sign.")
 @click.option("-q", "--quiet", is_flag=True, help="Prints no language and no speed.")
+@loading_options
 def command(
-    artifact: Path,
-    audio: Path,
-    language: str | None,
-    translate: bool,
-    timestamps: bool,
-    threads: int | None,
-    public_key: str | None,
-    quiet: bool,
+    artifact: Path, audio: Path, language: str | None, translate: bool, timestamps: bool, quiet: bool, **options: Any
 ) -> None:
     """Prints the speech in a WAV, FLAC, Ogg or MP3 file of any length, with a model such as Whisper."""
     if not find_spec("tokenizers"):
         raise Error("Transcribing needs tokenizers. Run: pip install 'intarsia[generate]'")
     from intarsia.tools.speech import Transcriber
 
-    with intarsia.load(artifact, threads, public_key=public_key) as session:
+    with intarsia.load(artifact, **options) as session:
         transcriber = Transcriber(session, language and language.lower(), translate)
         began, seconds = time.perf_counter(), 0.0
         for segment in transcriber.segments(read_blocks(audio, transcriber.settings.sound.rate), timestamps):

@@ -46,6 +46,9 @@ class Generator:
             raise Error(f"The artifact's tokenizer cannot be read: {error}. Upgrade `tokenizers`.") from None
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
+        if (encoder := session.entries.get("encode")) and [each.name for each in encoder.inputs] != ["input_ids"]:
+            raise Error("The model's encoder reads no text. If it hears speech, use `intarsia transcribe`.")
+        self._has_encoder = encoder is not None
         if [each.name for each in session.inputs] != ["input_ids"] or session.outputs[0].name != "logits":
             raise Error("The artifact does not take `input_ids` and give `logits`. Compile a Hugging Face folder.")
         self.context = session.inputs[0].shape[-1]
@@ -68,7 +71,7 @@ class Generator:
     ) -> Iterator[str]:
         """Yields the continuation in pieces, each as soon as its characters are whole."""
         tokens = itertools.islice(self.tokens(prompt, sampling), limit)
-        return until(self._pieces(prompt[-_LEAD_TOKENS:], tokens), stops)
+        return until(self._pieces(() if self._has_encoder else prompt[-_LEAD_TOKENS:], tokens), stops)
 
     def tokens(self, prompt: Sequence[int], sampling: Sampling) -> Iterator[int]:
         """Yields tokens until the model gives a stop token."""
@@ -77,7 +80,10 @@ class Generator:
             raise Error("The prompt is empty, and the model has no token to begin with. Give it some text.")
         if len(prompt) > self.context:
             raise ContextFullError(f"The prompt takes {len(prompt)} tokens, and the context holds {self.context}.")
-        logits = self._feed(prompt[self._keep_shared_start(prompt) :], self.reading)
+        if self._has_encoder:
+            logits = self._begin_answer(prompt)
+        else:
+            logits = self._feed(prompt[self._keep_shared_start(prompt) :], self.reading)
         while (token := sampling.choose(logits, self._cached, self._rng)) not in self.settings.stop_tokens:
             yield token
             if len(self._cached) == self.context:
@@ -97,6 +103,14 @@ class Generator:
                 before, waiting = waiting, []
                 yield text
         yield added()
+
+    def _begin_answer(self, prompt: Sequence[int]) -> Array:
+        """The encoder reads the whole prompt, and the decoder starts from tokens of its own."""
+        began = time.perf_counter()
+        self._session.run({"input_ids": np.array([prompt], np.int64)}, entry="encode")
+        self.reading = Speed(len(prompt), time.perf_counter() - began)
+        self._cached.clear()
+        return self._feed(self.settings.start_tokens, self.writing)
 
     def _keep_shared_start(self, prompt: Sequence[int]) -> int:
         """Rewinds to where the prompt departs from the cache. Its last token is always fed, for the logits."""
