@@ -10,12 +10,15 @@ from xdsl.ir import Block
 from intarsia.dialects import cpu, dataflow, dims, host, nn
 from intarsia.dialects.base import Function, Op, Value, ops, tensor
 from intarsia.dialects.kernel import Kernel
+from intarsia.dialects.nn import integer
+from intarsia.dialects.nn.quantized import is_centring
 from intarsia.dialects.target import Target
 from intarsia.dialects.types import F32
 from intarsia.lowering.cpu.kernels import dissolve
 from intarsia.lowering.portable import fit_to_loops
 from intarsia.passes.backend import saves_memory
 from intarsia.passes.fuse import groups
+from intarsia.passes.rewriting import erase_dead
 
 _SCRATCH_SHARE = 0.09
 """Of the peak of the tensors. With alignment, the arena so grows by a tenth at most."""
@@ -25,22 +28,28 @@ _SMALL_SCRATCH = 1024
 
 
 def layer_groups(block: Block) -> list[list[Op]]:
-    """The block's groups, in which a product of 16-bit activations has its own copy of the ops that widen them."""
+    """The block's groups. A product of 16-bit activations has its own copy of the ops that widen its operands."""
     chains: dict[Op, list[Op]] = {}
     for op in ops(block):
-        if isinstance(op, nn.Conv | nn.MatMul) and (shared := cpu.widening(op.x)):
-            b, chains[op] = nn.Builder.before(op), []
-            x = shared[0].operands[0]
-            for step in shared:
-                chains[op].append(step.updated(x=x))
-                (x,) = b.insert(chains[op][-1])
-            op.operands[0] = x
-            for step in reversed(shared):
-                if not step.value.uses:
-                    block.erase_op(step)
+        if isinstance(op, nn.Conv | nn.MatMul) and cpu.widening(host.viewed(op.x)):
+            chains[op] = _widen_again(op)
     copies = {step for chain in chains.values() for step in chain}
     others = ([op for op in group if op not in copies] for group in groups(block))
     return [[step for op in group for step in (*chains.get(op, ()), op)] for group in others if group]
+
+
+def _widen_again(op: nn.Conv | nn.MatMul) -> list[Op]:
+    """Widens a product's operands just before it, and after any reshape. Gives the ops that do so."""
+    b, earlier = nn.Builder.before(op), [operand.owner for operand in op.operands[:2]]
+    b.source, chain = op.source, cpu.widening(host.viewed(op.x))
+    x = b.reshape(chain[0].operands[0], tensor(op.x).shape)
+    op.operands[0] = b.cast(integer.centred(b, x) if is_centring(chain[0]) else x, tensor(op.x).dtype)
+    added = cpu.widening(op.x)
+    if isinstance(cast := op.weight.owner, nn.Cast) and nn.constant_of(cast.x) is not None:
+        added.append(cast.updated())
+        (op.operands[1],) = b.insert(added[-1])
+    erase_dead(each for each in earlier if isinstance(each, Op))
+    return added
 
 
 def specialize(function: Function, target: Target) -> None:

@@ -12,7 +12,7 @@ from intarsia.dialects.cpu.words import WordRescale
 from intarsia.dialects.evaluator import evaluate
 from intarsia.dialects.kernel import Kernel
 from intarsia.dialects.nn import fixed_point
-from intarsia.dialects.types import I8, I32, Tensor
+from intarsia.dialects.types import I8, I16, I32, I64, Tensor
 
 on_each_core = pytest.mark.parametrize("core", ["cortex-m4", "cortex-m55"])
 pytestmark = [
@@ -94,6 +94,22 @@ def test_layers_share_their_code_and_need_little_memory(core, tmp_path):
     assert arena <= 1.1 * 8 * 8 * (88 + 96)
     assert firmware.ram - arena < 330
     assert firmware.code < 12_000
+
+
+def int16_network(c):
+    """Its weights are too large for their widening to be folded, and a reshape comes before its last layer."""
+    x = micro_layers.activations(c, (1, 4, 4, 32), I16)
+    y = micro_layers.rescaled(c, micro_layers.sums(c, x, (32, 3, 3, 32), **micro_layers.SAME), 0, I16)
+    c.expect(micro_layers.sums(c, c.reshape(y, (1, 512)), (512, 16), I64))
+    c.expect(c.add(c.input((2**11,), I32), 1))
+
+
+@on_each_core
+def test_int16_layers_keep_their_weights_in_flash(core, tmp_path):
+    firmware, check = build(int16_network, core, tmp_path)
+    check()
+    assert [type(kernel) for kernel in kernels(int16_network, core)].count(cpu.MicroProduct) == 2
+    assert firmware.ram < 12_000
 
 
 def test_rescaling_in_words_gives_the_same_bits():
