@@ -25,6 +25,7 @@ from intarsia.lowering.vector.memory import allot_memory
 from intarsia.passes.backend import saves_memory
 from intarsia.passes.base import Pass
 from intarsia.passes.fuse import groups
+from intarsia.passes.quantize.uint8_to_int8 import Uint8ToInt8
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ def lower(function: Function, target: Target) -> None:
         form_chains(block, machine)
         absorb_into(block, (cpu.MatMul, cpu.PackedMatMul, cpu.Attention, cpu.Sweep), machine)
     elif "dsp" in target.features:
+        Uint8ToInt8().run(function)  # The inner loops multiply signed bytes.
         for group in filter(_needs_kernel, micro.layer_groups(block)):
             fit_to_loops(cpu.Loops.around(group))
         micro.specialize(function, target)

@@ -81,6 +81,7 @@ def int8_layers(c):
     _products(c, I8, DEPTHS)
     _convolutions(c, I8, (3, 16, 1, 5, 17, 8, 20), (8, 4, 7, 9, 16, 10, 17))
     c.expect(sums(c, activations(c, (4, 24)), (24, 8)))
+    c.expect(rescaled(c, sums(c, activations(c, (1, 5, 5, 9), U8, 131), (6, 2, 2, 9), **SAME), 1, U8))
     c.expect(sums(c, activations(c, (1, 4, 4, 14)), (14, 3, 3, 1), groups=14, **SAME))
 
 
@@ -130,9 +131,9 @@ def pools(c):
 
 
 def without_scratch(c):
-    """What only `cpu.micro` takes: unsigned activations, and images whose size varies."""
-    c.expect(sums(c, activations(c, (1, 5, 5, 9), U8, 131), (6, 2, 2, 9), **SAME))
-    c.expect(sums(c, activations(c, (1, 5, 5, 8), U8, 131), (8, 3, 3, 1), groups=8, **SAME))
+    """Only `cpu.micro` takes unsigned activations that have no scale, since those cannot be made signed."""
+    c.expect(sums(c, c.input((1, 5, 5, 9), U8), (6, 2, 2, 9), **SAME))
+    c.expect(sums(c, c.input((1, 5, 5, 8), U8), (8, 3, 3, 1), groups=8, **SAME))
 
 
 def varying_rows(c):

@@ -131,3 +131,11 @@ nn.graph @control(%go: tensor<i1>, %state: tensor<2xf32>) with {states = 1} {
   } loc("steps")
   nn.yield(%next, %next)
 }
+
+// CHECK: nn.graph @bands
+nn.graph @bands(%x: tensor<1x8x3xi8>) {
+  %top = nn.read_rows(%x) {first = 0, rows = 4, band = 2} : tensor<1x4x3xi8>
+  // CHECK: nn.read_rows(%x, %top) {first = 3, rows = 5, band = 2, kept = 1} : tensor<1x5x3xi8>
+  %rest = nn.read_rows(%x, %top) {first = 3, rows = 5, band = 2, kept = 1} : tensor<1x5x3xi8>
+  nn.yield(%rest)
+}
