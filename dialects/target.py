@@ -10,6 +10,8 @@ from typing import Literal, TypeAlias
 from intarsia.support.format import ALIGNMENT
 
 OperatingSystem: TypeAlias = Literal["android", "linux", "windows", "macos", "ios", "web", "wasi", "freestanding"]
+Precision: TypeAlias = Literal["float16"]
+PRECISIONS: tuple[Precision, ...] = typing.get_args(Precision)
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Feature:
     """What clang defines when it is there."""
     vector_bytes: int = 0
     vector_registers: int = 0
+    precision: Precision | None = None
+    """It is less exact than float32, so a target has it only where this precision is asked for."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ ARCHITECTURES: Mapping[str, Architecture] = {
             Feature("avx512dq", "__AVX512DQ__"),
             Feature("avx512vl", "__AVX512VL__"),
             Feature("avx512vnni", "__AVX512VNNI__"),
+            Feature("avx512fp16", "__AVX512FP16__", precision="float16"),
         ),
         systems=(*_LINUX, "linux-android", "windows-gnu", "macos"),
     ),
@@ -67,6 +72,7 @@ ARCHITECTURES: Mapping[str, Architecture] = {
             Feature("neon", "__ARM_NEON", 16, 32),
             Feature("dotprod", "__ARM_FEATURE_DOTPROD"),
             Feature("i8mm", "__ARM_FEATURE_MATMUL_INT8"),
+            Feature("fullfp16", "__ARM_FEATURE_FP16_VECTOR_ARITHMETIC", precision="float16"),
         ),
         systems=(*_LINUX, "linux-android", "windows-gnu", "macos", "ios"),
         flags=("-ffixed-x18",),  # Every system but Linux keeps this register for itself.
@@ -157,6 +163,11 @@ class Target:
     def image_kind(self) -> str:
         """Names the runtimes that can load its code: those of its architecture, unless the system's calls differ."""
         return {"x86_64-windows-gnu": "x86_64-windows", "wasm32-web": "web"}.get(self.triple, self.architecture)
+
+    @property
+    def precision(self) -> Precision | None:
+        """What its float32 products may be computed in, if that is less."""
+        return next((feature.precision for feature in self._features if feature.precision), None)
 
     @property
     def vector_bytes(self) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import platform
 from functools import cache
 
-from intarsia.dialects.target import ARCHITECTURES, TRIPLES, Target
+from intarsia.dialects.target import ARCHITECTURES, TRIPLES, Precision, Target
 from intarsia.support import llvm
 from intarsia.support.errors import OptionError
 
@@ -18,13 +18,15 @@ _VENDORS = ("unknown", "pc", "apple", "w64")
 _OLDEST_PROCESSORS = {"aarch64-macos": "apple-m1"}
 
 
-def host_target() -> Target:
-    return target_of(_host_triple(), "native")
+def host_target(*precisions: Precision) -> Target:
+    return target_of(_host_triple(), "native", *precisions)
 
 
-def chosen_target(triple: str | None, cpu: str | None) -> Target:
+def chosen_target(triple: str | None, cpu: str | None, *precisions: Precision) -> Target:
     """Gives the target that `--target` and `--cpu` name, or this machine if both are left out."""
-    return host_target() if triple is None and cpu is None else target_of(triple or _host_triple(), cpu)
+    if triple is None and cpu is None:
+        return host_target(*precisions)
+    return target_of(triple or _host_triple(), cpu, *precisions)
 
 
 def _host_triple() -> str:
@@ -32,8 +34,11 @@ def _host_triple() -> str:
 
 
 @cache
-def target_of(triple: str, cpu: str | None = None) -> Target:
-    """Gives a target with those features of `cpu`, such as "haswell" or "cortex-a76", that kernels use."""
+def target_of(triple: str, cpu: str | None = None, *precisions: Precision) -> Target:
+    """Gives a target with those features of `cpu`, such as "haswell" or "cortex-a76", that kernels use.
+
+    It has no arithmetic that is less exact than float32, except in the `precisions` that are given.
+    """
     triple = _canonical(triple)
     family = ARCHITECTURES[triple.partition("-")[0]]
     cpu = cpu or _OLDEST_PROCESSORS.get(triple)
@@ -44,7 +49,9 @@ def target_of(triple: str, cpu: str | None = None) -> Target:
     if generic.architecture == "wasm32" and cpu in (levels := [each.name for each in family.features]):
         return Target(triple, family.cpu, tuple(levels[: levels.index(cpu) + 1]))  # clang has no names for these
     macros = _macros(generic, f"{family.cpu_flag}={cpu}")
-    features = tuple(each.name for each in family.features if each.macro in macros)
+    features = tuple(
+        each.name for each in family.features if each.macro in macros and each.precision in (None, *precisions)
+    )
     is_m_profile = macros.get("__ARM_ARCH_PROFILE") == "'M'"
     if not macros or not set(family.baseline) <= set(features) or is_m_profile != generic.is_microcontroller:
         raise OptionError(f"'{cpu}' is not a processor of {triple}. Use the name that clang has for it.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from intarsia.codegen.cpu.rings import RingMemory
-from intarsia.codegen.vector import packing
+from intarsia.codegen.vector import half_sums, packing
 from intarsia.codegen.vector.buffers import Vector
 from intarsia.codegen.vector.lanes import Body, vector_type
 from intarsia.codegen.vector.nests import counted, spans, tiles
@@ -13,7 +13,7 @@ from intarsia.codegen.vector.product import finish, pointer_array, spilled, sum_
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim
-from intarsia.dialects.types import F32, I32, I64, Array
+from intarsia.dialects.types import I32, I64, Array
 
 _REGISTER_TAPS = 7
 """A longer row of weights is taken one tap at a time."""
@@ -22,40 +22,45 @@ _REGISTER_TAPS = 7
 def write_depthwise(body: Body, kernel: cpu.Depthwise, memory: RingMemory, words: str, image: Dim, row: Dim) -> None:
     """`words` is scratch in which the window's rows are interleaved, if a step takes several."""
     source, op, text = body.source, kernel.find(nn.Conv), body.source.index
-    source.include("vector/include/depthwise.h")
+    source.include(half_sums.HEADER if kernel.multiply == "f16" else "vector/include/depthwise.h")
     step, reach = cpu.MULTIPLY_STEPS[kernel.multiply], sum_reach(op)
     (_, _, width, channels), across, group = op.tensor.shape, op.window.kernel[1], kernel.vectors * kernel.lanes
-    kind, in_floats = vector_type(step.sums), step.sums != op.tensor.dtype
+    kind, in_floats = "vh" if kernel.multiply == "f16" else vector_type(step.sums), step.sums != op.tensor.dtype
     has_bias = not in_floats or reach <= 2**24
     table, pointers = _table(op, kernel, has_bias), pointer_array(body, *memory.window_rows(op, row))
     if step.depth > 1:
         pointers = _interleaved(body, kernel, memory.ring, pointers, words)
-    weights, pitch = source.constant(table), 4 * memory.ring.pitch
+    weights, size, register_bytes = source.constant(table), table.itemsize, 4 * kernel.lanes
+    pitch = size * memory.ring.pitch
     taps, stride, dilation = across if across <= _REGISTER_TAPS else 1, op.strides[1], op.dilations[1]
 
     def write_tile(pixel: Dim, pixels: int, channel: Dim, count: Dim) -> None:
         sums, vectors = source.fresh("sums"), dims.ceil_div(dims.upper(count), kernel.lanes)
-        first = source.define("const char *", f"(const char *){weights} + ({text(4 * channel * table.shape[1])})")
-        source.line(f"{kind} {sums}[{pixels * vectors}];")
-        with counted(source, pixels * vectors) as i:
-            source.line(f"{sums}[{text(i)}] = ({kind})weights_whole({first} + {text(i % vectors * 4 * kernel.lanes)});")
+        each = dims.ceil_div(vectors, step.vectors)
+        first = source.define("const char *", f"(const char *){weights} + ({text(size * channel * table.shape[1])})")
+        source.line(f"{kind} {sums}[{pixels * each}];")
+        with counted(source, pixels * each) as i:
+            source.line(f"{sums}[{text(i)}] = ({kind})weights_whole({first} + {text(i % each * register_bytes)});")
         with (
             counted(source, kernel.steps, unroll=kernel.steps <= 3) as line,
             counted(source, across // taps, unroll=False) as tap,
         ):
-            seen = f"{pointers}[{text(line)}] + ({text((pixel * stride + tap * dilation) * pitch + 4 * channel)})"
-            window = f"{first} + ({text((1 + line * across + tap) * 4 * group)}), {4 * group}, {taps}"
+            seen = f"{pointers}[{text(line)}] + ({text((pixel * stride + tap * dilation) * pitch + size * channel)})"
+            window = f"{first} + ({text((1 + line * across + tap) * size * group)}), {size * group}, {taps}"
             arguments = f"{seen}, {pitch}, {window}, {stride}, {dilation if taps > 1 else 1}"
-            source.line(f"depthwise_{kernel.multiply}({sums}, {pixels}, {vectors}, {arguments});")
+            source.line(f"depthwise_{kernel.multiply}({sums}, {pixels}, {each}, {arguments});")
         if body.is_heavy and pixels > 1:
-            sums = spilled(body, kind, sums, pixels * vectors)
+            sums = spilled(body, kind, sums, pixels * each)
         with counted(source, pixels, unroll=not body.is_heavy) as offset, body.joined_stores():
             for vector in range(vectors):
                 lanes = body.lanes(dims.minimum(count - vector * kernel.lanes, kernel.lanes))
-                total = f"{sums}[{text(offset * vectors + vector)}]"
-                known = Vector(
-                    f"vi_of({total})" if in_floats else total, 0, -reach, reach, total if in_floats else None
-                )
+                total = f"{sums}[{text(offset * each + vector // step.vectors)}]"
+                if kernel.multiply == "f16":
+                    known = half_sums.widened(total, vector % 2 == 1)
+                else:
+                    known = Vector(
+                        f"vi_of({total})" if in_floats else total, 0, -reach, reach, total if in_floats else None
+                    )
                 index = (image, row, pixel + offset, channel + vector * kernel.lanes + lanes.lane)
                 finish(lanes, op, index, known, has_bias)
 
@@ -70,13 +75,13 @@ def write_depthwise(body: Body, kernel: cpu.Depthwise, memory: RingMemory, words
 
 
 def _table(op: nn.Conv, kernel: cpu.Depthwise, has_bias: bool) -> Array:
-    """Words as [groups, 1 + taps, channels of a group]: the bias, and then the weights of each step."""
+    """Gives [groups, 1 + taps, channels of a group]: the bias, and then the weights of each step."""
     matrix, operands = cpu.centred_weights(op), cpu.Operands.of(tensor(op.x), kernel.multiply)
     assert matrix is not None
     bias = nn.constant_of(op.bias) if op.bias is not None and has_bias else None
     bias = np.zeros(len(matrix), op.tensor.dtype) if bias is None else bias
-    if kernel.multiply == "f32":
-        table = np.concatenate([bias[:, None], matrix[..., 0]], 1).astype(F32)
+    if operands.dtype.kind == "f":
+        table = np.concatenate([bias[:, None], matrix[..., 0]], 1).astype(operands.dtype)
     else:
         windows = packing.padded(matrix.reshape(len(matrix), *op.window.kernel), 1, operands.per_step)
         columns = windows.reshape(len(matrix), kernel.steps, operands.per_step, -1).swapaxes(2, 3)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from intarsia.codegen.vector.buffers import WORD, Vector, limits
+from intarsia.codegen.vector.half_sums import clamped_halves
 from intarsia.codegen.vector.lanes import Lanes, pull, splat, vector_type
 from intarsia.codegen.vector.rescale import clamped, rescaled
 from intarsia.dialects import nn
@@ -70,7 +71,10 @@ def _negate(op: nn.Neg, lanes: Lanes, index: Shape) -> Vector:
 def _clamp(op: nn.Clamp, lanes: Lanes, index: Shape) -> Vector:
     low, high = op.bounds
     if op.tensor.dtype == F32:
-        text = lanes.at(op.x, index).text
+        x = lanes.at(op.x, index)
+        if in_halves := clamped_halves(x, low, high):
+            return in_halves
+        text = x.text
         for function, bound, idle in (("vf_at_least", low, -math.inf), ("vf_at_most", high, math.inf)):
             text = text if bound == idle else f"{function}({text}, {splat(bound, F32).text})"
         return Vector(text)

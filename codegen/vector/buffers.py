@@ -19,13 +19,18 @@ WORD = np.iinfo(I32)
 
 @dataclass(frozen=True)
 class Narrowing:
-    """A `vi` from which a vector's bytes are stored in fewer steps than from its own text.
+    """A register from which a vector is stored in a narrow type in fewer steps than from its own text.
 
-    The byte is in the `top` of each lane, or is what the lane gives when `saturated` to int8.
+    A byte is in the `top` of each lane of a `vi`, or is what the lane gives when `saturated` to int8.
+    Floats are the `lower` or the `upper` lanes of a `vh`.
     """
 
-    form: Literal["top", "saturated"]
+    form: Literal["top", "saturated", "lower", "upper"]
     text: str
+
+    @property
+    def is_of_halves(self) -> bool:
+        return self.form in ("lower", "upper")
 
 
 @dataclass(frozen=True)

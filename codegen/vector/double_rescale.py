@@ -20,7 +20,7 @@ def in_doubles(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) 
     """Gives an 8-bit result, clamped to the bounds, unless doubles would get any of its steps wrong."""
     if op.result.dtype.itemsize != 1 or op.result.zeros.size > 1 or tensor(op.x).zeros.any():
         return None
-    if op.axis not in (None, op.result.rank - 1) or lanes.varies(index[-1] - lanes.lane):
+    if op.axis is not None and (op.axis != op.result.rank - 1 or lanes.varies(index[-1] - lanes.lane)):
         return None
     x, zero = lanes.at(op.x, index), op.result.zero
     is_mirrored = op.rounding == "double" and low < zero  # halves then go away from zero
@@ -31,9 +31,8 @@ def in_doubles(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) 
 
     def pointer(doubles: Array) -> str:
         channel = 0 if op.axis is None else index[-1] - lanes.lane
-        return (
-            f"{lanes.source.constant(np.resize(doubles, doubles.size + lanes.width))} + ({lanes.source.index(channel)})"
-        )
+        table = lanes.source.constant(np.resize(doubles, doubles.size + lanes.width))
+        return f"{table} + ({lanes.source.index(channel)})"
 
     lanes.source.include("vector/include/rescale.h")
     steps, (slopes, intercepts) = lanes.source.define("vi", x.less()), fits[key]
@@ -58,7 +57,7 @@ def saturated(lanes: Lanes, x: Vector, dtype: DType, low: int, high: int) -> Vec
 
 
 def _lines(op: nn.Rescale, ends: Array, low: int, high: int, is_mirrored: bool) -> tuple[Array, Array] | None:
-    """Each channel's slope and intercept. Both functions rise in steps, so it is enough to compare them at those."""
+    """Gives each channel's slope and intercept. Both functions rise in steps, so only those are compared."""
     multipliers, shifts = (each.ravel() for each in op.factors())
     halves = (1 << shifts - 1) + (((shifts > 31) & (op.rounding == "double")) << 30)
     slopes, intercepts = multipliers / 2.0**shifts, halves / 2.0**shifts

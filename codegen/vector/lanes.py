@@ -64,7 +64,7 @@ class Body:
 
     @contextmanager
     def joined_stores(self) -> Iterator[None]:
-        """Holds back the 8-bit results that are finished within it, and stores neighbours together."""
+        """Holds back the narrow results that are finished within it, and stores neighbours together."""
         self.waiting.append([])
         yield
         write_stores(self.source, self.waiting.pop())
@@ -184,7 +184,7 @@ class Lanes:
         output = self.body.output
         pointer, offset = output.locate(index)
         is_whole = not self.varies(start := offset - self.lane) and (output.roomy or self.count == self.width)
-        if not is_whole or (store := NarrowStore.of(output, pointer, start, vector)) is None:
+        if not is_whole or (store := NarrowStore.of(output, pointer, start, self.width, vector)) is None:
             self.store(output, index, vector)
         elif self.body.waiting:
             self.body.waiting[-1].append(store)

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
-from intarsia.codegen.vector import packing
+from intarsia.codegen.vector import half_sums, packing
 from intarsia.codegen.vector.buffers import WORD, Vector
 from intarsia.codegen.vector.lanes import Body, Lanes, vector_type
 from intarsia.codegen.vector.nests import counted, smaller, spans
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim, Shape
-from intarsia.dialects.types import F32, I8, I32, I64, Array
+from intarsia.dialects.types import F16, F32, I8, I32, I64, Array
 
 
 @dataclass(frozen=True)
@@ -74,20 +75,24 @@ class Product:
         batches, columns = len(matrix), matrix.shape[-1]
         bias = None if op.bias is None else nn.constant_of(op.bias)
         bias = np.zeros((batches, columns), op.tensor.dtype) if bias is None else bias.reshape(batches, columns)
-        steps, excess = packing.as_steps(matrix, operands.per_step, kernel.lanes), None
+        joined = cpu.MULTIPLY_STEPS[kernel.multiply].vectors
+        steps, excess = packing.as_steps(matrix, operands.per_step, joined * kernel.lanes), None
+        if kernel.multiply == "f16":
+            source.include(half_sums.HEADER)
+            steps, bias = steps.astype(F16), bias.astype(F16 if steps.shape[1] <= cpu.LONGEST_HALF_SUM else F32)
         if x.dtype != F32:
             bias = (bias - operands.fill * matrix.sum((1, 2), I64)).astype(I32)
         if kernel.multiply == "i8_pairs":
             steps = packing.first_pairs_first(steps)
         if kernel.multiply == "u8_pairs":
             steps, excess = packing.split_excess(steps, runs.places())
-        panels = packing.as_panels(steps, kernel.tile[1])
+        panels = packing.as_panels(steps, kernel.tile[1] // joined)
         weights = Weights(
             f"(const char *){source.constant(panels)}",
             columns,
             steps.shape[1],
             narrow=kernel.multiply == "i16" and panels.dtype == I8,
-            bias=source.constant(packing.padded(bias, 1, kernel.lanes)) if bias.any() else None,
+            bias=source.constant(packing.padded(bias, 1, joined * kernel.lanes)) if bias.any() else None,
             excess=None if excess is None else tuple(map(source.constant, astuple(excess))),
             reach=sum_reach(op),
         )
@@ -98,8 +103,17 @@ class Product:
         return cpu.MULTIPLY_STEPS[self.kernel.multiply]
 
     @property
+    def sums_halves(self) -> bool:
+        """Whether the product is so shallow that its sums are in float16 from the bias on."""
+        return self.kernel.multiply == "f16" and dims.upper(self.weights.steps) <= cpu.LONGEST_HALF_SUM
+
+    @property
     def kind(self) -> str:
-        return vector_type(self.step.sums)
+        return "vh" if self.sums_halves else vector_type(self.step.sums)
+
+    def registers(self, panel: Panel) -> int:
+        """The registers of weights in a step."""
+        return dims.ceil_div(panel.vectors, self.step.vectors)
 
     def panels(self, start: Dim = 0, stop: Dim | None = None, batch: Dim = 0) -> Iterator[Panel]:
         """Loops over the panels from column `start` up to `stop`."""
@@ -119,32 +133,28 @@ class Product:
         As tile `turn[0]` of `turn[1]` that use these weights, it fetches its share of those that come next.
         """
         source, weights, runs, lanes = self.body.source, self.weights, self.runs, self.kernel.lanes
-        text, sums = source.index, source.fresh("sums")
-        place = panel.batch * dims.ceil_div(weights.columns, lanes) * lanes + panel.column
-        held_rows = cpu.round_up(rows, self.step.rows)
-        source.line(f"{self.kind} {sums}[{held_rows * panel.vectors}];")
-        with counted(source, held_rows * panel.vectors) as i:
-            load = f"load_{'float32' if self.kind == 'vf' else 'int32'}"
-            bias = f"{load}({weights.bias} + ({text(place + i % panel.vectors * lanes)}), LANES)"
-            source.line(f"{sums}[{text(i)}] = {bias if weights.bias else f'{self.kind}_splat(0)'};")
+        text, width = source.index, self.step.vectors * lanes
+        place = panel.batch * dims.ceil_div(weights.columns, width) * width + panel.column
+        held_rows, registers = cpu.round_up(rows, self.step.rows), self.registers(panel)
+        sums = self._biases(panel, held_rows, place)
         if self.step.rows > 1:
             source.line(f"pair_rows({sums}, {held_rows}, {panel.vectors});")
 
         column_bytes = self.step.weight_bytes // (2 if weights.narrow else 1)
-        step_bytes = panel.vectors * lanes * column_bytes
+        step_bytes = registers * width * column_bytes
         pace = dims.ceil_div(step_bytes, turn[1]) if turn[1] > 1 else 0
-        shape = f"{sums}, {rows}, {panel.vectors}"
-        with counted(source, runs.outer, unroll=False) as outer, counted(source, runs.inner, unroll=False) as inner:
-            step = skip + (outer * runs.inner + inner) * runs.steps
+        for into, outer, inner, done, count in self._stretches(sums, rows, panel):
+            step = skip + (outer * runs.inner + inner) * runs.steps + done
             first = source.define(
                 "const char *",
                 f"{weights.pointer} + ({text(place * weights.steps * column_bytes + step * step_bytes)})",
             )
             ahead = f"(uintptr_t){first} + ({text(runs.steps * (step_bytes + turn[0] * pace))})" if pace else "0"
+            offset = start + inner * runs.inner_stride + done * self.step.depth * self.step.activations.itemsize
             source.line(
-                f"multiply_{self.kernel.multiply}{'_narrow' * weights.narrow}({shape}, "
-                f"{pointers}[{text(outer)}] + ({text(start + inner * runs.inner_stride)}), {text(runs.row_stride)}, "
-                f"{first}, {text(runs.steps)}, {ahead}, {pace});"
+                f"multiply_{self.kernel.multiply}{'_narrow' * weights.narrow}({into}, {rows}, {registers}, "
+                f"{pointers}[{text(outer)}] + ({text(offset)}), {text(runs.row_stride)}, "
+                f"{first}, {text(count)}, {ahead}, {pace});"
             )
         if self.step.rows > 1:
             source.line(f"pair_rows({sums}, {held_rows}, {panel.vectors});")
@@ -158,19 +168,55 @@ class Product:
                 )
         return sums
 
+    def _biases(self, panel: Panel, rows: int, place: Dim) -> str:
+        """Defines a tile's sums, which begin as the biases from column `place` on."""
+        source, sums = self.body.source, self.body.source.fresh("sums")
+        each, width = panel.vectors, self.kernel.lanes
+        if self.sums_halves:
+            each, width = self.registers(panel), 2 * width
+        source.line(f"{self.kind} {sums}[{rows * each}];")
+        with counted(source, rows * each) as i:
+            address = f"(const char *)({self.weights.bias} + ({source.index(place + i % each * width)}))"
+            bias = f"({self.kind})weights_whole({address})" if self.weights.bias else f"{self.kind}_splat(0)"
+            source.line(f"{sums}[{source.index(i)}] = {bias};")
+        return sums
+
+    def _stretches(self, sums: str, rows: int, panel: Panel) -> Iterator[tuple[str, Dim, Dim, Dim, Dim]]:
+        """Loops over the runs. Gives the array to add to, the outer and inner run, its first step and how many.
+
+        A deep product in float16 adds each outer run, or each stretch of a run, to its float32 sums by itself.
+        """
+        source, runs, longest = self.body.source, self.runs, cpu.LONGEST_HALF_SUM
+        is_deep = self.kernel.multiply == "f16" and not self.sums_halves
+        partial = half_sums.partial_sums(source, sums, rows, panel.vectors) if is_deep else nullcontext(sums)
+        with counted(source, runs.outer, unroll=False) as outer:
+            if not is_deep or runs.inner * dims.upper(runs.steps) <= longest:
+                with partial as into, counted(source, runs.inner, unroll=False) as inner:
+                    yield into, outer, inner, 0, runs.steps
+                return
+            length = dims.upper(runs.steps)
+            even = cpu.round_up(dims.ceil_div(length, dims.ceil_div(length, longest)), 8)
+            with counted(source, runs.inner, unroll=False) as inner:
+                for done, count in spans(source, 0, length, length, even):
+                    with half_sums.partial_sums(source, sums, rows, panel.vectors) as into:
+                        yield into, outer, inner, done, count
+
     def each_sum(
         self, sums: str, rows: int, panel: Panel, heavy: bool = False
     ) -> Iterator[tuple[Dim, Dim, Lanes, Vector]]:
         """The row within the tile, the column of each lane, the lanes and the vector of each of a tile's sums."""
         source, width = self.body.source, self.kernel.lanes
+        each = self.registers(panel) if self.sums_halves else panel.vectors
         if heavy and rows > 1:  # a copy, since an array that a loop indexes cannot live in registers
-            sums = spilled(self.body, self.kind, sums, rows * panel.vectors)
+            sums = spilled(self.body, self.kind, sums, rows * each)
         with counted(source, rows, unroll=not heavy) as row, self.body.joined_stores():
             for vector in range(panel.vectors):
                 lanes = self.body.lanes(smaller(source, panel.width - vector * width, width))
-                total = Vector(
-                    f"{sums}[{source.index(row * panel.vectors + vector)}]", 0, -self.weights.reach, self.weights.reach
-                )
+                if self.sums_halves:
+                    total = half_sums.widened(f"{sums}[{source.index(row * each + vector // 2)}]", vector % 2 == 1)
+                else:
+                    reach = self.weights.reach
+                    total = Vector(f"{sums}[{source.index(row * each + vector)}]", 0, -reach, reach)
                 yield row, panel.column + vector * width + lanes.lane, lanes, total
 
 

@@ -1,4 +1,4 @@
-"""Joins the stores of neighbouring vectors of 8-bit results, on processors whose vectors have four lanes."""
+"""Joins the stores of neighbouring vectors of narrow results: 8-bit ones in four lanes, and float16."""
 
 from __future__ import annotations
 
@@ -8,38 +8,45 @@ from dataclasses import dataclass
 from intarsia.codegen.source import Source
 from intarsia.codegen.vector.buffers import Buffer, Vector
 from intarsia.dialects.dims import Dim
+from intarsia.dialects.types import F16
 
-LANES = 4
 _MOST_VECTORS = 4
 
 
 @dataclass(frozen=True)
 class NarrowStore:
-    """One whole vector on its way to `pointer[start]`, by the function of stores.h that is named."""
+    """One whole vector on its way to `pointer[start]`, by the C function that is named."""
 
     function: str
     addend: int
     pointer: str
     start: Dim
+    lanes: int
     part: str
 
     @staticmethod
-    def of(buffer: Buffer, pointer: str, start: Dim, vector: Vector) -> NarrowStore | None:
+    def of(buffer: Buffer, pointer: str, start: Dim, lanes: int, vector: Vector) -> NarrowStore | None:
         stored, narrowing = buffer.format.dtype, vector.narrowing
+        if narrowing and narrowing.is_of_halves:
+            function = f"store_{narrowing.form}_halves"
+            return NarrowStore(function, 0, pointer, start, lanes, f"(vi){narrowing.text}") if stored == F16 else None
         if narrowing is None or stored.kind not in "iu" or stored.itemsize > (1 if narrowing.form == "top" else 2):
             return None
         function = f"store_{narrowing.form}_as_{'bytes' if stored.itemsize == 1 else 'shorts'}"
-        return NarrowStore(function, vector.offset - buffer.format.shift, pointer, start, narrowing.text)
+        return NarrowStore(function, vector.offset - buffer.format.shift, pointer, start, lanes, narrowing.text)
 
     def follows(self, other: NarrowStore) -> bool:
-        alike = (self.function, self.addend, self.pointer) == (other.function, other.addend, other.pointer)
-        return alike and self.start - other.start == LANES
+        if self.function.endswith("halves"):
+            alike = self.part == other.part and other.function == "store_lower_halves"
+        else:
+            alike = (self.function, self.addend) == (other.function, other.addend)
+        return alike and self.pointer == other.pointer and self.start - other.start == self.lanes
 
 
 def write_stores(source: Source, stores: Sequence[NarrowStore]) -> None:
     for run in _runs(stores):
-        source.include("vector/include/stores.h")
         first, parts = run[0], ", ".join(store.part for store in run)
+        source.include(f"vector/include/{'half_sums' if first.function.endswith('halves') else 'stores'}.h")
         address = f"{first.pointer} + ({source.index(first.start)})"
         source.line(f"{first.function}({address}, (const vi[]){{{parts}}}, {len(run)}, {first.addend});")
 

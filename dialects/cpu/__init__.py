@@ -22,6 +22,7 @@ from intarsia.dialects.cpu.micro import Extension, Micro, MicroMap, MicroPlan, M
 from intarsia.dialects.cpu.micro_layer import MicroLayer, widening, zero_of
 from intarsia.dialects.cpu.packed import PackedMatMul, PackedMultiply
 from intarsia.dialects.cpu.products import (
+    LONGEST_HALF_SUM,
     MULTIPLY_STEPS,
     Multiply,
     MultiplyStep,
@@ -39,6 +40,7 @@ from intarsia.dialects.cpu.words import Words
 __all__ = [
     "DIALECT",
     "LANE_TYPES",
+    "LONGEST_HALF_SUM",
     "MULTIPLY_STEPS",
     "AttendCache",
     "Attention",

@@ -14,7 +14,6 @@ from intarsia.dialects.base import Value, ops, require, tensor
 from intarsia.dialects.cpu.kernels import Conv, Depthwise, Map, Vectorized, is_pointwise, round_up
 from intarsia.dialects.cpu.products import Multiply, Operands
 from intarsia.dialects.dims import Dim, Shape
-from intarsia.dialects.types import F32
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class Chain(Vectorized):
     name = "cpu.chain"
 
     @property
-    def stages(self) -> list[Vectorized]:
+    def stages(self) -> list[Map | Conv | Depthwise]:
         return [op for op in ops(self.block) if isinstance(op, Map | Conv | Depthwise)]
 
     @property
@@ -85,7 +84,8 @@ class Chain(Vectorized):
         require(0 < len(self.stages) == len(self.block.ops) - 1, "it holds cpu.map, cpu.conv and cpu.depthwise")
         require(self.outputs == (self.stages[-1].value,), "it yields its last stage's result")
         for stage in self.stages:
-            require(not needs_ring(stage) or convolved(stage) in self.rings, "a convolution reads an earlier stage")
+            if not isinstance(stage, Map) and needs_ring(stage, stage.multiply):
+                require(convolved(stage) in self.rings, "a convolution reads an earlier stage")
 
 
 def convolved(stage: Vectorized) -> Value | None:
@@ -93,12 +93,12 @@ def convolved(stage: Vectorized) -> Value | None:
     return None if isinstance(stage, Map) else stage.inputs[stage.block.args.index(stage.find(nn.Conv).x)]
 
 
-def needs_ring(stage: Vectorized) -> bool:
+def needs_ring(stage: Vectorized, multiply: Multiply) -> bool:
     """Whether the stage cannot convolve a tensor as it lies in memory."""
     if isinstance(stage, Map):
         return False
     conv = stage.find(nn.Conv)
-    return isinstance(stage, Depthwise) or tensor(conv.x).dtype != F32 or not is_pointwise(conv)
+    return isinstance(stage, Depthwise) or multiply != "f32" or not is_pointwise(conv)
 
 
 def rings_of(stages: Mapping[Vectorized, Multiply]) -> dict[Value, Ring] | None:

@@ -123,7 +123,9 @@ class Tiled(Vectorized):
 
     def check(self) -> None:
         super().check()
-        require(min(self.tile) > 0 and self.tile[0] * self.tile[1] <= 32, "its tile fits the registers")
+        joined = MULTIPLY_STEPS[self.multiply].vectors
+        require(min(self.tile) > 0 and self.tile[0] * self.tile[1] <= 32 * joined, "its tile fits the registers")
+        require(self.tile[1] % joined == 0, f"{self.multiply} takes {joined} vectors of columns at a time")
         summed = self.find(*self.anchors).tensor.dtype
         require(summed == MULTIPLY_STEPS[self.multiply].sums, f"{self.multiply} does not give {summed}")
 
@@ -171,6 +173,7 @@ class MatMul(Tiled):
     def check(self) -> None:
         super().check()
         require(self.block_rows > 0 and self.block_rows % self.tile[0] == 0, "a block is a whole number of tiles")
+        require(self.multiply != "f16" or not self.packs_weights, "f16 needs constant weights")
         require(not self.slides or Signal.of(self.anchor), "only a convolution along one axis slides")
 
 
@@ -242,7 +245,7 @@ class Depthwise(Vectorized):
     """The outputs that are summed at once."""
     vectors: int = 1
     """The vectors of channels that are summed at once."""
-    multiply: Literal["f32", "i16", "i8_dot"] = "f32"
+    multiply: Literal["f32", "f16", "i16", "i8_dot"] = "f32"
     order: Literal["pixels", "channels"] = "pixels"
     """What the outer loop runs over. With `channels`, their weights stay in registers along the row."""
 
@@ -257,7 +260,9 @@ class Depthwise(Vectorized):
 
     def check(self) -> None:
         super().check()
-        require(self.pixels > 0 and self.vectors in (1, 2), "it sums at least one pixel, and one or two vectors")
+        registers = self.vectors / MULTIPLY_STEPS[self.multiply].vectors
+        require(self.pixels > 0 and registers in (1, 2), "it sums at least one pixel, in one or two registers")
+        require(self.multiply != "f16" or self.find(nn.Conv).tensor.dtype.kind == "f", "f16 needs floats")
         takes_bytes = self.lanes == 4 and self.find(nn.Conv).tensor.dtype.kind == "i"
         require(self.rows_in_a_step == 1 or takes_bytes, f"{self.multiply} needs integers and 4 lanes")
 

@@ -11,16 +11,19 @@ import numpy as np
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim
-from intarsia.dialects.types import F32, I8, I16, I32, I64, U8, Array, DType, Tensor
+from intarsia.dialects.types import F16, F32, I8, I16, I32, I64, U8, Array, DType, Tensor
 
-Multiply: TypeAlias = Literal["f32", "i16", "u8_pairs", "u8_dot", "i8_dot", "i8_pairs", "i8_matrix"]
+Multiply: TypeAlias = Literal["f32", "f16", "i16", "u8_pairs", "u8_dot", "i8_dot", "i8_pairs", "i8_matrix"]
 """How a kernel multiplies. Each name has a `MultiplyStep` below, and a `multiply_NAME` in multiply.h.
 
 `i16` works on values less their zero points. `u8_pairs` adds neighbouring products in 16 bits first, so weights
 that could saturate there are split in two. The `dot` forms are VNNI's and Arm's dot-product instructions.
 `i8_pairs` is for an Arm without them: it adds two products in 16 bits, so no weight may be -128. `i8_matrix` is
-Arm's `smmla`.
+Arm's `smmla`. `f16` rounds float32 operands to float16, and is used only on request.
 """
+
+LONGEST_HALF_SUM = 128
+"""A float16 sum takes at most this many terms, and is then added to a float32 one."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +37,13 @@ class MultiplyStep:
     sums: DType = I32
     rows: int = 1
     """The rows that one instruction takes. A tile holds sums for a multiple of this."""
+    vectors: int = 1
+    """The vectors of columns that one register of sums holds."""
 
 
 MULTIPLY_STEPS: Mapping[Multiply, MultiplyStep] = {
     "f32": MultiplyStep(F32, 1, sums=F32),
+    "f16": MultiplyStep(F16, 1, weight_bytes=2, sums=F32, vectors=2),
     "i16": MultiplyStep(I16, 2),
     "u8_pairs": MultiplyStep(U8, 4),
     "u8_dot": MultiplyStep(U8, 4),

@@ -66,7 +66,7 @@ def _chain_cycles(layers: Sequence[_Layer], machine: Machine) -> float | None:
     convs = [kernel.find(nn.Conv) for kernel in staged if not isinstance(kernel, cpu.Map)]
     if not convs or (rings := cpu.rings_of(multiplies)) is None:
         return None
-    fetched = [cpu.convolved(kernel) for kernel in staged if cpu.needs_ring(kernel)]
+    fetched = [cpu.convolved(kernel) for kernel in staged if cpu.needs_ring(kernel, multiplies[kernel])]
     footprint = sum(ring.bytes for ring in rings.values()) + sum(tensor(conv.weight).max_bytes for conv in convs)
     if footprint > _FOOTPRINT_BYTES and not (len(layers) == 1 and isinstance(layers[0].kernel, cpu.Depthwise)):
         return None
@@ -90,7 +90,7 @@ def _chain(layers: Sequence[_Layer], machine: Machine) -> None:
         stage = wrap(dissolve(layer.kernel), machine, layer.staged)
         stage.parallel = False
         source = cpu.convolved(stage)
-        if source and cpu.needs_ring(stage) and source.owner not in stages:
+        if source and cpu.needs_ring(stage, getattr(stage, "multiply", "f32")) and source.owner not in stages:
             stages.append(_fetch(source, stage, machine))
         stages.append(stage)
     cycles = sum(layer.staged.cycles for layer in layers if layer.staged)

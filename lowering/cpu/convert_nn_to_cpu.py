@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.ir import Block, Operation
 
 from intarsia.dialects import cpu, nn
 from intarsia.dialects.base import Function, Op, ops
-from intarsia.dialects.target import Target
+from intarsia.dialects.target import PRECISIONS, Target
 from intarsia.lowering.cpu import micro
 from intarsia.lowering.cpu.absorb import absorb_into, absorb_transposes
 from intarsia.lowering.cpu.cache import attend_cache
@@ -36,10 +36,11 @@ class ConvertNnToCpu(Pass):
 
     target: str = "x86_64"
     cpu: str = "haswell"
+    precision: str = "float32"
 
     def run(self, root: Operation) -> None:
         for function in functions_of(root, "cpu"):
-            lower(function, target_of(self.target, self.cpu))
+            lower(function, target_of(self.target, self.cpu, *(each for each in PRECISIONS if each == self.precision)))
 
 
 def has_vectors(target: Target) -> bool:
@@ -48,6 +49,8 @@ def has_vectors(target: Target) -> bool:
 
 def lower(function: Function, target: Target) -> None:
     block, machine = function.block, Machine.of(target.best_variant or target)
+    if target.precision is None:  # A variant without such arithmetic keeps float32 weights of its own.
+        machine = replace(machine, inexact_multiply=None)
     if has_vectors(target):
         widen_halves(block)
     if has_vectors(target) and not saves_memory(function):

@@ -10,13 +10,15 @@ import numpy as np
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Op, tensor
 from intarsia.dialects.cpu.signals import Signal
-from intarsia.dialects.types import F32, I64, Array
+from intarsia.dialects.types import F16, F32, I64, Array
 from intarsia.lowering.cpu.packed import packed_product
 from intarsia.lowering.vector.machine import FAR_BYTES_PER_CYCLE, L1_BYTES, L2_BYTES, Arm64Machine, Machine, WasmMachine
 from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles, map_or_sweep, vectors_of
 
 _SMALL_WEIGHT_BYTES = 32 * 1024
 """Integer weights grow 3.6 times for Winograd. A model is quantized to be small, so only these may."""
+_LEAST_HALF_WEIGHT = 2.0**-10
+"""If a typical channel has no larger weight, much of it would fall among float16's subnormals, below 2**-14."""
 _SHORTEST_SIGNAL = 16
 """Shorter lines than this leave tiles unfilled, so their convolution takes the rows of all lines together."""
 
@@ -86,6 +88,8 @@ def _multiplies(op: nn.Conv | nn.MatMul, machine: Machine) -> Iterator[tuple[cpu
     """Each way to multiply, with the factor by which split weights add to its steps."""
     if op.tensor.dtype == F32:
         yield "f32", 1
+        if _takes_halves(op, machine):
+            yield "f16", 1
         return
     yield "i16", 1
     matrix = cpu.centred_weights(op)
@@ -96,6 +100,16 @@ def _multiplies(op: nn.Conv | nn.MatMul, machine: Machine) -> Iterator[tuple[cpu
             yield multiply, 1 + 1.5 * _excess_share(matrix, machine)
         elif multiply != "i8_pairs" or matrix.min() > -128:
             yield multiply, 1
+
+
+def _takes_halves(op: nn.Conv | nn.MatMul, machine: Machine) -> bool:
+    """Says whether float16 was asked for, and the weights and biases are within its range."""
+    if machine.inexact_multiply != "f16" or op.tensor.dtype != F32 or (matrix := cpu.centred_weights(op)) is None:
+        return False
+    bias, limits = None if op.bias is None else nn.constant_of(op.bias), np.finfo(F16)
+    largest = np.maximum(matrix.max(1), -matrix.min(1))
+    is_too_large = not largest.max() <= limits.max or (bias is not None and not np.abs(bias).max() <= limits.max)
+    return not is_too_large and bool(np.median(largest) >= _LEAST_HALF_WEIGHT)
 
 
 def _excess_share(matrix: Array, machine: Machine) -> float:
@@ -130,13 +144,13 @@ def _matmuls(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> 
     problem = signal.problem if signal else cpu.problem_of(op)
     batches, rows, depth, columns = map(dims.upper, (problem.batches, problem.rows, problem.depth, problem.columns))
     taps = int(np.prod(op.window.kernel)) if isinstance(op, nn.Conv) else 1
-    gathers = x.dtype != F32 or (isinstance(op, nn.Conv) and not cpu.is_pointwise(op))
-    gathering = rows * taps * (1.5 * machine.vectors(depth // taps) + 4) if gathers else 0
-    gathering *= signal.stride / taps if signal else 1
+    slides = isinstance(op, nn.Conv) and not cpu.is_pointwise(op)
+    gathered = rows * taps * (1.5 * machine.vectors(depth // taps) + 4) * (signal.stride / taps if signal else 1)
     for multiply, factor in _multiplies(op, machine):
         operands = cpu.Operands.of(x, multiply)
         steps = dims.upper(operands.steps(depth))
-        weight_bytes = depth * columns * x.dtype.itemsize
+        weight_bytes = depth * columns * min(x.dtype.itemsize, operands.dtype.itemsize)
+        gathering = gathered if slides or multiply != "f32" else 0
         cycles, tile = machine.best_tile(multiply, rows, steps, columns, False)
         split = (
             _split(rows, tile, cycles, weight_bytes) if batches == 1 and columns > tile[1] * machine.lanes else "rows"
@@ -184,8 +198,8 @@ def direct(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Iterator[Sched
     (down, across), channels = op.window.kernel, dims.upper(x.shape[-1])
     joined = op.dilations[1] == 1 and (cpu.has_few_channels(channels, machine.lanes) or channels % machine.lanes == 0)
     runs, length = (down, across * channels) if joined else (down * across, channels)
-    weight_bytes = tensor(op.weight).max_bytes
     for multiply, factor in _multiplies(op, machine):
+        weight_bytes = tensor(op.weight).max_bytes // cpu.MULTIPLY_STEPS[multiply].vectors
         steps = runs * dims.upper(cpu.Operands.of(x, multiply).steps(length))
         cycles, tile = machine.best_tile(multiply, width, steps, columns, weight_bytes > L1_BYTES // 2)
         waiting = max(weight_bytes / FAR_BYTES_PER_CYCLE - cycles, 0)  # for the first row's weights
@@ -207,7 +221,15 @@ def _depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:
 
     pixels = sorted(range(1, min(most, width) + 1), key=cycles)[: machine.runner_up + 1][-1]
     total = cycles(pixels) * vectors_of(op.value, machine) / width + elementwise_cycles(group, machine)
+    if _sums_halves(op, machine):
+        return Schedule(cpu.Depthwise, total, {"pixels": pixels, "vectors": 2, "multiply": "f16"})
     return Schedule(cpu.Depthwise, total, {"pixels": pixels})
+
+
+def _sums_halves(op: nn.Conv, machine: Machine) -> bool:
+    """A depthwise layer has no wide sums, and needs the channels to fill more than half of a register."""
+    is_short = math.prod(op.window.kernel) <= cpu.LONGEST_HALF_SUM
+    return is_short and dims.upper(op.tensor.shape[3]) > machine.lanes and _takes_halves(op, machine)
 
 
 def _paired_depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:
@@ -221,7 +243,8 @@ def _paired_depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Sch
 def _arm_depthwise(op: nn.Conv, group: Sequence[Op], machine: Arm64Machine) -> Schedule:
     """Counts instructions. Two vectors of channels share their loads and stores."""
     (_, _, width, channels), (down, across) = map(dims.upper, op.tensor.shape), op.window.kernel
-    matrix, vectors = cpu.centred_weights(op), 2 if channels > machine.lanes else 1
+    joined = 2 if _sums_halves(op, machine) else 1
+    matrix, vectors = cpu.centred_weights(op), 2 if channels > joined * machine.lanes else 1
     assert matrix is not None
     takes_dots = op.tensor.dtype != F32 and machine.byte_multiply == "i8_dot" and cpu.fits_int8(matrix) and down > 1
     steps = dims.ceil_div(down, 4) if takes_dots else down
@@ -233,11 +256,11 @@ def _arm_depthwise(op: nn.Conv, group: Sequence[Op], machine: Arm64Machine) -> S
         loads = sum(steps * ((count - 1) * op.strides[1] + across) for count in tiles)
         loads += constants * (1 if resident else len(tiles))
         each = width * steps * (across + takes_dots * op.strides[1]) + (loads + 4 * len(tiles)) / vectors
-        cycles = each / 2 * (1 + 0.01 * len(set(tiles))) * vectors_of(op.value, machine) / width
+        cycles = each / 2 * (1 + 0.01 * len(set(tiles))) * vectors_of(op.value, machine) / joined / width
         parameters = {
             "pixels": pixels,
-            "vectors": vectors,
-            "multiply": "i8_dot" if takes_dots else "f32",
+            "vectors": joined * vectors,
+            "multiply": "i8_dot" if takes_dots else "f16" if joined > 1 else "f32",
             "order": "channels" if resident else "pixels",
         }
         return Schedule(cpu.Depthwise, cycles + elementwise_cycles(group, machine), parameters)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
 
 from intarsia.dialects import cpu, dims
-from intarsia.dialects.target import Target
+from intarsia.dialects.target import Precision, Target
 
 L1_BYTES = 32 * 1024
 L2_BYTES = 512 * 1024
@@ -20,18 +20,29 @@ LAUNCH_CYCLES = 2000
 PARALLEL_CYCLES = 5000
 """Less work than this is done sooner by one thread."""
 
+_INEXACT: Mapping[Precision, cpu.Multiply] = {"float16": "f16"}
 _TILE_CYCLES = 12
-_CYCLES: Mapping[cpu.Multiply, float] = {"f32": 0.5, "i16": 0.72, "u8_pairs": 1.02, "u8_dot": 0.5, "i8_dot": 0.5}
-_LATENCY: Mapping[cpu.Multiply, int] = {"f32": 5, "i16": 1, "u8_pairs": 1, "u8_dot": 5, "i8_dot": 4}
-_SPARE_REGISTERS: Mapping[cpu.Multiply, int] = {"f32": 1, "i16": 3, "u8_pairs": 3, "u8_dot": 1, "i8_dot": 1}
+_CYCLES: Mapping[cpu.Multiply, float] = {
+    "f32": 0.5,
+    "f16": 0.9,
+    "i16": 0.72,
+    "u8_pairs": 1.02,
+    "u8_dot": 0.5,
+    "i8_dot": 0.5,
+}
+_LATENCY: Mapping[cpu.Multiply, int] = {"f32": 5, "f16": 5, "i16": 1, "u8_pairs": 1, "u8_dot": 5, "i8_dot": 4}
+_SPARE_REGISTERS: Mapping[cpu.Multiply, int] = {"f32": 1, "f16": 1, "i16": 3, "u8_pairs": 3, "u8_dot": 1, "i8_dot": 1}
 _ARM_INSTRUCTIONS: Mapping[cpu.Multiply, tuple[float, float, float]] = {
     "f32": (1, 0.25, 0.6),
+    "f16": (1, 0.125, 0.6),
     "i16": (2, 0.25, 2.5),
     "i8_dot": (1, 0.25, 0.6),
     "i8_pairs": (3, 2.25, 0.6),
     "i8_matrix": (1, 1, 1.1),
 }
 """What one step takes for each sum, for each row, and for each vector of columns."""
+_ARM_SPARE_REGISTERS: Mapping[cpu.Multiply, int] = {"i16": 5, "i8_matrix": 4}
+"""These rearrange their operands. The others need two registers, for weights."""
 _ARM_LATENCY = 8
 """In instructions: a step takes at least this long, since the next one adds to its sums."""
 
@@ -45,15 +56,26 @@ class Machine:
     fixed_point: bool = False
     runner_up: int = 0
     """How many of the best tiles to pass over, which only tuning does."""
+    inexact_multiply: cpu.Multiply | None = None
+    """What a float32 product may use instead, at the precision that was asked for."""
 
     @staticmethod
     def of(target: Target) -> Machine:
+        return replace(Machine._exact(target), inexact_multiply=target.precision and _INEXACT[target.precision])
+
+    @staticmethod
+    def _exact(target: Target) -> Machine:
         has = set(target.features)
         lanes = 16 if "avx512bw" in has else 8 if "avx2" in has else 4
         fused, registers = "fma" in has, target.vector_registers
         if target.architecture == "aarch64":
             return Arm64Machine(
-                lanes, registers, True, "i8_dot" if "dotprod" in has else "i8_pairs", True, 0, "i8mm" in has
+                lanes,
+                registers,
+                True,
+                "i8_dot" if "dotprod" in has else "i8_pairs",
+                True,
+                has_matrix_multiply="i8mm" in has,
             )
         if target.architecture == "wasm32":
             return WasmMachine(lanes, 15, False, "u8_dot" if "relaxed-simd" in has else None)
@@ -69,6 +91,11 @@ class Machine:
         return dims.ceil_div(elements, self.lanes)
 
     def tiles(self, multiply: cpu.Multiply) -> Iterator[tuple[int, int]]:
+        """The rows and the vectors of columns of each tile that fits."""
+        joined = cpu.MULTIPLY_STEPS[multiply].vectors
+        return ((rows, joined * registers) for rows, registers in self._register_tiles(multiply))
+
+    def _register_tiles(self, multiply: cpu.Multiply) -> Iterator[tuple[int, int]]:
         """Those whose sums fit the registers beside one step's weights, which a lone row has no use for keeping."""
         free = self.registers - _SPARE_REGISTERS[multiply]
         yield from ((1, vectors) for vectors in range(1, 9))
@@ -80,7 +107,8 @@ class Machine:
         self, multiply: cpu.Multiply, rows: int, steps: int, columns: int, streams: bool
     ) -> tuple[float, tuple[int, int]]:
         """The cycles of a product, and its tile. If it `streams`, each panel is first read from the second cache."""
-        vectors = self.vectors(columns)
+        joined = cpu.MULTIPLY_STEPS[multiply].vectors
+        vectors = dims.ceil_div(columns, joined * self.lanes)  # These are registers, until the tile is returned.
 
         def cycles(tile: tuple[int, int]) -> float:
             total = 0.0
@@ -88,15 +116,16 @@ class Machine:
                 each = [
                     (count, steps * self._step(multiply, height, width)) for count, height in _pieces(rows, tile[0])
                 ]
-                weight_bytes = steps * width * cpu.MULTIPLY_STEPS[multiply].weight_bytes * self.lanes
+                weight_bytes = steps * width * cpu.MULTIPLY_STEPS[multiply].weight_bytes * joined * self.lanes
                 waiting = max(weight_bytes / L2_BYTES_PER_CYCLE - each[0][1], 0) if streams else 0
                 around = self._around_tile(multiply, tile[0], width)
                 total += panels * (sum(count * (time + around) for count, time in each) + waiting)
             copies = len(_pieces(vectors, tile[1])) * len(_pieces(rows, tile[0]))
             return total * (1 + 0.005 * copies)  # less code, where all else is equal
 
-        fitting = (tile for tile in self.tiles(multiply) if tile[0] <= rows and tile[1] <= vectors)
-        return sorted((cycles(tile), tile) for tile in fitting)[: self.runner_up + 1][-1]
+        fitting = (tile for tile in self._register_tiles(multiply) if tile[0] <= rows and tile[1] <= vectors)
+        total, tile = sorted((cycles(tile), tile) for tile in fitting)[: self.runner_up + 1][-1]
+        return total, (tile[0], joined * tile[1])
 
     def _around_tile(self, multiply: cpu.Multiply, rows: int, vectors: int) -> float:
         return _TILE_CYCLES
@@ -117,18 +146,20 @@ class Arm64Machine(Machine):
     def byte_multiplies(self) -> tuple[cpu.Multiply, ...]:
         return ("i8_dot", "i8_matrix") if self.has_matrix_multiply else super().byte_multiplies
 
-    def tiles(self, multiply: cpu.Multiply) -> Iterator[tuple[int, int]]:
+    def _register_tiles(self, multiply: cpu.Multiply) -> Iterator[tuple[int, int]]:
         for rows, vectors in product(range(1, 9), repeat=2):
             held = cpu.round_up(rows, self._rows_at_once(multiply))
             if multiply == "i8_pairs":
                 spare = 2 * vectors + 2
+            elif self._is_native(multiply):
+                spare = _ARM_SPARE_REGISTERS.get(multiply, 2)
             else:
-                spare = 2 if multiply in ("f32", "i8_dot", "i8_matrix") and self._is_native(multiply) else 5
+                spare = 5
             if held * vectors + rows + spare <= self.registers:
                 yield rows, vectors
 
     def _is_native(self, multiply: cpu.Multiply) -> bool:
-        return multiply in ("f32", "i16", *self.byte_multiplies)
+        return multiply in ("f32", "f16", "i16", *self.byte_multiplies)
 
     def _rows_at_once(self, multiply: cpu.Multiply) -> int:
         return cpu.MULTIPLY_STEPS[multiply].rows
@@ -140,7 +171,7 @@ class Arm64Machine(Machine):
 
     def _around_tile(self, multiply: cpu.Multiply, rows: int, vectors: int) -> float:
         """Each vector of columns loads its bias and factors, and bytes are stored four vectors at a time."""
-        stores = 0 if multiply == "f32" else rows * (2 * dims.ceil_div(vectors, 4) + vectors % 2)
+        stores = 0 if multiply in ("f32", "f16") else rows * (2 * dims.ceil_div(vectors, 4) + vectors % 2)
         return (10 + 3 * vectors + stores) / 2
 
 
@@ -148,7 +179,7 @@ class Arm64Machine(Machine):
 class WasmMachine(Machine):
     """An engine on x86-64, which has the fewest registers. It loads all of a step's operands before it multiplies."""
 
-    def tiles(self, multiply: cpu.Multiply) -> Iterator[tuple[int, int]]:
+    def _register_tiles(self, multiply: cpu.Multiply) -> Iterator[tuple[int, int]]:
         pairs = product(range(1, 9), repeat=2)
         return ((rows, vectors) for rows, vectors in pairs if rows * vectors + rows + vectors < self.registers)
 

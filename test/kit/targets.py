@@ -14,6 +14,8 @@ from intarsia.tools.runtime_package.build import RUNNER, Package
 
 HARNESS = Path(__file__).parent.parent / "targets" / "firmware.c"
 STRICT = ("-std=c11", "-Wall", "-Wextra", "-Werror")
+CORTEX_A = {"cortex-a53": "cortex-a53", "cortex-a76": "cortex-a76", "cortex-a710": "max,sve=off,sme=off,pauth=off"}
+"""The processor of QEMU that stands for each core."""
 
 
 def run(*command, folder=None):

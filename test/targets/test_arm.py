@@ -5,7 +5,7 @@ from kit import numerics
 from kit.four_lanes import float_layers, integer_layers, kernels, rescales
 from kit.needs import needs_program
 from kit.networks import Network
-from kit.targets import Linux, through_runner
+from kit.targets import CORTEX_A, Linux, through_runner
 
 import intarsia
 from intarsia.dialects import cpu
@@ -14,7 +14,6 @@ from intarsia.dialects.types import I8
 
 pytestmark = needs_program("qemu-aarch64", "qemu-user")
 TRIPLE = "aarch64-linux-gnu"
-EMULATED = {"cortex-a53": "cortex-a53", "cortex-a76": "cortex-a76", "cortex-a710": "max,sve=off,sme=off,pauth=off"}
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +27,7 @@ def emulate(tmp_path_factory):
         expected = evaluate(module.body.block.first_op, inputs)
         artifact = intarsia.compile(module, target=TRIPLE, cpu=compiled_for, partitioner="priority", **options)
         for processor in processors or [compiled_for]:
-            command = Linux(TRIPLE).command(folder, EMULATED[processor])
+            command = Linux(TRIPLE).command(folder, CORTEX_A[processor])
             outputs = through_runner(command, artifact, list(inputs.values()), len(expected), folder)
             cases.compare(dict(zip(expected, outputs)), expected, slack)
         return artifact
@@ -57,7 +56,7 @@ def test_lesser_processors_share_the_weights_of_the_matrix_instructions(emulate)
         c.expect(net.conv(net.depthwise(net.input(1, 4, 7, 248), (3, 3)), 128))
 
     assert "i8_matrix" in {op.multiply for op in kernels(dense, TRIPLE, "cortex-a710") if isinstance(op, cpu.Tiled)}
-    assert emulate(dense, list(EMULATED), *EMULATED).report()["weight_bytes"] < 1.5 * 248 * 128
+    assert emulate(dense, list(CORTEX_A), *CORTEX_A).report()["weight_bytes"] < 1.5 * 248 * 128
 
 
 def test_fixed_point_rescaling(emulate, tmp_path):

@@ -58,6 +58,11 @@ from intarsia.tools.reports.report_format import Report
 @click.option("--fallback/--no-fallback", default=None, help="Whether each device's region also gets CPU code.")
 @click.option("--target", metavar="TRIPLE", help="The machine to compile for. [default: this one]")
 @click.option("--cpu", metavar="NAME,...", help="Its processor, as clang names it. A list gives a variant for each.")
+@click.option(
+    "--precision",
+    type=click.Choice(["float32", "float16"]),
+    help="Computes float32 products in this, where the processor can. [default: float32]",
+)
 @click.option("--tune", metavar="FILE", help="Measures CPU schedules that the file lacks, adds them, and uses it.")
 @click.option("--max-ram", metavar="48KiB", help="Runs layers in strips until the model fits, inputs included.")
 @click.option("--input-band", type=int, metavar="ROWS", help="With --emit c, asks for the input in bands of rows.")

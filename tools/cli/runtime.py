@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from intarsia.dialects.target import PRECISIONS
 from intarsia.lowering.processors import chosen_target
 from intarsia.runtime import sources
 from intarsia.support.errors import Error, OptionError
@@ -44,7 +45,7 @@ def command(
     With --check and no option that describes a build, it only checks artifacts against the one in the folder.
     """
     if not check or target or cpu or backends or link or java:
-        package = Package(chosen_target(target, cpu), _drivers(backends), link, java)
+        package = Package(chosen_target(target, cpu, *PRECISIONS), _drivers(backends), link, java)
         write_files(folder, package.files(), executable=[RUNNER])
         click.echo(printable(f"Wrote {package.kind} for {package.target.triple} to {folder}."))
     for artifact in check:

@@ -13,6 +13,7 @@ from intarsia.tools.cli import compile, printable
 from intarsia.tools.cli._common import driver_option, input_option
 from intarsia.tools.verification import verify
 from intarsia.tools.verification.comparison import TOLERANCE
+from intarsia.tools.verification.precision import REDUCED_TOLERANCE
 
 _NOT_OF_VERIFY = ("output", "emit", "quiet", "fallback")
 
@@ -24,9 +25,8 @@ _NOT_OF_VERIFY = ("output", "emit", "quiet", "fallback")
 @click.option(
     "--tolerance",
     type=click.FloatRange(0, 1, max_open=True),
-    default=TOLERANCE,
-    show_default=True,
-    help="How far a float may be off, as a share of its output's largest magnitude.",
+    help="How far a float may be off, as a share of its output's largest magnitude. "
+    f"[default: {TOLERANCE}, or {REDUCED_TOLERANCE} with --precision]",
 )
 @click.option("--threads", type=click.IntRange(1), default=1, show_default=True)
 @driver_option

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from intarsia.dialects.target import Target
+from intarsia.dialects.target import PRECISIONS, Target
 from intarsia.lowering.processors import chosen_target
 from intarsia.passes.backend import CPU, PORTABLE, Backend
 from intarsia.passes.pipeline.schedule import Schedule
@@ -43,7 +43,8 @@ class Configuration:
     def _targets(self) -> list[tuple[str | None, Target]]:
         given, triple = self.options.cpu, self.options.target
         names: Sequence[str | None] = [given] if given is None or isinstance(given, str) else given
-        distinct = {chosen_target(triple, name): name for name in names}
+        asked = [each for each in PRECISIONS if each == self.options.precision]
+        distinct = {chosen_target(triple, name, *asked): name for name in names}
         return sorted(((name, target) for target, name in distinct.items()), key=lambda pair: -len(pair[1].features))
 
     @cached_property
@@ -59,6 +60,21 @@ class Configuration:
     @property
     def can_predict(self) -> bool:
         return self._described is not None or self.options.profile is not None
+
+    @property
+    def lowers_precision(self) -> bool:
+        """Whether any backend computes in the precision that was asked for."""
+        return bool(self.target.precision) or any(getattr(each, "fp16", False) for each in self.placement.offered)
+
+    def note_unused_precision(self) -> None:
+        if self.options.precision != "float32" and not self.lowers_precision:
+            processor = self._targets[0][0] or (
+                f"a plain {self.target.triple}" if self.options.target else "this machine"
+            )
+            logging.getLogger("intarsia").warning(
+                f"There are no {self.options.precision} kernels for {processor}, so the model stays in float32. "
+                "Give --cpu a processor that has such arithmetic."
+            )
 
     def note_another_board(self) -> None:
         """A system file changes costs and not code, which is easy to miss."""
@@ -92,6 +108,7 @@ class Configuration:
             backends=options.backends or usual,
             backend_options=options.backend_options or {},
             target=self.target,
+            fp16=options.precision == "float16",
             pins=pins + [Pin(pattern, backend) for pattern, backend in (options.place or {}).items()],
             partitioner=options.partitioner,
             granularity=options.granularity,

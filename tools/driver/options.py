@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeAlias
 from xdsl.dialects.builtin import ModuleOp
 
 from intarsia.dialects.base import Tag
+from intarsia.dialects.target import Precision
 from intarsia.importers.sizes import DimOptions, ShapeOptions
 from intarsia.passes.backend import Backend
 from intarsia.passes.pack_weights import WeightFormat
@@ -79,6 +80,7 @@ class Options:
 
     target: str | None = _option("lower")
     cpu: str | Sequence[str] | None = _option("lower")
+    precision: Precision | Literal["float32"] = _option("partition", "float32", Literal[Precision, "float32"])
     tune: File | None = _option("lower")
     max_ram: str | int | None = _option("partition")
     input_band: int | None = _option("partition")

@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from intarsia.dialects import cpu, host, nn
 from intarsia.dialects.base import Op, ops, tensor
-from intarsia.dialects.target import Target
+from intarsia.dialects.target import PRECISIONS, Target
 from intarsia.lowering.cpu import alternatives
 from intarsia.lowering.processors import host_target
 from intarsia.lowering.vector.machine import Machine
@@ -78,7 +78,7 @@ def _read(path: Path) -> TuningFile:
 
 
 def _runs_here(target: Target) -> bool:
-    here = host_target()
+    here = host_target(*PRECISIONS)
     return target.image_kind == here.image_kind and set(target.features) <= set(here.features)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from intarsia.codegen import toolchain
 from intarsia.dialects import cpu
+from intarsia.dialects.target import PRECISIONS
 from intarsia.lowering.processors import host_target
 from intarsia.lowering.vector.machine import Machine
 from intarsia.tools.profiling.timing import time_runs
@@ -25,7 +26,7 @@ _LEAST_BYTES = 256 * 1024
 
 def _code() -> mmap.mmap:
     unit = '#include "freestanding.h"\n#include "prelude.h"\n#include "cpu/include/peaks.h"\n'
-    image = toolchain.build_image([unit], [f"peak_{name}" for name in _ENTRIES], host_target())
+    image = toolchain.build_image([unit], [f"peak_{name}" for name in _ENTRIES], host_target(*PRECISIONS))
     code = mmap.mmap(-1, len(image), prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
     code.write(image)
     return code
@@ -39,7 +40,8 @@ class Peaks:
     measured: dict[tuple[str, int], float] = field(default_factory=dict)
 
     def multiplies(self, multiply: str) -> float:
-        per_lane = cpu.MULTIPLY_STEPS[typing.cast(cpu.Multiply, multiply)].depth
+        step = cpu.MULTIPLY_STEPS[typing.cast(cpu.Multiply, multiply)]
+        per_lane = step.depth * step.vectors
         return _ROUNDS * _SUMS * Machine.of(host_target()).lanes * per_lane / self._time(multiply, 4096, _ROUNDS)
 
     def bytes(self, working_set: int) -> float:

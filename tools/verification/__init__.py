@@ -13,6 +13,7 @@ import intarsia
 from intarsia import importers
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import tensor
+from intarsia.dialects.target import PRECISIONS
 from intarsia.passes.outline import Inline, graphs
 from intarsia.runtime.tensors import EntryInfo, TensorInfo, dense_inputs
 from intarsia.support.errors import ModelError, OptionError, RunError
@@ -22,6 +23,7 @@ from intarsia.tools.profiling.feeds import made_up, read_inputs
 from intarsia.tools.verification.comparison import TOLERANCE, Arrays, Reference
 from intarsia.tools.verification.culprits import Culprit, Inquiry
 from intarsia.tools.verification.oracles import oracle_for
+from intarsia.tools.verification.precision import cost_of, loosened
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def verify(
     *,
     artifact: str | os.PathLike[str] | None = None,
     runs: int = 2,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     threads: int = 1,
     drivers: Sequence[Any] = (),
     driver_options: Mapping[str, str] | None = None,
@@ -52,9 +54,10 @@ def verify(
 ) -> Verdict:
     """Compiles a model with the `options` of `intarsia.compile`, and compares it with the model as it was imported.
 
-    Inputs that are not given are made up. The verdict is true if all answers agree.
+    Inputs that are not given are made up. The verdict is true if all answers agree. With a `precision`, it
+    also says how far that moves each output.
     """
-    if runs < 1 or not 0 <= tolerance < 1 or options.get("emit"):
+    if runs < 1 or not 0 <= (tolerance or 0) < 1 or options.get("emit"):
         raise OptionError("To verify takes at least one run, a tolerance from 0 to below 1, and no `emit`.")
     is_quantized = bool(options.get("quantize"))  # that changes the answer on purpose, and reports by how much
     module = intarsia.compile(model, **{**options, "emit": "optimize" if is_quantized else _phase_of(model)}).module
@@ -62,15 +65,22 @@ def verify(
     Inline().run(module)
     runtime: Mapping[str, Any] = {"threads": threads, "drivers": drivers, "driver_options": driver_options}
     compiled = artifact or bytes(intarsia.compile(module, **options))
+    precision = next((each for each in PRECISIONS if each == options.get("precision")), None)
+    answers: list[tuple[Reference, Arrays]] = []
     baseline = "the quantized model" if is_quantized else "the unoptimized model"
     with intarsia.load(compiled, fallback=False, **runtime) as session:
         given = inputs if isinstance(inputs, Mapping) else read_inputs(session.inputs, inputs)
-        by_entry = _references_by_entry(graphs(module), session.entries, given, runs, tolerance)
+        by_entry = _references_by_entry(
+            graphs(module), session.entries, given, runs, TOLERANCE if tolerance is None else tolerance
+        )
         references = [(entry, reference) for entry, each in by_entry.items() for reference in each]
         for entry, reference in references:
             _check_inputs_are_valid(reference, given)
             session.reset()
-            if differences := reference.differences(session.run(reference.inputs, entry=entry)):
+            if precision:
+                reference = loosened(reference, precision, tolerance)
+            answers.append((reference, session.run(reference.inputs, entry=entry)))
+            if differences := reference.differences(answers[-1][1]):
                 culprit = Inquiry(module, reference, options, runtime).culprit("optimize" in phases_done(module))
                 return Verdict((f"The artifact differs from {baseline}: {differences[0]}.",), culprit)
     count = f"{len(references)} input{'s' * (len(references) > 1)}"
@@ -81,7 +91,8 @@ def verify(
     for entry in () if is_quantized else (entry for entry in by_entry if entry in sources):
         if not (second := _ask_oracle(sources[entry], by_entry[entry])):
             break
-    return replace(second, findings=(agreement, *second.findings))
+    costs = [cost_of(precision, answers, options)] if precision else []
+    return replace(second, findings=(agreement, *costs, *second.findings))
 
 
 _SPENT = ("shapes", "dims", "emit", "quantize", *COMPANIONS)

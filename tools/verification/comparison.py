@@ -49,6 +49,7 @@ class Reference:
     graph: nn.Graph
     inputs: Arrays
     tolerance: float
+    jitter: float = JITTER
 
     @cached_property
     def outputs(self) -> Arrays:
@@ -56,6 +57,14 @@ class Reference:
 
     def differences(self, actual: Arrays) -> list[Difference]:
         return [found for name in self.outputs if (found := self._difference(name, actual[name]))]
+
+    def share_of_error(self, name: str, actual: Array) -> float:
+        """Gives an output's largest error, as a share of its largest magnitude."""
+        expected = self.outputs[name]
+        if actual.shape != expected.shape:
+            return np.inf
+        largest = float(_errors(actual, expected).max(initial=0))
+        return largest and largest / (float(np.abs(expected[np.isfinite(expected)].astype(F64)).max(initial=0)) or 1)
 
     def _difference(self, name: str, actual: Array) -> Difference | None:
         expected = self.outputs[name]
@@ -83,7 +92,12 @@ class Reference:
     def _jittered(self) -> list[Arrays]:
         try:
             return [
-                dict(zip(self.graph.outputs, _Jittery(seed).run(self.graph.block, arguments(self.graph, self.inputs))))
+                dict(
+                    zip(
+                        self.graph.outputs,
+                        _Jittery(seed, self.jitter).run(self.graph.block, arguments(self.graph, self.inputs)),
+                    )
+                )
                 for seed in range(2)
             ]
         except RunError:  # the jitter moved an index out of range
@@ -107,9 +121,9 @@ def _errors(actual: Array, expected: Array) -> Array:
 class _Jittery(Evaluator):
     """Jitters the floats that another implementation may round otherwise."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, jitter: float) -> None:
         super().__init__()
-        self.rng = np.random.default_rng(seed)
+        self.rng, self.jitter = np.random.default_rng(seed), jitter
 
     def step(self, op: Op, arrays: list[Array]) -> list[Array]:
         if isinstance(op, nn.PackedMatMul) and op.may_round:
@@ -118,7 +132,7 @@ class _Jittery(Evaluator):
         sums = isinstance(op, nn.Reduce | nn.Pool) and op.combine not in ("max", "min")
         if not (sums or isinstance(op, _INEXACT) or nn.is_transcendental(op)) or op.tensor.dtype.kind != "f":
             return results
-        return [np.asarray(y * (1 + JITTER * self.rng.uniform(-1, 1, y.shape)), y.dtype) for y in results]
+        return [np.asarray(y * (1 + self.jitter * self.rng.uniform(-1, 1, y.shape)), y.dtype) for y in results]
 
     def _as_if_rounded(self, x: Array) -> Array:
         """Adds the noise of rounding to 8 bits, with a scale for every 32 elements."""

@@ -31,7 +31,7 @@ from intarsia.tools.verification.comparison import Arrays, Reference
 from intarsia.tools.verification.reduction import Excerpt, reduced
 
 _RAN_ON = Tag[str]("ran_on")
-_OF_BACKENDS = ("system", "target", "cpu")
+_OF_BACKENDS = ("system", "target", "cpu", "precision")
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,8 @@ class Inquiry:
     def _flags(self, backends: list[str]) -> tuple[str, ...]:
         options = self._configuration.options
         flags = [f"--backends={','.join(backends)}", "--partitioner=priority"]
-        flags += [f"--{name}={value}" for name in _OF_BACKENDS if isinstance(value := getattr(options, name), str)]
+        given = ((name, getattr(options, name)) for name in _OF_BACKENDS)
+        flags += [f"--{name}={value}" for name, value in given if isinstance(value, str) and value != "float32"]
         settings = (options.backend_options or {}).items()
         return (*flags, *(f"--backend-option={k}={v}" for k, v in settings if k.partition(".")[0] in backends))
 

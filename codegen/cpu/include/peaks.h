@@ -41,6 +41,12 @@ INLINE vi vi_dot_i8_matrix(vi sum, vi x, vi y) {
 }
 
 DEFINE_PEAK(f32, vf, vf_dot)
+#if defined __ARM_FEATURE_FP16_VECTOR_ARITHMETIC || defined __AVX512FP16__
+#include "vector/include/half_sums.h"
+DEFINE_PEAK(f16, vh, vh_dot)
+#else /* No kernel that runs here uses it. */
+DEFINE_PEAK(f16, vf, vf_dot)
+#endif
 DEFINE_PEAK(i16, vi, vi_dot_i16)
 DEFINE_PEAK(u8_pairs, vi, vi_dot_u8_pairs)
 DEFINE_PEAK(u8_dot, vi, vi_dot_u8_dot)

@@ -36,6 +36,8 @@ DEFINE_MULTIPLY(i8_matrix, vi, vi_dot_twins, row_words, 8, weights_of_matrix, 8 
     if (bytes > (row_bytes)) step(sums, rows, vectors, parts, 1, weights + next);                                  \
     if (bytes > 2 * (row_bytes)) step(sums, rows, vectors, parts, 2, weights + 2 * next);                          \
     if (bytes > 3 * (row_bytes)) step(sums, rows, vectors, parts, 3, weights + 3 * next);                          \
+    if ((row_bytes) == 2 && bytes == 16)                                                                           \
+      UNROLL for (int lane = 4; lane < 8; lane++) step(sums, rows, vectors, parts, lane, weights + lane * next);   \
   }                                                                                                                \
   INLINE void by_lane_##name(type *sums, int rows, int vectors, const char *x, inta_index stride,                  \
                              const char *weights, inta_index steps, uintptr_t ahead, int pace) {                   \
@@ -47,9 +49,12 @@ DEFINE_MULTIPLY(i8_matrix, vi, vi_dot_twins, row_words, 8, weights_of_matrix, 8 
       __asm__("" : "+r"(x), "+r"(weights)); /* or each row gets a pointer of its own to advance */                 \
     }                                                                                                              \
     const int rest = (int)(steps % each) * (row_bytes);                                                            \
-    if (rest & 8) some_steps_##name(sums, rows, vectors, x, stride, weights, 8);                                   \
+    const int eight = rest & 8, twelve = rest & 12;                                                                \
+    if (eight) some_steps_##name(sums, rows, vectors, x, stride, weights, 8);                                      \
     if (rest & 4)                                                                                                  \
-      some_steps_##name(sums, rows, vectors, x + (rest & 8), stride, weights + (rest & 8) / 4 * next, 4);          \
+      some_steps_##name(sums, rows, vectors, x + eight, stride, weights + eight / (row_bytes) * next, 4);          \
+    if ((row_bytes) == 2 && rest & 2)                                                                              \
+      some_steps_##name(sums, rows, vectors, x + twelve, stride, weights + twelve / 2 * next, 2);                  \
   }
 
 INLINE vi first_bytes(const char *from, int bytes) {
@@ -57,6 +62,7 @@ INLINE vi first_bytes(const char *from, int bytes) {
   int64_t two;
   if (bytes == 16) return weights_whole(from);
   if (bytes == 4) return (vi){row_word(from)[0]};
+  if (bytes == 2) return (vi)(v_shorts){*(const int16_t *)from};
   __builtin_memcpy(&two, from, sizeof two);
   return (vi)(v_longs){two};
 }
@@ -123,7 +129,10 @@ INLINE void step_i8_pairs(vi *sums, int rows, int vectors, const vi *parts, int 
 
 #ifdef __ARM_FEATURE_MATMUL_INT8
 INLINE vi joined_halves(vi x, vi y, int upper) {
-  return upper ? __builtin_shufflevector(x, y, 2, 3, 6, 7) : __builtin_shufflevector(x, y, 0, 1, 4, 5);
+  if (upper) return __builtin_shufflevector(x, y, 2, 3, 6, 7);
+  vi joined; /* For a shuffle, clang copies one register and inserts into the copy. */
+  __asm__("zip1 %0.2d, %1.2d, %2.2d" : "=w"(joined) : "w"(x), "w"(y));
+  return joined;
 }
 
 /* `smmla` keeps two columns of two rows in a vector. This puts a tile's sums in that order, or back again. */
