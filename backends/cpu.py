@@ -28,7 +28,7 @@ class Cpu(Backend):
             return None  # 8-bit products get kernels of their own, and the rest plain loops
         if not has_vectors(self.target):
             return Reason("unsupported", f"there are no vector kernels for {self.target.cpu}")
-        if isinstance(op, nn.Reshape | nn.Scatter | nn.CacheAttention) or cpu.vectorizes(op):
+        if isinstance(op, nn.Reshape | nn.Scatter | nn.Composite | nn.Custom | nn.CacheAttention) or cpu.vectorizes(op):
             return None
         types = [each.dtype for each in touched(op)]
         if wide := [dtype for dtype in types if dtype not in cpu.LANE_TYPES]:

@@ -44,6 +44,8 @@ class RemoteBackend(Backend):
             raise OptionError("A server's half cannot be split again. Take remote out of remote.server_backends.")
 
     def decline(self, op: nn.NnOp) -> Reason | None:
+        if nn.needs_a_backend(op):
+            return Reason("unsupported", "the server has no kernel for it")
         if (self.private_input or self.private_layers) and op not in self._privacy:
             self._privacy.update(self._private_ops(_graph_of(op)))
         return self._privacy.get(op) or needs_static_shapes(op)

@@ -52,6 +52,8 @@ class Evaluator:
         match op:
             case Kernel():
                 return self.run(op.block, arrays)
+            case nn.Composite():
+                return self.run(op.body.block, arrays)
             case nn.If():
                 return self.run((op.then if arrays[0].item() else op.otherwise).block, [])
             case nn.Loop():

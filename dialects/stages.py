@@ -27,7 +27,7 @@ _PULLED = (
     nn.Resize,
     nn.Yield,
 )
-WORKS_IN_MEMORY = (nn.Scatter, nn.TopK, nn.Suppress, nn.ReadRows)
+WORKS_IN_MEMORY = (nn.Scatter, nn.TopK, nn.Suppress, nn.ReadRows, nn.Custom)
 """Anchors that go back to what they have written, so that nothing can follow them in their nest."""
 _READS_BEFORE_IT_WRITES = (nn.Softmax, nn.LayerNorm, nn.Accumulate)
 
@@ -127,8 +127,19 @@ def _fused(anchor: Op, members: list[Op], outputs: Values) -> Stage | None:
     return Stage(tuple(value for value in outputs if value in moves), anchor, tuple(followers))
 
 
+def unwanted_outputs(op: nn.Custom) -> tuple[dict[int, int], int]:
+    """Gives the offset in scratch of each output that the op's function writes and the op drops, and their end."""
+    offsets, end = {}, 0
+    for number, of in enumerate(op.outputs):
+        if number != op.output:
+            offsets[number], end = end, end + aligned(max(of.max_bytes, 1))
+    return offsets, end
+
+
 def _working_bytes(anchor: Op | None) -> int:
     match anchor:
+        case nn.Custom():
+            return unwanted_outputs(anchor)[1]
         case nn.Attention():  # one row of scores
             return max(dims.upper(tensor(anchor.key).shape[-2]), 1) * max(anchor.tensor.dtype.itemsize, 4)
         case nn.CacheAttention():

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
-from xdsl.ir import Data, TypeAttribute
+from xdsl.ir import Data, Operation, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
@@ -31,9 +31,16 @@ class PayloadPrinter(Printer):
 
 
 class PayloadParser(Parser):
-    """Finds the constants that the text names by digest."""
+    """Finds the constants that the text names by digest, and notes where each op stands."""
 
     payloads: Mapping[str, Array]
+    starts: dict[Operation, int]
+    """Receives the offset in the text of each op."""
+
+    def parse_operation(self) -> Operation:
+        start = self.pos
+        self.starts[op := super().parse_operation()] = start
+        return op
 
 
 @irdl_attr_definition

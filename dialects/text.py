@@ -45,15 +45,18 @@ def to_text(op: Operation, payloads: dict[str, Array] | None = None) -> str:
 
 def from_text(text: str, name: str = "<text>", payloads: Mapping[str, Array] | None = None) -> ModuleOp:
     """A module that verifies."""
+    parser = PayloadParser(context(), text, name)
+    parser.payloads, parser.starts = payloads or {}, {}
     try:
-        parser = PayloadParser(context(), text, name)
-        parser.payloads = payloads or {}
         module = parser.parse_module()
-        module.verify()
     except ParseError as error:
         raise ModelError(f"{name} is not valid IR:\n{error}") from None
-    except DiagnosticException as error:
-        raise ModelError(f"{name} does not verify: {error}") from None
+    for op in module.walk(region_first=True):
+        try:
+            op.verify(verify_nested_ops=False)
+        except DiagnosticException as error:
+            line = text.count("\n", 0, parser.starts.get(op, 0)) + 1
+            raise ModelError(f"{name} does not verify, at line {line}: {error}") from None
     return module
 
 

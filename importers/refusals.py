@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 
 from intarsia.dialects import dims
@@ -15,18 +15,19 @@ class Unsupported(ModelError):
     """A valid use of an operator that has no rule. Its message is a clause, which `blaming` completes."""
 
 
-def refuse_missing(missing: Iterable[tuple[str, str]]) -> None:
-    """Takes the operator and the name of every node that has no rule."""
+def refuse_missing(missing: Iterable[tuple[str, str]], defined: Container[str] = ()) -> None:
+    """Takes the operator and the name of every node that has no rule, and the operators that the user has defined."""
     nodes: dict[str, list[str]] = defaultdict(list)
     for operator, node in missing:
-        nodes[operator].append(node)
+        if operator not in defined:
+            nodes[operator].append(node)
     if nodes:
         lines = [
             f"  {operator} (node '{first}'{f' and {len(rest)} more' if rest else ''})"
             for operator, (first, *rest) in sorted(nodes.items())
         ]
         heading = f"The model uses {len(lines)} operator{'s' * (len(lines) > 1)} that Intarsia lacks:"
-        remedy = "Export the model without them, or cut them off and compute them in the application."
+        remedy = "Define each with --operators, as docs/custom.md shows, or export the model without them."
         raise ModelError("\n".join([heading, *lines, remedy]))
 
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from xdsl.ir import Operation
 
 from intarsia.dialects import nn
-from intarsia.dialects.base import Value, tensor
+from intarsia.dialects.base import Value, ops, tensor
 from intarsia.dialects.types import F16, F32
 from intarsia.passes.base import Pass
 from intarsia.passes.rewriting import rewrite
@@ -21,7 +21,7 @@ class Decompose(Pass):
     """Replaces composite ops, all of them or those of the given `kinds`, with primitives."""
 
     name = "decompose"
-    kinds: tuple[Literal["attention", "gelu", "layer_norm", "sigmoid", "softmax"], ...] = ()
+    kinds: tuple[Literal["attention", "composite", "gelu", "layer_norm", "sigmoid", "softmax"], ...] = ()
 
     def run(self, root: Operation) -> None:
         def chosen(op: nn.NnOp, b: nn.Builder) -> Value | None:
@@ -32,6 +32,11 @@ class Decompose(Pass):
 
 def decomposed(op: nn.NnOp, b: nn.Builder) -> Value | None:
     """Builds the value of a composite from simpler ops. That of attention still holds a softmax."""
+    if isinstance(op, nn.Composite):
+        copies: dict[Value, Value] = dict(zip(op.body.block.args, op.inputs))
+        for inner in ops(op.body.block)[:-1]:
+            b.insert(inner.clone(copies))
+        return copies[nn.yielded(op.body.block)[0]]
     if (decomposition := _DECOMPOSITIONS.get(type(op))) is None:
         return None
     operands = (b.cast(operand, F32) if tensor(operand).dtype == F16 else operand for operand in op.operands)

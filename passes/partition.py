@@ -16,7 +16,6 @@ from intarsia.passes.placement import tags
 from intarsia.passes.placement.problem import Goal
 from intarsia.passes.placement.request import Request
 from intarsia.passes.placement.rules import Pin
-from intarsia.passes.placement.solvers import Partitioner
 from intarsia.passes.placement.units import Granularity
 from intarsia.support.errors import OptionError
 from intarsia.support.settings import pairs
@@ -30,7 +29,7 @@ class Partition(Pass):
     name = "partition"
 
     backends: tuple[str, ...] = ()
-    partitioner: Partitioner = "cost"
+    partitioner: str = "cost"
     granularity: Granularity = "operator"
     place: tuple[str, ...] = ()
     backend_options: tuple[str, ...] = ()

@@ -8,6 +8,7 @@ from intarsia.codegen.indexing import ravel, reshaped
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.loops import packed, products, reductions
 from intarsia.codegen.loops.cache import cache_attention
+from intarsia.codegen.loops.custom import call_kernel
 from intarsia.codegen.loops.elements import Elements, rule_for
 from intarsia.codegen.loops.nest import Nest, Produced, Producer
 from intarsia.codegen.loops.selection import WRITERS
@@ -51,7 +52,7 @@ def _write_stage(stage: Stage, nest: Nest, homes: Mapping[Value, list[str]]) -> 
             store(elements, dict.fromkeys(stage.stored, index), homes)
     elif isinstance(anchor, WORKS_IN_MEMORY):
         first, *copies = homes[anchor.value]
-        rule_for(anchor, WRITERS)(anchor, nest, first)
+        rule_for(anchor, _WRITERS)(anchor, nest, first)
         elements.in_memory[anchor.value] = first
         if copies:
             with nest.source.loops(anchor.tensor.shape) as index:
@@ -117,3 +118,4 @@ PRODUCERS: Mapping[type[Op], Producer] = {
     nn.PackedMatMul: packed.matmul,
     nn.Truncate: _truncate,
 }
+_WRITERS = {**WRITERS, nn.Custom: call_kernel}

@@ -17,6 +17,7 @@ from intarsia.dialects.nn.core import (
     is_transcendental,
     known,
 )
+from intarsia.dialects.nn.custom import Composite, Custom, needs_a_backend
 from intarsia.dialects.nn.elementwise import (
     Abs,
     Add,
@@ -102,11 +103,13 @@ __all__ = [
     "Cast",
     "Clamp",
     "Comparison",
+    "Composite",
     "Concat",
     "Constant",
     "Conv",
     "Conversion",
     "Cos",
+    "Custom",
     "Dequantize",
     "Dims",
     "Div",
@@ -186,6 +189,7 @@ __all__ = [
     "kinds_of",
     "known",
     "literal",
+    "needs_a_backend",
     "packed_product",
     "result_of",
     "standing_for",

@@ -12,7 +12,7 @@ from intarsia.dialects import nn
 from intarsia.dialects.base import Value, new_block, tensor
 from intarsia.dialects.dims import Shape
 from intarsia.dialects.types import Tensor
-from intarsia.importers import metadata
+from intarsia.importers import custom, metadata
 from intarsia.importers.onnx import files, functions
 from intarsia.importers.onnx.node import Model, Node, Scope
 from intarsia.importers.onnx.table import RULES
@@ -25,7 +25,7 @@ def read(source: Path | onnx.ModelProto, sizes: Sizes) -> nn.Graph:
     proto = files.parse(source) if isinstance(source, Path) else source
     graph, opsets = proto.graph, functions.opsets_of(proto)
     local = {functions.key_of(function): function for function in proto.functions}
-    refuse_missing(functions.missing(proto, RULES, local))
+    refuse_missing(functions.missing(proto, RULES, local), custom.defined())
 
     constants = {constant.name for constant in graph.initializer} | {s.values.name for s in graph.sparse_initializer}
     inputs = [value for value in graph.input if value.name not in constants]

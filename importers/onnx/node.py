@@ -12,7 +12,7 @@ import onnx
 
 from intarsia.dialects.base import Value, Values, require
 from intarsia.dialects.types import I64
-from intarsia.importers import rules
+from intarsia.importers import custom, rules
 from intarsia.importers.onnx import files, functions
 from intarsia.importers.refusals import blaming, check_limits
 from intarsia.support.errors import ModelError
@@ -119,16 +119,23 @@ class Node(rules.Emitter):
         return _look_up(scope, outputs)
 
     def _apply(self, node: onnx.NodeProto, operands: list[Item]) -> list[Item]:
+        name = functions.key_of(node)[0]
+        return custom.translated(
+            self, name, lambda: (operands, _attributes(node)), lambda: self._by_rule(node, operands)
+        )
+
+    def _by_rule(self, node: onnx.NodeProto, operands: list[Item]) -> list[Item]:
         model, key = self.scope.model, functions.key_of(node)
         if key in model.functions:
             return self._call(model.functions[key], node, operands)
         if key[0] not in model.rules:
             return self._call(functions.standard_body(node, self.opset, operands), node, operands)
-        attributes = {
-            attribute.name: _plain(onnx.helper.get_attribute_value(attribute)) for attribute in node.attribute
-        }
-        results = rules.call(model.rules[key[0]], self, operands, attributes)
+        results = rules.call(model.rules[key[0]], self, operands, _attributes(node))
         return list(results) if isinstance(results, list | tuple) else [results]
+
+
+def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: _plain(onnx.helper.get_attribute_value(attribute)) for attribute in node.attribute}
 
 
 def _look_up(scope: Scope, names: Iterable[str]) -> list[Item]:

@@ -7,6 +7,7 @@ import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from xdsl.ir import Region
@@ -14,6 +15,7 @@ from xdsl.ir import Region
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, new_block, require, tensor
 from intarsia.dialects.syntax import TensorType
+from intarsia.importers import custom
 from intarsia.importers.common import packed
 from intarsia.importers.metadata import attach, attach_aliases
 from intarsia.importers.refusals import Unsupported, blaming, check_limits, refuse_missing
@@ -79,7 +81,7 @@ def _signatures(model: Model, first: str, others: Mapping[str, int], sizes: Size
 def _graph(model: Model, subgraph: int, entry: str, sizes: Sizes) -> nn.Graph:
     main = model.subgraphs[subgraph]
     operators = (operator for each in control.reachable(model, subgraph) for operator in each.operators)
-    refuse_missing((operator.kind, operator.name) for operator in operators if operator.kind not in RULES)
+    refuse_missing(((each.kind, each.name) for each in operators if each.kind not in RULES), custom.defined())
     inputs, outputs = ([main.tensors[index] for index in indices] for indices in (main.inputs, main.outputs))
     aliases = [
         {alias: main.tensors[index].name for alias, index in side.items() if index < len(main.tensors)}
@@ -213,8 +215,14 @@ class _Scope:
 
 
 def _results(node: Node) -> Sequence[Item]:
-    results = RULES[node.operator.kind](node)
-    return results if isinstance(results, Sequence) else [results]
+    def built_in() -> Sequence[Item]:
+        results = RULES[node.operator.kind](node)
+        return results if isinstance(results, Sequence) else [results]
+
+    def described() -> tuple[Sequence[Item | None], Mapping[str, Any]]:
+        return node.items, node.operator.named_options if node.operator.custom_options else {}
+
+    return custom.translated(node.b, node.operator.kind, described, built_in)
 
 
 def _part(node: Node, part: str) -> Node:

@@ -15,6 +15,7 @@ from xdsl.ir import Region
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, new_block, ops
 from intarsia.dialects.types import BOOL, I64, U8, Tensor
+from intarsia.importers import custom
 from intarsia.importers.common.states import stored_or_first
 from intarsia.importers.refusals import blaming, refuse_missing
 from intarsia.importers.sizes import Input, Sizes
@@ -31,7 +32,7 @@ def read(source: Any, sizes: Sizes) -> nn.Graph:
         import_module("torch.export").save(source, saved := io.BytesIO())
         source = saved.getvalue()
     program = archive.read(source)
-    refuse_missing(TABLE.missing(program.body))
+    refuse_missing(TABLE.missing(program.body), custom.defined())
     if any(meta.code == archive.BFLOAT16 for meta in program.body.tensors.values()):
         logging.getLogger("intarsia").warning("The model's bfloat16 tensors, inputs and outputs too, become float32.")
     with blaming("forward", "the exported graph"):

@@ -13,7 +13,7 @@ import numpy as np
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, require, tensor
 from intarsia.dialects.types import F32, DType
-from intarsia.importers import rules
+from intarsia.importers import custom, rules
 from intarsia.importers.common import ratios
 from intarsia.importers.refusals import Unsupported, blaming
 from intarsia.importers.torch import complex_numbers
@@ -137,7 +137,8 @@ class Frame:
             results = rules.call(self.b.table.rules[key], b, operands, named)
             return list(results) if isinstance(results, list | tuple) else [results]
 
-        for index, (name, meta, result) in enumerate(zip(call.results, metas[1:], build(*operands))):
+        built = custom.translated(b, call.operator, lambda: self._described(call), lambda: build(*operands))
+        for index, (name, meta, result) in enumerate(zip(call.results, metas[1:], built)):
             if name is None or result is None:
                 continue
             value = _as_recorded(b, result if isinstance(result, Value) else b.constant(result), meta and meta.as_real)
@@ -149,6 +150,16 @@ class Frame:
                 place.write(b, value)
             self.places[name.text] = place
         return None
+
+    def _described(self, call: Call) -> tuple[list[Any], dict[str, Any]]:
+        """Parts a call's tensors from its other arguments."""
+        arguments = {name: self.read(argument) for name, argument in call.arguments}
+        tensors = {
+            name: each
+            for name, each in arguments.items()
+            if isinstance(each[0] if isinstance(each, tuple) and each else each, Value)
+        }
+        return list(tensors.values()), {name: each for name, each in arguments.items() if name not in tensors}
 
     def _holds_complex(self, argument: Any) -> bool:
         if isinstance(argument, tuple):

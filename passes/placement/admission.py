@@ -60,6 +60,14 @@ class Admission:
         verdict.native = next(b.name for b in self.backends if not b.is_device and b.name in verdict.admitting)
         for name, reason in unfit.items():
             verdict.refuse(name, reason)
+        for op in (op for op in unit.ops if isinstance(op, nn.Custom) and nn.needs_a_backend(op)):
+            for backend in (backend for backend in self.backends if not backend.is_device):
+                verdict.refuse(backend.name, Reason("unsupported", f"{op.operator} has no C kernel"), op)
+            if not verdict.admitting:
+                raise OptionError(
+                    f"No backend in use takes {op.operator}, in node '{op.source}'. Add one that does, or give the "
+                    "operator a decomposition or a C kernel."
+                )
         if (pin := self.pin_of(unit)) and pin.backend in verdict.admitting:
             reason = Reason("denied", f"'{pin.pattern}' is pinned to {pin.backend}", "remove the pin")
             for name in verdict.admitting:

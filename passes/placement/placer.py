@@ -12,18 +12,19 @@ from intarsia.dialects import nn
 from intarsia.dialects.base import Op, ops
 from intarsia.passes.backend import PORTABLE, Backend, Reason
 from intarsia.passes.fuse import Fuse
-from intarsia.passes.placement import tags
+from intarsia.passes.placement import custom, tags
 from intarsia.passes.placement.admission import Admission, Verdict
+from intarsia.passes.placement.custom import Tagger
 from intarsia.passes.placement.explanations import Explainer
 from intarsia.passes.placement.prices import Prices
 from intarsia.passes.placement.problem import HOST, Cost, Objective, Problem, total
 from intarsia.passes.placement.regions import all_regions
-from intarsia.passes.placement.solvers import SOLVERS, Partitioner, Solution
+from intarsia.passes.placement.solvers import SOLVERS, Solution
 from intarsia.passes.placement.splitting import best_splits, comparable_pairs
 from intarsia.passes.placement.survey import Survey, weight_bytes
 from intarsia.passes.placement.system import System
 from intarsia.passes.placement.trips import trip_count
-from intarsia.passes.placement.units import Granularity, Unit, units_of
+from intarsia.passes.placement.units import Granularity, Unit, is_control, units_of
 from intarsia.passes.rewriting import replace
 from intarsia.support.errors import OptionError
 
@@ -35,7 +36,7 @@ LEAST_SPLIT_GAIN = 0.15
 class Placer:
     admission: Admission
     system: System
-    partitioner: Partitioner = "cost"
+    partitioner: str | Tagger = "cost"
     objective: Objective = field(default_factory=Objective)
     granularity: Granularity = "operator"
 
@@ -105,7 +106,7 @@ class _Placing:
 
     def block(self, block: Block) -> tuple[Cost, Cost]:
         """Places a block, and gives its predicted cost and its cost with no device."""
-        inner = {op: self._control(op) for op in ops(block) if op.regions}
+        inner = {op: self._control(op) for op in ops(block) if op.regions and is_control(op)}
         units = units_of(block, self.placer.granularity, self.placer.admission.native)
         survey = Survey.of(units, self.placer.admission, self.prices, {op: cost for op, (cost, _) in inner.items()})
         self.verdicts += zip(units, survey.verdicts)
@@ -138,12 +139,17 @@ class _Placing:
     def _solve(self, survey: Survey) -> tuple[Problem, Solution, list[list[int]]]:
         """Solves again, without them, while some backend gets regions that it thinks too small."""
         groups, repeated = [nn.GROUP.get(unit.root) for unit in survey.units], False
+        if is_custom := custom.find(partitioner := self.placer.partitioner) is not None:
+            custom.follow_tags(survey, partitioner)
+        solve = SOLVERS["priority" if is_custom else custom.name_of(partitioner)]
         while True:
             problem = survey.problem(self.taken)
-            solution = SOLVERS[self.placer.partitioner](problem, self.placer.objective)
+            solution = solve(problem, self.placer.objective)
             assignment = solution.prediction.assignment
             if problem.tight and problem.memory_of(assignment) is None:
-                raise OptionError("The pinned ops do not fit their device's memory. Pin fewer, or give it more.")
+                raise OptionError(
+                    "The pinned ops, or the tagged ones, do not fit their device's memory. Give it fewer."
+                )
             backends = [survey.backend_of(node, place) for node, place in enumerate(assignment)]
             regions = all_regions(problem, solution.prediction, backends, groups)
             if not sum(_refuse_if_small(survey, region, backends[region[0]]) for region in regions):

@@ -13,10 +13,10 @@ from intarsia.dialects.target import Target
 from intarsia.passes import backend_registry
 from intarsia.passes.backend import CPU, PORTABLE, Backend
 from intarsia.passes.placement.admission import Admission
+from intarsia.passes.placement.custom import Tagger
 from intarsia.passes.placement.placer import Placer
 from intarsia.passes.placement.problem import Goal, Objective
 from intarsia.passes.placement.rules import Deny, Pin
-from intarsia.passes.placement.solvers import Partitioner
 from intarsia.passes.placement.system import System
 from intarsia.passes.placement.units import Granularity
 from intarsia.support.errors import OptionError
@@ -34,7 +34,7 @@ class Request:
     """Whether to turn on the option `fp16` of each backend that has one, unless it is set."""
     pins: Sequence[Pin] = ()
     denials: Sequence[Deny] = ()
-    partitioner: Partitioner = "cost"
+    partitioner: str | Tagger = "cost"
     granularity: Granularity = "operator"
     split_layers: bool = True
     goals: Sequence[Goal] = ("latency",)
@@ -78,7 +78,7 @@ class Request:
 
     def note_assumptions(self) -> None:
         guessed = [each.name for each in self.offered if each.is_device and each.name not in self.system.devices]
-        if guessed and self.partitioner != "priority":
+        if guessed and self.partitioner in ("cost", "greedy"):
             logging.getLogger("intarsia").warning(
                 f"The system '{self.system.name}' does not describe {' or '.join(guessed)}, so its costs are partly "
                 "guessed. Name the board with --system, or use --partitioner priority."

@@ -5,14 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
 
 from intarsia.passes.placement.overlap import best_overlapped, can_overlap
 from intarsia.passes.placement.prediction import Prediction, optimistic, predict
 from intarsia.passes.placement.problem import HOST, Assignment, Cost, Node, Objective, Problem, total
 from intarsia.passes.placement.search import Search
-
-Partitioner: TypeAlias = Literal["cost", "greedy", "priority"]
 
 EFFORT = 170_000
 EFFORT_PER_NODE = 50
@@ -68,7 +65,7 @@ def optimal(problem: Problem, objective: Objective) -> Solution:
     return Solution(best, not is_exact)
 
 
-SOLVERS: Mapping[Partitioner, Callable[[Problem, Objective], Solution]] = {
+SOLVERS: Mapping[str, Callable[[Problem, Objective], Solution]] = {
     "cost": optimal,
     "greedy": greedy,
     "priority": priority,

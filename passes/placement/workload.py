@@ -88,7 +88,7 @@ def _work(op: Op) -> tuple[OpClass, int]:
         case nn.Conv():
             is_pointwise = set(op.window.kernel) == {1}
             return "depthwise" if op.is_depthwise else "matmul" if is_pointwise else "conv", macs(op)
-        case nn.MatMul() | nn.PackedMatMul() | nn.Attention() | nn.CacheAttention():
+        case nn.NnOp() if op.macs != 0:
             return "matmul", macs(op)
         case nn.Pool():
             return "reduction", made * math.prod(op.kernel)

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 from intarsia.support.errors import Error
 
 if TYPE_CHECKING:
+    from intarsia.importers.custom import Operator
+    from intarsia.passes.placement.custom import Candidate
     from intarsia.passes.base import Pass
     from intarsia.passes.pipeline import Pipeline
     from intarsia.runtime.session import Session, load
@@ -15,11 +17,13 @@ if TYPE_CHECKING:
     from intarsia.tools.driver.results import Artifact
     from intarsia.tools.verification import verify
 
-__all__ = ["Artifact", "Error", "Pass", "Pipeline", "Session", "compile", "jit", "load", "measure", "verify"]
+__all__ = ["Artifact", "Candidate", "Error", "Operator", "Pass", "Pipeline", "Session", "compile", "jit", "load", "measure", "verify"]
 
 # Each is imported when it is first used, so that running a model never loads the compiler.
 _HOMES = {
     "Artifact": "tools.driver.results",
+    "Candidate": "passes.placement.custom",
+    "Operator": "importers.custom",
     "Pass": "passes.base",
     "Pipeline": "passes.pipeline",
     "Session": "runtime.session",

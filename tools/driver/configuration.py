@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NoReturn
 
 from intarsia.dialects.target import PRECISIONS, Target
 from intarsia.lowering.processors import chosen_target
@@ -19,7 +20,7 @@ from intarsia.passes.placement.system import System
 from intarsia.support.errors import OptionError
 from intarsia.support.op_kinds import OP_KINDS
 from intarsia.support.units import parse_seconds
-from intarsia.tools.driver.options import Options
+from intarsia.tools.driver.options import BUILT_IN_PYTHON, Options
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class Configuration:
             target=self.target,
             fp16=options.precision == "float16",
             pins=pins + [Pin(pattern, backend) for pattern, backend in (options.place or {}).items()],
-            partitioner=options.partitioner,
+            partitioner=_not_given_again if options.partitioner == BUILT_IN_PYTHON else options.partitioner,
             granularity=options.granularity,
             # The halves of a layer need more memory than the layer, and firmware runs one step at a time.
             split_layers=options.split_layers and options.max_ram is None and options.emit != "c",
@@ -140,3 +141,7 @@ class Configuration:
                 if line := denylist.denying_line(name, kind, version or None):
                     rules.append(Deny(f"nn.{kind}", name, f"line {line} of the denylist"))
         return rules
+
+
+def _not_given_again(ops: object) -> NoReturn:
+    raise OptionError("This IR was made with a partitioner written in Python. Give it again, to place the ops.")

@@ -15,6 +15,7 @@ from intarsia.lowering.add_fallbacks import AddFallbacks
 from intarsia.lowering.cpu.share_panels import share_panels
 from intarsia.lowering.host import ConvertNnToHost
 from intarsia.passes.backend import CPU, PORTABLE, Declined, Reason
+from intarsia.passes.decompose import Decompose
 from intarsia.passes.outline import Inline, Outline, graphs
 from intarsia.passes.partition import place
 from intarsia.passes.placement import tags
@@ -92,6 +93,8 @@ def _lower_regions(module: ModuleOp, configuration: Configuration) -> dict[str, 
     for region in sorted(host.regions(module).values(), key=lambda region: region.backend in (CPU, PORTABLE)):
         if refusals and region.backend in (CPU, PORTABLE):
             break
+        if region.is_native and any(isinstance(op, nn.Composite) for op in region.block.ops):
+            Decompose(("composite",)).run(region)
         try:
             configuration.placement.backend(region.backend).lower(region)
         except Declined as declined:

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 import os
 import typing
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import chain
 from typing import Any, Literal, TypeAlias
@@ -15,12 +15,14 @@ from xdsl.dialects.builtin import ModuleOp
 
 from intarsia.dialects.base import Tag
 from intarsia.dialects.target import Precision
+from intarsia.importers.custom import Operator
 from intarsia.importers.sizes import DimOptions, ShapeOptions
 from intarsia.passes.backend import Backend
 from intarsia.passes.pack_weights import WeightFormat
 from intarsia.passes.pipeline import Pipeline
+from intarsia.passes.placement import custom
+from intarsia.passes.placement.custom import Tagger
 from intarsia.passes.placement.problem import Goal
-from intarsia.passes.placement.solvers import Partitioner
 from intarsia.passes.placement.system import System
 from intarsia.passes.placement.units import Granularity
 from intarsia.passes.quantize.settings import Boundary, Ranges
@@ -35,7 +37,7 @@ PHASE = Tag[Phase]("phase")
 
 File: TypeAlias = str | os.PathLike[str]
 BUILT_IN_PYTHON = "<python>"
-"""What IR remembers of a pipeline that has no file."""
+"""What IR remembers of a pipeline or a partitioner that was given as a Python object."""
 
 
 def _option(phase: Phase, default: Any = None, choices: Any = None) -> Any:
@@ -49,6 +51,7 @@ class Options:
 
     shapes: ShapeOptions | None = None
     dims: DimOptions | None = None
+    operators: File | Operator | Sequence[File | Operator] | None = None
     context: int | None = None
 
     pipeline: File | Pipeline | None = _option("optimize")
@@ -66,7 +69,7 @@ class Options:
 
     backends: Sequence[str | Backend] | None = _option("partition")
     backend_options: Mapping[str, Any] | None = _option("lower")
-    partitioner: Partitioner = _option("partition", "cost", Partitioner)
+    partitioner: str | Tagger = _option("partition", "cost")
     granularity: Granularity = _option("partition", "operator", Granularity)
     split_layers: bool = _option("partition", True)
     place: Mapping[str, str] | None = _option("partition")
@@ -112,6 +115,8 @@ class Options:
                 value = pairs(name, value)
             settings[name] = value
             _check_type(name, value)
+            if name == "partitioner" and value != BUILT_IN_PYTHON:
+                custom.find(value)
             choices = known[name].metadata.get("choices")
             for item in value if name in _LISTS else [value]:
                 if choices and item not in choices:
@@ -142,6 +147,7 @@ _LISTS = ("cpu", "backends", "keep_float", "objective", "plan_without")
 _MAPPINGS = ("shapes", "dims", "backend_options", "place", "metadata")
 _TYPES: Mapping[str, tuple[Any, str]] = {
     "system": (str | os.PathLike | System, "a preset's name or a path"),
+    "partitioner": (str | Callable, "a name or a function"),
     "profile": (str | os.PathLike, "a path"),
     "denylist": (str | os.PathLike, "a path"),
     "place": (str, "the name of a backend for each pattern"),
@@ -180,6 +186,6 @@ def _stored(value: Any) -> Any:
             return tuple(map(_stored, value))
         case Backend() | System():
             return value.name
-        case Pipeline():
+        case _ if isinstance(value, Pipeline) or callable(value):
             return BUILT_IN_PYTHON
     return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -17,17 +17,19 @@ from intarsia.codegen.artifact import Artifact as Contents
 from intarsia.dialects import host, npu
 from intarsia.dialects.base import Op, Tag
 from intarsia.importers import metadata
+from intarsia.importers.custom import defining
 from intarsia.importers.entries import join_entries
 from intarsia.lowering.npu.link_npu import LinkNpu
 from intarsia.passes.contract import conform
 from intarsia.passes.outline import Inline, Outline, graphs
 from intarsia.passes.partition import partition
+from intarsia.passes.placement.custom import kept_whole
 from intarsia.passes.plan import plan_passes
 from intarsia.passes.strips.band_input import BandInput
 from intarsia.support import npu_blob
 from intarsia.support.errors import ModelError, OptionError
 from intarsia.support.units import parse_bytes
-from intarsia.tools.driver import quantization, ram, weights
+from intarsia.tools.driver import operators, quantization, ram, repricing, weights
 from intarsia.tools.driver.assembly import assemble, assemble_firmware
 from intarsia.tools.driver.configuration import Configuration
 from intarsia.tools.driver.lowering import lower
@@ -68,6 +70,7 @@ def compile(model: Any, **options: Any) -> Artifact | Ir | CSources:
         configuration.placement.check()
         ram.check_input_band(configuration.options, module)
         quantization.check(settings, module)
+        repricing.refresh_if_edited(module, configuration)
         (module, configuration), *variants = _advance_each(module, configuration, progress)
         if settings.emit == "c":
             progress.begin("generate code")
@@ -75,6 +78,7 @@ def compile(model: Any, **options: Any) -> Artifact | Ir | CSources:
             check_assertions(configuration.schedule, report)
             return CSources(firmware, report, Path(model).stem if isinstance(model, str | Path) else "model")
         if settings.emit:
+            repricing.seal(module)
             configuration.options.remember(module)
             return Ir(module)
         progress.begin("generate code")
@@ -108,7 +112,8 @@ def _imported(model: Any, options: Options) -> ModuleOp:
     if isinstance(model, Mapping):
         model = {name: each.module if isinstance(each, Ir) else each for name, each in model.items()}
     if not isinstance(model, Ir | ModuleOp):
-        module = weights.exported(model, options) or importers.load(model, options.shapes, options.dims)
+        with defining(operators.gathered(options.operators), kept_whole(options.partitioner)):
+            module = weights.exported(model, options) or importers.load(model, options.shapes, options.dims)
     elif options.shapes or options.dims:
         raise OptionError("IR has its shapes in its types. Leave out `shapes` and `dims`.")
     else:
@@ -154,6 +159,7 @@ def _optimize(module: ModuleOp, configuration: Configuration) -> None:
     if any(isinstance(graph, host.Program) for graph in graphs(module)):
         raise ModelError("This IR is lowered, and does not say so. Give its module back its `phase` attribute.")
     Inline().run(module)
+    operators.open_unclaimed(module, configuration.placement.offered)
     weights.pack(module, configuration)  # The pipeline would copy weights that are still floats.
     _run_pipeline(module, configuration)
     if weights.pack(module, configuration):

@@ -14,7 +14,7 @@ from intarsia.dialects.base import Op, Tag, Value, ops, tensor
 from intarsia.dialects.nn.kinds import STANDS_FOR
 from intarsia.dialects.types import U8, Payload
 from intarsia.passes.backend import CPU, PORTABLE
-from intarsia.passes.placement import tags
+from intarsia.passes.placement import custom, tags
 from intarsia.passes.placement.prices import Prices
 from intarsia.passes.placement.problem import Cost, total
 from intarsia.passes.placement.tags import OBJECTIVE, WITHOUT
@@ -60,7 +60,7 @@ def describe(graph: nn.Graph, regions: Mapping[str, host.Region], configuration:
         inputs={name: str(tensor(value)) for name, value in zip(graph.inputs, graph.block.args)},
         outputs={name: str(tensor(value)) for name, value in zip(graph.outputs, nn.yielded(graph.block))},
         system=configuration.system.name,
-        partitioner=configuration.options.partitioner,
+        partitioner=custom.name_of(configuration.options.partitioner),
         objective=OBJECTIVE.get(graph) or configuration.placement.goals[0],
         without=list(WITHOUT.get(graph) or ()),
         search_bounded=bool(tags.BOUNDED.get(graph)),

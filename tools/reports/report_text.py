@@ -85,7 +85,7 @@ def _title(plan: PlanReport) -> str:
 
 def _heading(plan: PlanReport) -> list[str]:
     without = f", without {' and '.join(plan['without'])}" if plan["without"] else ""
-    aim = "by priority" if plan["partitioner"] == "priority" else f"by {plan['partitioner']} for {plan['objective']}"
+    aim = f"by {plan['partitioner']}" + f" for {plan['objective']}" * (plan["partitioner"] in ("cost", "greedy"))
     rows = [("input", *item) for item in plan["inputs"].items()] + [("output", *i) for i in plan["outputs"].items()]
     return [f"{_title(plan)}: {count_text(plan['macs'])} multiply-adds, placed {aim}{without}", *table(rows)]
 

@@ -139,3 +139,15 @@ nn.graph @bands(%x: tensor<1x8x3xi8>) {
   %rest = nn.read_rows(%x, %top) {first = 3, rows = 5, band = 2, kept = 1} : tensor<1x5x3xi8>
   nn.yield(%rest)
 }
+
+// CHECK-LABEL: @whole_operators
+nn.graph @whole_operators(%x: tensor<4xf32>) {
+  // CHECK-NEXT: nn.custom(%x) {operator = "my.pair", outputs = [tensor<1xi32>, tensor<4xf32>], output = 1
+  %a = nn.custom(%x) {operator = "my.pair", outputs = [tensor<1xi32>, tensor<4xf32>], output = 1, settings = [["limit", 2.5]], code = "static void pair();", function = "pair", arguments = [4, 2.5]} : tensor<4xf32>
+  // CHECK-NEXT: nn.composite(%a) {operator = "Flip", settings = {{..}}"twice", false]]}
+  %y = nn.composite(%a) {operator = "Flip", settings = [["twice", false]]} : tensor<4xf32> body(%in: tensor<4xf32>) {
+    %out = nn.neg(%in) : tensor<4xf32>
+    nn.yield(%out)
+  }
+  nn.yield(%y)
+}

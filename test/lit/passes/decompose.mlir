@@ -32,3 +32,15 @@ nn.graph @half_precision_is_widened(%x: tensor<2x4xf16>) {
   %y = nn.layer_norm(%x) {epsilon = 0.125} : tensor<2x4xf16>
   nn.yield(%y)
 }
+
+// CHECK-LABEL: @a_composite_becomes_its_body
+// CHECK-NEXT: nn.neg(%x)
+// SOME-LABEL: @a_composite_becomes_its_body
+// SOME-NEXT: nn.composite
+nn.graph @a_composite_becomes_its_body(%x: tensor<4xf32>) {
+  %y = nn.composite(%x) {operator = "Flip"} : tensor<4xf32> body(%in: tensor<4xf32>) {
+    %out = nn.neg(%in) : tensor<4xf32>
+    nn.yield(%out)
+  }
+  nn.yield(%y)
+}

@@ -1,0 +1,66 @@
+"""Keeps IR that was edited after `partition` from carrying the costs and reasons of its earlier self."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import xxhash
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+
+from intarsia.dialects import host, text
+from intarsia.dialects.base import Tag, ops, tensor
+from intarsia.dialects.kernel import computed
+from intarsia.passes.backend import CPU
+from intarsia.passes.outline import graphs
+from intarsia.passes.placement import tags
+from intarsia.passes.placement.prices import Prices
+from intarsia.passes.placement.problem import Cost, total
+from intarsia.passes.placement.trips import trip_count
+from intarsia.passes.placement.units import is_control
+from intarsia.passes.placement.workload import workloads
+from intarsia.tools.driver.configuration import Configuration
+from intarsia.tools.driver.options import PHASE
+
+PRICED = Tag[str]("priced")
+"""On partitioned IR: a digest of the text that its costs were worked out for."""
+
+
+def seal(module: ModuleOp) -> None:
+    PRICED.set(module, _digest(module) if PHASE.get(module) == "partition" else None)
+
+
+def refresh_if_edited(module: ModuleOp, configuration: Configuration) -> None:
+    """Prices each op where it now stands. The prediction is then that of one step at a time."""
+    sealed = PRICED.get(module)
+    PRICED.set(module, None)
+    if sealed is None or sealed == _digest(module):
+        return
+    for op in module.walk():
+        for tag in (tags.DECLINED, tags.ADVICE, tags.PERIOD):
+            op.attributes.pop(tag.key, None)
+    for graph in graphs(module):
+        # The placed costs go last, since each pass leaves its own on the ops.
+        for tag, backend in ((tags.HOST_ALONE, CPU), (tags.PREDICTED, None)):
+            cost = _price(graph.block, host.regions(module), configuration, backend)
+            tag.set(graph, (cost.latency_us, cost.energy_uj))
+
+
+def _price(block: Block, regions: Mapping[str, host.Region], configuration: Configuration, only: str | None) -> Cost:
+    calls = [(op, regions[op.callee]) for op in ops(block) if isinstance(op, host.Call)]
+    work, parts = workloads(op for _, region in calls for op in computed(region)), list[Cost]()
+    for call, region in calls:
+        prices = Prices.of(configuration.placement.backend(only or region.backend), configuration.system)
+        for op in computed(region):
+            parts.append(cost := prices.compute(op, work[op]))
+            tags.COST.set(op, (cost.latency_us, cost.energy_uj))
+        if prices.backend.is_device:
+            parts += [prices.launch, *(prices.crossing(tensor(value)) for value in (*call.inputs, *call.results))]
+    for op in (op for op in ops(block) if is_control(op) and op.regions):
+        bodies = (_price(body.block, regions, configuration, only) for body in op.regions)
+        parts.append(max(bodies, key=lambda cost: cost.latency_us) * (tags.TRIPS.get(op) or trip_count(op)))
+    return total(parts)
+
+
+def _digest(module: ModuleOp) -> str:
+    return xxhash.xxh64_hexdigest("".join(map(text.to_text, module.ops)).encode())
