@@ -15,7 +15,7 @@ demo: .venv/demo.done
 	$(BIN)/python examples/digits/train.py build/digits
 	$(BIN)/python examples/digits/demo.py build/digits
 
-test: .venv/dev.done .venv-tosa/done
+test: .venv/dev.done .venv-tosa/done .venv-triton/done
 	$(BIN)/pytest -n auto -rs $(PYTEST_ARGS)
 
 # The tests that need no emulator, device or server. They take about a minute.
@@ -35,7 +35,7 @@ format: .venv/dev.done
 	$(BIN)/ruff format
 
 clean:
-	rm -rf .venv .venv-tosa build dist
+	rm -rf .venv .venv-tosa .venv-triton build dist
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -50,3 +50,7 @@ $(BIN)/python:
 .venv-tosa/done:
 	$(PYTHON) -m venv .venv-tosa
 	-.venv-tosa/bin/python $(INSTALL) tosa-tools && touch $@
+
+# Only the server program of this package is used, so its dependencies are left out.
+.venv-triton/done: | $(BIN)/python
+	-$(BIN)/python $(INSTALL) --no-deps --upgrade --target .venv-triton nvidia-pytriton==0.7.0 && touch $@

@@ -10,7 +10,7 @@ from intarsia.codegen.artifact import Blob, Entry
 from intarsia.codegen.remote import request_blob
 from intarsia.codegen.tables import Tables
 from intarsia.dialects import nn, remote
-from intarsia.dialects.base import Function, Op, ops
+from intarsia.dialects.base import Function, Op, ops, tensor
 from intarsia.lowering.remote import as_request
 from intarsia.passes import privacy
 from intarsia.passes.backend import Backend, Reason, needs_static_shapes
@@ -32,6 +32,7 @@ class RemoteBackend(Backend):
     """Patterns, with commas between, for layers that stay on the device with all that comes before them."""
     model: str = "split"
     """The name that the server offers its half under."""
+    server_format: remote.Format = "intarsia"
     server_target: str = ""
     server_cpu: str = ""
     server_backends: str = ""
@@ -48,13 +49,22 @@ class RemoteBackend(Backend):
             return Reason("unsupported", "the server has no kernel for it")
         if (self.private_input or self.private_layers) and op not in self._privacy:
             self._privacy.update(self._private_ops(_graph_of(op)))
-        return self._privacy.get(op) or needs_static_shapes(op)
+        return self._privacy.get(op) or needs_static_shapes(op) or self._unexportable(op)
+
+    def _unexportable(self, op: nn.NnOp) -> Reason | None:
+        if self.server_format != "onnx":
+            return None
+        from intarsia.codegen.onnx import obstacle  # Importing onnx is slow.
+
+        has_scalar = any(not tensor(value).rank for value in (*op.operands, op.value) if nn.constant_of(value) is None)
+        text = obstacle(op) or ("servers take no tensor of rank 0" if has_scalar else None)
+        return Reason("unsupported", f"in ONNX, {text}", "unset remote.server_format") if text else None
 
     def lower(self, region: Function) -> None:
-        as_request(region, self.model)
+        as_request(region, self.model, self.server_format)
 
     def describe(self, region: Function) -> Mapping[str, str | float]:
-        return {"model": _request(region).model, "version": _request(region).version}
+        return dict(zip(("model", "version"), _request(region).address))
 
     def serialize(self, regions: Sequence[Function], tables: Tables) -> list[Entry]:
         return [Entry(Blob(self.space, request_blob(_request(region)))) for region in regions]

@@ -25,4 +25,4 @@ def request_blob(request: remote.Request) -> bytes:
     ]
     outputs = [{"name": name, "parameters": {"binary_data": True}} for name in half.outputs]
     message = json.dumps({"inputs": inputs, "outputs": outputs}, separators=(",", ":"))
-    return "".join(f"{field}\0" for field in (MAGIC, request.model, request.version, message)).encode()
+    return "".join(f"{field}\0" for field in (MAGIC, *request.address, message)).encode()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+from typing import Literal, TypeAlias
 
 from intarsia.dialects import nn, text
 from intarsia.dialects.base import dialect_of, require, tensor
@@ -11,6 +12,8 @@ from intarsia.dialects.kernel import Kernel
 
 MODEL_NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 """What can stand in a URL as it is."""
+Format: TypeAlias = Literal["intarsia", "onnx"]
+"""What the server is given: an artifact for `intarsia serve`, or an ONNX model for another maker's server."""
 
 
 class Request(Kernel):
@@ -19,6 +22,7 @@ class Request(Kernel):
     name = "remote.request"
     model: str = "split"
     """The name that the server offers it under."""
+    format: Format = "intarsia"
 
     def check(self) -> None:
         require(MODEL_NAME.fullmatch(self.model), "its model's name is letters, digits, `_`, `.` and `-`")
@@ -32,9 +36,16 @@ class Request(Kernel):
         return nn.Graph("main", self.body.clone(), inputs, outputs)
 
     @property
-    def version(self) -> str:
-        """A digest of the half's ops and weights, so a device is never answered by the half of another model."""
-        return hashlib.sha256(text.to_text(self.half()).encode()).hexdigest()[:32]
+    def address(self) -> tuple[str, str]:
+        """The model's name and version on the server, which hold a digest of the half's ops and weights.
+
+        So a device is never answered by the half of another model. Other servers want a number for a version, and one
+        signature for all the versions of a name.
+        """
+        digest = hashlib.sha256(text.to_text(self.half()).encode()).hexdigest()[:32]
+        if self.format == "onnx":
+            return f"{self.model}-{digest[:8]}", str(int(digest[8:23], 16) + 1)
+        return self.model, digest
 
 
 DIALECT = dialect_of("remote", globals().values())

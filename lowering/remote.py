@@ -24,8 +24,10 @@ class ConvertNnToRemote(Pass):
                 as_request(region, self.model)
 
 
-def as_request(region: Function, model: str) -> None:
+def as_request(region: Function, model: str, format: remote.Format = "intarsia") -> None:
     half = region.body.detach_block(region.block)
     region.body.add_block(block := new_block(map(tensor, half.args)))
     builder = nn.Builder(block)
-    builder.insert(nn.Yield(builder.insert(remote.Request(tuple(block.args), Region(half), model=model))))
+    builder.insert(
+        nn.Yield(builder.insert(remote.Request(tuple(block.args), Region(half), model=model, format=format)))
+    )

@@ -100,6 +100,10 @@ def command(models: Sequence[str], output: Path | None, quiet: bool, **options: 
     if not quiet and isinstance(result, intarsia.Artifact):
         for path in result.server_halves(output):
             click.echo(printable(f"Wrote {path} ({bytes_text(path.stat().st_size)}), for `intarsia serve`."))
+        if repository := result.server_repository(output):
+            click.echo(
+                printable(f"Wrote {repository}, a model repository for Triton, KServe or OpenVINO Model Server.")
+            )
         click.echo(printable(report_text.summary(cast(Report, result.report()))))
 
 

@@ -37,7 +37,7 @@ from intarsia.tools.driver.options import PHASE, PHASES, Options, Phase, phases_
 from intarsia.tools.driver.pipelines import check_assertions, configured
 from intarsia.tools.driver.progress import Progress
 from intarsia.tools.driver.results import Artifact, CSources, Ir
-from intarsia.tools.driver.split import server_halves
+from intarsia.tools.driver.split import server_halves, server_repository
 from intarsia.tools.reports.report_format import Report
 
 LOWERED_FOR = Tag[tuple[str, ...]]("lowered_for")
@@ -84,7 +84,7 @@ def compile(model: Any, **options: Any) -> Artifact | Ir | CSources:
         progress.begin("generate code")
         artifact = replace(assemble(module, configuration, variants), metadata=carried)
         check_assertions(configuration.schedule, cast(Report, artifact.report))
-        return Artifact(artifact, server_halves(module, configuration, _server_half))
+        return Artifact(artifact, server_halves(module, configuration, _server_half), server_repository(module))
 
 
 @contextmanager

@@ -21,8 +21,17 @@ from intarsia.tools.driver.options import File
 class Artifact:
     """A compiled model. `intarsia.load` takes its file, or its bytes."""
 
-    def __init__(self, contents: artifact.Artifact, server_halves: Sequence[artifact.Artifact] = ()) -> None:
-        self._contents, self._server_halves = contents, server_halves
+    def __init__(
+        self,
+        contents: artifact.Artifact,
+        server_halves: Sequence[artifact.Artifact] = (),
+        repository: Mapping[str, bytes] | None = None,
+    ) -> None:
+        self._contents, self._server_halves, self._repository = contents, server_halves, repository
+
+    def server_repository(self, path: File) -> Path | None:
+        """The folder that `save(path)` writes the server's halves to, if they are ONNX models."""
+        return Path(path).with_suffix(".server") if self._repository else None
 
     def server_halves(self, path: File) -> dict[Path, Artifact]:
         """What a server must run for the `remote` regions, by the files that `save(path)` writes them to."""
@@ -34,6 +43,8 @@ class Artifact:
     def save(self, path: File) -> None:
         for beside, half in self.server_halves(path).items():
             half.save(beside)
+        if self._repository and (folder := self.server_repository(path)):
+            write_files(folder, self._repository)
         with atomic_write(path) as stream:
             write_artifact(self._contents, stream)
 

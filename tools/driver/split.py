@@ -18,15 +18,28 @@ from intarsia.tools.reports.report_format import ServerHalf
 def server_halves(
     module: ModuleOp, configuration: Configuration, build: Callable[[ModuleOp, dict[str, Any]], Artifact]
 ) -> list[Artifact]:
-    """`build` compiles a module with some options. Plans that share a half get it once."""
-    regions = (region for region in host.regions(module).values() if region.backend == RemoteBackend.name)
-    requests = {op.version: op for region in regions for op in region.block.ops if isinstance(op, remote.Request)}
+    """`build` compiles a module with some options."""
     halves = []
-    for version, request in requests.items():
+    for (model, version), request in _requests(module, "intarsia").items():
         server = configuration.placement.backend(RemoteBackend.name)
         assert isinstance(server, RemoteBackend)
         options = {"target": server.server_target, "cpu": server.server_cpu, "backends": server.server_backends}
         half = build(ModuleOp([request.half()]), {name: value or None for name, value in options.items()})
-        identity = ServerHalf(model=request.model, version=version)
+        identity = ServerHalf(model=model, version=version)
         halves.append(replace(half, report={**half.report, "server_half": identity}))
     return halves
+
+
+def server_repository(module: ModuleOp) -> dict[str, bytes]:
+    if not (requests := _requests(module, "onnx")):
+        return {}
+    from intarsia.tools.driver.repository import repository  # Importing onnx is slow.
+
+    return repository(requests.values())
+
+
+def _requests(module: ModuleOp, format: remote.Format) -> dict[tuple[str, str], remote.Request]:
+    """Plans that share a half get it once."""
+    regions = (region for region in host.regions(module).values() if region.backend == RemoteBackend.name)
+    requests = (op for region in regions for op in region.block.ops if isinstance(op, remote.Request))
+    return {request.address: request for request in requests if request.format == format}
