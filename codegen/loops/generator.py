@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from intarsia.codegen.indexing import ravel, reshaped
 from intarsia.codegen.kernel_source import KernelSource
@@ -118,4 +119,4 @@ PRODUCERS: Mapping[type[Op], Producer] = {
     nn.PackedMatMul: packed.matmul,
     nn.Truncate: _truncate,
 }
-_WRITERS = {**WRITERS, nn.Custom: call_kernel}
+_WRITERS: Mapping[type[Op], Callable[[Any, Nest, str], None]] = {**WRITERS, nn.Custom: call_kernel}

@@ -109,10 +109,11 @@ def _pool(w: Writer, op: nn.Pool, x: str) -> str:
     x = w.cast(x, I32, F32)
     if op.combine == "max":
         return w.cast(w.windowed("MaxPool", op, x), F32, I32)
-    _, space, channels = op.split(tensor(op.x).static_shape)
-    ones = w.constant(np.ones((int(channels), 1, *op.kernel)), F32)  # type: ignore[arg-type]
+    shape = tensor(op.x).static_shape
+    channels, space = (shape[-1], shape[1:-1]) if op.is_channels_last else (shape[1], shape[2:])
+    ones = w.constant(np.ones((channels, 1, *op.kernel)), F32)
     sums = w.windowed("Conv", op, w.node("Add", x, w.constant(op.offset, F32)), ones, group=channels)
-    counts: Any = sum(seen for _, seen in op.window.taps(np.ones((1, *space, 1), I64), 0))  # type: ignore[arg-type]
+    counts = np.sum([seen for _, seen in op.window.taps(np.ones((1, *space, 1), I64), 0)], 0)
     counts = np.maximum(counts if op.is_channels_last else np.moveaxis(counts, -1, 1), 1)
     return w.cast(w.node("Sub", _divided_away(w, w.cast(sums, F32, I64), counts), w.constant(op.offset)), I64, I32)
 

@@ -89,8 +89,8 @@ def follow_tags(survey: Survey, partitioner: str | Tagger) -> None:
                 verdict.refuse(other, Reason("denied", f"the partitioner {name} did not tag it for {other}"))
 
 
-def _candidates(survey: Survey) -> dict[Op, Candidate]:
-    found: dict[Op, Candidate] = {}
+def _candidates(survey: Survey) -> Mapping[object, Candidate]:
+    found: dict[object, Candidate] = {}
     for unit, verdict in zip(survey.units, survey.verdicts):
         declined = {backend: reason.text for backend, (_, reason) in verdict.reasons.items()}
         for op in () if is_control(unit.root) else unit.ops:

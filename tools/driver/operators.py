@@ -23,7 +23,7 @@ PLUGINS = Plugins("intarsia.operators", "operator '{}'")
 def gathered(given: Any) -> list[Operator]:
     """Gives the installed operators and then the `given` ones, which are operators or Python files that define some."""
     installed = [PLUGINS.load(name) for name in sorted(PLUGINS.names())]
-    items = [*installed, *(given if isinstance(given, list | tuple) else [] if given is None else [given])]
+    items: list[Any] = [*installed, *(given if isinstance(given, list | tuple) else [] if given is None else [given])]
     operators = [each for item in items for each in (_of_file(item) if isinstance(item, str | os.PathLike) else [item])]
     for operator in operators:
         if not isinstance(operator, Operator):

@@ -37,8 +37,8 @@ def refresh_if_edited(module: ModuleOp, configuration: Configuration) -> None:
     if sealed is None or sealed == _digest(module):
         return
     for op in module.walk():
-        for tag in (tags.DECLINED, tags.ADVICE, tags.PERIOD):
-            op.attributes.pop(tag.key, None)
+        for key in (tags.DECLINED.key, tags.ADVICE.key, tags.PERIOD.key):
+            op.attributes.pop(key, None)
     for graph in graphs(module):
         # The placed costs go last, since each pass leaves its own on the ops.
         for tag, backend in ((tags.HOST_ALONE, CPU), (tags.PREDICTED, None)):
