@@ -4,12 +4,14 @@ It needs `pip install -e '.[dev,test-torch]' transformers onnxscript`, and downl
 """
 
 import argparse
+import itertools
 import resource
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 import onnx
@@ -18,6 +20,7 @@ import transformers
 from huggingface_hub import hf_hub_download
 from onnx_runtime import open_session
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
 import intarsia
 
@@ -35,13 +38,13 @@ def compare(label, results, expected):
 
 
 def session_of(model, **options):
-    return intarsia.load(bytes(intarsia.compile(model, **options)), fallback=False)
+    return intarsia.load(bytes(intarsia.compile(model, **options)), threads=1, fallback=False)
 
 
 def through_pt2(folder, label, model, **inputs):
     torch.export.save(torch.export.export(model.eval(), (), inputs), path := folder / "model.pt2")
     results = session_of(path).run({name: x.numpy() for name, x in inputs.items()})
-    return compare(f"{label}.pt2", results, torch.utils._pytree.tree_leaves(model(**inputs)))
+    return compare(f"{label}.pt2", results, tree_leaves(model(**inputs)))
 
 
 def through_onnx(folder, label, model, **inputs):
@@ -140,6 +143,89 @@ def cpu_time(session, feed):
     return time.thread_time() - start
 
 
+def race(label, session, path, feeds):
+    """Times the session and ONNX Runtime in turn, on one thread each, and says whether the session was ahead."""
+    rival, ratios = open_session(path), []
+    for feed in feeds:
+        runs = (lambda feed=feed: session.run(feed)), (lambda feed=feed: rival.run(None, feed))
+        ours, theirs = np.median([[timeit(run, timer=time.thread_time, number=1) for run in runs] for _ in range(5)], 0)
+        shape = "x".join(map(str, next(iter(feed.values())).shape))
+        print(f"{label} at {shape}: {ours * 1e3:.0f} ms, ONNX Runtime {theirs * 1e3:.0f} ms, {theirs / ours:.2f} times")
+        ratios.append(theirs / ours)
+    return min(ratios) > 1
+
+
+def at_several_sizes(folder, label, model, name, shape, dims, shapes):
+    """Compiles one .pt2 file for ranges, and holds it against eager PyTorch and against its ONNX twin's time."""
+    example, axes = torch.randn(shapes[1]), {axis: size for axis, size in enumerate(shape) if size in dims}
+    free = {name: dict.fromkeys(axes, torch.export.Dim.AUTO)}
+    torch.export.save(torch.export.export(model.eval(), (), {name: example}, dynamic_shapes=free), folder / "model.pt2")
+    torch.onnx.export(
+        model, example, folder / "model.onnx", dynamo=False, input_names=[name], dynamic_axes={name: axes}
+    )
+    session = session_of(folder / "model.pt2", shapes={name: shape}, dims=dims)
+    feeds = [{name: torch.randn(size).numpy()} for size in shapes]
+    right = [
+        compare(f"{label} at {size}", session.run(feed), tree_leaves(model(torch.from_numpy(feed[name]))))
+        for size, feed in zip(shapes, feeds)
+    ]
+    return race(label, session, folder / "model.onnx", feeds) and all(right)
+
+
+def wav2vec2(folder):
+    model = transformers.AutoModelForCTC.from_pretrained("facebook/wav2vec2-base-960h")
+    shapes, dims = [(1, 8000), (1, 47001), (1, 160000)], {"samples": "4000..320000"}
+    return at_several_sizes(folder, "wav2vec2", model, "input_values", (1, "samples"), dims, shapes)
+
+
+def detr(folder):
+    """Its backbone was saved from timm, and is renamed here to fit the ResNet of transformers."""
+    kinds = {"conv": "convolution", "bn": "normalization"}
+    parts = {f"{old}{i + 1}": f"layer.{i}.{new}" for i in range(3) for old, new in kinds.items()}
+    parts |= {f"downsample.{i}": f"shortcut.{new}" for i, new in enumerate(kinds.values())}
+    names = {rf"model\.{old}1\.": f"model.embedder.embedder.{new}." for old, new in kinds.items()}
+    for stage, (old, new) in itertools.product(range(4), parts.items()):
+        names[rf"layer{stage + 1}\.(\d)\.{old}"] = rf"encoder.stages.{stage}.layers.\1.{new}"
+    config = transformers.DetrConfig(backbone_config=transformers.ResNetConfig(out_features=["stage4"]), num_labels=91)
+    model = transformers.DetrForObjectDetection.from_pretrained(
+        "facebook/detr-resnet-50", config=config, key_mapping=names
+    )
+    shapes, dims = [(1, 3, 160, 224), (1, 3, 333, 427), (1, 3, 640, 480)], {"h": "128..800", "w": "128..1333"}
+    return at_several_sizes(folder, "detr", model, "pixel_values", (1, 3, "h", "w"), dims, shapes)
+
+
+def kokoro(folder):
+    """Checks the model in stages, each of which ONNX Runtime computes from our result for the stage before.
+
+    The model sums its pitch into a phase, and later reads the phases of nearly silent bins. So rounding alone changes
+    the waveform: ONNX Runtime's own two, with and without its optimizer, differ by half their norm.
+    """
+    path, generator = (
+        hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+        "/decoder/decoder/generator",
+    )
+    stages = ("/encoder/F0_proj/Conv", f"{generator}/m_source/l_tanh/Tanh", f"{generator}/Concat_3")
+    cuts, model = [f"{stage}_output_0" for stage in stages], onnx.load(path)
+    model.graph.output.extend(onnx.helper.make_tensor_value_info(cut, onnx.TensorProto.FLOAT, None) for cut in cuts)
+    session = session_of(model, dims={"sequence_length": "3..512"})
+    for node in model.graph.node:
+        node.input[:] = [f"our{name}" if name in cuts else name for name in node.input]
+    model.graph.input.extend(onnx.helper.make_tensor_value_info(f"our{c}", onnx.TensorProto.FLOAT, None) for c in cuts)
+    onnx.save(model, folder / "stages.onnx")
+    reference, right = open_session(folder / "stages.onnx", optimize=False), []
+    hello_world = [50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 4]
+    voice = {"style": 0.1 * torch.randn(1, 256).numpy(), "speed": np.ones(1, "float32")}
+    feeds = [{"input_ids": np.array([[0, *ids, 0]]), **voice} for ids in (hello_world[:6], hello_world * 2)]
+    for feed in feeds:
+        ours = session.run(feed)
+        theirs = reference.run(None, feed | {f"our{cut}": ours[cut] for cut in cuts})
+        for stage, got, want in zip(("waveform", "pitch", "harmonics", "spectrum"), ours.values(), theirs):
+            if stage == "spectrum":  # It holds magnitudes and then phases, which count only as complex numbers.
+                got, want = (size * np.exp(1j * phase) for size, phase in (np.split(x, 2, 1) for x in (got, want)))
+            right.append(compare(f"kokoro's {stage} at {feed['input_ids'].size}", {stage: got}, [want]))
+    return race("kokoro", session, path, feeds) and all(right)
+
+
 def large(folder, layers=36, width=4096):
     """2.25 GiB of external weights. The compiler's peak memory counts the pages that it maps."""
     rng, nodes, weights = np.random.default_rng(0), [], []
@@ -164,7 +250,10 @@ def large(folder, layers=36, width=4096):
     return compare("large", intarsia.load(folder / "large.inta").run({"x0": x}), [want]) and ratio < 1.5
 
 
-CHECKS = {check.__name__: check for check in (resnet18, mobilenetv3, minilm, vit, whisper, lengths, large)}
+CHECKS = {
+    check.__name__: check
+    for check in (resnet18, mobilenetv3, minilm, vit, whisper, lengths, wav2vec2, detr, kokoro, large)
+}
 
 
 def main():

@@ -27,6 +27,7 @@ from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.types import BOOL, F16, F32, Ints
 from intarsia.importers.guarding import GuardingBuilder
 from intarsia.importers.refusals import Unsupported
+from intarsia.importers.sizes import DEFAULT_ROOM
 
 Rule: TypeAlias = Callable[..., Any]
 Floats: TypeAlias = tuple[float, ...]
@@ -43,6 +44,10 @@ class Emitter(GuardingBuilder):
     serials: Iterator[int] = field(default_factory=itertools.count)
     selections: dict[tuple[Block, Value], Value] = field(default_factory=dict)
     """What each mask has selected, so that all which it selects has one size."""
+    room: int = DEFAULT_ROOM
+    """How many entries are planned for a size that nothing bounds."""
+    is_trial: bool = False
+    """Whether what it builds will be thrown away, and so deserves no notes."""
 
     def truncate(self, x: Value, count: Value, axis: int = 0) -> Value:
         axis = self.axis(x, axis)

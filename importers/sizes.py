@@ -22,6 +22,7 @@ DimOptions: TypeAlias = Mapping[str, str | int | range | Sequence[int]]
 """By dimension: 128 or "128"; `range(1, 513)` or "1..512"; `[1, 8]` or "1,8"."""
 
 MAX_VARIANTS = 64
+DEFAULT_ROOM = 4096
 UNBOUNDED = "unbounded"
 """The name by which `--dim` sets `Sizes.room`."""
 
@@ -81,7 +82,7 @@ class Sizes:
     @property
     def room(self) -> int:
         """How many entries to plan for a size that depends on data, and that no tensor's shape bounds."""
-        return dims.upper(self.dims.get(UNBOUNDED, 4096))
+        return dims.upper(self.dims.get(UNBOUNDED, DEFAULT_ROOM))
 
     def resolve(self, inputs: Sequence[Input]) -> list[Shape]:
         self._check_names(inputs)

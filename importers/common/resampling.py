@@ -20,8 +20,7 @@ from intarsia.dialects.nn.core import replaced
 from intarsia.dialects.types import F32, F64, I32, I64, DType
 from intarsia.importers.common import arithmetic, indexing, loops
 from intarsia.importers.common.arithmetic import affine, fold_over
-from intarsia.importers.refusals import Unsupported
-from intarsia.importers.rules import Attributes, in_single_precision, shape_of
+from intarsia.importers.rules import Attributes, Emitter, in_single_precision, shape_of
 
 _TABULATED = 1 << 20
 _TIE = 1e-6
@@ -67,16 +66,17 @@ class Stretch:
     """Whether places are products with the inverse of the scale, as in PyTorch, and not quotients."""
 
 
-def scaled(size: Dim, scale: float, precision: type[np.floating[Any]] = np.float32) -> Dim:
-    """`floor(size * scale)`, with the product rounded to `precision`."""
+def scaled(b: Emitter, size: Dim, scale: float, precision: type[np.floating[Any]] = np.float32) -> Dim:
+    """`floor(size * scale)`, with the product rounded to `precision`. The run works it out if no formula does."""
     ratio = Fraction(scale).limit_denominator(1024)
     sizes = np.arange(dims.lower(size), min(dims.upper(size), dims.lower(size) + _TABULATED) + 1)
     results = (sizes.astype(precision) * precision(scale)).astype(I64)
     if isinstance(size, int):
         return int(results.item())
-    if (results != sizes * ratio.numerator // ratio.denominator).any():
-        raise Unsupported(f"its scale {scale} rounds unevenly over the range of {size}, which --dim must fix or list")
-    return size * ratio.numerator // ratio.denominator
+    if (results == sizes * ratio.numerator // ratio.denominator).all():
+        return size * ratio.numerator // ratio.denominator
+    count = b.cast(b.mul(b.cast(b.constant(size), np.dtype(precision)), scale), I64)
+    return b.size_from(count, int(precision(dims.upper(size)) * precision(scale)))
 
 
 def resize(b: Builder, x: Value, stretches: Sequence[Stretch], how: Resampling) -> Value:

@@ -33,7 +33,7 @@ def read(source: Path | onnx.ModelProto, sizes: Sizes) -> nn.Graph:
     model = Model(
         RULES, local, files.Weights(source if isinstance(source, Path) else None), sizes.room, bool(sizes.context)
     )
-    b = Node(block, scope=Scope(model, opsets))
+    b = Node(block, room=sizes.room, scope=Scope(model, opsets))
     results = b.run(graph, block.args)
     b.insert(nn.Yield(tuple(_output(*pair, model) for pair in zip(graph.output, results))))
     input_names, output_names = (tuple(files.text(value.name) for value in side) for side in (inputs, graph.output))

@@ -13,8 +13,8 @@ from intarsia.dialects.base import Value, Values, require, tensor, tensors_of
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import BOOL, I64, Ints
 from intarsia.importers.common import counters, loops, movement
+from intarsia.importers.common.room import check_room, room_for
 from intarsia.importers.onnx.node import Item, Node
-from intarsia.importers.onnx.room import check_room, room_for
 from intarsia.importers.refusals import InvalidNode, NodeError, Unsupported
 from intarsia.importers.rules import Rules, shape_of
 

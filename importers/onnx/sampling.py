@@ -12,9 +12,8 @@ from intarsia.dialects.base import Value, Values, require, tensor
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import F32, I64, Ints
 from intarsia.importers import rules
-from intarsia.importers.common import arithmetic, indexing, linear, loops, resampling
+from intarsia.importers.common import arithmetic, indexing, linear, loops, resampling, room
 from intarsia.importers.common.resampling import Border, Mode, Resampling, Stretch
-from intarsia.importers.onnx import room
 from intarsia.importers.onnx.layers import Sliding
 from intarsia.importers.onnx.node import Node
 from intarsia.importers.refusals import Unsupported
@@ -45,7 +44,7 @@ def _by_scales(b: Node, x: Value, scales: Mapping[int, float | Value]) -> list[S
         if isinstance(scale, Value):
             return b.cast(b.mul(b.cast(scale, F32), shape_of(x)[axis]), I64)
         require(0 < scale < math.inf, "its scales are positive")
-        return resampling.scaled(shape_of(x)[axis], scale)
+        return resampling.scaled(b, shape_of(x)[axis], scale)
 
     stretches = _to_sizes(b, x, {axis: size(axis, scale) for axis, scale in scales.items()})
     return [replace(stretch, scale=scales[stretch.axis]) for stretch in stretches]

@@ -10,8 +10,8 @@ import numpy as np
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, require, tensor
 from intarsia.dialects.types import F32, F64, I64
-from intarsia.importers.common import arithmetic, indexing, ratios
-from intarsia.importers.onnx import files, room
+from intarsia.importers.common import arithmetic, indexing, ratios, room
+from intarsia.importers.onnx import files
 from intarsia.importers.onnx.node import Node, Stored
 from intarsia.importers.rules import Rules, in_single_precision, ranked, shape_of
 

@@ -18,7 +18,7 @@ from intarsia.dialects.types import BOOL, I64, U8, Tensor
 from intarsia.importers import custom
 from intarsia.importers.common.states import stored_or_first
 from intarsia.importers.refusals import blaming, refuse_missing
-from intarsia.importers.sizes import Input, Sizes
+from intarsia.importers.sizes import DEFAULT_ROOM, Input, Sizes
 from intarsia.importers.torch import archive, guards
 from intarsia.importers.torch.aliasing import Storage
 from intarsia.importers.torch.archive import Name, Program
@@ -38,11 +38,11 @@ def read(source: Any, sizes: Sizes) -> nn.Graph:
     with blaming("forward", "the exported graph"):
         inputs = _inputs(program, sizes)
         assumptions = guards.check(program, inputs)
-        graph, changed = _graph(program, inputs, ())
+        graph, changed = _graph(program, inputs, (), sizes.room)
         if siblings := sizes.siblings:
             changed = [name for name, path in program.paths.items() if name in changed or path in siblings.states]
             siblings.constants[sizes.entry] = {path for name, path in program.paths.items() if name not in changed}
-        graph = _graph(program, inputs, changed)[0] if changed else graph
+        graph = _graph(program, inputs, changed, sizes.room)[0] if changed else graph
         graph.block.insert_ops_before(assumptions, ops(graph.block)[0])
         return graph
 
@@ -55,7 +55,9 @@ def _inputs(program: Program, sizes: Sizes) -> dict[str, Tensor]:
     return {name: Tensor(shape, meta.dtype if meta else I64) for name, meta, shape in zip(names, metas, shapes)}
 
 
-def _graph(program: Program, inputs: dict[str, Tensor], states: Collection[str]) -> tuple[nn.Graph, list[str]]:
+def _graph(
+    program: Program, inputs: dict[str, Tensor], states: Collection[str], room: int = DEFAULT_ROOM
+) -> tuple[nn.Graph, list[str]]:
     """The graph with those weights as its state, and the weights that it changes.
 
     A state starts as zeros, so a weight that does not has a second state, which says whether it has been set yet.
@@ -63,7 +65,7 @@ def _graph(program: Program, inputs: dict[str, Tensor], states: Collection[str])
     flagged = [name for name in states if np.ascontiguousarray(program.weights[name]).view(U8).any()]
     kept = [Tensor(program.weights[name].shape, program.weights[name].dtype) for name in states]
     block = new_block([*inputs.values(), *kept, *[Tensor((), BOOL)] * len(flagged)])
-    b = Node(block, table=TABLE)
+    b = Node(block, room=room, table=TABLE)
     start: dict[str, Value] = {name: b.constant(array) for name, array in program.weights.items()}
     flags = dict(zip(flagged, block.args[len(inputs) + len(states) :]))
     for name, argument in zip([*inputs, *states], block.args):

@@ -262,7 +262,9 @@ def _upsample(how: resampling.Resampling) -> Rule:
     ) -> Value:
         space = shape_of(x)[2:]
         factors = scale_factors or (scales_d, scales_h, scales or scales_w)[-len(space) :]
-        sizes = output_size or [resampling.scaled(size, scale, np.float64) for size, scale in zip(space, scale_factors)]
+        sizes = output_size or [
+            resampling.scaled(b, size, scale, np.float64) for size, scale in zip(space, scale_factors)
+        ]
         pairs = enumerate(zip(sizes, factors, strict=True), 2)
         stretches = [resampling.Stretch(axis, *pair, multiplies=how.mode == "nearest") for axis, pair in pairs]
         if how.mode != "cubic":  # PyTorch copies an axis that keeps its size, whatever its scale

@@ -9,7 +9,7 @@ from intarsia.dialects import nn
 from intarsia.dialects.base import Value, Values, tensor
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.types import BOOL, Ints
-from intarsia.importers.common import convolution, indexing, movement
+from intarsia.importers.common import convolution, indexing, movement, room
 from intarsia.importers.common.indexing import along
 from intarsia.importers.rules import Rule, Rules, shape_of
 from intarsia.importers.torch import views
@@ -53,6 +53,18 @@ def repeat_interleave(b: Node, x: Value, repeats: Dim, dim: int | None = None, o
     shape = shape_of(x)
     copies = b.broadcast(b.unsqueeze(x, axis + 1), (*shape[: axis + 1], repeats, *shape[axis + 1 :]))
     return indexing.merge(b, copies, axis, axis + 2)
+
+
+@RULES("repeat_interleave.Tensor")
+def repeated_indices(b: Node, repeats: Value, output_size: Dim | None = None) -> Value:
+    return b.typed(room.repeated_indices(b, indexing.flatten(b, repeats), output_size))
+
+
+@RULES("repeat_interleave.self_Tensor")
+def repeat_each(b: Node, x: Value, repeats: Value, dim: int | None = None, output_size: Dim | None = None) -> Value:
+    x, axis = (indexing.flatten(b, x), 0) if dim is None else (x, b.axis(x, dim))
+    counts = b.broadcast(indexing.flatten(b, repeats), [shape_of(x)[axis]])
+    return b.gather(x, room.repeated_indices(b, counts, output_size), axis)
 
 
 @RULES("flip")
