@@ -115,7 +115,7 @@ def _pattern(values: Array, symbol: Symbol) -> str:
     everything = np.arange(symbol.low, _last_tried(symbol) + 1)
     if not breaks.size:
         return " and ".join(_limits(everything, first, last))
-    for period in (values[1 : len(values) // 2 + 2] - first)[:_LONGEST_CYCLE].tolist():
+    for period in (values[1 : max(len(values) // 2, 1) + 1] - first)[:_LONGEST_CYCLE].tolist():
         remainders = np.unique(values[values < first + period] % period).tolist()
         if 0 < len(remainders) < period and np.array_equal(
             values[len(remainders) :], values[: -len(remainders)] + period
@@ -142,7 +142,9 @@ def _multiples(period: int, remainders: list[int]) -> str:
     if slack > 2 and remainders[-1] - remainders[0] == slack:
         return f"from {remainders[0]} to {remainders[-1]} more than {multiple}"
     others = sorted(set(range(period)) - set(remainders))
+    if min(slack, len(others)) > 2 and others[-1] - others[0] == len(others) - 1:
+        return f"from {period - others[-1] - 1} less to {others[0] - 1} more than {multiple}"
     if len(others) < len(remainders):
         return f"anything but {_multiples(period, others)}"
-    *some, final = map(str, remainders)
+    *some, final = map(str, remainders if slack < _LISTED else [*remainders[:_LISTED], "certain other amounts"])
     return f"{', '.join(some)}{' or ' * bool(some)}{final} more than {multiple}"

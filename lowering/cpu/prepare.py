@@ -5,18 +5,13 @@ from __future__ import annotations
 import numpy as np
 from xdsl.ir import Operation
 
-from intarsia.dialects import cpu, dims, nn
+from intarsia.dialects import cpu, nn
 from intarsia.dialects.base import Value, tensor
-from intarsia.dialects.cpu.signals import Signal
-from intarsia.dialects.nn.core import replaced
-from intarsia.dialects.types import F32
 from intarsia.passes.rewriting import producer, rewrite, sole_producer
-
-_WIDEST_VECTOR = 16
 
 
 def prepare(root: Operation) -> None:
-    rewrite(root, (widen_weights, repeat_channels, outputs_as_columns, settle_dead_channels))
+    rewrite(root, (widen_weights, repeat_channels, settle_dead_channels))
 
 
 def widen_weights(op: nn.Conv | nn.MatMul, b: nn.Builder) -> Value | None:
@@ -34,33 +29,6 @@ def repeat_channels(op: nn.Conv, b: nn.Builder) -> Value | None:
         return None
     repeated = b.broadcast(b.unsqueeze(op.x, -1), (*x.shape, weight[0] // op.groups))
     return b.emit(op.updated(x=b.reshape(repeated, (*x.shape[:-1], weight[0])), groups=weight[0]))
-
-
-def outputs_as_columns(op: nn.Conv, b: nn.Builder) -> Value | None:
-    """Fills the lanes of a signal's convolution that has few channels, as a vocoder's last has, with its neighbours.
-
-    A run of outputs is then one output of a convolution that has a longer window and strides over the run.
-    """
-    signal, weight = Signal.of(op), nn.constant_of(op.weight)
-    if (
-        signal is None
-        or weight is None
-        or weight.dtype != F32
-        or (op.groups, signal.stride, signal.dilation) != (1, 1, 1)
-    ):
-        return None
-    run, along, shape = _WIDEST_VECTOR // len(weight), signal.axis - 1, op.tensor.shape
-    if run < 4 or signal.taps < 3 or dims.upper(shape[signal.axis]) < 16 * run or not np.isfinite(weight).all():
-        return None
-    margins = ([(i, run - 1 - i) if axis == signal.axis else (0, 0) for axis in range(weight.ndim)] for i in range(run))
-    wide = op.updated(
-        weight=b.constant(np.concatenate([np.pad(weight, margin) for margin in margins])),
-        bias=None if op.bias is None else b.concat([op.bias] * run, 0),
-        strides=replaced(op.strides, along, run),
-        after=replaced(op.after, along, op.after[along] + run - 1),
-    )
-    outputs = b.reshape(b.emit(wide), replaced(shape, signal.axis, wide.tensor.shape[signal.axis] * run))
-    return b.slice(outputs, signal.axis, 0, shape[signal.axis])
 
 
 def settle_dead_channels(op: nn.Rescale, b: nn.Builder) -> Value | None:

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from xdsl.ir import Block
 
-from intarsia.dialects import cpu
+from intarsia.dialects import cpu, nn
 from intarsia.lowering.cpu.packed import packed_product
+from intarsia.lowering.cpu.planar import planar
 from intarsia.lowering.vector.machine import Machine
 
 
@@ -21,5 +22,8 @@ def narrow(block: Block, machine: Machine) -> None:
             kernel.tile = next(fitting, 1), vectors
         elif isinstance(kernel, cpu.PackedMatMul):  # Every schedule of it reads the same layout.
             for name, value in packed_product(kernel.anchor, [kernel.anchor], machine).parameters.items():
+                setattr(kernel, name, value)
+        elif isinstance(kernel, cpu.Planar):
+            for name, value in planar(kernel.find(nn.Conv), [kernel.find(nn.Conv)], machine).parameters.items():
                 setattr(kernel, name, value)
         kernel.lanes, kernel.fused, kernel.fixed_point = machine.lanes, machine.fused, machine.fixed_point

@@ -9,7 +9,7 @@ VECTORIZED = {
     "integer_arithmetic": "add sub mul max min and xor less",
     "float_arithmetic": "add sub mul div max min select less",
     "casts": "cast",
-    "functions": "exp tanh erf sigmoid gelu",
+    "functions": "exp tanh erf sigmoid gelu log sin cos atan pow",
     "broadcasts": "add",
     "movement": "transpose slice concat pad",
     "reductions": "reduce softmax layer_norm",

@@ -8,6 +8,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, R
 import intarsia
 from intarsia.dialects import dims, evaluator, nn
 from intarsia.dialects.base import tensor
+from intarsia.importers.valid_sizes import ValidSizes
 
 CONSTANTS = {
     **{f"v{value}": np.array([value]) for value in (0, 1, 2, 3, 7, 8)},
@@ -136,3 +137,21 @@ def test_a_loop_that_writes_row_i_stays_a_loop():
     assert sum(isinstance(op, nn.Loop) for op in members) == sum(isinstance(op, nn.Sin) for op in members) == 1
     session = intarsia.load(bytes(intarsia.compile(model)), fallback=False)
     assert_same(session.run(feed := feed_for(model)), oracle(model, feed))
+
+
+@pytest.mark.parametrize(
+    ("is_valid", "rule"),
+    [
+        (lambda n: n % 32 == 0, "a multiple of 32"),
+        (lambda n: n % 32 in (0, 29, 30, 31), "a multiple of 32, or up to 3 less"),
+        (lambda n: n % 8 in (0, 6) and n > 20, "0 or 6 more than a multiple of 8, and at least 22"),
+        (lambda n: n % 8 != 4, "anything but 4 more than a multiple of 8"),
+        (lambda n: (n + 10) % 40 < 20, "from 10 less to 9 more than a multiple of 40"),
+        (lambda n: 10 <= n <= 50, "at least 10 and at most 50"),
+        (lambda n: n in (4, 9, 16, 25), "one of 4, 9, 16, 25"),
+    ],
+)
+def test_valid_sizes_in_words(is_valid, rule):
+    symbol = dims.Symbol("n", 1, 200)
+    valid = ValidSizes({symbol: np.array([n for n in range(1, 201) if is_valid(n)])})
+    assert valid.rule(symbol) == f"n must be {rule}"

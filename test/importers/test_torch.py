@@ -252,6 +252,20 @@ def test_a_dynamic_export_is_right_at_every_length():
         imported(program, shapes={"x": (1, 17, 4)})
 
 
+def test_sizes_that_only_the_run_works_out():
+    def function(x):
+        counts = (2 * x[0, 0].abs()).long()
+        return F.interpolate(x, scale_factor=0.7), x.repeat_interleave(counts, 2)
+
+    length = {"x": {2: torch.export.Dim.AUTO}}
+    program = torch.export.export(module := Lambda(function), (noise(1, 2, 20),), dynamic_shapes=length)
+    graph = imported(program, shapes={"x": "1,2,n"}, dims={"n": "3..200", "unbounded": 300})
+    for x in (noise(1, 2, n) for n in (3, 89, 90, 170)):  # In doubles, 90 × 0.7 is just under 63.
+        assert_matches(evaluator.evaluate(graph, {"x": x.numpy()}), module, x)
+    with pytest.raises(intarsia.Error, match="needs more than its room of 300 entries"):
+        evaluator.evaluate(graph, {"x": np.ones((1, 2, 151), "float32")})
+
+
 @pytest.mark.parametrize("decompose", [False, True])
 def test_a_buffer_that_changes_is_state(decompose):
     class Total(nn.Module):

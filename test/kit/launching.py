@@ -20,7 +20,8 @@ SANITIZERS = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize
 def compiled(sources, folder, compile_object):
     headers = dict.fromkeys(header for source in sources for header in source.headers)
     names = [f"kernel{number}" for number in range(len(sources))]
-    text = [f'#include "{header}"' for header in headers] + list(map(KernelSource.text, sources, names))
+    shared = {name: text for source in sources for name, text in source.shared.items()}
+    text = [*(f'#include "{header}"' for header in headers), *shared.values(), *map(KernelSource.text, sources, names)]
     text += [f"static inta_kernel *const KERNELS[] = {{{', '.join(names)}}};", '#include "launcher.h"\n']
     (folder / "kernels.c").write_text("\n".join(text))
     includes = [f"-I{include}" for include in (*toolchain.INCLUDE_FOLDERS, Path(__file__).parent)]

@@ -129,4 +129,30 @@ def large_products(c):
     c.expect(c.transpose(c.emit(nn.Attention(*heads, c.input((2, 1, 1, 37)), 0.2)), (0, 2, 1, 3)), 32)
 
 
-NETWORKS = (float_chains, integer_chains, varying_chains, winograd, large_products)
+def signals(c):
+    """Convolutions along one axis, at lengths from one position to several blocks."""
+    length = dims.symbol("length", 1, 1500)
+    c.runs = [dict.fromkeys(dims.symbols(length), size) for size in (1, 19, 1500)]
+    for seed, (dtype, channels, outputs, taps, stride, dilation, groups) in enumerate(
+        [(F32, 20, 35, 7, 1, 3, 1), (F32, 32, 32, 4, 2, 1, 2), (I8, 18, 24, 3, 1, 2, 1)]
+    ):
+        net = Network(c, seed, dtype)
+        x = net.input(2, 1, length, channels)
+        c.expect(net.conv(c.apply(nn.Abs, x) if dtype == F32 else x, outputs, (1, taps), stride, dilation, groups), 32)
+
+
+def few_outputs(c):
+    """Convolutions whose outputs leave most lanes empty, at widths from one pixel to several strips."""
+    height, width = dims.symbol("h", 1, 9), dims.symbol("w", 1, 700)
+    symbols = [*dims.symbols(height), *dims.symbols(width)]
+    c.runs = [dict(zip(symbols, run)) for run in ((1, 1), (9, 37), (4, 700))]
+    net = Network(c, 0, F32)
+    x = net.input(2, height, width, 3)
+    c.expect(c.add(net.conv(net.conv(x, 12, (5, 3), dilation=2), 3, (2, 4), relu=False), x), 32)
+    c.expect(c.apply(nn.Tanh, net.conv(net.input(1, 1, width, 37), 1, (1, 7), relu=False)), 32)
+    x, (weight, _) = net.input(1, 11, 70, 1), net.weights((2, 3, 5, 1), 0)
+    y = c.emit(nn.Conv(x, weight, c.input((2,)), "nhwc", (2, 1), before=(4, 40), after=(0, 1)))
+    c.expect(c.mul(c.mul(y, c.weights((2,))), c.input((1, 7, 107, 1))), 32)
+
+
+NETWORKS = (float_chains, integer_chains, varying_chains, winograd, large_products, signals, few_outputs)

@@ -148,6 +148,34 @@ nn.graph @ranking(%x: tensor<9x100xf32>, %rows: tensor<2xi64>) {
   nn.yield(%best)
 }
 
+// The windows of a signal slide over one gathered stretch of it, whatever its bound.
+// CHECK-LABEL: @signal
+// CHECK-NEXT:  cpu.matmul(%x) {{.*}}slides = true
+nn.graph @signal(%x: tensor<1x1x(n[1, 100000])x32xf32>) {
+  %w = nn.constant 0.5 : tensor<32x1x3x32xf32>
+  %y = nn.conv(%x, %w) {layout = "nhwc", before = [0, 1], after = [0, 1]} : tensor<1x1x(n[1, 100000])x32xf32>
+  nn.yield(%y)
+}
+
+// Three output channels would leave most lanes empty, so the lanes run along the width.
+// CHECK-LABEL: @few_outputs
+// CHECK-NEXT:  cpu.planar(%x) {{.*}}vectors = 3
+nn.graph @few_outputs(%x: tensor<1x20x100x16xf32>) {
+  %w = nn.constant 0.5 : tensor<3x5x5x16xf32>
+  %y = nn.conv(%x, %w) {layout = "nhwc"} : tensor<1x16x96x3xf32>
+  nn.yield(%y)
+}
+
+// Not with a stride across, nor with rows that are too short to fill the lanes.
+// CHECK-LABEL: @not_planar
+// CHECK-NOT:   cpu.planar
+nn.graph @not_planar(%x: tensor<1x20x100x16xf32>, %narrow: tensor<1x20x9x16xf32>) {
+  %w = nn.constant 0.5 : tensor<3x5x5x16xf32>
+  %y = nn.conv(%x, %w) {layout = "nhwc", strides = [1, 2]} : tensor<1x16x48x3xf32>
+  %z = nn.conv(%narrow, %w) {layout = "nhwc"} : tensor<1x16x5x3xf32>
+  nn.yield(%y, %z)
+}
+
 // CHECK-LABEL: @another_backends_region_stays
 // CHECK-NEXT:  nn.neg
 host.region @another_backends_region_stays(%x: tensor<4xf32>) with {backend = "portable"} {
