@@ -28,8 +28,6 @@ class Model:
     rules: Mapping[str, rules.Rule]
     functions: Mapping[functions.Key, onnx.FunctionProto]
     weights: files.Weights
-    room: int
-    """How many entries are planned for a size that nothing bounds."""
     keeps_past: bool = False
     """Whether `--context` will make caches of the inputs that hold past keys and values."""
     narrow: dict[Value, tuple[int, int]] = field(default_factory=dict)
@@ -61,8 +59,6 @@ class Node(rules.Emitter):
     scope: Scope = field(kw_only=True)
     outputs: Sequence[str] = ()
     """An output that is not wanted has no name."""
-    is_trial: bool = False
-    """Whether what it builds will be thrown away, and so deserves no notes."""
 
     @property
     def opset(self) -> int:
