@@ -5,10 +5,11 @@ INLINE float *partial_of(const attention_form *f, const attention_call *c, inta_
   return c->partials + (task * f->group_size + member) * (whole_vectors(f->width) + 2 * LANES);
 }
 
-/* Asks for the bytes that follow a row, since the processor's own prefetcher stops at each page. */
+/* Asks for the bytes that follow a row, since the processor's own prefetcher stops at each page.
+   They go to the second level of cache, which can have more requests under way than the first. */
 INLINE void prefetch_row(const char *row, inta_index bytes) {
   UNROLL for (int line = 0; line < bytes; line += 64)
-    __builtin_prefetch((const void *)((uintptr_t)row + PREFETCH_BYTES + line));
+    __builtin_prefetch((const void *)((uintptr_t)row + PREFETCH_BYTES + line), 0, 2);
 }
 
 /* Multiplies each head's query with LANES keys, and gives a lane for each key. Past `last`, that key repeats. */
