@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from kit.commands import succeed
 from kit.decoders import CONTEXT, decoder
 from kit.graphs import module_of
@@ -13,6 +12,8 @@ import intarsia
 from intarsia.dialects import text
 from intarsia.dialects.types import F32, Tensor
 from intarsia.support.errors import ModelError, OptionError, RunError
+
+torch = pytest.importorskip("torch", reason="needs torch: `make .venv/test-torch.done`")
 
 TWO_GRAPHS = """
 nn.graph @double(%x: tensor<2xf32>) {

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import torch
 from kit.devices import Toy, ToyDevice, ToyDriver, board, device
 from kit.graphs import module_of
 
@@ -16,6 +15,8 @@ from intarsia.dialects import host, nn
 from intarsia.dialects.types import F32, I64, Tensor
 from intarsia.importers.common.states import add_state, set_state
 from intarsia.support.errors import RunError
+
+torch = pytest.importorskip("torch", reason="needs torch: `make .venv/test-torch.done`")
 
 ROWS = 512
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from kit.needs import needs_module
 from kit.onnx_models import assert_same, kinds, model_of, oracle
 
 import intarsia
@@ -141,3 +142,29 @@ def test_without_a_context_the_interface_stays_and_heads_are_not_repeated(caplog
 def test_a_model_that_has_no_such_past_is_refused(graph, complaint):
     with pytest.raises(OptionError, match=complaint):
         intarsia.compile(model_of(graph), context=8)
+
+
+@needs_module("torch")
+def test_a_pytorch_export_keeps_its_past_too():
+    import torch
+
+    class Step(torch.nn.Module):
+        def forward(self, x, past_keys, past_values):
+            keys, values = torch.cat([past_keys, x[:, :2]], 2), torch.cat([past_values, x[:, 2:]], 2)
+            seen = torch.arange(keys.shape[2]) <= torch.arange(x.shape[2])[:, None] + past_keys.shape[2]
+            return (
+                torch.nn.functional.scaled_dot_product_attention(x, keys, values, seen, enable_gqa=True),
+                keys,
+                values,
+            )
+
+    tokens, past = ({2: torch.export.Dim(name, max=CONTEXT)} for name in ("tokens", "past"))
+    examples = (torch.zeros(1, 4, 3, 8), torch.zeros(1, 2, 5, 8), torch.zeros(1, 2, 5, 8))
+    exported = torch.export.export(Step(), examples, dynamic_shapes=(tokens, past, past))
+    optimized = intarsia.compile(exported, context=CONTEXT, emit="optimize")
+    assert [tensor(op.keys).shape for op in optimized.module.walk() if op.name == "nn.cache_attention"] == [
+        (1, 2, CONTEXT, 8)
+    ]
+    session, x = intarsia.load(bytes(intarsia.compile(optimized, backends=["portable"]))), torch.randn(1, 4, 9, 8)
+    pieces = [found for part in x.split([4, 1, 4], 2) for found in session.run({"x": part}).values()]
+    np.testing.assert_allclose(np.concatenate(pieces, 2), Step()(x, *[torch.zeros(1, 2, 0, 8)] * 2)[0], atol=1e-5)
