@@ -132,10 +132,12 @@ class Target:
     features: tuple[str, ...] = ()
     best_variant: Target | None = None
     """In an artifact for several processors: the one whose layout of the weights this one shares."""
+    has_amx: bool = False
+    """AMX is not among `features`, since a kernel asks for it as it runs, and does without if it is refused."""
 
     def baseline(self) -> Target:
         """What runs on every processor of the architecture. Firmware is built for its one processor."""
-        return self if self.is_microcontroller else replace(self, features=self._family.baseline)
+        return self if self.is_microcontroller else replace(self, features=self._family.baseline, has_amx=False)
 
     @property
     def is_microcontroller(self) -> bool:
@@ -182,6 +184,8 @@ class Target:
     def flags(self) -> list[str]:
         """For clang."""
         enabled = [word for name in self.features for word in ("-Xclang", "-target-feature", "-Xclang", f"+{name}")]
+        if "avx2" in self.features:
+            enabled.append("-mf16c")  # F16C is older than AVX2, and no processor has only the newer.
         if self.architecture == "arm":
             version = "vfpv4" if "vfp4" in self.features else "vfpv3"
             enabled = [f"-mfpu=neon-{version}" if "neon" in self.features else f"-mfpu={version}-d16"]

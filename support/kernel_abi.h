@@ -26,6 +26,11 @@ struct inta_frame {
   /* Keeps a part of the state that a kernel is about to overwrite, to put it back if the run fails.
      Only a kernel of one task may call it. It is NULL where there is no runtime. */
   void (*preserve)(inta_frame *frame, const void *data, size_t size);
+
+#ifdef __x86_64__
+  /* Says whether AMX's tiles may be used, which the system may have to be asked for. It is NULL where they may not. */
+  int (*may_use_amx)(void);
+#endif
 };
 
 /* A native blob begins with one int32_t for each entry: its offset from the start of the blob. */

@@ -13,6 +13,7 @@ from intarsia.codegen.vector.nests import smaller, spans
 from intarsia.codegen.vector.tasks import batched, begin, scratch
 from intarsia.dialects import cpu, dims
 from intarsia.dialects.base import tensor
+from intarsia.dialects.cpu.packed import AMX_STEP
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import F32
 
@@ -44,7 +45,7 @@ def generate(kernel: cpu.PackedMatMul, source: KernelSource) -> None:
                 top, bottom = (
                     source.let(tiles * end // parts * height, 0, most + height) for end in (block, block + 1)
                 )
-                product.many_rows(top, smaller(source, bottom, rows), *columns)
+                product.block(top, smaller(source, bottom, rows), *columns)
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,33 @@ class _Product:
             totals = self._multiply(1 + refines, PANEL, 0, first, ahead, self.panels.record_bytes)
             self._finish(0, column, PANEL, *(f"{totals} + {PANEL * part}" for part in range(1 + refines)))
 
-    def many_rows(self, top: Dim, bottom: Dim, start: Dim, stop: Dim) -> None:
+    def block(self, top: Dim, bottom: Dim, start: Dim, stop: Dim) -> None:
+        if least := self.kernel.amx_from:
+            with self.source.block(f"if ({self.source.index(self.kernel.rows)} >= {least} && has_amx(frame))"):
+                self._on_amx(top, bottom, start, stop)
+        with self.source.block("else" if least else ""):
+            self._in_registers(top, bottom, start, stop)
+
+    def _on_amx(self, top: Dim, bottom: Dim, start: Dim, stop: Dim) -> None:
+        """The spare rows of the last tile hold anything at all, and their results are not read."""
+        source, rows, floats, unpacked = self.source, *(self.buffers[name] for name in ("rows", "floats", "unpacked"))
+        source.include("cpu/include/packed_amx.h")
+        with source.loop(top, bottom) as row:
+            self._pull(row, floats)
+            source.line(f"narrow_row(format, {rows}, {source.index(row - top)}, (float *){floats});")
+        source.line("tile_shapes before;")
+        source.line("begin_amx(&before);")
+        with source.loop(start, stop, AMX_STEP) as column:
+            source.line(f"unpack_panels(format, {unpacked}, {self._first_panel(column)});")
+            with source.loop(top, bottom, AMX_STEP) as row:
+                count, x = smaller(source, bottom - row, AMX_STEP), source.index((row - top) * 2 * self.kernel.depth)
+                source.line(f"_Alignas(64) float {(totals := source.fresh('totals'))}[{AMX_STEP**2}];")
+                source.line(f"multiply_tiles(format, {totals}, {source.index(count)}, {rows} + ({x}), {unpacked});")
+                with source.loop(0, count) as offset:
+                    self._finish(row + offset, column, AMX_STEP, f"{totals} + ({source.index(offset * AMX_STEP)})")
+        source.line("end_amx(&before);")
+
+    def _in_registers(self, top: Dim, bottom: Dim, start: Dim, stop: Dim) -> None:
         """The last tile is computed whole, and its spare rows repeat the last real one."""
         source, (height, vectors) = self.source, self.kernel.tile
         width = vectors * self.kernel.lanes
@@ -99,18 +126,21 @@ class _Product:
         return self.source.define("const char *", f"(const char *){self.weights} + ({offset})")
 
     def _prepare(self, row: Dim, slot: Dim, keeps_rest: bool = False) -> None:
-        """Pulls a row through the ops before the product, pads it, and rounds it if the multiplier takes integers."""
+        """Puts a row in a slot of the block, rounded if the multiplier takes integers."""
+        self._pull(row, floats := self.buffers.get("floats") or self.source.define("char *", self._row(slot)))
+        if "floats" in self.buffers:
+            self.source.line(f"round_row(format, {self._row(slot)}, (float *){floats}, {keeps_rest:d});")
+
+    def _pull(self, row: Dim, floats: str) -> None:
+        """Pulls a row through the ops before the product, and pads it."""
         source, x = self.source, self.kernel.anchor.x
         *leading, depth = tensor(x).shape
-        floats = self.buffers.get("floats") or source.define("char *", self._row(slot))
         line, place = Buffer.matrix(floats, 0, F32, cpu.Operands(F32)), source.unravel(row, leading)
         for position, count in spans(source, 0, depth, depth, self.kernel.lanes):
             lanes = self.body.lanes(count)
             lanes.store(line, (0, position + lanes.lane), lanes.at(x, (*place, position + lanes.lane)))
         if padding := self.kernel.depth - depth:
             source.line(f"fill_words((float *){floats} + {depth}, 0, {padding});")
-        if "floats" in self.buffers:
-            source.line(f"round_row(format, {self._row(slot)}, (float *){floats}, {keeps_rest:d});")
 
     def _multiply(self, height: int, width: int, slot: Dim, first: str, ahead: str, pace: int) -> str:
         self.source.line(f"float {(totals := self.source.fresh('totals'))}[{height * width}];")

@@ -12,6 +12,8 @@ from intarsia.dialects.dims import Dim
 
 PackedMultiply: TypeAlias = Literal["f32", "i16", "u8_pairs", "u8_dot", "i8_dot", "i8_matrix"]
 """As for dense products, but the codes are the unsigned side. All but `f32` round the activations first."""
+AMX_STEP = 32
+"""The rows, the columns and the depth that four of AMX's tiles take at once."""
 
 
 class PackedMatMul(Vectorized):
@@ -24,6 +26,8 @@ class PackedMatMul(Vectorized):
     """The rows and the vectors of columns that are summed at once, where there is more than one row."""
     block_rows: int = 1
     """The most rows that are made ready at once."""
+    amx_from: int = 0
+    """Unless it is 0, this many rows or more are multiplied in bfloat16 on AMX, if the system lends its tiles."""
 
     @property
     def anchor(self) -> nn.PackedMatMul:
@@ -47,7 +51,11 @@ class PackedMatMul(Vectorized):
 
     def buffers(self) -> Mapping[str, int]:
         floats = {} if self.multiply == "f32" else {"floats": 4 * self.depth}
-        return floats | {"rows": max(self.block_rows, 2) * self.row_bytes}
+        rows = max(self.block_rows, 2) * self.row_bytes
+        if not self.amx_from:
+            return floats | {"rows": rows}
+        tiles = round_up(self.block_rows, AMX_STEP) * 2 * self.depth
+        return floats | {"rows": max(rows, tiles), "unpacked": AMX_STEP * 2 * self.depth}
 
     def check(self) -> None:
         super().check()
@@ -56,3 +64,5 @@ class PackedMatMul(Vectorized):
         require(self.block_rows > 0 and self.block_rows % height == 0, "a block is a whole number of tiles")
         require(self.multiply == "f32" or (op.may_round and op.bits <= 8), "this product must be done in floats")
         require(self.multiply != "u8_pairs" or op.bits == 4, "pairs of 8-bit codes would saturate")
+        suits_amx = self.multiply != "f32" and (self.lanes, vectors) == (16, 2) and self.depth % AMX_STEP == 0
+        require(not self.amx_from or suits_amx, "AMX takes rounded rows, 32 columns at a time and 32 deep")

@@ -118,7 +118,7 @@ class PackedMatMul(Packed):
 
     name = "nn.packed_matmul"
     may_round: bool = False
-    """Whether a backend may round `x` to 8 bits, with a scale for every 32 elements, so as to multiply integers."""
+    """Whether a backend may round `x` to 8 bits with a scale for every 32 elements, or both sides to bfloat16."""
 
     def infer(self) -> Tensors:
         self.check_weights()

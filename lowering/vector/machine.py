@@ -58,6 +58,7 @@ class Machine:
     """How many of the best tiles to pass over, which only tuning does."""
     inexact_multiply: cpu.Multiply | None = None
     """What a float32 product may use instead, at the precision that was asked for."""
+    has_amx: bool = False
 
     @staticmethod
     def of(target: Target) -> Machine:
@@ -80,7 +81,7 @@ class Machine:
         if target.architecture == "wasm32":
             return WasmMachine(lanes, 15, False, "u8_dot" if "relaxed-simd" in has else None)
         if ("avx512vnni" if lanes == 16 else "avxvnni") in has:
-            return Machine(lanes, registers, fused, "u8_dot")
+            return Machine(lanes, registers, fused, "u8_dot", has_amx=target.has_amx)
         return Machine(lanes, registers, fused, "u8_pairs" if "avx2" in has else None, fixed_point="neon" in has)
 
     @property

@@ -86,6 +86,7 @@ int64_t largest_shape(const scope *, const fmt_tensor *, int64_t *shape); /* its
 /* cpu_features.c */
 extern const char cpu_architecture[];
 bool cpu_has(const char *feature);
+int may_use_amx(void);
 
 /* denylist.c */
 uint32_t denying_line(const inta_model *, const char *denylist, uint32_t region, const char *version);

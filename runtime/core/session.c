@@ -66,6 +66,9 @@ static inta_status allocate(inta_session *s, inta_error *error) {
   s->frame.arena = os_allocate(arena);
   s->frame.weights = model->weights;
   s->frame.preserve = state_preserve;
+#ifdef __x86_64__
+  s->frame.may_use_amx = may_use_amx;
+#endif
   s->adaptations = calloc(inta_model_entry_count(model), sizeof *s->adaptations);
   if (!s->options.threads) s->options.threads = pool_default_threads();
   if (s->options.threads > 1 && !(s->pool = pool_create(s->options.threads - 1, s->scratch_bytes)))

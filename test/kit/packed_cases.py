@@ -8,7 +8,8 @@ from kit.graphs import module_of
 from intarsia.dialects import dims, nn
 from intarsia.dialects.types import F32, I64, Tensor
 
-MOST_ROWS = 140
+MOST_ROWS = 300
+ROWS = dims.symbol("rows", 1, MOST_ROWS)
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def module(cases=CASES):
             yield b.add(b.emit(product), b.constant(np.arange(case.columns), F32))
             yield b.emit(nn.PackedGather(indices, weights, case.bits))
 
-    x = Tensor((dims.symbol("rows", 1, MOST_ROWS), 250), F32)
+    x = Tensor((ROWS, 250), F32)
     return module_of(lambda *arguments: list(build(*arguments)), x=x, indices=Tensor((3,), I64))
 
 

@@ -84,6 +84,19 @@ INLINE vi quad_at(packed_format f, const char *codes, int i, int k) {
   return code_shift(f) ? (vi)((vu)word ^ 0x80808080) : word;
 }
 
+INLINE vf code_at(packed_format f, const char *codes, int i, int k) {
+  const vi word = weights_whole(vector_at(f, codes + k / (32 / f.bits) * 4 * PANEL, i, 4));
+  return vf_of((vi)((vu)word >> (8 * (k & 3) + (f.bits == 4 ? k & 4 : 0)) & (f.bits == 4 ? 15 : 255)));
+}
+
+INLINE vf scales_at(packed_format f, const char *record, int i) {
+  return f.scale_bytes ? floats_at(f, record, i, f.scale_bytes) : vf_splat(1);
+}
+
+INLINE vf zeros_at(packed_format f, const char *record, int i) {
+  return f.zero_bytes ? floats_at(f, record + PANEL * f.scale_bytes, i, f.zero_bytes) : vf_splat(f.bits == 4 ? 8 : 128);
+}
+
 INLINE void sum_floats(packed_format f, vf *sums, int rows, int vectors, const char *x, const char *codes, const vf *zeros) {
   const int run = f.bits == 4 ? 8 : 4; /* Unrolling more would only make the code longer. */
   ROLLED for (int start = 0; start < chunk_of(f); start += run, x += 4 * run, codes += run * PANEL * f.bits / 8)
@@ -91,7 +104,7 @@ INLINE void sum_floats(packed_format f, vf *sums, int rows, int vectors, const c
       vf weights[MOST_VECTORS];
       UNROLL for (int i = 0; i < vectors; i++)
         weights[i] = f.bits > 8 ? floats_at(f, codes + k * PANEL * f.bits / 8, i, f.bits / 8)
-                                : vf_of((vi)((vu)quad_at(f, codes, i, k & ~3) >> 8 * (k & 3) & 255)) - zeros[i];
+                                : code_at(f, codes, i, k) - zeros[i];
       UNROLL for (int row = 0; row < rows; row++) UNROLL for (int i = 0; i < vectors; i++) {
         vf *sum = &sums[row * vectors + i];
         *sum = vf_fma(row_f32(x + row * f.row_bytes + 4 * k), weights[i], *sum);
@@ -117,11 +130,7 @@ INLINE void multiply_packed(packed_format f, float *out, int rows, int vectors, 
       ahead += share;
       const inta_index depth = block * f.block + k;
       const char *const codes = record + PANEL * (f.scale_bytes + f.zero_bytes + k * f.bits / 8);
-      UNROLL for (int i = 0; i < vectors; i++) {
-        scales[i] = f.scale_bytes ? floats_at(f, record, i, f.scale_bytes) : vf_splat(1);
-        zeros[i] = f.zero_bytes ? floats_at(f, record + PANEL * f.scale_bytes, i, f.zero_bytes)
-                                : vf_splat(f.bits == 4 ? 8 : 128);
-      }
+      UNROLL for (int i = 0; i < vectors; i++) scales[i] = scales_at(f, record, i), zeros[i] = zeros_at(f, record, i);
       if (f.multiply == PACKED_F32) {
         vf sums[MOST_SUMS];
         UNROLL for (int i = 0; i < count; i++) sums[i] = vf_splat(0);

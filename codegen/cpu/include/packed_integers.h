@@ -1,7 +1,18 @@
 /* Adds one chunk of rounded activations times codes to a tile of integer sums. Part of packed.h. */
 
 /* Any instruction set takes four codes at a time. The codes are the unsigned side of x86's products. */
-INLINE vi dot_quad(packed_format f, vi sum, vi quad, const char *x) {
+INLINE vi dot_quad(packed_format f, vi sum, vi quad, const char *x, int is_used_once) {
+#if defined __clang__ && defined __AVX512VNNI__ && LANES == 16
+  /* The fewer instructions a byte of weights takes, the more of their loads are in flight. */
+  if (f.multiply == PACKED_U8_DOT && is_used_once) {
+    __asm__("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(quad), "m"(*(const int32_t *)x));
+    return sum;
+  }
+#elif defined __wasm_relaxed_simd__
+  /* Codes of 4 bits are within the range on which all engines agree. */
+  if (f.multiply == PACKED_U8_PAIRS) return relaxed_dot(sum, quad, row_word(x));
+#endif
+  (void)is_used_once;
   if (f.multiply == PACKED_U8_DOT) return vi_dot_u8_dot(sum, quad, row_word(x));
   if (f.multiply == PACKED_U8_PAIRS) return vi_dot_u8_pairs(sum, quad, row_word(x));
   if (f.multiply != PACKED_I16) return vi_dot_i8_dot(sum, row_word(x), quad);
@@ -15,7 +26,7 @@ INLINE void sum_quads(packed_format f, vi *sums, int rows, int vectors, const ch
     UNROLL for (int i = 0; i < vectors; i++) quads[i] = quad_at(f, codes, i, k);
     UNROLL for (int row = 0; row < rows; row++) UNROLL for (int i = 0; i < vectors; i++) {
       vi *sum = &sums[row * vectors + i];
-      *sum = dot_quad(f, *sum, quads[i], x + row * f.row_bytes + k * activation_bytes(f));
+      *sum = dot_quad(f, *sum, quads[i], x + row * f.row_bytes + k * activation_bytes(f), vectors == 1);
       KEEP(*sum);
     }
   }

@@ -101,6 +101,10 @@ nn.graph @layers(%x: tensor<1x4x4x4xf32>, %w: tensor<4x3x3x2xf32>, %bias: tensor
   %11 = nn.suppress(%boxes, %boxes, %limit, %limit) {limit = 3} : tensor<1x4x3xi64>
   %filled = nn.constant 4 : tensor<i64>
   %12 = nn.cache_attention(%x, %x, %x, %filled, %x) {causal = true, window = 2} : tensor<1x4x4x4xf32>
+  %codes = nn.constant 3 : tensor<5x16xu8>
+  %scales = nn.constant 0.5 : tensor<5x1xf16>
+  %packed = nn.packed_matmul(%x, %codes, %scales) {bits = 8, may_round = true} : tensor<1x4x4x5xf32>
+  %row = nn.packed_gather(%filled, %codes, %scales) {bits = 8} : tensor<16xf32>
   nn.yield(%0)
 }
 

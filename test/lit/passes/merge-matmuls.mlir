@@ -26,3 +26,19 @@ nn.graph @not_with_an_activation_nor_a_variable_weight(%x: tensor<2x2xf32>) {
   %g = nn.gelu(%q) : tensor<2x2xf32>
   nn.yield(%p, %g, %r)
 }
+
+// CHECK-LABEL: @packed_products_of_one_format
+// CHECK: nn.packed_matmul{{.*}} : tensor<2x5xf32>
+// CHECK: nn.packed_matmul{{.*}} {bits = 8} : tensor<2x4xf32>
+nn.graph @packed_products_of_one_format(%x: tensor<2x32xf32>) {
+  %a = nn.constant 1 : tensor<2x16xu8>
+  %a_scales = nn.constant 0.5 : tensor<2x1xf16>
+  %p = nn.packed_matmul(%x, %a, %a_scales) : tensor<2x2xf32>
+  %b = nn.constant 2 : tensor<3x16xu8>
+  %b_scales = nn.constant 0.5 : tensor<3x1xf16>
+  %q = nn.packed_matmul(%x, %b, %b_scales) : tensor<2x3xf32>
+  %c = nn.constant 3 : tensor<4x32xu8>
+  %c_scales = nn.constant 0.5 : tensor<4x1xf16>
+  %r = nn.packed_matmul(%x, %c, %c_scales) {bits = 8} : tensor<2x4xf32>
+  nn.yield(%p, %q, %r)
+}

@@ -163,3 +163,30 @@ nn.graph @weights_that_are_wanted_or_along_another_axis(%q: tensor<4x4xf32>) {
   %z = nn.matmul(%r, %q) : tensor<4x4xf32>
   nn.yield(%y, %p, %z)
 }
+
+// CHECK-LABEL: @a_packed_matrix_is_read_as_it_is
+// CHECK-NOT: nn.iota
+// CHECK: nn.packed_matmul(%x,{{.*}} : tensor<2x64xf32>
+// CHECK-NEXT: nn.packed_gather(%ids,{{.*}} : tensor<3x32xf32>
+nn.graph @a_packed_matrix_is_read_as_it_is(%x: tensor<2x32xf32>, %ids: tensor<3xi64>) {
+  %codes = nn.constant 3 : tensor<64x16xu8>
+  %scales = nn.constant 0.5 : tensor<64x1xf16>
+  %all = nn.iota : tensor<64xi64>
+  %matrix = nn.packed_gather(%all, %codes, %scales) : tensor<64x32xf32>
+  %w = nn.transpose(%matrix) {perm = [1, 0]} : tensor<32x64xf32>
+  %y = nn.matmul(%x, %w) : tensor<2x64xf32>
+  %rows = nn.gather(%matrix, %ids) {axis = 0} : tensor<3x32xf32>
+  nn.yield(%y, %rows)
+}
+
+// CHECK-LABEL: @not_a_product_across_its_blocks
+// CHECK-NOT: nn.packed_matmul
+// CHECK: nn.matmul
+nn.graph @not_a_product_across_its_blocks(%x: tensor<2x64xf32>) {
+  %codes = nn.constant 3 : tensor<64x16xu8>
+  %scales = nn.constant 0.5 : tensor<64x1xf16>
+  %all = nn.iota : tensor<64xi64>
+  %matrix = nn.packed_gather(%all, %codes, %scales) : tensor<64x32xf32>
+  %y = nn.matmul(%x, %matrix) : tensor<2x32xf32>
+  nn.yield(%y)
+}

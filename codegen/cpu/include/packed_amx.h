@@ -1,0 +1,83 @@
+/* Many rows times a packed matrix, on AMX.
+
+   AMX is fast only if its sums stay in their tiles for the whole depth, which a scale for each block rules out for
+   integers. So two panels at a time are unpacked to bfloat16, scales and all, and every row then passes through them.
+   That loses less than rounding the rows to 8 bits would. A step is 32 rows by 32 columns, 32 deep, in four tiles. */
+#ifndef INTARSIA_CPU_PACKED_AMX_H
+#define INTARSIA_CPU_PACKED_AMX_H
+
+#include "packed.h"
+
+#if defined __clang__ && defined __x86_64__ && LANES == 16
+#define AMX(...) __asm__ volatile(__VA_ARGS__ : "memory")
+INLINE int has_amx(const inta_frame *frame) { return frame->may_use_amx && frame->may_use_amx(); }
+#else
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#pragma GCC diagnostic ignored "-Wunused-variable"
+#define AMX(...)
+INLINE int has_amx(const inta_frame *frame) { return 0; }
+#endif
+
+enum { AMX_STEP = 32, TILE_ROWS = 16, TILE_BYTES = 1024 };
+
+typedef struct {
+  uint8_t palette, reserved[15];
+  uint16_t row_bytes[16];
+  uint8_t rows[16];
+} tile_shapes;
+
+/* Some libraries set a thread's tiles once and count on them ever after, so their shapes are kept and put back. */
+INLINE void begin_amx(tile_shapes *before) {
+  static const tile_shapes ours = {1, {0}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
+  AMX("sttilecfg %0; ldtilecfg %1" : "=m"(*before) : "m"(ours));
+}
+
+INLINE void end_amx(const tile_shapes *before) { AMX("ldtilecfg %0" : : "m"(*before)); }
+
+/* Puts a row of floats among the block's tiles, where each 16 rows have their whole depth in one run of memory. */
+INLINE void narrow_row(packed_format f, char *tiles, inta_index slot, const float *floats) {
+  const inta_index depth = f.blocks * f.block;
+  char *to = tiles + slot / TILE_ROWS * TILE_ROWS * 2 * depth + slot % TILE_ROWS * 2 * AMX_STEP;
+  ROLLED for (inta_index k = 0; k < depth; k += AMX_STEP, to += TILE_BYTES)
+    UNROLL for (int i = 0; i < AMX_STEP; i += LANES) {
+      const vf x = load_float32(floats + k + i, LANES);
+      const vu nearest = ((vu)x + 0x7fff + ((vu)x >> 16 & 1)) >> 16;
+      store_uint16((uint16_t *)to + i, vi_select(x == x, (vi)nearest, vi_splat(0x7fc0)), LANES);
+    }
+}
+
+/* Unpacks two panels into a pair of tiles for each step. A lane holds two neighbouring weights of one column. */
+INLINE void unpack_panels(packed_format f, char *tiles, const char *weights) {
+  ROLLED for (int panel = 0; panel < 2; panel++) ROLLED for (inta_index k = 0; k < f.blocks * f.block; k += 8) {
+    const char *const record = weights + (panel * f.blocks + k / f.block) * record_bytes(f);
+    const char *const codes = record + PANEL * (f.scale_bytes + f.zero_bytes + k % f.block * f.bits / 8);
+    UNROLL for (int line = 0; line < 2 * PANEL * f.bits; line += 64) /* The next two panels arrive meanwhile. */
+      __builtin_prefetch((const void *)((uintptr_t)codes + 2 * f.blocks * record_bytes(f) + line), 0, 2);
+    const vf scale = scales_at(f, record, 0), offset = -zeros_at(f, record, 0) * scale;
+    char *const to = tiles + (k / AMX_STEP * 2 + panel) * TILE_BYTES + k % AMX_STEP * 2 * PANEL;
+    UNROLL for (int i = 0; i < 8; i += 2) {
+      const vu first = (vu)vf_fma(code_at(f, codes, 0, i), scale, offset) + 0x8000;
+      const vu second = (vu)vf_fma(code_at(f, codes, 0, i + 1), scale, offset) + 0x8000;
+      store_int32((int32_t *)to + i / 2 * PANEL, (vi)(first >> 16 | (second & 0xffff0000)), LANES);
+    }
+  }
+}
+
+/* Stores the product of up to 32 `rows` with the unpacked panels in `out`, as rows of 32 floats. */
+INLINE void multiply_tiles(packed_format f, float *out, inta_index rows, const char *x, const char *weights) {
+  const inta_index depth = f.blocks * f.block;
+  const int64_t line = 64, out_line = 4 * AMX_STEP;
+  AMX("tilezero %%tmm0; tilezero %%tmm1; tilezero %%tmm2; tilezero %%tmm3" : :);
+  ROLLED for (inta_index k = 0; k < depth; k += AMX_STEP, x += TILE_BYTES, weights += 2 * TILE_BYTES) {
+    /* The rows are read once, so they are kept from pushing the weights out of the first cache. */
+    AMX("tileloadd (%1,%2), %%tmm6; tileloaddt1 (%0,%2), %%tmm4; tdpbf16ps %%tmm6, %%tmm4, %%tmm0\n"
+        "tileloadd 1024(%1,%2), %%tmm7; tdpbf16ps %%tmm7, %%tmm4, %%tmm1" : : "r"(x), "r"(weights), "r"(line));
+    if (rows <= TILE_ROWS) continue;
+    AMX("tileloaddt1 (%0,%1), %%tmm5; tdpbf16ps %%tmm6, %%tmm5, %%tmm2; tdpbf16ps %%tmm7, %%tmm5, %%tmm3"
+        : : "r"(x + TILE_ROWS * 2 * depth), "r"(line));
+  }
+  AMX("tilestored %%tmm0, (%0,%2); tilestored %%tmm1, 64(%0,%2); tilestored %%tmm2, (%1,%2); tilestored %%tmm3, 64(%1,%2)"
+      : : "r"(out), "r"(out + TILE_ROWS * AMX_STEP), "r"(out_line));
+}
+
+#endif
