@@ -27,7 +27,11 @@ def _conjuncts(condition: Value) -> list[Op]:
 
 def _allowed(loop: nn.Loop, test: Op) -> int | None:
     """Recognizes `counter + step < limit`, where the loop carries the sum to its next trip."""
-    if not isinstance(test, nn.Less | nn.LessEqual) or not isinstance(advance := _unshaped(test.x).owner, nn.Add):
+    if not isinstance(test, nn.Less | nn.LessEqual):
+        return None
+    if isinstance(advance := _unshaped(test.x).owner, nn.Dims):  # The importer has made the counter a size.
+        return _bound(test.y) if any(map(dims.symbols, advance.values)) else None
+    if not isinstance(advance, nn.Add):
         return None
     for counter, step in (advance.operands, advance.operands[::-1]):
         if isinstance(counter, BlockArgument) and counter.owner is loop.body.block:

@@ -92,6 +92,10 @@ def _work(op: Op) -> tuple[OpClass, int]:
             return "matmul", macs(op)
         case nn.Pool():
             return "reduction", made * math.prod(op.kernel)
+        case nn.Resize() if op.mode != "nearest":
+            return "elementwise", made * 4  # Each result mixes four samples.
+        case nn.TopK():  # Each element is compared, and a few are sifted through a heap.
+            return "function", dims.upper(tensor(op.x).size) * (1 + dims.upper(op.k).bit_length()) // 4
     if nn.is_transcendental(op) or isinstance(op, nn.Softmax):
         return "function", made
     if isinstance(op, nn.Movement):

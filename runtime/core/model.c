@@ -4,16 +4,6 @@
 
 #include "text.h"
 
-inta_status out_of_memory(inta_error *error) {
-  return inta_fail(error, INTA_OUT_OF_MEMORY,
-                   "There is not enough memory for the model. Free some, or compile it for smaller shapes.");
-}
-
-inta_blob model_blob(const inta_model *model, uint32_t index) {
-  const fmt_blob *blob = &model->blobs[index];
-  return (inta_blob){model->code + blob->offset, blob->size, model->weights, model->count[FMT_WEIGHTS]};
-}
-
 static bool cpu_takes(const inta_model *model, const fmt_blob *blob, inta_error *why_not) {
   const char *architecture = model_string(model, blob->architecture);
   if (strcmp(architecture, cpu_architecture)) {
@@ -125,14 +115,6 @@ void inta_model_close(inta_model *model) {
 static fmt_span tensors_of(const fmt_plan *plan, inta_role role) {
   return role == INTA_INPUT ? plan->inputs : plan->outputs;
 }
-
-const fmt_plan *first_plan(const inta_model *model, uint32_t entry) {
-  for (const fmt_plan *plan = model->plans; plan < model->plans + model->count[FMT_PLANS]; plan++)
-    if (plan->entry_point == entry) return plan;
-  return NULL;
-}
-
-uint32_t inta_model_entry_count(const inta_model *model) { return larger(model->count[FMT_ENTRY_POINTS], 1); }
 
 const char *inta_model_entry_name(const inta_model *model, uint32_t entry) {
   if (entry >= inta_model_entry_count(model)) return NULL;
