@@ -99,7 +99,10 @@ class Call:
 
 @dataclass(frozen=True)
 class Transfer:
-    """A value's home in host memory, and its offset in the device's space when the device needs a copy."""
+    """A value's home in host memory, and its offset in the device's space when the device needs a copy.
+
+    The offset `KEPT` marks a whole state of which the device keeps a copy. A region may append to one in place.
+    """
 
     home: Buffer
     device_offset: int
@@ -109,7 +112,7 @@ class Transfer:
 class Submit:
     """Starts a device's region: its uploads, the call and its downloads succeed or fail as one.
 
-    All the homes are in use until the Wait, and no output may share memory with an input.
+    All the homes are in use until the Wait, and only a kept output may share memory with an input.
     A device takes its regions one at a time, so each may use the whole of the device's space.
     """
 

@@ -56,7 +56,7 @@ def _saved_states(step: a.Step) -> list[int]:
         case a.Call():
             written = [buffer for buffer in (*step.inputs, *step.outputs) if buffer.index not in step.spared]
         case a.Submit():
-            written = [download.home for download in step.downloads]
+            written = [download.home for download in step.downloads if download.device_offset != format.KEPT]
         case a.Copy():
             written = [step.target]
         case _:

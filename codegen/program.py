@@ -15,7 +15,7 @@ from intarsia.dialects.base import Op, Value, ops, tensor
 from intarsia.dialects.kernel import Kernel
 from intarsia.dialects.types import Tensor
 from intarsia.support.errors import ModelError
-from intarsia.support.format import DEFAULT_ENTRY, Operator, Place, aligned
+from intarsia.support.format import DEFAULT_ENTRY, KEPT, Operator, Place, aligned
 
 _PLACES = {"arena": Place.ARENA, "input": Place.INPUT, "output": Place.OUTPUT, "state": Place.STATE}
 _OPERATORS = {"floordiv": Operator.FLOOR_DIVIDE, "min": Operator.MIN, "max": Operator.MAX}
@@ -109,7 +109,8 @@ class _Translator:
 
     def _submit(self, op: host.Submit) -> a.Submit:
         def transfer(home: Value, on_device: Value) -> a.Transfer:
-            return a.Transfer(self._buffer(home), host.location_of(on_device).offset)
+            at = host.location_of(on_device)
+            return a.Transfer(self._buffer(home), KEPT if at.place == "state" else at.offset)
 
         uploads, downloads = list(map(transfer, op.sources, op.inputs)), list(map(transfer, op.homes, op.results))
         return a.Submit(self.regions[op.callee], uploads, downloads)

@@ -1,22 +1,29 @@
-"""OpenCL kernels. Each says how its body is laid over work items and work groups."""
+"""Kernels for OpenCL and WebGPU. Each says how its body is laid over work items and work groups."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal, TypeAlias
 
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import dialect_of, require, tensor
+from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.kernel import Kernel
 from intarsia.dialects.stages import Stage, Stages
-from intarsia.dialects.types import F32, Ints
 
 MAX_GROUP = 256
-"""The work items in a group. The GPUs of phones allow this many."""
+"""The most work items in a group that WebGPU promises."""
 MAX_LOCAL_BYTES = 32 << 10
-"""What OpenCL 1.2 promises."""
+"""The local memory that OpenCL 1.2 promises."""
+MAX_GROUPS_IN_LINE = 65535
+MAX_SIZES = 256
+"""How many of a plan's sizes may vary."""
+PLAIN_GROUP = 64
 QUAD = 4
 """The elements in a vector."""
+
+Multiplying: TypeAlias = nn.Conv | nn.MatMul | nn.PackedMatMul
 
 
 class GpuKernel(Kernel):
@@ -24,10 +31,18 @@ class GpuKernel(Kernel):
     def stage(self) -> Stage:
         return Stages.of(self.block).stages[0]
 
+    def adopt(self, schedule: Mapping[str, object]) -> None:
+        for name, value in schedule.items():
+            setattr(self, name, value)
+
     def check(self) -> None:
         stages = Stages.of(self.block)
-        require(stages.is_parallel and not stages.scratch, "its body is one nest")
-        require(all(tensor(value).is_static for value in (*self.inputs, *self.results)), "its shapes are fixed")
+        require(stages.is_parallel and not self.scratch, "its body is one nest")
+
+
+def keeps_order(stage: Stage) -> bool:
+    """Whether a nest stores each element where its anchor would."""
+    return all(isinstance(op, nn.Elementwise) for op in stage.followers)
 
 
 class Map(GpuKernel):
@@ -38,11 +53,12 @@ class Map(GpuKernel):
 
     def check(self) -> None:
         super().check()
-        require(self.vector == 1 or is_vectorizable(self), "only whole vectors of float32 are loaded and stored")
+        require(not Stages.of(self.block).scratch, "its body needs no working memory")
+        require(self.vector == 1 or is_vectorizable(self), "only whole vectors are loaded and stored")
 
 
 def is_vectorizable(kernel: GpuKernel) -> bool:
-    fits = len(kernel.results) == 1 and kernel.tensor.dtype == F32 and kernel.tensor.size % QUAD == 0
+    fits = len(kernel.results) == 1 and kernel.tensor.dtype.itemsize <= 4 and kernel.tensor.size % QUAD == 0
     return fits and isinstance(kernel.stage.anchor, nn.Concat | None)
 
 
@@ -50,12 +66,12 @@ class Rows(GpuKernel):
     """A work group for each row, whose items add up their shares in local memory."""
 
     name = "gpu.rows"
-    anchors = (nn.Reduce, nn.Softmax, nn.LayerNorm)
+    anchors = (nn.Reduce, nn.Softmax, nn.FixedSoftmax, nn.LayerNorm)
     group: Literal[32, 64, 128, 256] = 64
 
 
 class Window(GpuKernel):
-    """A work item for each run of `width` pixels of one channel, which loads what their windows share once."""
+    """A work item for each run of `width` results along the last axis, which loads what their windows share once."""
 
     name = "gpu.window"
     anchors = (nn.Conv, nn.Pool)
@@ -63,64 +79,143 @@ class Window(GpuKernel):
 
     def check(self) -> None:
         super().check()
-        require(slides_by_channel(self.stage.anchor), "it is a pool or a depthwise convolution, on images")
+        op = self.stage.anchor
+        require(slides_by_channel(op), "it is a pool or a depthwise convolution, on images")
+        assert isinstance(op, nn.Spatial)
+        require(not op.is_channels_last or op.tensor.shape[-1] % self.width == 0, "its width divides its channels")
 
 
 def slides_by_channel(op: object) -> bool:
     by_channel = isinstance(op, nn.Pool) or (isinstance(op, nn.Conv) and tensor(op.weight).shape[-1] == 1 < op.groups)
-    return by_channel and isinstance(op, nn.Spatial) and op.tensor.rank == 4
+    if not (by_channel and isinstance(op, nn.Spatial) and op.tensor.rank == 4):
+        return False
+    return op.tensor.dtype.kind == "f" or (op.is_channels_last and tensor(op.operands[0]).dtype.itemsize == 1)
 
 
 class Gemm(GpuKernel):
     """A matrix product or a convolution, with a work group for each tile of the result.
 
-    The group brings `depth` terms of both factors into local memory at a time. Each item sums a block of 4 x 4,
-    over one of `splits` shares of the terms.
+    The group brings `depth` terms of both factors into local memory at a time, or as many words of four bytes. Each
+    item sums a block of 4 x 4, over one of `splits` shares of the terms.
     """
 
     name = "gpu.gemm"
-    anchors = (nn.Conv, nn.MatMul)
+    anchors: ClassVar[tuple[type[nn.NnOp], ...]] = (nn.Conv, nn.MatMul)
     tile: tuple[int, int] = (32, 32)
     depth: int = 16
     splits: int = 1
     half: bool = False
-    """Weights are stored as float16, and multiplied so where the device can."""
+    """Whether weights are stored as float16."""
+
+    @property
+    def multiplying(self) -> Multiplying:
+        return next(op for op in self.block.ops if isinstance(op, Multiplying))
+
+    @property
+    def product(self) -> Product:
+        return Product.of(self.multiplying)
 
     @property
     def group(self) -> int:
-        return self.tile[0] * self.tile[1] // QUAD**2 * self.splits
-
-    @property
-    def local_floats(self) -> int:
-        """Both factors' tiles, each with a vector of padding on its rows; and later the items' sums."""
-        return max(self.depth * (sum(self.tile) + 2 * QUAD), self.group * QUAD**2)
+        return items_of(self.tile, self.splits)
 
     def check(self) -> None:
         super().check()
         require(all(side > 0 and side % QUAD == 0 for side in self.tile), f"a tile's sides are multiples of {QUAD}")
         require(0 < self.splits <= self.depth and self.depth % self.splits == 0, "its splits divide its depth")
-        require(self.group <= MAX_GROUP and 4 * self.local_floats <= MAX_LOCAL_BYTES, "its tile is too large")
+        local = local_bytes(self.tile, self.depth, self.splits, self.half)
+        require(self.group <= MAX_GROUP and local <= MAX_LOCAL_BYTES, "its tile is too large")
+        require(not self.half or self.multiplying.tensor.dtype.kind == "f", "only floats are stored as halves")
+
+
+def items_of(tile: tuple[int, int], splits: int) -> int:
+    return tile[0] * tile[1] // QUAD**2 * splits
+
+
+def local_bytes(tile: tuple[int, int], depth: int, splits: int, half: bool) -> int:
+    """The factors' tiles have a vector of padding on each row. The items' sums replace them, unless they are halves."""
+    sums, factors = items_of(tile, splits) * QUAD**2, [depth * (side + QUAD) for side in tile]
+    return 4 * max(sum(factors), sums + half * max(factors))
+
+
+class Packed(Gemm):
+    """A product with a packed matrix. Up to `few_rows` are multiplied as the matrix is read, and more in tiles.
+
+    With few rows, `shares` items divide the blocks of each four columns.
+    """
+
+    name = "gpu.packed"
+    anchors = (nn.PackedMatMul,)
+    few_rows: int = 4
+    shares: Literal[1, 2, 4, 8, 16] = 8
+
+
+class Attention(GpuKernel):
+    """Attention to a cache. A group of items takes `queries` that share their keys, or one if there are few."""
+
+    name = "gpu.attention"
+    anchors = (nn.CacheAttention,)
+    group: Literal[32, 64, 128] = 64
+    queries: Literal[1, 2, 4] = 4
+
+
+class Append(GpuKernel):
+    """Writes rows past the filled part of a cache, with a work item for each word of them."""
+
+    name = "gpu.append"
+    anchors = (nn.Scatter,)
+
+    @property
+    def scatter(self) -> nn.Scatter:
+        return next(op for op in self.block.ops if isinstance(op, nn.Scatter))
+
+    @property
+    def row_words(self) -> int:
+        return dims.upper(dims.product(self.tensor.shape[1:])) * self.tensor.dtype.itemsize // 4
+
+    def check(self) -> None:
+        super().check()
+        require(appends_words(self.scatter), "it appends rows of whole words")
+
+
+def appends_words(op: nn.Scatter) -> bool:
+    """Only rows that are known to be distinct can be written side by side."""
+    row_bytes = dims.product(op.tensor.shape[1:]) * (size := op.tensor.dtype.itemsize)
+    return op.appends and op.combine == "replace" and size <= 4 and isinstance(row_bytes, int) and row_bytes % 4 == 0
+
+
+def has_pixel_rows(op: nn.Conv) -> bool:
+    """Columns are what lies side by side in the result. Integers always have their weights on the right."""
+    return op.is_channels_last or op.tensor.dtype.kind != "f"
 
 
 @dataclass(frozen=True)
 class Product:
-    """An op as matrix products. A convolution has a row for each output channel and a column for each pixel."""
+    """An op as matrix products. A convolution's rows and columns are its pixels and its output channels."""
 
-    batch: Ints
-    rows: int
-    columns: int
-    terms: int
+    batch: Shape
+    rows: Dim
+    columns: Dim
+    terms: Dim
+    slot: int = 1
+    """How many terms one instruction multiplies: four, if they are bytes and the weights have one zero point."""
 
     @staticmethod
-    def of(op: nn.Conv | nn.MatMul) -> Product:
-        shape, weight = op.tensor.static_shape, tensor(op.weight).static_shape
+    def of(op: Multiplying) -> Product:
+        shape = op.tensor.shape
+        if isinstance(op, nn.PackedMatMul):
+            return Product((), dims.product(shape[:-1]), shape[-1], tensor(op.x).shape[-1])
+        weight = tensor(op.weight)
+        is_matrix = nn.constant_of(op.weight) is not None and (isinstance(op, nn.Conv) or weight.rank == 2)
+        slot = QUAD if is_matrix and weight.dtype.itemsize == 1 and weight.zeros.min() == weight.zeros.max() else 1
         if isinstance(op, nn.Conv):
-            pixels, terms = (dims.upper(dims.product(sizes)) for sizes in (op.split(shape)[1], weight[1:]))
-            return Product((shape[0], op.groups), weight[0] // op.groups, pixels, terms)
-        batch = shape[:-2] if len(weight) > 2 else ()
-        return Product(batch, dims.upper(dims.product(shape[len(batch) : -1])), shape[-1], weight[-2])
+            pixels, outputs = dims.product(op.split(shape)[1]), weight.shape[0] // op.groups
+            rows, columns = (pixels, outputs) if has_pixel_rows(op) else (outputs, pixels)
+            return Product((shape[0], op.groups), rows, columns, dims.product(weight.shape[1:]), slot)
+        batch = shape[:-2] if weight.rank > 2 else ()
+        return Product(batch, dims.product(shape[len(batch) : -1]), shape[-1], weight.shape[-2], slot)
 
-    def grid(self, tile: tuple[int, int]) -> Ints:
+    def grid(self, tile: tuple[int, int]) -> Shape:
         return (*self.batch, dims.ceil_div(self.rows, tile[0]), dims.ceil_div(self.columns, tile[1]))
 
 

@@ -231,6 +231,32 @@ PRESERVED_BYTES = Tag[int]("preserved_bytes")
 """On a program: the most that such kernels save in one run."""
 
 
+KEPT = Tag[tuple[tuple[int, ...], ...]]("kept")
+"""On a device's region: the arguments that the device keeps between runs, each as the fields of a `Kept`."""
+
+
+@dataclass(frozen=True)
+class Kept:
+    """An argument that is a whole state. If the region appends to it, `result` is the same memory afterward."""
+
+    argument: int
+    state: int
+    result: int | None = None
+
+    @property
+    def mark(self) -> tuple[int, ...]:
+        return (self.argument, self.state) + (() if self.result is None else (self.result,))
+
+
+def kept_of(region: Function) -> list[Kept]:
+    return [Kept(*mark) for mark in KEPT.get(region) or ()]
+
+
+def appended(region: Function) -> dict[int, int]:
+    """Gives, for each result that is a kept argument with rows appended, that argument."""
+    return {each.result: each.argument for each in kept_of(region) if each.result is not None}
+
+
 def location_of(value: Value) -> Location:
     """Where any value of a planned region or program lives."""
     value = viewed(value)

@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Self
 
 from intarsia.runtime.denylist import Denylist
+from intarsia.runtime.drivers import webgpu
 from intarsia.runtime.extension import native
 from intarsia.runtime.model import Source, open_model
 from intarsia.runtime.record import DeviceState, FallbackReporter, RegionRun, RunRecord, read_record
@@ -53,6 +54,8 @@ def load(
             raise OptionError(f"{name} is {count!r}. Give a whole number from 1 to {_MOST_THREADS}.")
     options = dict(driver_options or {})
     model = open_model(source, public_key)
+    if "webgpu" in native.model_drivers(model):
+        options = webgpu.default_options() | options
     open_session = partial(
         native.Session,
         model,

@@ -31,6 +31,7 @@ def zig_target(triple: str) -> str:
 def c_sources(drivers: Iterable[str] = ()) -> list[Path]:
     """The core and those drivers, each with its further files, drivers/NAME_*.c."""
     patterns = ["core/*.c", *(f"drivers/{name}{rest}.c" for name in ("cpu", *drivers) for rest in ("", "_*"))]
+    patterns += ["drivers/any_gpu.c"] * any(f"drivers/{name}.c" in patterns for name in ("gpu", "webgpu"))
     return [path for pattern in patterns for path in sorted(ROOT.glob(pattern))]
 
 

@@ -6,6 +6,7 @@ from struct import Struct
 MAGIC = b"\x89INTA\r\n\x1a"
 VERSION = 2
 ALIGNMENT = 64
+KEPT = 2**64 - 1
 NO_BLOB = 0xFFFFFFFF
 NATIVE_DRIVER = "cpu"
 PORTABLE = "portable"  # the backend that takes whatever the others leave; its regions are native

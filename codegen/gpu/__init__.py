@@ -1,1 +1,1 @@
-"""OpenCL C 1.2 for the `gpu` dialect, and the blob that runtime/drivers/gpu.c runs."""
+"""Kernels for the `gpu` dialect, in OpenCL C or WGSL, and the blob that the GPU drivers run."""

@@ -1,92 +1,183 @@
-"""The blob of the `gpu` driver: tables of launches, and one OpenCL program. docs/gpu.md gives the format."""
+"""The blob of the GPU drivers: tables of launches, and the kernels' code. docs/gpu.md gives the format."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from struct import Struct
 from typing import Any
 
-from intarsia.codegen.gpu.gemm import gemm_kernel
+from intarsia.codegen.gpu.cache import append_kernel, attention_kernel
+from intarsia.codegen.gpu.gemm import gemm_kernel, packed_kernel
 from intarsia.codegen.gpu.kernels import map_kernel, rows_kernel, window_kernel
-from intarsia.codegen.gpu.source import GpuSource
+from intarsia.codegen.gpu.languages import Language
+from intarsia.codegen.gpu.source import GpuSource, KernelText, Launches, Pointer, Shared, type_name_of
 from intarsia.codegen.kernel_source import Operand
 from intarsia.codegen.tables import Tables
-from intarsia.dialects import gpu, host
-from intarsia.dialects.base import Function
+from intarsia.dialects import dims, gpu, host
+from intarsia.dialects.base import Function, tensor
+from intarsia.dialects.dims import Dim
 from intarsia.support.format import aligned
 
-MAGIC, VERSION = b"INCL", 1
-_HEADER = Struct("<4s7I")  # magic, version; the counts of spans, operands, launches, entries, kernels, source bytes
+VERSION = 2
+_HEADER = Struct("<4s11I")
 _SPAN = Struct("<QQ")  # offset and size in the artifact's weights
-_OPERAND = Struct("<QI4x")  # offset, place
-_LAUNCH = Struct("<5I")  # kernel, work groups, items in each, first operand, operands
-_ENTRY = Struct("<2I")  # first launch, launches
+_OPERAND = Struct("<QiHH")  # offset, place, page, binding
+_LAUNCH = Struct("<5I")  # kernel, the formula of its work groups, items in each, first operand, operands
+_ROWS = Struct("<2I")  # first, count
+_APPEND = Struct("<6I")  # entry, argument, the formula of its rows; in words: first record, stride, a row
+_TERM = Struct("<Ii")  # operator, value
 _SPACE, _WEIGHTS, _FIRST_ARGUMENT = range(3)
+_OPERATORS = ("end", "constant", "size", "add", "multiply", "floordiv", "mod", "min", "max")
 
-_HEADERS = ("gpu/prelude.h", "indices.h", "loops/integers.h", "loops/floats.h", "loops/activations.h")
-_GENERATORS: Mapping[type[gpu.GpuKernel], Callable[[Any, GpuSource], None]] = {
+_GENERATORS: Mapping[type[gpu.GpuKernel], Callable[[Any, Launches], None]] = {
     gpu.Map: map_kernel,
     gpu.Rows: rows_kernel,
     gpu.Window: window_kernel,
     gpu.Gemm: gemm_kernel,
+    gpu.Packed: packed_kernel,
+    gpu.Attention: attention_kernel,
+    gpu.Append: append_kernel,
 }
 
 
-def serialize(regions: Sequence[Function], tables: Tables) -> bytes:
-    """Its entries are the regions, in order."""
-    blob = _Blob(tables)
+def serialize(regions: Sequence[Function], tables: Tables, language: Language, page_bytes: int) -> bytes:
+    """Its entries are the regions, in order. The weights go to the device in buffers of up to `page_bytes`."""
+    blob = _Blob(tables, _Pages(page_bytes))
     for region in regions:
         blob.add_region(region)
-    return blob.to_bytes()
+    return blob.to_bytes(language)
+
+
+@dataclass
+class _Pages:
+    """The chunks of the artifact's weights that the device needs, as they lie in its buffers."""
+
+    most_bytes: int
+    spans: list[bytes] = field(default_factory=list)
+    firsts: list[int] = field(default_factory=list)
+    """Each page's first span."""
+    places: dict[int, tuple[int, int]] = field(default_factory=dict)
+    filled: int = 0
+
+    def place(self, offset: int, size: int) -> tuple[int, int]:
+        """Gives a chunk's page, and its offset there."""
+        if offset not in self.places:
+            if not self.firsts or self.filled + aligned(size) > self.most_bytes:
+                self.firsts.append(len(self.spans))
+                self.filled = 0
+            self.places[offset] = len(self.firsts) - 1, self.filled
+            self.spans.append(_SPAN.pack(offset, size))
+            self.filled += aligned(size)
+        return self.places[offset]
+
+    def rows(self) -> list[bytes]:
+        return [
+            _ROWS.pack(first, stop - first) for first, stop in zip(self.firsts, [*self.firsts[1:], len(self.spans)])
+        ]
 
 
 @dataclass
 class _Blob:
     tables: Tables
-    spans: dict[int, tuple[int, int]] = field(default_factory=dict)
-    """By offset in the artifact's weights, which other backends share: the offset on the device, and the size."""
+    pages: _Pages
     operands: list[bytes] = field(default_factory=list)
     launches: list[bytes] = field(default_factory=list)
     entries: list[bytes] = field(default_factory=list)
-    kernels: dict[str, int] = field(default_factory=dict)
-    weights_size: int = 0
+    appends: list[bytes] = field(default_factory=list)
+    terms: list[bytes] = field(default_factory=list)
+    formulas: dict[Dim, int] = field(default_factory=dict)
+    messages: list[str] = field(default_factory=list)
+    kernels: dict[KernelText, int] = field(default_factory=dict)
 
     def add_region(self, region: Function) -> None:
-        first = len(self.launches)
-        for kernel in (op for op in region.block.ops if isinstance(op, gpu.GpuKernel)):
-            _GENERATORS[type(kernel)](kernel, source := GpuSource(kernel, self.tables))
-            number = self.kernels.setdefault(source.text("\0"), len(self.kernels))
-            launch = (number, source.groups, source.group, len(self.operands), len(source.operands))
-            self.launches.append(_LAUNCH.pack(*launch))
-            self.operands += map(self._operand, source.operands)
-        self.entries.append(_ENTRY.pack(first, len(self.launches) - first))
+        """The outbox has the first row of each append, then the second of each, and so on. So a run fills a prefix."""
+        first, kept = len(self.launches), host.kept_of(region)
+        kernels = [op for op in region.block.ops if isinstance(op, gpu.GpuKernel)]
+        results = {each.argument: len(region.block.args) + each.result for each in kept if each.result is not None}
+        recorded = {
+            op: results[at.index]
+            for op in kernels
+            if isinstance(op, gpu.Append)
+            and (at := host.location_of(op.value)).place == "argument"
+            and at.index in results
+        }
+        stride, record = sum(1 + op.row_words for op in recorded), 1
+        for kernel in kernels:
+            launches, start = Launches(kernel, self.tables, self.messages), record
+            if isinstance(kernel, gpu.Append) and kernel in recorded:
+                append_kernel(kernel, launches, stride)
+                rows = self._formula(tensor(kernel.scatter.indices).size)
+                self.appends.append(
+                    _APPEND.pack(len(self.entries), recorded[kernel], rows, start, stride, kernel.row_words)
+                )
+                record += 1 + kernel.row_words
+            else:
+                _GENERATORS[type(kernel)](kernel, launches)
+            for source in launches.sources:
+                self._add_launch(source, {each.argument for each in kept}, 4 * start)
+        self.entries.append(_ROWS.pack(first, len(self.launches) - first))
 
-    def _operand(self, operand: Operand) -> bytes:
-        if isinstance(operand.target, int):
-            return _OPERAND.pack(self._uploaded(operand.target), _WEIGHTS)
-        location = host.location_of(operand.target)
-        if location.constant is not None:
-            return _OPERAND.pack(self._uploaded(self.tables.weights.add(location.constant)) + location.offset, _WEIGHTS)
-        return _OPERAND.pack(location.offset, _SPACE if location.place == "arena" else _FIRST_ARGUMENT + location.index)
+    def _add_launch(self, source: GpuSource, kept: set[int], records: int) -> None:
+        (body, operands), first, pointers = source.body(), len(self.operands), []
+        bindings: dict[object, int] = {}
+        for operand in operands:
+            offset, place, page = self._locate(operand, records)
+            in_space = place == _SPACE or (place >= _FIRST_ARGUMENT and place - _FIRST_ARGUMENT not in kept)
+            is_vector = operand.dtype.itemsize == 16 and place == _WEIGHTS
+            binding = bindings.setdefault(None if in_space else (place, page, is_vector), len(bindings) + 1)
+            self.operands.append(_OPERAND.pack(offset, place, page, binding))
+            is_alone = source.kernel.in_place is None and sum(each.target == operand.target for each in operands) == 1
+            flags = operand.is_written, is_alone, operand.name in source.contended, place == Shared.SIZES
+            pointers.append(Pointer(operand.name, type_name_of(operand.dtype), operand.dtype.itemsize, binding, *flags))
+        text = KernelText(body, source.group, tuple(pointers), tuple(source.local_arrays))
+        number = self.kernels.setdefault(text, len(self.kernels))
+        self.launches.append(_LAUNCH.pack(number, self._formula(source.groups), source.group, first, len(operands)))
 
-    def _uploaded(self, offset: int) -> int:
-        if offset not in self.spans:
-            self.spans[offset] = self.weights_size, (size := self.tables.weights.sizes[offset])
-            self.weights_size += aligned(size)
-        return self.spans[offset][0]
+    def _locate(self, operand: Operand, records: int) -> tuple[int, int, int]:
+        """Gives an operand's offset, place and page."""
+        target, within = operand.target, 0
+        if isinstance(target, Shared):
+            return (records, Shared.OUTBOX, 0) if target is Shared.RECORDS else (0, target, 0)
+        if not isinstance(target, int):
+            at = host.location_of(target)
+            if at.constant is None:
+                return at.offset, _SPACE if at.place == "arena" else _FIRST_ARGUMENT + at.index, 0
+            target, within = self.tables.weights.add(at.constant), at.offset
+        page, offset = self.pages.place(target, self.tables.weights.sizes[target])
+        return offset + within, _WEIGHTS, page
 
-    def to_bytes(self) -> bytes:
-        parts = [(Path(__file__).parents[1] / header).read_text("utf-8") for header in _HEADERS]
-        parts.append("INTA_FLOAT(f32, float)\nINTA_ACTIVATIONS(f32, float, f)\n")
-        parts += [text.replace("\0", f"k{number}") for text, number in self.kernels.items()]
-        program = "\n".join(parts).encode()
-        tables = (
-            [_SPAN.pack(offset, size) for offset, (_, size) in self.spans.items()],
-            self.operands,
-            self.launches,
-            self.entries,
+    def _formula(self, dim: Dim) -> int:
+        if dim not in self.formulas:
+            self.formulas[dim] = len(self.terms)
+            self.terms += (
+                _TERM.pack(_OPERATORS.index(name), value) for name, value in (*self._postfix(dim), ("end", 0))
+            )
+        return self.formulas[dim]
+
+    def _postfix(self, dim: Dim) -> Iterator[tuple[str, int]]:
+        for position, (monomial, coefficient) in enumerate(dims.terms(dim)):
+            yield "constant", coefficient
+            for atom in monomial:
+                if isinstance(atom, dims.Symbol):
+                    yield "size", self.tables.symbol(atom)
+                else:
+                    yield from (*self._postfix(atom.left), *self._postfix(atom.right), (atom.function, 0))
+                yield "multiply", 0
+            yield from [("add", 0)] * (position > 0)
+
+    def to_bytes(self, language: Language) -> bytes:
+        code = language.texts({f"k{number}": text for text, number in self.kernels.items()})
+        texts = b"".join(
+            text.replace("\0", "\\0").encode(errors="backslashreplace") + b"\0" for text in (*self.messages, *code)
         )
-        header = _HEADER.pack(MAGIC, VERSION, *map(len, tables), len(self.kernels), len(program))
-        return header + b"".join(row for table in tables for row in table) + program
+        older, newer = (
+            (self.pages.spans, self.operands, self.launches, self.entries),
+            (self.pages.rows(), self.appends, self.terms),
+        )
+        counts = (*map(len, older), len(self.kernels), len(texts), *map(len, newer), len(self.messages))
+        return (
+            _HEADER.pack(language.magic, VERSION, *counts)
+            + b"".join(row for table in older + newer for row in table)
+            + texts
+        )

@@ -64,7 +64,7 @@ def centred(value: Value, elements: Elements, index: Shape, stored: str | None =
 
 def _quantize(op: nn.Quantize, elements: Elements, index: Shape) -> str:
     real, result = computed(tensor(op.x).dtype), op.tensor
-    steps = call("div", real, elements.at(op.x, index), elements.per_channel(result.scales, index))
+    steps = elements.quotient(real, elements.at(op.x, index), elements.per_channel(result.scales, index))
     whole, exact = call(f"steps_{op.rounding}", real, steps), F64 if result.dtype.itemsize > 2 else real
     zero = _zero(result, elements, index, exact)
     return convert(call("add", exact, whole, zero) if zero else whole, exact, result.dtype)

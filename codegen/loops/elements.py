@@ -9,7 +9,7 @@ from intarsia.codegen.indexing import broadcast, ravel
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.literals import c_literal
 from intarsia.codegen.loops import arithmetic, movement, packed
-from intarsia.codegen.loops.scalars import held
+from intarsia.codegen.loops.scalars import call, held
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Op, Value, tensor
 from intarsia.dialects.dims import Dim, Shape
@@ -70,6 +70,10 @@ class Elements:
         self.source.line(
             f"{pointer}[{self.source.index(offset)}] = {f'inta_to_half({text})' if dtype == F16 else text};"
         )
+
+    def quotient(self, dtype: DType, x: str, y: str) -> str:
+        """Divides floats, with the correct rounding that quantizing needs."""
+        return call("div", dtype, x, y)
 
     def position(self, op: nn.NnOp, indices: Value, index: Shape, size: Dim) -> Dim:
         """An element of `indices` as a place on an axis. One that is out of range fails the run."""

@@ -17,16 +17,16 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class _Reader:
+class Reader:
     op: nn.Packed
     elements: Elements
     panels: Panels
     stored: Array
 
     @staticmethod
-    def of(op: nn.Packed, elements: Elements) -> _Reader:
+    def of(op: nn.Packed, elements: Elements) -> Reader:
         panels = Panels.of(op)
-        return _Reader(op, elements, panels, panels.pack(op.matrix))
+        return Reader(op, elements, panels, panels.pack(op.matrix))
 
     def load(self, operand: int, offset: Dim) -> str:
         dtype = tensor(self.op.weights[operand]).dtype
@@ -48,13 +48,13 @@ class _Reader:
 
 
 def gather(op: nn.PackedGather, elements: Elements, index: Shape) -> str:
-    reader, row = _Reader.of(op, elements), elements.position(op, op.x, index[:-1], op.rows)
+    reader, row = Reader.of(op, elements), elements.position(op, op.x, index[:-1], op.rows)
     place = (row // PANEL, row % PANEL, index[-1] // reader.panels.block)
     return f"({reader.scaled(reader.unscaled(*place, index[-1] % reader.panels.block), *place)})"
 
 
 def matmul(op: nn.PackedMatMul, nest: Nest) -> Produced:
-    source, reader, shape = nest.source, _Reader.of(op, nest.elements), op.tensor.shape
+    source, reader, shape = nest.source, Reader.of(op, nest.elements), op.tensor.shape
     depth, length, axis = tensor(op.x).shape[-1], reader.panels.block, len(shape) - 1
     with nest.over(nest.in_strips(shape, axis, PANEL), depth * PANEL) as (*row, panel):
         strip = nest.strip(shape, (*row, panel), axis, PANEL)

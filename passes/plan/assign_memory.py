@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from xdsl.ir import Operation
@@ -68,8 +68,9 @@ def _plan_device(submit: host.Submit, regions: Regions) -> int:
     sharing = Sharing(timeline, ALIGNMENT)
     for buffer, end in zip(arguments, ends):
         buffer.end = end
-    layout = _Layout(sharing, holds_homes=True)
-    places = [host.Location("device", layout.offset(buffer)) for buffer in edges]
+    kept = {edges[each.argument]: host.Location("state", index=each.state) for each in host.kept_of(region)}
+    layout = _Layout(sharing, holds_homes=True, elsewhere=kept)
+    places = [kept.get(buffer) or host.Location("device", layout.offset(buffer)) for buffer in edges]
     for value, place in zip(submit.inputs, places):
         assert isinstance(value.owner, Operation)
         _mark(value.owner, [place])
@@ -83,11 +84,13 @@ def _mark(op: Operation, locations: Iterable[host.Location]) -> None:
 
 
 class _Layout:
-    """The offsets of one space's buffers. With `holds_homes`, those that have a home get room here too."""
+    """The offsets of one space's buffers. With `holds_homes`, those that have a home get room here too,
+    unless they are `elsewhere`."""
 
-    def __init__(self, sharing: Sharing, holds_homes: bool = False) -> None:
+    def __init__(self, sharing: Sharing, holds_homes: bool = False, elsewhere: Container[Buffer | None] = ()) -> None:
         self.sharing, self.alignment, self.views = sharing, sharing.alignment, set(sharing.views)
         storages = [storage for storage in sharing.storages() if holds_homes or storage.anchor is None]
+        storages = [storage for storage in storages if storage.anchor not in elsewhere]
         offsets, self.size = pack([self._shape(storage) for storage in storages])
         self._origins = {storage: offset - self._floor(storage) for storage, offset in zip(storages, offsets)}
 

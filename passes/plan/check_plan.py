@@ -81,6 +81,9 @@ def _check_device(submit: host.Submit, regions: Regions, room: int) -> None:
     sizes = [tensor(value).max_bytes for value in edges]
     copied = [Span("arena", 0, at := host.location_of(v).offset, at + size) for v, size in zip(edges, sizes)]
     lent = [Span("input" if i < len(submit.inputs) else "output", i, 0, size) for i, size in enumerate(sizes)]
+    for each in host.kept_of(region):
+        for index in (each.argument, *(() if each.result is None else (len(submit.inputs) + each.result,))):
+            copied[index] = lent[index] = Span("state", each.state, 0, sizes[index])
     for spans in (copied, lent):
         checker = _Checker(regions, 1, {("arena", 0): room} | {span[:2]: span.high for span in lent})
         checker.locate_region(region, spans)
@@ -156,15 +159,9 @@ class _Checker(Spans):
                 case host.CallDelegate():
                     self._back_region(op, self.regions[op.callee], op.inputs)
                 case host.Wait():
-                    self.live.add(op.submit.sources)
-                    if fallback := self.fallback(op):
-                        self._back_region(op, fallback, op.submit.sources)
-                    self.live.remove(op.results)
-                    # The device may read and write at any time until now: nothing else may overlap its results.
-                    self._back_write(op, op.submit.sources, op.downloads)
-                    self.live.add(op.downloads)
+                    self._back_wait(op)
                 case host.Submit():
-                    self._back_write(op, op.sources, op.homes)
+                    self._back_write(op, op.sources, self._written_apart(op))
                 case host.Upload() | host.Download():
                     pass
                 case nn.If():
@@ -175,6 +172,27 @@ class _Checker(Spans):
                     is_read = any(result in self.live.values for result in op.results)
                     self.live.remove(op.results)
                     self.live.add(op.operands if is_read else ())
+
+    def _back_wait(self, wait: host.Wait) -> None:
+        submit, caches = wait.submit, []
+        for each in host.kept_of(self.regions[submit.callee]):
+            source = submit.sources[each.argument]
+            expect(self.spans[source][:3] == ("state", each.state, 0), wait, "what a device keeps is no state")
+            if each.result is not None:
+                self.require_together(wait, [source], [wait.results[each.result]])
+                caches.append(source)
+        self.live.add(source for source in submit.sources if source not in caches)
+        if fallback := self.fallback(wait):
+            self._back_region(wait, fallback, submit.sources)
+        self.live.remove([*wait.results, *caches])
+        expect(not any(self.live.meets(self.spans[each]) for each in caches), wait, "it appends to live bytes")
+        # The device may read and write at any time until now: nothing else may overlap its results.
+        self._back_write(wait, submit.sources, self._written_apart(submit))
+        self.live.add(self._written_apart(submit))
+
+    def _written_apart(self, submit: host.Submit) -> list[Value]:
+        appended = host.appended(self.regions[submit.callee])
+        return [home for result, home in enumerate(submit.homes) if result not in appended]
 
     def _back_write(self, op: Op, reads: Sequence[Value], writes: Sequence[Value]) -> None:
         live = self.live

@@ -72,6 +72,8 @@ class Timeline:
     def add_device_region(self, region: host.Region) -> list[Buffer]:
         """Gives its arguments and results. They may be the host's own memory, so each is a place apart."""
         edges = [self._define(value, is_written=False) for value in region.block.args]
+        for result, argument in host.appended(region).items():
+            self.of[_computed_results(region)[result]] = edges[argument]
         self._add_block(region.block)
         edges += [self._use(value, FOREVER) for value in _computed_results(region)]
         for index, buffer in enumerate(edges):
@@ -99,7 +101,9 @@ class Timeline:
                 self._define(op.value).source = source
                 self.copies.append(op)
             case host.Submit():
-                self.downloads |= {self._define(home) for home in op.homes}
+                appended = host.appended(self.regions[op.callee])
+                self.of |= {op.homes[result]: self.of[op.sources[argument]] for result, argument in appended.items()}
+                self.downloads |= {self._define(home) for home in op.homes if home not in self.of}
             case host.Upload() | host.Download():
                 pass  # they are part of the submit, and the wait keeps their sources
             case host.Wait():

@@ -65,12 +65,14 @@ static job *create_job(const lane_setup *setup, uint32_t region) {
   const inta_model *model = setup->model;
   const region_site *site = &model->sites[region];
   const size_t count = site->step->buffers.count, dims = site->plan->symbols.count;
-  job *j = calloc(
-      1, sizeof *j + dims * sizeof *j->dims + count * (sizeof *j->tensors + sizeof *j->arguments + sizeof *j->imports));
+  job *j;
+  const size_t each = sizeof *j->homes + sizeof *j->tensors + sizeof *j->arguments + sizeof *j->imports;
+  j = calloc(1, sizeof *j + dims * sizeof *j->dims + count * each);
   if (!j) return NULL;
   j->region = region;
   j->dims = (void *)(j + 1);
-  j->tensors = (void *)(j->dims + dims);
+  j->homes = (void *)(j->dims + dims);
+  j->tensors = (void *)(j->homes + count);
   j->arguments = (void *)(j->tensors + count);
   j->imports = (void *)(j->arguments + count);
   if (!setup->deadline_us) return j;

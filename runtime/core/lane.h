@@ -13,6 +13,7 @@ typedef struct {
 /* One region on one lane. The session fills it in, and leaves it alone from lane_submit until lane_wait succeeds. */
 typedef struct job {
   extent *tensors;  /* where the lane reads inputs and writes outputs */
+  inta_home *homes;
   int64_t *dims;
   uint8_t *staging; /* under a deadline, those are here rather than in live memory */
   uint64_t staging_size;

@@ -44,12 +44,23 @@ health plan_health(inta_session *s, const fmt_plan *plan, inta_error *why_broken
   return found;
 }
 
+static bool is_kept(const fmt_buffer *buffer) { return buffer->device_offset == FMT_KEPT && buffer->place == FMT_IN_STATE; }
+
+/* To find a state counts as a change to it, unless it is for a device that keeps it. */
+static inta_status find_home(inta_session *s, const fmt_buffer *buffer, extent *at, inta_error *error) {
+  const inta_status status = locate(s, buffer, at, error);
+  if (is_kept(buffer)) s->state.slots[buffer->index].changes--;
+  return status;
+}
+
 /* Moves the inputs, or the outputs, between live memory and the job's staging. */
 static inta_status stage(inta_session *s, job *j, bool inputs, inta_error *error) {
   const fmt_step *step = s->model->sites[j->region].step;
   for (uint32_t i = inputs ? 0 : step->input_count; i < (inputs ? step->input_count : step->buffers.count); i++) {
     extent home, staged = j->tensors[i];
-    if (claim(s, &s->model->buffers[step->buffers.first + i], staged.size, &home, error)) return error->status;
+    const fmt_buffer *buffer = &s->model->buffers[step->buffers.first + i];
+    if (is_kept(buffer) ? find_home(s, buffer, &home, error) : claim(s, buffer, staged.size, &home, error))
+      return error->status;
     if (home.size) memcpy(inputs ? staged.data : home.data, inputs ? home.data : staged.data, home.size);
     s->record.bytes_copied += home.size;
   }
@@ -57,15 +68,24 @@ static inta_status stage(inta_session *s, job *j, bool inputs, inta_error *error
 }
 
 static inta_status prepare(inta_session *s, job *j, inta_error *error) {
-  const fmt_span buffers = s->model->sites[j->region].step->buffers;
+  const fmt_step *step = s->model->sites[j->region].step;
   uint64_t staged = 0;
-  EACH(i, buffers) {
-    extent *tensor = &j->tensors[i - buffers.first];
-    if (locate(s, &s->model->buffers[i], tensor, error)) return error->status;
+  for (uint32_t i = 0; i < step->buffers.count; i++) {
+    const fmt_buffer *buffer = &s->model->buffers[step->buffers.first + i];
+    extent *tensor = &j->tensors[i];
+    if (find_home(s, buffer, tensor, error)) return error->status;
+    if (is_kept(buffer)) {
+      const uint64_t changes = s->state.slots[buffer->index].changes += i >= step->input_count;
+      j->homes[i] = (inta_home){.version = 1 + s->state.changes + changes, .state = buffer->index};
+    }
     if (!j->staging) continue;
     if (!within(staged, tensor->size, j->staging_size)) return corrupted(error, "a size is past its bound");
     tensor->data = j->staging + staged;
     staged += aligned(tensor->size);
+    /* The rows of a kept output are written over its input. */
+    for (uint32_t k = 0; j->homes[i].version && k < i; k++)
+      if (j->homes[k].version && j->homes[k].state == buffer->index && j->tensors[k].size == tensor->size)
+        *tensor = j->tensors[k];
   }
   memcpy(j->dims, s->frame.dims, s->plan->symbols.count * sizeof *j->dims);
   return j->staging ? stage(s, j, true, error) : INTA_OK;
@@ -107,7 +127,7 @@ static job *collect(inta_session *s, uint32_t index) {
     inta_fail(&late, INTA_TIMED_OUT, "it passed its deadline of %lld us", (long long)deadline_us);
   const inta_error *result = done ? &j->result : &late;
   region->lane = NULL;
-  if (result->status) {
+  if (result->status && result->status != INTA_MODEL_FAILED) {
     /* The region backs off by itself too, so one that keeps taking its device down is tried ever more rarely. */
     back_off(s, &region->backoff, result);
     region->cause = &region->backoff.cause;
@@ -125,6 +145,7 @@ inta_status offload_wait(inta_session *s, uint32_t index, inta_error *error) {
   job *j = collect(s, index);
   if (j) {
     record_region(s, index, j->start_ns, j->end_ns, NULL);
+    if (j->result.status) return (*error = j->result).status;
     return j->staging ? stage(s, j, false, error) : INTA_OK;
   }
   if (!may_fall_back(s, index)) return refuse(s, index, region->cause, error);

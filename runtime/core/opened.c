@@ -63,9 +63,10 @@ void opened_close(opened_device *d) {
 static inta_status transfer(opened_device *d, job *j, uint32_t i, bool upload) {
   const inta_argument *there = &j->arguments[i];
   void *here = j->tensors[i].data;
-  if (there->buffer != &d->space || !there->size) return INTA_OK;
-  j->bytes_copied += there->size;
   const inta_driver *driver = &d->setup.driver;
+  if (there->buffer != &d->space || !there->size || j->homes[i].version || !(d->space.host || driver->write))
+    return INTA_OK;
+  j->bytes_copied += there->size;
   if (!d->space.host && upload) return verdict(d, driver->write(d->handle, there, here, &j->result), &j->result);
   if (!d->space.host) return verdict(d, driver->read(d->handle, there, here, &j->result), &j->result);
   char *mapped = (char *)d->space.host + there->offset;
@@ -78,6 +79,9 @@ static inta_status place(opened_device *d, job *j, uint32_t i, uint64_t device_o
   const inta_driver *driver = &d->setup.driver;
   size_t size = j->tensors[i].size;
   j->imports[i] = (inta_buffer){.host = j->tensors[i].data, .size = size};
+  j->homes[i].data = j->tensors[i].data;
+  j->arguments[i] = (inta_argument){&d->space, 0, size};
+  if (j->homes[i].version) return INTA_OK;
   inta_status lent = driver->allocate ? INTA_UNSUPPORTED : INTA_OK;
   if (driver->allocate && driver->import && size) lent = driver->import(d->handle, &j->imports[i], output, &j->result);
   if (!lent) {
@@ -119,6 +123,8 @@ void opened_execute(opened_device *d, job *j) {
       .space = &d->space,
       .dims = j->dims,
       .timeout_us = d->setup.deadline_us,
+      .homes = j->homes,
+      .bytes_copied = &j->bytes_copied,
   };
   void *event = NULL;
   if (!result->status) verdict(d, driver->submit(d->handle, &call, &event, result), result);

@@ -51,12 +51,14 @@ typedef struct {
 typedef struct {
   size_t offset, size;
   uint64_t saved_in; /* the last run that copied all of it to the journal */
+  uint64_t changes;  /* grows whenever it may have changed, so that a device can tell if its copy is stale */
 } state_slot;
 
 typedef struct {
   uint8_t *data, *journal;
   uint64_t bytes, journal_bytes, journal_used;
-  uint64_t run; /* counts from 1 */
+  uint64_t run;     /* counts from 1 */
+  uint64_t changes; /* counts the times that every slot may have changed */
   state_slot *slots;
   const state_slot *position; /* NULL unless the session can rewind */
 } state;

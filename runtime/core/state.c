@@ -68,6 +68,7 @@ void state_begin(inta_session *s) {
 void state_commit(state *kept) { kept->journal_used = 0; }
 
 void state_roll_back(state *kept) {
+  kept->changes += kept->journal_used > 0;
   while (kept->journal_used) {
     const note *last = (const note *)(kept->journal + kept->journal_used) - 1;
     memcpy(kept->data + last->offset, (const uint8_t *)last - padded(last->size), last->size);
@@ -78,6 +79,7 @@ void state_roll_back(state *kept) {
 void inta_session_reset(inta_session *s) {
   state_commit(&s->state);
   memset(s->state.data, 0, s->state.bytes);
+  s->state.changes++;
 }
 
 /* A journal is left over only in the child of a fork that came in the middle of a run. */

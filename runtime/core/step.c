@@ -15,7 +15,9 @@ static inta_status room_at(inta_session *s, const fmt_buffer *buffer, extent *ro
     case FMT_IN_WEIGHTS: *room = (extent){(void *)s->model->weights, s->model->count[FMT_WEIGHTS]}; break;
     case FMT_IN_INPUT: *room = (extent){s->inputs[i].data, s->inputs[i].capacity}; break;
     case FMT_IN_OUTPUT: *room = (extent){s->outputs[i].data, s->outputs[i].capacity}; break;
-    default: *room = (extent){s->state.data + s->state.slots[i].offset, s->state.slots[i].size};
+    default:
+      *room = (extent){s->state.data + s->state.slots[i].offset, s->state.slots[i].size};
+      s->state.slots[i].changes++;
   }
   if (buffer->offset > room->size) return corrupted(error, "a buffer is out of place");
   if (buffer->offset) *room = (extent){(char *)room->data + buffer->offset, room->size - buffer->offset};

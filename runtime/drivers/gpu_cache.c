@@ -22,21 +22,21 @@ static uint64_t digest(uint64_t state, const void *data, size_t size) {
   return state;
 }
 
-void gpu_choose_cache(gpu_device *gpu, const char *const *settings) {
+void cl_choose_cache(cl_device *cl, const char *const *settings, const char *const identity[3]) {
   static const char *const HOMES[][2] = {
       {"INTARSIA_CACHE", "/opencl"}, {"XDG_CACHE_HOME", "/intarsia/opencl"}, {"HOME", "/.cache/intarsia/opencl"},
       {"LOCALAPPDATA", "/intarsia/opencl"}};
   const char *folder = inta_setting(settings, "gpu.cache"), *below = "";
-  char version[1024] = "";
-  gpu->GetDeviceInfo(gpu->id, CL_DEVICE_VERSION, sizeof version - 1, version, NULL);
+  cl->identity = digest(NO_BYTES, OPTIONS, sizeof OPTIONS);
+  for (int i = 0; i < 3; i++) cl->identity = digest(cl->identity, identity[i], strlen(identity[i]) + 1);
   /* PoCL keeps a cache of its own, and compiles every kernel a second time when it is asked for a binary. */
-  for (size_t i = 0; !folder && !strstr(version, "PoCL") && i < sizeof HOMES / sizeof *HOMES; i++)
+  for (size_t i = 0; !folder && !strstr(identity[2], "PoCL") && i < sizeof HOMES / sizeof *HOMES; i++)
     if (getenv(HOMES[i][0]) && *getenv(HOMES[i][0])) folder = getenv(HOMES[i][0]), below = HOMES[i][1];
   if (!folder || !strcmp(folder, "off")) return;
-  if ((size_t)snprintf(gpu->cache, sizeof gpu->cache, "%s%s", folder, below) >= sizeof gpu->cache) *gpu->cache = 0;
+  if ((size_t)snprintf(cl->cache, sizeof cl->cache, "%s%s", folder, below) >= sizeof cl->cache) *cl->cache = 0;
 }
 
-static cl_object recall(const gpu_device *gpu, const char *path) {
+static cl_object recall(const cl_device *cl, const char *path) {
   FILE *file = fopen(path, "rb");
   if (!file) return NULL;
   cached_header header;
@@ -44,10 +44,10 @@ static cl_object recall(const gpu_device *gpu, const char *path) {
   const size_t size = binary ? fread(binary, 1, header.size, file) : 0;
   cl_object program = NULL;
   if (size && size == header.size && digest(NO_BYTES, binary, size) == header.checksum)
-    program = gpu->CreateProgramWithBinary(gpu->context, 1, &gpu->id, &size, (const uint8_t **)&binary, NULL, NULL);
+    program = cl->CreateProgramWithBinary(cl->context, 1, &cl->id, &size, (const uint8_t **)&binary, NULL, NULL);
   free(binary);
   fclose(file);
-  if (program && gpu->BuildProgram(program, 1, &gpu->id, OPTIONS, NULL, NULL)) return gpu->ReleaseProgram(program), NULL;
+  if (program && cl->BuildProgram(program, 1, &cl->id, OPTIONS, NULL, NULL)) return cl->ReleaseProgram(program), NULL;
   return program;
 }
 
@@ -63,37 +63,39 @@ static void replace_file(const char *path, const uint8_t *binary, size_t size) {
   if (close(descriptor) || !whole || rename(partial, path)) unlink(partial);
 }
 
-static void remember(const gpu_device *gpu, cl_object program, const char *path) {
+static void remember(const cl_device *cl, cl_object program, const char *path) {
   size_t size = 0;
-  if (gpu->GetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL) || !size) return;
+  if (cl->GetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL) || !size) return;
   uint8_t *binary = malloc(size);
-  if (binary && !gpu->GetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL))
+  if (binary && !cl->GetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, &binary, NULL))
     replace_file(path, binary, size);
   free(binary);
 }
 
-static inta_status refuse(const gpu_device *gpu, cl_object program, int32_t code, inta_error *error) {
+static inta_status refuse(const cl_device *cl, cl_object program, int32_t code, inta_error *error) {
   size_t size = 0;
-  gpu->GetProgramBuildInfo(program, gpu->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
+  cl->GetProgramBuildInfo(program, cl->id, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
   char *log = calloc(size + 1, 1);
-  if (log) gpu->GetProgramBuildInfo(program, gpu->id, CL_PROGRAM_BUILD_LOG, size, log, NULL);
-  inta_fail(error, INTA_DEVICE_FAILED, "OpenCL could not build the kernels (error %d): %s", (int)code, log ? log : "");
+  if (log) cl->GetProgramBuildInfo(program, cl->id, CL_PROGRAM_BUILD_LOG, size, log, NULL);
+  inta_error named;
+  cl_failed(&named, "build the kernels", code);
+  inta_fail(error, INTA_DEVICE_FAILED, "%.100s: %s", named.message, log ? log : "");
   free(log);
-  gpu->ReleaseProgram(program);
+  cl->ReleaseProgram(program);
   return error->status;
 }
 
-inta_status gpu_build(const gpu_device *gpu, const char *source, size_t size, cl_object *program, inta_error *error) {
-  char path[sizeof gpu->cache + 32];
-  const uint64_t key = digest(digest(digest(NO_BYTES, OPTIONS, sizeof OPTIONS), &gpu->info, sizeof gpu->info), source, size);
-  snprintf(path, sizeof path, "%s/%016llx", gpu->cache, (unsigned long long)key);
-  if (*gpu->cache && (*program = recall(gpu, path))) return INTA_OK;
+inta_status cl_build(const cl_device *cl, const char *source, size_t size, cl_object *program, inta_error *error) {
+  char path[sizeof cl->cache + 32];
+  const uint64_t key = digest(cl->identity, source, size);
+  snprintf(path, sizeof path, "%s/%016llx", cl->cache, (unsigned long long)key);
+  if (*cl->cache && (*program = recall(cl, path))) return INTA_OK;
 
   int32_t code;
-  cl_object built = gpu->CreateProgramWithSource(gpu->context, 1, &source, &size, &code);
-  if (!built) return gpu_failed(error, "take the kernels' source", code);
-  if ((code = gpu->BuildProgram(built, 1, &gpu->id, OPTIONS, NULL, NULL))) return refuse(gpu, built, code, error);
-  if (*gpu->cache) remember(gpu, built, path);
+  cl_object built = cl->CreateProgramWithSource(cl->context, 1, &source, &size, &code);
+  if (!built) return cl_failed(error, "take the kernels' source", code);
+  if ((code = cl->BuildProgram(built, 1, &cl->id, OPTIONS, NULL, NULL))) return refuse(cl, built, code, error);
+  if (*cl->cache) remember(cl, built, path);
   *program = built;
   return INTA_OK;
 }

@@ -2,6 +2,9 @@
 #ifndef INTARSIA_LIBRARIES_H
 #define INTARSIA_LIBRARIES_H
 
+#include <stdio.h>
+#include <string.h>
+
 #ifdef _WIN32
 #define WIN32_LEAN_AND_MEAN
 #include <windows.h>
@@ -14,8 +17,26 @@ static inline void *dlopen(const char *name, int mode) {
 }
 
 static inline void *dlsym(void *library, const char *name) { return (void *)GetProcAddress(library, name); }
+
+static inline const char *dlerror(void) {
+  return GetLastError() == ERROR_MOD_NOT_FOUND ? "it was not found" : "Windows refused it";
+}
 #else
 #include <dlfcn.h>
 #endif
+
+/* Returns the first of these libraries that loads. Otherwise `why` has the loader's words on the first that is there,
+   or else on the first of all. */
+static inline void *open_first(const char *const *names, size_t count, char *why, size_t size) {
+  for (size_t i = 0, is_explained = 0; i < count; i++) {
+    void *library = dlopen(names[i], RTLD_NOW);
+    if (library) return library;
+    const char *said = dlerror();
+    const int is_there = said && !strstr(said, "uch file") && !strstr(said, "not found");
+    if (!i || (is_there && !is_explained)) snprintf(why, size, "%s", said ? said : names[i]);
+    is_explained |= is_there;
+  }
+  return NULL;
+}
 
 #endif

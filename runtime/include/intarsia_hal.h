@@ -38,6 +38,15 @@ typedef struct {
   size_t offset, size;
 } inta_argument;
 
+/* Where a tensor lies in the host's memory. */
+typedef struct {
+  void *data;
+  /* `version` is 0 unless this is a whole state that the device keeps a copy of, outside its space. It then names the
+     contents: those of an input now, and those of an output once the rows that the call appends have been written. */
+  uint64_t version;
+  uint32_t state;
+} inta_home;
+
 typedef struct {
   void *program;
   uint32_t entry;
@@ -47,11 +56,14 @@ typedef struct {
   const int64_t *dims;            /* each symbol's value */
   int64_t timeout_us;             /* the deadline, or 0: past it nobody waits, so give up if you can */
   struct inta_frame *frame;       /* for the cpu driver alone */
+  const inta_home *homes;         /* one for each argument */
+  uint64_t *bytes_copied;         /* a driver that makes its own copies adds them up here */
 } inta_call;
 
 /* A function that fails returns inta_fail(error, status, ...), with the status
      INTA_DEVICE_FAILED  if only this blob or call failed;
      INTA_DEVICE_LOST    if the device is absent or dead: the runtime closes it, and opens it again later.
+   `submit` and `wait` return INTA_MODEL_FAILED if the model itself failed, as on a bad index. That ends the run.
    Only `probe`, `load` and `submit` are required. */
 struct inta_driver {
   uint32_t hal_version;
@@ -73,7 +85,7 @@ struct inta_driver {
   inta_status (*import)(void *device, inta_buffer *buffer, int writable, inta_error *error);
   void (*release)(void *device, inta_buffer *buffer); /* undoes `allocate` or `import` */
 
-  /* Blocking copies, needed where `allocate` leaves `host` NULL. */
+  /* Blocking copies, for where `allocate` leaves `host` NULL. Without them, `submit` copies from and to the homes. */
   inta_status (*write)(void *device, const inta_argument *target, const void *source, inta_error *error);
   inta_status (*read)(void *device, const inta_argument *source, void *target, inta_error *error);
 

@@ -115,10 +115,10 @@ static job *awaited_job(void) {
 /* Returns the id of the call that a paused run waits for, or NULL if its region never reached the device. */
 EXPORT(awaited) const void *web_awaited(void) { return awaited_job() ? awaited_job()->arguments : NULL; }
 
-EXPORT(settle) void web_settle(const char *problem) {
+EXPORT(settle) void web_settle(const char *problem, bool is_the_models) {
   job *finished = awaited_job();
   finished->end_ns = os_now_ns();
-  if (problem) inta_fail(&finished->result, INTA_DEVICE_FAILED, "%s", problem);
+  if (problem) inta_fail(&finished->result, is_the_models ? INTA_MODEL_FAILED : INTA_DEVICE_FAILED, "%s", problem);
 }
 
 EXPORT(end) inta_status web_end(inta_status status) {

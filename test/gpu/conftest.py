@@ -6,3 +6,4 @@ def pytest_configure(config):
     os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")
     os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
     os.environ.setdefault("POCL_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "d" / "pocl"))
+    os.environ.setdefault("MESA_SHADER_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "d" / "mesa"))

@@ -1,21 +1,20 @@
-"""The gpu backend on whatever OpenCL device the machine has."""
+"""What is particular to OpenCL, on whatever OpenCL device the machine has."""
 
-import os
-import subprocess
-import sys
+import ctypes
+import re
 
 import numpy as np
 import pytest
 from kit import sweeps
+from kit.gpus import in_new_process, quantized_layers, shim
 from kit.graphs import module_of
-from kit.needs import needs_library
+from kit.needs import needs_library, needs_program
 from kit.numerics import build, check
 
 import intarsia
-from intarsia.backends.gpu import Gpu
-from intarsia.dialects import dims, nn
+from intarsia.dialects import nn
 from intarsia.dialects.evaluator import evaluate
-from intarsia.dialects.types import F32, F64, I8, I32, I64, Quant, Tensor
+from intarsia.dialects.types import F32, Tensor
 from intarsia.runtime.contents import Contents
 
 pytestmark = needs_library("OpenCL", "ocl-icd-libopencl1")
@@ -79,10 +78,53 @@ def run(artifact, **settings):
         return session.last_run, session.devices[0]
 
 
-def test_shared_memory_is_not_copied(doubling):
-    record, device = run(doubling)
-    assert record.bytes_copied == 0 or "pthread" not in device.name  # PoCL's CPU device shares memory
-    assert run(doubling, zero_copy="off")[0].bytes_copied == 2 * X["x"].nbytes
+@pytest.mark.parametrize("zero_copy", ["on", "off"])
+def test_every_copy_is_counted(doubling, zero_copy):
+    assert run(doubling, zero_copy=zero_copy)[0].bytes_copied == 2 * X["x"].nbytes
+
+
+@needs_program("gcc", "gcc")
+def test_a_phones_library(doubling, tmp_path):
+    library = shim("phone.c", tmp_path, "-l:libOpenCL.so.1")
+    phone = ctypes.CDLL(library)
+    buffers, release = ctypes.c_int.in_dll(phone, "buffers"), (ctypes.c_char * 8).in_dll(phone, "release")
+    options = {"gpu.library": library, "gpu.cache": str(tmp_path / "cache")}
+    with intarsia.load(doubling, fallback=False, driver_options=options) as session:
+        made = [(session.run(X), buffers.value)[1] for _ in range(3)]
+        assert session.devices[0].version == "3.0 v1.r32p1-01eac0" and made[0] == made[2] > 0
+
+    (tmp_path / "denylist").write_text("gpu add *r32p1*")
+    for release.value, is_denied in ((b"r32p1", True), (b"r38p0", False)):
+        with intarsia.load(doubling, denylist=tmp_path / "denylist", driver_options=options) as session:
+            assert (session.run(X)["y0"] == 2 * X["x"]).all() and bool(session.last_run.fallbacks) == is_denied
+    assert len(list((tmp_path / "cache").iterdir())) == 2
+
+
+def test_small_limits(tmp_path):
+    """PoCL reads its limits once in a process. A GiB of memory allows buffers of 256 MiB."""
+    script = """if True:
+        import intarsia, numpy
+        print(intarsia.load("usual.inta", fallback=False).run({"x": numpy.ones((4, 1024), "f4")})["y0"].sum().round())
+        print(intarsia.load("wide.inta").devices[0].name and intarsia.load("wide.inta", fallback=False))
+    """
+    module = module_of(
+        lambda b, x: b.emit(nn.Softmax(b.matmul(x, b.constant(np.eye(1024), F32)), 1)), x=Tensor((4, 1024), F32)
+    )
+    for name, options in (("usual", {}), ("wide", {"gpu.max_group": 256})):
+        intarsia.compile(module, partitioner="priority", backend_options=options, backends=["gpu"]).save(
+            tmp_path / f"{name}.inta"
+        )
+    done = in_new_process(script, tmp_path, POCL_MAX_WORK_GROUP_SIZE="128", POCL_MEMORY_LIMIT="1")
+    assert done.stdout == "4.0\n"
+    assert "groups of 256, and this GPU allows 128; compile with --backend-option gpu.max_group=128" in done.stderr
+
+
+def test_layers_need_no_64_bit_integers():
+    """An embedded profile may lack them."""
+    artifact = intarsia.compile(build(quantized_layers)[1], partitioner="priority", **ON_GPU)
+    (blob,) = Contents(bytes(artifact)).blobs()
+    code = bytes(blob.data).partition(b"#define inta_trunc_f32")[2]
+    assert b"inta_scale_double" in code and not re.search(rb"long|int64_t|\dU?L\b", code)
 
 
 def test_a_built_program_is_kept_and_a_damaged_one_replaced(doubling, tmp_path):
@@ -98,7 +140,7 @@ def test_a_built_program_is_kept_and_a_damaged_one_replaced(doubling, tmp_path):
 
 @pytest.mark.parametrize(
     ("setting", "value", "cause"),
-    [("library", "/no/libOpenCL.so", "cannot be loaded"), ("device", "Voodoo", "no OpenCL device has 'Voodoo'")],
+    [("library", "/no/libOpenCL.so", "No such file"), ("device", "Voodoo", "no OpenCL device has 'Voodoo'")],
 )
 def test_an_absent_device_is_named_and_the_cpu_stands_in(doubling, setting, value, cause):
     with pytest.raises(intarsia.Error, match=f"gpu.*{cause}"):
@@ -110,8 +152,7 @@ def test_an_absent_device_is_named_and_the_cpu_stands_in(doubling, setting, valu
 def test_no_platform_is_survived(doubling, tmp_path):
     (tmp_path / "model.inta").write_bytes(doubling)
     script = "import intarsia, numpy; print(intarsia.load('model.inta').run({'x': numpy.ones(64, 'f4')})['y0'].sum())"
-    environment = os.environ | {"OCL_ICD_VENDORS": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    done = in_new_process(script, tmp_path, OCL_ICD_VENDORS=str(tmp_path))
     assert done.stdout == "128.0\n" and "no platform" in done.stderr
 
 
@@ -124,21 +165,3 @@ def test_layers_of_one_shape_share_a_kernel():
     artifact = intarsia.compile(module_of(twice, x=Tensor((4, 8), F32)), partitioner="priority", **ON_GPU)
     (blob,) = Contents(bytes(artifact)).blobs()
     assert bytes(blob.data).count(b"reqd_work_group_size") == 1
-
-
-@pytest.mark.parametrize(
-    ("op", "operands", "category"),
-    [
-        (nn.Exp, [Tensor((4,), F64)], "type"),
-        (nn.MatMul, [Tensor((2, 2), I32)] * 2, "type"),
-        (nn.Max, [Tensor((4,), I8, Quant.of(1))] * 2, "quantization"),
-        (nn.Exp, [Tensor((dims.symbol("n", 1, 9),), F32)], "dynamic shape"),
-        (nn.Exp, [Tensor((0,), F32)], "unsupported"),
-        (lambda x: nn.TopK(x, 1), [Tensor((4,), F32)], "unsupported"),
-        (lambda x, ids: nn.Gather(x, ids, 0), [Tensor((4,), F32), Tensor((1,), I64)], "unsupported"),
-        (lambda *parts: nn.Concat(parts, 0), [Tensor((1,), F32)] * 70, "unsupported"),
-    ],
-)
-def test_what_it_declines(op, operands, category):
-    module = module_of(lambda b, *values: b.emit(op(*values)), **{f"x{i}": each for i, each in enumerate(operands)})
-    assert Gpu().decline(module.body.block.first_op.block.first_op).category == category

@@ -210,7 +210,7 @@ def _lower(module: ModuleOp, configuration: Configuration) -> ModuleOp:
         def finish(trial: ModuleOp) -> Artifact:
             return Artifact(assemble(_plan_memory(trial, configuration), configuration))
 
-        tune(module, Path(path), configuration.target, finish)
+        tune(module, Path(path), configuration, finish)
     return module
 
 

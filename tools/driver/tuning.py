@@ -21,6 +21,8 @@ from intarsia.lowering.vector.machine import Machine
 from intarsia.runtime.session import load
 from intarsia.support.errors import OptionError
 from intarsia.support.files import atomic_write
+from intarsia.tools.driver.configuration import Configuration
+from intarsia.tools.driver.gpu_tuning import tune_gpus
 from intarsia.tools.driver.results import Artifact
 from intarsia.tools.profiling.feeds import made_up
 from intarsia.tools.profiling.profile import kernel_times
@@ -33,19 +35,34 @@ _WORTHWHILE = 0.97
 class TuningFile(msgspec.Struct, forbid_unknown_fields=True):
     version: Literal[1]
     schedules: dict[str, str]
-    """By a digest of the kernel's ops, their types and the processor's features."""
+    """By a digest of the kernel's ops, their types, and the processor's features or the GPU backend's name."""
 
 
-def tune(module: ModuleOp, path: Path, target: Target, finish: Callable[[ModuleOp], Artifact]) -> None:
+def tune(module: ModuleOp, path: Path, configuration: Configuration, finish: Callable[[ModuleOp], Artifact]) -> None:
     """`module` is lowered, and `finish` compiles the rest of the way."""
-    if target.best_variant:
-        return
-    machine, stored = Machine.of(target), _read(path)
+    target, stored = configuration.target, _read(path)
+    before, choose = dict(stored.schedules), _quickest if _runs_here(target) else None
+    unmeasured = tune_gpus(module, configuration.placement.backend, _key, stored.schedules, choose)
+    if not target.best_variant:
+        unmeasured += _tune_cpu(module, stored.schedules, target, finish)
+    if unmeasured:
+        message = f"{path} lacks {unmeasured} kernels, which cannot be measured for another processor."
+        logging.getLogger("intarsia").warning(f"{message} They keep their default schedules.")
+    if stored.schedules != before:
+        with atomic_write(path) as stream:
+            stream.write(msgspec.json.format(msgspec.json.encode(stored, order="sorted")) + b"\n")
+
+
+def _quickest(times: np.ndarray) -> int:
+    return int(np.argmin(times * np.where(np.arange(len(times)), 1, _WORTHWHILE)))
+
+
+def _tune_cpu(module: ModuleOp, stored: dict[str, str], target: Target, finish: Callable[[ModuleOp], Artifact]) -> int:
+    """Returns how many kernels could not be measured."""
+    machine = Machine.of(target)
     options = {key: alternatives.choices(kernel, machine) for key, kernel in _kernels(module, target)}
     named = {key: {alternatives.describe(choice): choice for choice in each} for key, each in options.items()}
-    missing = {
-        key: list(each) for key, each in named.items() if len(each) > 1 and stored.schedules.get(key) not in each
-    }
+    missing = {key: list(each) for key, each in named.items() if len(each) > 1 and stored.get(key) not in each}
 
     def adopt(root: ModuleOp, chosen: Mapping[str, str]) -> ModuleOp:
         for key, kernel in list(_kernels(root, target)):
@@ -53,19 +70,14 @@ def tune(module: ModuleOp, path: Path, target: Target, finish: Callable[[ModuleO
                 alternatives.adopt(kernel, choice, machine)
         return root
 
-    if missing and not _runs_here(target):
-        message = f"{path} lacks {len(missing)} kernels, which cannot be measured for another processor."
-        logging.getLogger("intarsia").warning(f"{message} They keep their default schedules.")
-    elif missing:
+    if missing and _runs_here(target):
         ranks = range(max(map(len, missing.values())))
         trials = [{key: names[min(rank, len(names) - 1)] for key, names in missing.items()} for rank in ranks]
-        times = _times([finish(_keyed(adopt(module.clone(), stored.schedules | trial), target)) for trial in trials])
-        for key in missing:
-            best = np.argmin(times.get(key, np.ones(len(trials))) * np.where(ranks, 1, _WORTHWHILE))
-            stored.schedules[key] = trials[best][key]
-        with atomic_write(path) as stream:
-            stream.write(msgspec.json.format(msgspec.json.encode(stored, order="sorted")) + b"\n")
-    adopt(module, stored.schedules)
+        times = _times([finish(_keyed(adopt(module.clone(), stored | trial), target)) for trial in trials])
+        stored |= {key: trials[_quickest(times.get(key, np.ones(len(trials))))][key] for key in missing}
+        missing = {}
+    adopt(module, stored)
+    return len(missing)
 
 
 def _read(path: Path) -> TuningFile:
@@ -84,7 +96,7 @@ def _runs_here(target: Target) -> bool:
 
 def _kernels(module: ModuleOp, target: Target) -> Iterator[tuple[str, cpu.Vectorized]]:
     for region in host.regions(module).values():
-        yield from ((_key(op, target), op) for op in ops(region.block) if isinstance(op, cpu.Vectorized))
+        yield from ((_key(op, target.features), op) for op in ops(region.block) if isinstance(op, cpu.Vectorized))
 
 
 def _keyed(module: ModuleOp, target: Target) -> ModuleOp:
@@ -94,13 +106,13 @@ def _keyed(module: ModuleOp, target: Target) -> ModuleOp:
     return module
 
 
-def _key(kernel: cpu.Vectorized, target: Target) -> str:
+def _key(kernel: Op, processor: object) -> str:
     def text(op: Op) -> str:
         window = op.window if isinstance(op, nn.Conv | nn.Pool) else ""
         return f"{op.name} {window} {[str(tensor(value)) for value in op.operands]}"
 
     body = [text(op) for op in kernel.walk() if isinstance(op, nn.NnOp) and not isinstance(op, nn.Constant)]
-    return xxhash.xxh64_hexdigest(repr((target.features, body)).encode())
+    return xxhash.xxh64_hexdigest(repr((processor, body)).encode())
 
 
 def _times(artifacts: list[Artifact]) -> dict[str, np.ndarray]:

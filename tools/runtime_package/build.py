@@ -71,7 +71,8 @@ class Package:
         drivers = sorted({*self.drivers, *["remote"] * (self.with_jar or system == "android")})
         library = Library(self.target, drivers, self._linked())
         names = [each.name for each in library.linked]
-        manifest = Manifest(self.target.triple, list(self.target.features), [NATIVE_DRIVER, *drivers], names)
+        built_in = ["webgpu"] * (system == "web")
+        manifest = Manifest(self.target.triple, list(self.target.features), [NATIVE_DRIVER, *drivers, *built_in], names)
         return {**(npm_package() if system == "web" else self._native(library)), FILE_NAME: manifest.text().encode()}
 
     def _linked(self) -> list[LinkedCode]:

@@ -6,7 +6,7 @@ export class Devices {
   #instance;
   #devices = new Map(); // by driver: {device, problem, queue}
   #programs = new Map(); // by the blob's address: {run, problem, opened}
-  #calls = new Map(); // by id: a promise of why the call failed, or of null
+  #calls = new Map(); // by id: a promise of why the call failed, or null, and whether the model is at fault
   #arguments = [];
 
   constructor(instance) {
@@ -14,7 +14,8 @@ export class Devices {
     Object.assign(instance.on, {
       deviceProblem: (name) => instance.message(this.#devices.get(instance.text(name)).problem),
       blobProblem: (blob) => instance.message(this.#programs.get(blob).problem),
-      argument: (address, size) => this.#arguments.push(instance.view(address, size)),
+      argument: (address, size, offset, state, version) =>
+        this.#arguments.push({ bytes: instance.view(address, size), offset: offset >>> 0, state, version }),
       submit: (...call) => this.#submit(...call),
     });
   }
@@ -40,10 +41,11 @@ export class Devices {
   /** A device takes its regions one at a time, since each may use the whole of its space. */
   #submit(id, blob, entry, inputCount, dims, dimCount, spaceBytes) {
     const { run, opened } = this.#programs.get(blob);
-    const outputs = this.#arguments.splice(0);
-    const call = { entry, inputs: outputs.splice(0, inputCount), outputs, dims: this.#instance.sizes(dims, dimCount), spaceBytes };
+    const places = this.#arguments.splice(0);
+    const outputs = places.map(({ bytes }) => bytes);
+    const call = { entry, inputs: outputs.splice(0, inputCount), outputs, places, dims: this.#instance.sizes(dims, dimCount), spaceBytes };
     const start = async () => run(call);
-    const done = (opened.queue?.then(start) ?? start()).then(() => null, reasonOf);
+    const done = (opened.queue?.then(start) ?? start()).then(() => [null], (error) => [reasonOf(error), error?.code === "MODEL_FAILED"]);
     done.then(() => opened.queue === done && (opened.queue = null)); // An idle device starts at once, beside the CPU.
     this.#calls.set(id, (opened.queue = done));
   }
@@ -51,7 +53,10 @@ export class Devices {
   /** Waits for the call that the run has paused at, and tells C how it ended. */
   async settle() {
     const id = this.#instance.c.awaited();
-    if (this.#calls.has(id)) this.#instance.c.settle(this.#instance.message(await this.#calls.get(id)));
+    if (this.#calls.has(id)) {
+      const [problem, isTheModels] = await this.#calls.get(id);
+      this.#instance.c.settle(this.#instance.message(problem), isTheModels);
+    }
     this.#calls.delete(id);
   }
 

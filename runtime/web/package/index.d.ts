@@ -72,6 +72,9 @@ export interface Call {
   entry: number;
   inputs: Uint8Array[];
   outputs: Uint8Array[];
+  /** Says where each input, and then each output, is planned in the device's memory. `version` is 0 unless the tensor
+   *  is a state that the device keeps a copy of, and then it changes whenever the contents do. */
+  places: { offset: number; state: number; version: number }[];
   /** Each symbol's value. */
   dims: number[];
   /** The size of the device's own memory in which the region's intermediates are planned. */

@@ -4,6 +4,7 @@ import { IntarsiaError, badArgument, quoted } from "./errors.js";
 import { Instance } from "./instance.js";
 import { bytesOf, verify } from "./sources.js";
 import { ARRAYS, checkedInputs } from "./tensors.js";
+import { webgpu } from "./webgpu.js";
 
 export { IntarsiaError };
 
@@ -22,7 +23,7 @@ export async function load(source, options = {}) {
   const { entries, metadata, modules, blobs } = open(instance, address, bytes.length);
   await Promise.all(modules.map((module) => link(instance, module)));
   const devices = new Devices(instance);
-  await devices.open(blobs, drivers, driverOptions);
+  await devices.open(blobs, [...drivers, webgpu], driverOptions);
   const mostTensors = Math.max(...[...entries.values()].map(({ inputs, outputs }) => inputs.length + outputs.length));
   const status = instance.c.createSession(fallback, instance.message(plan), mostTensors);
   if (status) devices.close();

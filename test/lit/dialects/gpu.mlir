@@ -38,7 +38,7 @@ nn.graph @large_tile(%x: tensor<8x8xf32>) {
 
 // -----
 
-// CHECK: gpu.map: only whole vectors of float32 are loaded and stored
+// CHECK: gpu.map: only whole vectors are loaded and stored
 nn.graph @ragged_vectors(%x: tensor<7xf32>) {
   %y = gpu.map(%x) {vector = 4} : tensor<7xf32> body(%a: tensor<7xf32>) {
     %r = nn.log(%a) : tensor<7xf32>

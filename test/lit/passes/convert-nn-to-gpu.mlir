@@ -1,11 +1,12 @@
 // RUN: intarsia-opt %s -p convert-nn-to-gpu | filecheck %s
 // RUN: intarsia-opt %s -p 'convert-nn-to-gpu{compute_units=128 fp16=true}' | filecheck %s --check-prefix WIDE
+// RUN: intarsia-opt %s -p 'convert-nn-to-gpu{max_buffer=1048576}' | filecheck %s --check-prefix SMALL
 
 // Images are converted at the edges only, and each layer takes its epilogue.
 // CHECK-LABEL: @block
 // CHECK:       gpu.map(%x) {vector = 4}
 // CHECK-NEXT:    nn.transpose
-// CHECK:       gpu.gemm({{.*}}) {tile = [64, 64]} : tensor<1x64x56x56xf32>
+// CHECK:       gpu.gemm({{.*}}) {tile = [32, 64]} : tensor<1x64x56x56xf32>
 // CHECK:         nn.conv({{.*}}) {layout = "nchw"}
 // CHECK-NEXT:    nn.clamp
 // CHECK-NOT:   nn.transpose
@@ -15,7 +16,7 @@
 
 // More units get smaller tiles. Halves pass between layers, and never across the edge.
 // WIDE-LABEL: @block
-// WIDE:       gpu.gemm({{.*}}) {depth = 32, splits = 4, half = true} : tensor<1x64x56x56xf16>
+// WIDE:       gpu.gemm({{.*}}) {splits = 2, half = true} : tensor<1x64x56x56xf16>
 // WIDE:       gpu.window({{.*}}) {width = 2} : tensor<1x64x54x54xf32>
 // WIDE:         nn.cast
 nn.graph @block(%x: tensor<1x56x56x32xf32>) {
@@ -51,6 +52,7 @@ nn.graph @attention(%x: tensor<2x128x32xf32>) {
 }
 
 // A short row is not worth a work group.
+// WIDE-LABEL:  @short_rows
 // CHECK-LABEL: @short_rows
 // CHECK-NEXT:  gpu.map
 nn.graph @short_rows(%x: tensor<4000x2xf32>) {
@@ -62,5 +64,30 @@ nn.graph @short_rows(%x: tensor<4000x2xf32>) {
 // CHECK-NEXT:  nn.neg
 host.region @another_backends_region_stays(%x: tensor<4xf32>) with {backend = "cpu"} {
   %y = nn.neg(%x) : tensor<4xf32>
+  nn.yield(%y)
+}
+
+// Quantized images keep their channels last, where four of them are a word.
+// CHECK-LABEL: @bytes
+// CHECK-NOT:   nn.transpose
+// CHECK:       gpu.window(%x) {width = 4}
+// CHECK-NEXT:    nn.pool({{.*}}layout = "nhwc"
+nn.graph @bytes(%x: tensor<1x9x9x8xi8>) {
+  %y = nn.pool(%x) {combine = "max", layout = "nhwc", kernel = [2, 2]} : tensor<1x8x8x8xi8>
+  nn.yield(%y)
+}
+
+// A matrix that outgrows a buffer is cut by its columns. Packed weights stay packed.
+// CHECK-LABEL:  @packed
+// CHECK-NEXT:   gpu.packed(%x)
+// CHECK-NOT:    gpu.packed
+// SMALL-LABEL:  @packed
+// SMALL:        gpu.packed(%x) {{.*}} : tensor<1x1920xf32>
+// SMALL:        gpu.packed(%x) {{.*}} : tensor<1x128xf32>
+// SMALL:        nn.concat
+nn.graph @packed(%x: tensor<1x512xf32>) {
+  %codes = nn.constant 7 : tensor<2048x256xu8>
+  %scales = nn.constant 0.5 : tensor<2048x16xf16>
+  %y = nn.packed_matmul(%x, %codes, %scales) : tensor<1x2048xf32>
   nn.yield(%y)
 }

@@ -16,7 +16,7 @@ const svg = (tag, attributes = {}, ...children) =>
 // Okabe and Ito's colours, which stay apart for colour-blind readers. Other backends take the spare ones in turn.
 const COLOURS = new Map([
   ["cpu", "#0072b2"], ["gpu", "#009e73"], ["npu", "#e69f00"], ["dsp", "#cc79a7"], ["remote", "#d55e00"],
-  ["portable", "#8a939e"], [null, "#8a939e"],
+  ["webgpu", "#56b4e9"], ["portable", "#8a939e"], [null, "#8a939e"],
 ]);
 const SPARE_COLOURS = ["#7b52c7", "#56b4e9", "#a6761d"];
 

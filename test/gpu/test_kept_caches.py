@@ -1,0 +1,80 @@
+"""A cache stays on the device, and the host's copy is always enough to go on from."""
+
+import ctypes
+import time
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from kit.gpus import CACHE_BYTES, IDS, NEEDS_WEBGPU, attender, attending, in_new_process, on_both, shim
+from kit.needs import needs_library, needs_program
+
+import intarsia
+from intarsia.runtime.drivers.webgpu import default_options
+from intarsia.support.errors import RunError
+
+
+@cache
+def artifact(backend):
+    return bytes(intarsia.compile(attender(), backends=[backend], partitioner="priority"))
+
+
+def step(session, start, stop):
+    np.testing.assert_allclose(session.run({"ids": IDS[:, start:stop]})["y0"], attending()[:, start:stop], atol=2e-3)
+    return session.last_run
+
+
+@on_both
+@pytest.mark.parametrize("deadline", [None, 100])
+def test_only_new_rows_are_copied(backend, deadline):
+    session = intarsia.load(artifact(backend), fallback=False, deadline=deadline)
+    assert step(session, 0, 70).bytes_copied > CACHE_BYTES
+    for start in (70, 71):
+        assert step(session, start, start + 1).bytes_copied < CACHE_BYTES / 10 or deadline  # A deadline stages all.
+    with pytest.raises(RunError, match="context is full"):
+        session.run({"ids": IDS})
+    step(session, 72, 75)
+    session.run({"ids": IDS[:, :2]})
+    session.rewind(75)
+    step(session, 75, 80)
+    session.reset()
+    assert [region.backend for region in step(session, 0, 3).regions] == [backend]
+
+
+def _marked(test):
+    for mark in NEEDS_WEBGPU:
+        test = mark(test)
+    return test
+
+
+@_marked
+@needs_program("gcc", "gcc")
+def test_the_cpu_goes_on_from_a_lost_device_and_hands_back(tmp_path):
+    real = Path(default_options()["webgpu.library"])
+    library = shim(
+        "losing.c", tmp_path, f'-DREAL="{real}"', f"-L{real.parent}", f"-l:{real.name}", f"-Wl,-rpath,{real.parent}"
+    )
+    session = intarsia.load(artifact("webgpu"), retry_after=0.001, driver_options={"webgpu.library": library})
+    assert not step(session, 0, 9).fallbacks and not step(session, 9, 10).fallbacks
+    ctypes.CDLL(library).lose()
+    assert "was lost" in step(session, 10, 12).fallbacks[0].cause
+    while step(session, 12, 13).fallbacks:  # The device opens again in the background.
+        session.rewind(12)
+        time.sleep(0.02)
+    assert not step(session, 13, 20).fallbacks
+
+
+@_marked
+@needs_library("VkLayer_khronos_validation", "vulkan-validationlayers")
+def test_vulkans_validation_layer_has_nothing_to_say(tmp_path):
+    (tmp_path / "model.inta").write_bytes(artifact("webgpu"))
+    script = """if True:
+        import intarsia, numpy
+        with intarsia.load("model.inta", fallback=False) as session:
+            for count in (9, 1):
+                session.run({"ids": numpy.zeros((1, count), "int64")})
+            print("khronos_validation" in open("/proc/self/maps").read())
+    """
+    done = in_new_process(script, tmp_path, VK_INSTANCE_LAYERS="VK_LAYER_KHRONOS_validation")
+    assert done.stdout == "True\n" and "Validation" not in done.stderr
