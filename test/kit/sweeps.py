@@ -106,7 +106,7 @@ def movement(c):
         c.expect(nn.Pad(x, (1, 2, 9), (7, 1, 0), mode), steps=0)
     c.expect(c.broadcast(x, (2, 3, 5, 4)), steps=0)
     c.expect(c.gather(x, c.given(np.array(2, U64))), steps=0)
-    c.expect(nn.Reinterpret(x, Tensor((), I32)))
+    c.expect(nn.Reinterpret(x, Tensor((3, 1, 4), I32)))
     c.expect(nn.WrapIndex(c.given(np.array([-5, 4, 0], I8)), 5))
     c.expect(c.add(c.iota(5000, I32), c.input((5000,), I32)))
     c.expect(c.transpose(c.input((3, 150, 130)), (0, 2, 1)), steps=0)

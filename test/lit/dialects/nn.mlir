@@ -66,6 +66,7 @@ nn.graph @elementwise(%x: tensor<2x1xf32>, %y: tensor<1x3xf32>, %i: tensor<2xi32
   %31 = nn.shift_left(%i, %i) : tensor<2xi32>
   %32 = nn.shift_right(%i, %i) : tensor<2xi32>
   %33 = nn.cast(%i) : tensor<2xu16>
+  %34 = nn.reinterpret(%i) : tensor<2xf32>
   nn.yield(%26)
 }
 

@@ -152,3 +152,17 @@ nn.graph @a_scale_that_varies_along_a_row_cannot(%x: tensor<2x2xi8>, %scale: ten
   %y = nn.matmul(%xf, %wf) : tensor<2x2xf32>
   nn.yield(%y)
 }
+
+// The bias is 4 steps of the result, and under half a step of the sums.
+// CHECK-LABEL: @a_bias_finer_than_the_sums_is_added_after_them
+// CHECK: nn.matmul(%x, %w) : tensor<1x1xi32>
+// CHECK: nn.add{{.*}} : tensor<1x1xi32>
+nn.graph @a_bias_finer_than_the_sums_is_added_after_them(%x: tensor<1x1xi8, scale 0.1, zero 0>) {
+  %w = nn.constant [1] : tensor<1x1xi8, scale 0.5, zero 0>
+  %bias = nn.constant [0.02] : tensor<1xf32>
+  %xf = nn.dequantize(%x) : tensor<1x1xf32>
+  %wf = nn.dequantize(%w) : tensor<1x1xf32>
+  %p = nn.matmul(%xf, %wf, %bias) : tensor<1x1xf32>
+  %y = nn.quantize(%p) : tensor<1x1xi8, scale 0.005, zero 0>
+  nn.yield(%y)
+}

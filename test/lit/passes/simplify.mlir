@@ -155,3 +155,13 @@ nn.graph @long_products(%x: tensor<2x100000xf32>, %w: tensor<100000x3xf32>, %u: 
   %z = nn.matmul(%u, %v) : tensor<2x3xf32>
   nn.yield(%y, %z)
 }
+
+// CHECK-LABEL: @a_division_that_reaches_a_cast_through_other_ops_stays
+// CHECK: nn.div
+nn.graph @a_division_that_reaches_a_cast_through_other_ops_stays(%x: tensor<6xf32>) {
+  %step = nn.constant 41.0 : tensor<1xf32>
+  %q = nn.div(%x, %step) : tensor<6xf32>
+  %sums = nn.accumulate(%q) {combine = "sum", axis = 0} : tensor<6xf32>
+  %y = nn.cast(%sums) : tensor<6xi32>
+  nn.yield(%y)
+}
