@@ -56,7 +56,7 @@ class Context:
     positions: Value
     """The positions [1, n] of this run's tokens."""
     filled: Value
-    """How many positions are filled after this run."""
+    """How many positions are filled after this run. Its op is the last of those that `of` adds."""
 
     @staticmethod
     def of(graph: nn.Graph, length: int, count: Dim) -> Context:
@@ -71,9 +71,10 @@ class Context:
             "or compile with a larger --context."
         )
         positions = b.emit(nn.WrapIndex(b.add(b.iota(count), start), length, fault))
+        row = b.unsqueeze(positions, 0)
         # The count follows from the checked positions, so that it stays as it was even where no journal undoes a run.
         set_state(graph, name, filled := b.add(b.reshape(b.slice(positions, 0, count - 1, 1), ()), 1))
-        return Context(graph, length, b.unsqueeze(positions, 0), filled)
+        return Context(graph, length, row, filled)
 
     def append(self, b: nn.Builder, name: str, rows: Value, dtype: DType) -> Value:
         """Gives a new cache of this name, with this run's rows [batch, groups, n, d] in it."""

@@ -150,3 +150,19 @@ def test_a_child_forked_in_a_run_has_the_state_from_before_it():
         process.join(60)
         leave.set()
         assert process.exitcode == 0 and pending.result() == [1, 1]
+
+
+def counter(step):
+    module = module_of(lambda b, x: x, x=Tensor((2,), F32))
+    graph = module.body.block.first_op
+    b, total = nn.Builder(graph.block, graph.block.last_op), add_state(graph, "total", Tensor((2,), F32))
+    graph.block.last_op.operands[0] = b.add(total, graph.block.args[0])
+    set_state(graph, "total", b.add(total, step))
+    return module
+
+
+def test_verify_sees_what_a_run_leaves_in_the_state(tmp_path):
+    intarsia.compile(counter(2), backends=["portable"]).save(path := tmp_path / "m.inta")
+    assert "over a sequence of 3 runs" in str(intarsia.verify(counter(2), artifact=path))
+    verdict = intarsia.verify(counter(1), artifact=path)
+    assert not verdict and "In run 2 of a sequence" in str(verdict)

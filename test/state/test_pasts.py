@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from kit.needs import needs_module
-from kit.onnx_models import assert_same, kinds, model_of, oracle
+from kit.onnx_models import assert_same, imported, kinds, model_of, oracle
 
 import intarsia
 from intarsia.dialects.base import tensor
+from intarsia.dialects.evaluator import evaluate
 from intarsia.dialects.types import F16
 from intarsia.support.errors import OptionError, RunError
 
@@ -110,6 +111,11 @@ def test_with_a_context_the_session_keeps_the_past():
     session.rewind(36)
     pieces.append(session.run({"input_ids": IDS[:, 36:]})["logits"])
     assert_same({"logits": np.hstack(pieces)}, {"logits": all_at_once(IDS)["logits"]})
+
+
+def test_the_imported_graph_means_the_same():
+    found = evaluate(imported(decoder(), context=CONTEXT), {"input_ids": IDS})
+    assert_same(found, {"logits": all_at_once(IDS)["logits"]})
 
 
 def test_packed_weights_come_with_a_float16_cache():

@@ -61,7 +61,7 @@ def test_a_wrong_rewrite_is_named_and_reproduced(tmp_path, monkeypatch):
         planted.setattr(algebra, "RULES", (*algebra.RULES, swapped_difference))
         result = CliRunner().invoke(main, ["verify", "net.mlir", "--backends", "portable"])
         assert result.exit_code == 1
-        assert "the pass 'simplify' (step 4 of the pipeline), at sub 'odd'." in result.output
+        assert "the pass 'simplify' (step 5 of the pipeline), at sub 'odd'." in result.output
         assert "A model of 1 op shows it" in result.output
         again = shlex.split(result.output.splitlines()[-1])[1:]
         assert "the pass 'simplify' (step 1" in CliRunner().invoke(main, again).output

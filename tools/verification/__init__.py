@@ -24,6 +24,7 @@ from intarsia.tools.verification.comparison import TOLERANCE, Arrays, Reference
 from intarsia.tools.verification.culprits import Culprit, Inquiry
 from intarsia.tools.verification.oracles import oracle_for
 from intarsia.tools.verification.precision import cost_of, loosened
+from intarsia.tools.verification.sequences import sequence
 
 
 @dataclass(frozen=True)
@@ -73,20 +74,35 @@ def verify(
         by_entry = _references_by_entry(
             graphs(module), session.entries, given, runs, TOLERANCE if tolerance is None else tolerance
         )
+        if precision:
+            by_entry = {
+                entry: [loosened(one, precision, tolerance) for one in each] for entry, each in by_entry.items()
+            }
+        later = sequence(by_entry) if graphs(module)[0].states else []
+        # An entry such as a decoder may work only after another has run.
+        by_entry = {
+            entry: each
+            for entry, each in by_entry.items()
+            if any(one.is_valid for one in each) or entry not in dict(later)
+        }
         references = [(entry, reference) for entry, each in by_entry.items() for reference in each]
         for entry, reference in references:
             _check_inputs_are_valid(reference, given)
             session.reset()
-            if precision:
-                reference = loosened(reference, precision, tolerance)
             answers.append((reference, session.run(reference.inputs, entry=entry)))
             if differences := reference.differences(answers[-1][1]):
                 culprit = Inquiry(module, reference, options, runtime).culprit("optimize" in phases_done(module))
                 return Verdict((f"The artifact differs from {baseline}: {differences[0]}.",), culprit)
+        session.reset()
+        for number, (entry, reference) in enumerate(later, 1):
+            if differences := reference.differences(session.run(reference.inputs, entry=entry)):
+                finding = f"In run {number} of a sequence, the artifact differs from {baseline}: {differences[0]}."
+                return Verdict((finding,), Culprit("the state that the earlier runs left, or how this run reads it"))
     count = f"{len(references)} input{'s' * (len(references) > 1)}"
+    count += f", and over a sequence of {len(later)} runs" * (len(later) > 1)
     agreement = f"The artifact agrees with {baseline} on {count}."
     # An oracle runs only the first entry of a file.
-    sources = model if isinstance(model, Mapping) else {next(iter(by_entry)): model}
+    sources = model if isinstance(model, Mapping) else {next(iter(session.entries)): model}
     second = Verdict(())
     for entry in () if is_quantized else (entry for entry in by_entry if entry in sources):
         if not (second := _ask_oracle(sources[entry], by_entry[entry])):

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from intarsia.dialects import host_evaluator, nn
+from intarsia.dialects import host, nn
 from intarsia.dialects.base import Op, tensor
 from intarsia.dialects.evaluator import Evaluator
+from intarsia.dialects.host_evaluator import HostEvaluator
 from intarsia.dialects.types import F16, F64, Array
 from intarsia.support.errors import RunError
 
@@ -50,10 +51,27 @@ class Reference:
     inputs: Arrays
     tolerance: float
     jitter: float = JITTER
+    previous: Reference | None = None
+    """The run whose states this one starts from."""
 
     @cached_property
     def outputs(self) -> Arrays:
-        return host_evaluator.evaluate(self.graph, self.inputs)
+        return dict(zip(self.graph.outputs, self._results))
+
+    @property
+    def is_valid(self) -> bool:
+        """Whether the model itself can run on these inputs."""
+        try:
+            return bool(self._results)
+        except RunError:
+            return False
+
+    @cached_property
+    def _results(self) -> list[Array]:
+        evaluator = HostEvaluator(regions=host.regions(self.graph.parent_op()))
+        return evaluator.run(
+            self.graph.block, arguments(self.graph, self.inputs, self.previous._results if self.previous else None)
+        )
 
     def differences(self, actual: Arrays) -> list[Difference]:
         return [found for name in self.outputs if (found := self._difference(name, actual[name]))]
@@ -85,29 +103,27 @@ class Reference:
 
     def _slack(self, name: str) -> float:
         expected = self.outputs[name]
-        moved = (_errors(run[name], expected) for run in self._jittered if run[name].shape == expected.shape)
+        runs = (dict(zip(self.graph.outputs, results)) for results in self._jittered)
+        moved = (_errors(run[name], expected) for run in runs if run[name].shape == expected.shape)
         return 2 * max((float(errors[np.isfinite(errors)].max(initial=0)) for errors in moved), default=0)
 
     @cached_property
-    def _jittered(self) -> list[Arrays]:
+    def _jittered(self) -> list[list[Array]]:
+        earlier = self.previous._jittered if self.previous else [None, None]
         try:
             return [
-                dict(
-                    zip(
-                        self.graph.outputs,
-                        _Jittery(seed, self.jitter).run(self.graph.block, arguments(self.graph, self.inputs)),
-                    )
-                )
-                for seed in range(2)
+                _Jittery(seed, self.jitter).run(self.graph.block, arguments(self.graph, self.inputs, results))
+                for seed, results in enumerate(earlier)
             ]
         except RunError:  # the jitter moved an index out of range
             return []
 
 
-def arguments(graph: nn.Graph, inputs: Arrays) -> list[Array]:
-    """For a first run, when every state is zero."""
-    states = map(tensor, graph.block.args[len(graph.inputs) :])
-    return [*(inputs[name] for name in graph.inputs), *(np.zeros(of.static_shape, of.dtype) for of in states)]
+def arguments(graph: nn.Graph, inputs: Arrays, earlier: Sequence[Array] | None = None) -> list[Array]:
+    """The states are the last of an `earlier` run's results. In a first run they are zero."""
+    zeros = (np.zeros(of.static_shape, of.dtype) for of in map(tensor, graph.block.args[len(graph.inputs) :]))
+    states = earlier[len(earlier) - graph.states :] if earlier else zeros
+    return [*(np.asarray(inputs[name]) for name in graph.inputs), *states]
 
 
 def _errors(actual: Array, expected: Array) -> Array:
