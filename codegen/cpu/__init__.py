@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from intarsia.codegen import loops
-from intarsia.codegen.cpu import attention, cache_attention, chain, matmul, packed, planar, winograd
+from intarsia.codegen.cpu import attention, cache_attention, chain, matmul, packed, planar, winograd, winograd_1d
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.micro import direct, layers, pool, words
 from intarsia.codegen.vector import maps, sweep
@@ -27,4 +27,5 @@ GENERATORS: Mapping[type[Kernel], Callable[[Any, KernelSource], None]] = {
     cpu.Planar: planar.generate,
     cpu.Sweep: sweep.generate,
     cpu.Winograd: winograd.generate,
+    cpu.Winograd1d: winograd_1d.generate,
 }

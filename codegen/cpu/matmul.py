@@ -79,7 +79,7 @@ def _slide(kernel: cpu.MatMul, source: KernelSource) -> None:
                 seen = top * signal.stride - signal.before + slot
                 inside = unproved(within([seen], [x.shape[signal.axis]])) if any(op.before + op.after) else []
                 first = signal.index(x.shape, line, seen, group * signal.channels)
-                _copy_or_pad(body, op, stretch, (slot, 0), first, signal.channels, inside)
+                copy_or_pad(body, op, stretch, (slot, 0), first, signal.channels, inside)
             for panel in product.panels(*columns, batch=group):
                 for row, count in tiles(source, top, bottom, problem.rows, height):
                     turn = (
@@ -132,20 +132,20 @@ def _gather_row(body: Body, kernel: cpu.MatMul, pointer: str, batch: Dim, row: D
     rows = Buffer.matrix(pointer, operands.steps(depth) * operands.per_step, x.dtype, operands)
 
     if isinstance(op, nn.MatMul):
-        _copy_or_pad(body, op, rows, (slot, 0), broadcast(_result_index(op, batch, row, 0), x.shape), depth)
+        copy_or_pad(body, op, rows, (slot, 0), broadcast(_result_index(op, batch, row, 0), x.shape), depth)
         return
     channels, window = tensor(op.weight).shape[-1], op.window
     if cpu.is_pointwise(op):
-        _copy_or_pad(body, op, rows, (slot, 0), (*unravel(row, x.shape[:-1]), batch * channels), channels)
+        copy_or_pad(body, op, rows, (slot, 0), (*unravel(row, x.shape[:-1]), batch * channels), channels)
         return
     image, *place = source.unravel(row, op.tensor.shape[:-1])
     with source.loops(window.kernel) as tap:
         seen, start = window.input_index(place, tap), ravel(tap, window.kernel) * channels
         inside = unproved(within(seen, x.shape[1:-1])) if any(window.before + window.after) else []
-        _copy_or_pad(body, op, rows, (slot, start), (image, *seen, batch * channels), channels, inside)
+        copy_or_pad(body, op, rows, (slot, start), (image, *seen, batch * channels), channels, inside)
 
 
-def _copy_or_pad(
+def copy_or_pad(
     body: Body,
     op: nn.Conv | nn.MatMul,
     to: Buffer,

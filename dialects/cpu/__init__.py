@@ -36,6 +36,7 @@ from intarsia.dialects.cpu.products import (
     sum_bounds,
 )
 from intarsia.dialects.cpu.vectorizable import LANE_TYPES, vectorizes
+from intarsia.dialects.cpu.winograd_1d import Winograd1d
 from intarsia.dialects.cpu.words import Words
 
 __all__ = [
@@ -70,6 +71,7 @@ __all__ = [
     "Tiled",
     "Vectorized",
     "Winograd",
+    "Winograd1d",
     "Words",
     "centred_weights",
     "convolved",

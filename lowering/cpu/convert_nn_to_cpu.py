@@ -60,7 +60,7 @@ def lower(function: Function, target: Target) -> None:
         absorb_transposes(block, machine)
         absorb_into(block, (cpu.Map,), machine)
         form_chains(block, machine)
-        absorb_into(block, (cpu.MatMul, cpu.PackedMatMul, cpu.Attention, cpu.Sweep), machine)
+        absorb_into(block, (cpu.MatMul, cpu.Winograd1d, cpu.PackedMatMul, cpu.Attention, cpu.Sweep), machine)
     elif "dsp" in target.features:
         Uint8ToInt8().run(function)  # The inner loops multiply signed bytes.
         for group in filter(_needs_kernel, micro.layer_groups(block)):

@@ -13,6 +13,7 @@ from intarsia.dialects.cpu.signals import Signal
 from intarsia.dialects.types import F16, F32, I64, Array
 from intarsia.lowering.cpu.packed import packed_product
 from intarsia.lowering.cpu.planar import planar_convolutions
+from intarsia.lowering.cpu.winograd_1d import signal_winograds
 from intarsia.lowering.vector.machine import FAR_BYTES_PER_CYCLE, L1_BYTES, L2_BYTES, Arm64Machine, Machine, WasmMachine
 from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles, map_or_sweep, vectors_of
 
@@ -42,7 +43,8 @@ def alone(group: Sequence[Op], machine: Machine) -> Schedule:
 def products(group: Sequence[Op], machine: Machine) -> list[Schedule]:
     """Each algorithm and way to multiply for a group's convolution or matrix product."""
     product = next(op for op in group if isinstance(op, nn.Conv | nn.MatMul))
-    return [each for kind in (_matmuls, _winograds, planar_convolutions) for each in kind(product, group, machine)]
+    algorithms = (_matmuls, _winograds, signal_winograds, planar_convolutions)
+    return [each for algorithm in algorithms for each in algorithm(product, group, machine)]
 
 
 def leanest(group: Sequence[Op], machine: Machine) -> Schedule | None:

@@ -42,7 +42,7 @@ def system_includes():
     ("suite", "target"),
     [
         *((suite, AVX2) for suite in (networks.varying_chains, networks.winograd, sweeps.variable_shapes)),
-        (networks.few_outputs, AVX512),
+        *((suite, AVX512) for suite in (networks.few_outputs, networks.signals)),
         *((suite, AVX512) for suite in (networks.integer_chains, networks.large_products, sweeps.reductions)),
         *((suite, NEON) for suite in (networks.float_chains, networks.large_products)),
     ],
@@ -77,6 +77,7 @@ def test_the_networks_reach_every_algorithm():
     assert {op.split for op in kernels if isinstance(op, cpu.MatMul)} == {"rows", "columns"}
     assert {op.multiply == "f32" for op in kernels if isinstance(op, cpu.MatMul) and op.slides} == {True, False}
     assert {op.tensor.shape[-1] for op in kernels if isinstance(op, cpu.Planar)} >= {1, 2, 3}
+    assert {op.patches.planes for op in kernels if isinstance(op, cpu.Winograd1d)} == {5, 6, 7, 8}
     chains = [op for op in kernels if isinstance(op, cpu.Chain)]
     assert max(len(chain.stages) for chain in chains) >= 5
     assert any(ring.planar for chain in chains for ring in chain.rings.values())

@@ -133,12 +133,14 @@ def signals(c):
     """Convolutions along one axis, at lengths from one position to several blocks."""
     length = dims.symbol("length", 1, 1500)
     c.runs = [dict.fromkeys(dims.symbols(length), size) for size in (1, 19, 1500)]
-    for seed, (dtype, channels, outputs, taps, stride, dilation, groups) in enumerate(
-        [(F32, 20, 35, 7, 1, 3, 1), (F32, 32, 32, 4, 2, 1, 2), (I8, 18, 24, 3, 1, 2, 1)]
-    ):
+    sliding = [(F32, 9, 35, 7, 1, 3, 1), (F32, 32, 32, 4, 2, 1, 2), (I8, 18, 24, 3, 1, 2, 1)]
+    in_patches = [(F32, 37, 75, 11, 1, 5, 1), (F32, 64, 32, 5, 1, 1, 1), (F32, 64, 64, 3, 1, 2, 1)]
+    for seed, (dtype, channels, outputs, taps, stride, dilation, groups) in enumerate(sliding + in_patches):
         net = Network(c, seed, dtype)
         x = net.input(2, 1, length, channels)
-        c.expect(net.conv(c.apply(nn.Abs, x) if dtype == F32 else x, outputs, (1, taps), stride, dilation, groups), 32)
+        y = net.conv(c.apply(nn.Abs, x) if dtype == F32 else x, outputs, (1, taps), stride, dilation, groups)
+        c.expect(c.add(y, x) if channels == outputs and stride == 1 else y, 32 if seed < len(sliding) else WINOGRAD)
+    c.expect(c.apply(nn.Tanh, net.conv(net.input(1, 601, 1, 128), 64, (2, 1), padded=False, relu=False)), WINOGRAD)
 
 
 def few_outputs(c):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Function, ops, tensor
+from intarsia.dialects.cpu.winograd_1d import PATCH
 from intarsia.dialects.kernel import Kernel
 from intarsia.tools.reports.report_format import KernelReport
 
@@ -16,16 +17,23 @@ def kernel_reports(region: Function, positions: Mapping[str, int]) -> list[Kerne
     return [_report(op, positions) for op in ops(region.block) if isinstance(op, Kernel)]
 
 
+def _winograd_factors(kernel: object) -> tuple[float, int]:
+    """Gives the factor by which a kernel grows its weights, and the outputs that share each multiplication."""
+    if isinstance(kernel, cpu.Winograd1d):
+        patches = kernel.patches
+        return patches.planes * patches.pieces / patches.signal.taps, PATCH
+    return ((kernel.patch + 2) ** 2 / 9, kernel.patch**2) if isinstance(kernel, cpu.Winograd) else (1, 1)
+
+
 def _report(kernel: Kernel, positions: Mapping[str, int]) -> KernelReport:
     inside = [op for op in kernel.walk() if isinstance(op, nn.NnOp) and not isinstance(op, nn.Yield)]
     multiplies, weight_bytes = Counter[str](), 0
     for op in inside:
         if isinstance(op, nn.Conv | nn.MatMul | nn.PackedMatMul | nn.Attention | nn.CacheAttention):
             home = op.parent_op()
-            patch = home.patch if isinstance(home, cpu.Winograd) else 0
-            spread = (patch + 2) ** 2 / 9 if patch else 1  # how Winograd grows the weights
+            spread, outputs = _winograd_factors(home)
             multiply = home.multiply if isinstance(home, cpu.Tiled | cpu.Depthwise | cpu.PackedMatMul) else "f32"
-            multiplies[multiply] += round(dims.upper(op.macs) * spread / max(patch, 1) ** 2)
+            multiplies[multiply] += round(dims.upper(op.macs) * spread / outputs)
             constants = (tensor(value).max_bytes for value in op.operands if nn.constant_of(value) is not None)
             weight_bytes += round(sum(constants) * spread)
     written = sum(tensor(value).max_bytes for value in kernel.results)

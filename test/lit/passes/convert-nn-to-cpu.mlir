@@ -151,9 +151,30 @@ nn.graph @ranking(%x: tensor<9x100xf32>, %rows: tensor<2xi64>) {
 // The windows of a signal slide over one gathered stretch of it, whatever its bound.
 // CHECK-LABEL: @signal
 // CHECK-NEXT:  cpu.matmul(%x) {{.*}}slides = true
-nn.graph @signal(%x: tensor<1x1x(n[1, 100000])x32xf32>) {
-  %w = nn.constant 0.5 : tensor<32x1x3x32xf32>
+nn.graph @signal(%x: tensor<1x1x(n[1, 100000])x8xf32>) {
+  %w = nn.constant 0.5 : tensor<32x1x3x8xf32>
   %y = nn.conv(%x, %w) {layout = "nhwc", before = [0, 1], after = [0, 1]} : tensor<1x1x(n[1, 100000])x32xf32>
+  nn.yield(%y)
+}
+
+// With more channels, Winograd's transforms pay. They read through the ops before them.
+// CHECK-LABEL: @long_signal
+// CHECK-NEXT:  cpu.winograd_1d(%x)
+// CHECK:         nn.sin
+// CHECK:         nn.conv
+nn.graph @long_signal(%x: tensor<1x1x4012x64xf32>) {
+  %w = nn.constant 0.5 : tensor<64x1x7x64xf32>
+  %s = nn.sin(%x) : tensor<1x1x4012x64xf32>
+  %y = nn.conv(%s, %w) {layout = "nhwc", dilations = [1, 2]} : tensor<1x1x4000x64xf32>
+  nn.yield(%y)
+}
+
+// A short signal's weights are not worth twice their room.
+// CHECK-LABEL: @short_signal
+// CHECK-NEXT:  cpu.matmul(%x)
+nn.graph @short_signal(%x: tensor<1x1x106x64xf32>) {
+  %w = nn.constant 0.5 : tensor<64x1x7x64xf32>
+  %y = nn.conv(%x, %w) {layout = "nhwc"} : tensor<1x1x100x64xf32>
   nn.yield(%y)
 }
 
