@@ -148,7 +148,7 @@ def race(label, session, path, feeds):
     rival, ratios = open_session(path), []
     for feed in feeds:
         runs = (lambda feed=feed: session.run(feed)), (lambda feed=feed: rival.run(None, feed))
-        ours, theirs = np.median([[timeit(run, timer=time.thread_time, number=1) for run in runs] for _ in range(5)], 0)
+        ours, theirs = np.median([[timeit(run, timer=time.thread_time, number=1) for run in runs] for _ in range(3)], 0)
         shape = "x".join(map(str, next(iter(feed.values())).shape))
         print(f"{label} at {shape}: {ours * 1e3:.0f} ms, ONNX Runtime {theirs * 1e3:.0f} ms, {theirs / ours:.2f} times")
         ratios.append(theirs / ours)
