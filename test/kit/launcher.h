@@ -9,11 +9,16 @@ static int64_t read_number(void) {
   return number;
 }
 
+/* Runs the tasks one at a time and backward, so that none can count on another. */
+static void launch(inta_frame *frame, inta_kernel *kernel, void *const *operands, int32_t tasks, void *scratch) {
+  for (int32_t task = tasks - 1; task >= 0; task--) kernel(frame, operands, task, task + 1, scratch);
+}
+
 int main(void) {
   for (;;) {
     int64_t dims[16], sizes[64];
     void *operands[64];
-    inta_frame frame = {.dims = dims};
+    inta_frame frame = {.dims = dims, .launch = launch};
     inta_kernel *kernel = KERNELS[read_number()];
     const int32_t tasks = (int32_t)read_number();
     void *scratch = malloc(read_number());
@@ -25,7 +30,7 @@ int main(void) {
     }
     void *unshared = operands[to];
     operands[to] = operands[from];
-    for (int32_t task = tasks - 1; task >= 0; task--) kernel(&frame, operands, task, task + 1, scratch);
+    launch(&frame, kernel, operands, tasks, scratch);
     for (int64_t i = 0; i < count; i++) fwrite(operands[i], 1, sizes[i], stdout);
     operands[to] = unshared;
     for (int64_t i = 0; i < count; i++) free(operands[i]);

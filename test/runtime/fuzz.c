@@ -26,6 +26,7 @@ int64_t os_now_ns(void) {
 
 static void misreport(inta_frame *frame) {
   if (!draw(16)) frame->fault = draw(4);
+  if (!draw(32)) frame->preserve(frame, (char *)frame->arguments[0] + draw(64), draw(2048));
   if (!draw(4)) frame->dims[0] = (int64_t)draw(600) - 100;
 }
 
@@ -47,9 +48,12 @@ static int always(void *) { return 1; }
 static void run(inta_model *model, inta_session *session) {
   inta_tensor inputs[MOST_TENSORS] = {0}, outputs[MOST_TENSORS] = {0};
   inta_error error;
-  for (uint32_t i = 0; i < inta_model_tensor_count(model, INTA_INPUT); i++) {
+  const uint32_t entry = draw(inta_model_entry_count(model));
+  const uint32_t count = inta_model_entry_tensor_count(model, entry, INTA_INPUT);
+  if (count > MOST_TENSORS || inta_model_entry_tensor_count(model, entry, INTA_OUTPUT) > MOST_TENSORS) return;
+  for (uint32_t i = 0; i < count; i++) {
     inta_tensor_info info;
-    inta_model_tensor(model, INTA_INPUT, i, &info);
+    inta_model_entry_tensor(model, entry, INTA_INPUT, i, &info);
     uint64_t bytes = inta_type_size(info.type);
     for (uint32_t axis = 0; axis < info.rank; axis++)
       bytes *= inputs[i].shape[axis] = info.least[axis] + draw(2 + (info.most[axis] - info.least[axis]) % 300);
@@ -59,9 +63,10 @@ static void run(inta_model *model, inta_session *session) {
     inputs[i].type = info.type;
     inputs[i].rank = info.rank;
   }
-  if (!inta_infer_outputs(session, inputs, outputs, &error)) {
+  if (!inta_infer_entry_outputs(session, entry, inputs, outputs, &error)) {
     for (int i = 0; i < MOST_TENSORS; i++) outputs[i].data = malloc(outputs[i].capacity %= MOST_BYTES);
-    inta_run(session, inputs, outputs, &error);
+    inta_run_entry(session, entry, inputs, outputs, &error);
+    inta_session_rewind(session, (int64_t)draw(3) - 1, &error);
   }
   for (int i = 0; i < MOST_TENSORS; i++) {
     free(inputs[i].data);
@@ -89,9 +94,7 @@ static int try(const uint8_t *data, size_t size) {
                                         .denylist = "shared add",
                                         .cancelled = always,
                                         .drivers = (const inta_driver *[]){&DRIVER, NULL}};
-  if (!inta_session_create(model, &options, &session, &error) && linked &&
-      inta_model_tensor_count(model, INTA_INPUT) <= MOST_TENSORS &&
-      inta_model_tensor_count(model, INTA_OUTPUT) <= MOST_TENSORS)
+  if (!inta_session_create(model, &options, &session, &error) && linked)
     for (int i = 0; i < 3; i++) {
       inta_session_set_objective(session, draw(3), draw(2) * 50);
       run(model, session);

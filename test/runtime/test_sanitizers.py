@@ -5,12 +5,13 @@ import platform
 import re
 import subprocess
 
+import numpy as np
 import pytest
 from kit.artifacts import INT32, LONGEST, SIZE, TESTS, X, Y, call, offloaded, plan, serialized, slot, submit
 
 from intarsia.codegen import artifact as a
 from intarsia.runtime import sources
-from intarsia.support.format import Place
+from intarsia.support.format import POSITION_STATE, Place
 
 FUZZ_ROUNDS = int(os.environ.get("INTARSIA_FUZZ_ROUNDS", 20_000))
 STATE = a.Buffer(Place.STATE, SIZE)
@@ -62,7 +63,9 @@ def test_fuzzed_tables(tmp_path, platform_flag, rounds):
     top, end = a.Label(), a.Label()
     loop = [top, call("is_small", [X], [slot(0)]), a.JumpUnless(slot(0), end), a.Fail("No."), a.Jump(top), end]
     ending = [*loop, a.Copy(a.Buffer(Place.WEIGHTS, 4), STATE), a.Copy(STATE, Y)]
-    (tmp_path / "seed.inta").write_bytes(serialized(*plans(ending), states=STATES))
+    other = plan([call("add", [STATE, X], [STATE]), a.Copy(STATE, Y)], name="other", entry="other")
+    states = [*STATES, a.Tensor(POSITION_STATE, np.dtype(np.int64), [])]
+    (tmp_path / "seed.inta").write_bytes(serialized(*plans(ending), other, states=states))
     flags = ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", platform_flag]
     [accepted] = run(build(tmp_path, "fuzz.c", *flags), tmp_path / "seed.inta", rounds, 1)
     assert rounds / 20 < accepted < rounds * 0.9
