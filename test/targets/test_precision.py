@@ -100,7 +100,6 @@ def test_a_layer_keeps_float32_unless_asked_and_in_range(suite, asked, multiply)
     assert [op.multiply for op in kernels(suite, TRIPLE, "cortex-a76", *asked)] == [multiply]
 
 
-@pytest.mark.xfail(reason="the driver does not give the note yet")
 def test_a_processor_without_float16_is_noted(caplog):
     with caplog.at_level(logging.WARNING, "intarsia"):
         artifact = intarsia.compile(built(product(1))[0], target=TRIPLE, cpu="cortex-a53", precision="float16")

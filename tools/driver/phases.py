@@ -177,6 +177,7 @@ def _run_pipeline(module: ModuleOp, configuration: Configuration) -> None:
 
 def _partition(module: ModuleOp, configuration: Configuration) -> None:
     configuration.note_another_board()
+    configuration.note_unused_precision()
     configuration.placement.note_assumptions()
     for denial in configuration.placement.denials:
         denial.warn_if_misspelt([op for op in module.walk() if isinstance(op, Op)])
