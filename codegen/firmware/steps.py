@@ -32,7 +32,8 @@ def _run_function(prefix: str, interface: EntryInterface, writer: _Steps) -> str
     name, plan = writer.name, writer.plan
     most = max((len(step.inputs) + len(step.outputs) for step in plan.steps if isinstance(step, a.Call)), default=0)
     dims = f"{prefix}_dims" if plan.symbols else "NULL"
-    fields = f"arguments, {name.upper()}_ARENA, (const uint8_t *){name}_weights, {dims}, inta_launch, 0, NULL"
+    fields = f".arguments = arguments, .arena = {name.upper()}_ARENA, .weights = (const uint8_t *){name}_weights"
+    fields += f", .dims = {dims}, .launch = inta_launch"
     lines = [f"void *arguments[{max(most, 1)}];", f"inta_frame frame = {{{fields}}};", "(void)frame;"]
     if plan.messages:
         lines.append(f"static const char *const faults[] = {{{', '.join(map(string, plan.messages))}}};")

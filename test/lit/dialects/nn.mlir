@@ -21,7 +21,7 @@ nn.graph @symbols(%x: tensor<(n[1, 512])x4xf32>) {
   // CHECK-NEXT: nn.dims {values = [(4 * n[1, 512]), (floordiv(n[1, 512] + 1, 2))]}
   %sizes = nn.dims {values = [(n[1, 512] * 4), (floordiv(1 + n[1, 512], 2))]} : tensor<2xi64>
   %count = nn.iota : tensor<(n[1, 512])xi64>
-  %index = nn.wrap_index(%count) {size = (n[1, 512])} : tensor<(n[1, 512])xi64>
+  %index = nn.wrap_index(%count) {size = (n[1, 512]), fault = "It is full."} : tensor<(n[1, 512])xi64>
   %two = nn.constant 2 : tensor<i64>
   // CHECK: nn.truncate(%x, %two) {axis = 1, length = ("kept #1"[0, 4])}
   %kept = nn.truncate(%x, %two) {axis = 1, length = ("kept #1"[0, 4])} : tensor<(n[1, 512])x("kept #1"[0, 4])xf32>
@@ -82,6 +82,7 @@ nn.graph @movement(%x: tensor<2x3xf32>, %i: tensor<2xi64>) {
   %5 = nn.pad(%x) {before = [0, 1], after = [1, 0], fill = -inf} : tensor<3x4xf32>
   %6 = nn.gather(%x, %i) {axis = 1} : tensor<2x2xf32>
   %7 = nn.scatter(%x, %i, %x) {combine = "add"} : tensor<2x3xf32>
+  %appended = nn.scatter(%x, %i, %x) {appends = true} : tensor<2x3xf32>
   nn.yield(%7)
 }
 
@@ -101,10 +102,10 @@ nn.graph @layers(%x: tensor<1x4x4x4xf32>, %w: tensor<4x3x3x2xf32>, %bias: tensor
   %10 = nn.layer_norm(%x) {epsilon = 1.0e-12, centred = false} : tensor<1x4x4x4xf32>
   %11 = nn.suppress(%boxes, %boxes, %limit, %limit) {limit = 3} : tensor<1x4x3xi64>
   %filled = nn.constant 4 : tensor<i64>
-  %12 = nn.cache_attention(%x, %x, %x, %filled, %x) {causal = true, window = 2} : tensor<1x4x4x4xf32>
-  %codes = nn.constant 3 : tensor<5x16xu8>
-  %scales = nn.constant 0.5 : tensor<5x1xf16>
-  %packed = nn.packed_matmul(%x, %codes, %scales) {bits = 8, may_round = true} : tensor<1x4x4x5xf32>
+  %12 = nn.cache_attention(%x, %x, %x, %filled, %x) {scale = 0.5, causal = true, window = 2, softcap = 30.0} : tensor<1x4x4x4xf32>
+  %codes = nn.constant 3 : tensor<1x16xu8>
+  %scales = nn.constant 0.5 : tensor<1x1xf16>
+  %packed = nn.packed_matmul(%x, %codes, %scales) {bits = 8, may_round = true} : tensor<1x4x4x1xf32>
   %row = nn.packed_gather(%filled, %codes, %scales) {bits = 8} : tensor<16xf32>
   nn.yield(%0)
 }
