@@ -9,7 +9,9 @@ import numpy as np
 from intarsia.dialects import nn
 from intarsia.dialects.types import F16, F32, U8, Array
 
-BLOCK = 32
+_BLOCKS = {4: (32,), 8: (128, 96, 64, 32)}
+"""The first that divides a row is taken, or else the last. Even in long blocks, 8-bit weights lose less than the
+rounding of activations does, and decoding is as fast as its weights are few."""
 _ELEMENTS_AT_ONCE = 1 << 16
 """The search goes over a piece many times, so a piece should fit the second cache."""
 _PEAK_CODES = {4: (-8.0, -9.0, -8.6, -8.3, -7.7, -7.4, -7.0), 8: (-128.0,)}
@@ -17,14 +19,15 @@ _PEAK_CODES = {4: (-8.0, -9.0, -8.6, -8.3, -7.7, -7.4, -7.0), 8: (-128.0,)}
 
 
 def quantize_blocks(matrix: Array, bits: Literal[4, 8]) -> nn.PackedMatrix:
-    """Gives each 32 weights of a row the scale with the least squared error. Rows are padded with zeros."""
-    rows, blocks = len(matrix), -(-matrix.shape[1] // BLOCK)
-    codes, scales = np.empty((rows, blocks * BLOCK * bits // 8), U8), np.empty((rows, blocks), F32)
+    """Gives each block of a row the scale with the least squared error. Rows are padded with zeros."""
+    block = next((size for size in _BLOCKS[bits] if matrix.shape[1] % size == 0), _BLOCKS[bits][-1])
+    rows, blocks = len(matrix), -(-matrix.shape[1] // block)
+    codes, scales = np.empty((rows, blocks * block * bits // 8), U8), np.empty((rows, blocks), F32)
     stored = F16 if _suits_halves(matrix, bits) else F32
-    for start in range(0, rows, step := max(_ELEMENTS_AT_ONCE // (blocks * BLOCK), 1)):
-        piece = np.pad(matrix[start : start + step].astype(F32), [(0, 0), (0, -matrix.shape[1] % BLOCK)])
+    for start in range(0, rows, step := max(_ELEMENTS_AT_ONCE // (blocks * block), 1)):
+        piece = np.pad(matrix[start : start + step].astype(F32), [(0, 0), (0, -matrix.shape[1] % block)])
         # With a block in each column, NumPy's reductions run along whole rows, which is several times faster.
-        columns = np.ascontiguousarray(piece.reshape(-1, BLOCK).T)
+        columns = np.ascontiguousarray(piece.reshape(-1, block).T)
         chosen = _best_scales(columns, bits).astype(stored).astype(F32)
         whole = (_steps(columns, np.where(chosen == 0, 1, chosen), bits) + 2 ** (bits - 1)).astype(U8)
         whole = whole[::2] | whole[1::2] << 4 if bits == 4 else whole

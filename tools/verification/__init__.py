@@ -60,7 +60,7 @@ def verify(
     """
     if runs < 1 or not 0 <= (tolerance or 0) < 1 or options.get("emit"):
         raise OptionError("To verify takes at least one run, a tolerance from 0 to below 1, and no `emit`.")
-    is_quantized = bool(options.get("quantize"))  # that changes the answer on purpose, and reports by how much
+    is_quantized = bool(options.get("quantize") or options.get("weights"))  # These change the answer on purpose.
     module = intarsia.compile(model, **{**options, "emit": "optimize" if is_quantized else _phase_of(model)}).module
     options = {name: value for name, value in options.items() if name not in _SPENT}
     Inline().run(module)
@@ -111,7 +111,7 @@ def verify(
     return replace(second, findings=(agreement, *costs, *second.findings))
 
 
-_SPENT = ("shapes", "dims", "emit", "quantize", *COMPANIONS)
+_SPENT = ("shapes", "dims", "emit", "context", "weights", "quantize", *COMPANIONS)
 
 
 def _phase_of(model: Any) -> str:
