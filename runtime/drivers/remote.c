@@ -57,7 +57,8 @@ size_t inta_request_read(const inta_request *request, size_t offset, void *targe
   size_t done = 0, json_size = strlen(e->question);
   while (done < room) {
     size_t at = offset + done, size = at < json_size ? least(room - done, json_size - at) : room - done;
-    const char *source = at < json_size ? e->question + at : tensor_bytes(e->inputs, e->input_count, at - json_size, &size);
+    const char *source =
+        at < json_size ? e->question + at : tensor_bytes(e->inputs, e->input_count, at - json_size, &size);
     if (!source) break;
     memcpy((char *)target + done, source, size);
     done += size;
@@ -173,7 +174,7 @@ static inta_status configure(server *s, const char *const *settings, inta_error 
     return inta_fail(error, INTA_DEVICE_LOST, "remote.token is not one line of up to %d bytes", MAX_LINE - 64);
   if (token) snprintf(s->authorization, sizeof s->authorization, "Authorization: Bearer %s", token);
   if (!s->uses_curl && (inta_setting(settings, "remote.ca_file") || inta_setting(settings, "remote.proxy")))
-    return inta_fail(error, INTA_DEVICE_LOST, "remote.ca_file and remote.proxy are libcurl's: set them in the transport");
+    return inta_fail(error, INTA_DEVICE_LOST, "remote.ca_file and remote.proxy are libcurl's: set up the transport");
   char *rest = "";
   const long long timeout_ms = timeout ? strtoll(timeout, &rest, 10) : DEFAULT_TIMEOUT_MS;
   if (*rest || timeout_ms <= 0) return inta_fail(error, INTA_DEVICE_LOST, "remote.timeout_ms is not a count");

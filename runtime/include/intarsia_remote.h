@@ -24,7 +24,7 @@ INTA_API void inta_request_take_header(inta_request *, const char *line, size_t 
 INTA_API int inta_request_take_body(inta_request *, const void *data, size_t size);
 
 typedef struct {
-  /* Returns the answer's HTTP status, or 0 with the reason in `error->message`. It blocks, on the device's own thread. */
+  /* Returns the answer's HTTP status, or 0 with the reason in `error->message`. It may block. */
   int (*send)(void *user, inta_request *, inta_error *error);
   void *user;
 } inta_transport;

@@ -1,4 +1,4 @@
-/* The native methods of org.intarsia.Native. Text crosses as UTF-8 bytes, since JNI's own strings are not quite that. */
+/* The native methods of org.intarsia.Native. Text crosses as UTF-8 bytes, since JNI's own strings are not. */
 #include <jni.h>
 #include <stdlib.h>
 
@@ -241,8 +241,9 @@ NATIVE(void, run, jlong number, jint entry, jlongArray rows, jobjectArray buffer
     jobject buffer = buffers ? JNI(GetObjectArrayElement, buffers, i) : NULL;
     if (buffer) tensors[i].data = JNI(GetDirectBufferAddress, buffer), JNI(DeleteLocalRef, buffer);
   }
+  inta_tensor *outputs = tensors + inputs;
   const inta_status status =
-      (buffers ? inta_run_entry : inta_infer_entry_outputs)(session_of(number), entry, tensors, tensors + inputs, &error);
+      (buffers ? inta_run_entry : inta_infer_entry_outputs)(session_of(number), entry, tensors, outputs, &error);
   for (jsize i = inputs; !status && i < count; i++) {
     JNI(SetLongArrayRegion, rows, i * ROW, SHAPE, ((jlong[]){tensors[i].type, tensors[i].rank, tensors[i].capacity}));
     JNI(SetLongArrayRegion, rows, i * ROW + SHAPE, INTA_MAX_RANK, (const jlong *)tensors[i].shape);

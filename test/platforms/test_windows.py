@@ -14,6 +14,7 @@ from kit.targets import run
 
 import intarsia
 from intarsia.dialects.types import F32, Tensor
+from intarsia.runtime import sources
 from intarsia.support import llvm
 
 TARGET = "x86_64-windows-gnu"
@@ -25,7 +26,7 @@ pytestmark = [needs_program("wine", "wine"), needs_openssl]
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("windows")
-    succeed("runtime", "--target", TARGET, "--backends", "gpu,remote", "-o", folder)
+    succeed("runtime", "--target", TARGET, "--backends", ",".join(sources.c_drivers("windows")), "-o", folder)
     shipped.write_artifacts(folder, TARGET)
     return folder
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-import mmap
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from intarsia.dialects import cpu
 from intarsia.dialects.target import PRECISIONS
 from intarsia.lowering.processors import host_target
 from intarsia.lowering.vector.machine import Machine
+from intarsia.runtime.extension import native
+from intarsia.support.errors import Error
 from intarsia.tools.profiling.timing import time_runs
 
 _ENTRIES = (*typing.get_args(cpu.Multiply), "read")
@@ -24,19 +26,20 @@ _LEAST_BYTES = 256 * 1024
 """Less is read too quickly to time, and is taken to come from the cache that holds this much."""
 
 
-def _code() -> mmap.mmap:
+@cache
+def _code() -> int:
+    """Returns the address of the probes, which stay loaded."""
     unit = '#include "freestanding.h"\n#include "prelude.h"\n#include "cpu/include/peaks.h"\n'
     image = toolchain.build_image([unit], [f"peak_{name}" for name in _ENTRIES], host_target(*PRECISIONS))
-    code = mmap.mmap(-1, len(image), prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
-    code.write(image)
-    return code
+    if not (address := native.map_code(image)):
+        raise Error("Memory cannot be made executable here, so the processor's peaks cannot be measured.")
+    return address
 
 
 @dataclass
 class Peaks:
     """Each rate is per microsecond, and the best of many tries."""
 
-    code: mmap.mmap = field(default_factory=_code)
     measured: dict[tuple[str, int], float] = field(default_factory=dict)
 
     def multiplies(self, multiply: str) -> float:
@@ -56,6 +59,5 @@ class Peaks:
         return self.measured[entry, count]
 
     def _function(self, entry: str) -> Callable[[int, int], None]:
-        offset = int(np.frombuffer(self.code[: 4 * len(_ENTRIES)], np.int32)[_ENTRIES.index(entry)])
-        address = ctypes.addressof(ctypes.c_char.from_buffer(self.code, offset))
+        address = _code() + ctypes.c_int32.from_address(_code() + 4 * _ENTRIES.index(entry)).value
         return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t)(address)

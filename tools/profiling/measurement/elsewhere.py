@@ -67,7 +67,7 @@ def _runner(target: Target, drivers: Sequence[str]) -> bytes:
     """A static runner works on any Linux and on Android, but only a dynamic one can load a device's library."""
     if not drivers:
         target = target_of(f"{target.architecture}-linux-musl{'eabihf' * (target.architecture == 'arm')}")
-    elif "gnu" not in target.triple:
+    elif "linux-gnu" not in target.triple:
         raise OptionError(f"Measuring {drivers[0]} needs a linux-gnu target. Describe it by hand, or leave it out.")
     return Package(target, drivers).files()[RUNNER]
 

@@ -38,7 +38,8 @@ public final class Session implements AutoCloseable {
       Map<String, String> settings = new LinkedHashMap<>(options.driverOptions);
       settings.forEach((key, value) -> texts.append(ended(key + "=" + value)));
       byte[] joined = Native.bytes(texts.toString());
-      Native.start(handle, options.threads, options.fallback, options.deadlineMicros, joined, settings.size(), options.transport);
+      Native.start(
+          handle, options.threads, options.fallback, options.deadlineMicros, joined, settings.size(), options.transport);
     } catch (RuntimeException | Error failure) {
       close();
       throw failure;
@@ -102,11 +103,13 @@ public final class Session implements AutoCloseable {
    */
   public synchronized Map<String, Tensor> run(String entry, Map<String, Tensor> inputs, Map<String, Tensor> into) {
     Entry chosen = entries.get(entry);
-    if (chosen == null) throw badArgument("There is no entry '" + entry + "'. The entries are " + entries.keySet() + ".");
+    if (chosen == null)
+      throw badArgument("There is no entry '" + entry + "'. The entries are " + entries.keySet() + ".");
     List<Tensor> tensors = inOrder("input", chosen.inputs, inputs);
     int first = tensors.size();
-    if (tensors.contains(null))
-      throw badArgument("Input " + chosen.inputs.get(tensors.indexOf(null)) + " is missing. The inputs are " + chosen.inputs + ".");
+    int missing = tensors.indexOf(null);
+    if (missing >= 0)
+      throw badArgument("Input " + chosen.inputs.get(missing) + " is missing. The inputs are " + chosen.inputs + ".");
     tensors.addAll(inOrder("output", chosen.outputs, into));
 
     long[] rows = new long[tensors.size() * Native.ROW];
@@ -114,8 +117,10 @@ public final class Session implements AutoCloseable {
     for (int i = 0; i < first; i++) describe(tensors.get(i), rows, i);
     if (tensors.contains(null)) Native.run(open(), chosen.number, rows, null);
     for (int i = 0; i < buffers.length; i++) {
-      Tensor tensor = tensors.get(i) != null ? tensors.get(i) : Tensor.allocate(chosen.outputs.get(i - first).type, shape(rows, i));
-      if (i >= first && tensor.data.isReadOnly()) throw badArgument("The buffer for " + chosen.outputs.get(i - first) + " is read-only.");
+      Tensor tensor = tensors.get(i);
+      if (tensor == null) tensor = Tensor.allocate(chosen.outputs.get(i - first).type, shape(rows, i));
+      if (i >= first && tensor.data.isReadOnly())
+        throw badArgument("The buffer for " + chosen.outputs.get(i - first) + " is read-only.");
       describe(tensor, rows, i);
       buffers[i] = tensor.data;
     }
@@ -175,7 +180,8 @@ public final class Session implements AutoCloseable {
         throw badArgument("The " + role + " " + port + " is " + port.type + ", but its tensor is " + tensor + ".");
       tensors.add(tensor);
     }
-    if (!left.isEmpty()) throw badArgument("There is no " + role + " " + left.keySet() + ". The " + role + "s are " + ports + ".");
+    if (!left.isEmpty())
+      throw badArgument("There is no " + role + " " + left.keySet() + ". The " + role + "s are " + ports + ".");
     return tensors;
   }
 

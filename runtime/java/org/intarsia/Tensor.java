@@ -43,7 +43,7 @@ public final class Tensor {
     if (!buffer.isDirect()) throw badArgument("A tensor needs a direct buffer. Use ByteBuffer.allocateDirect.");
     ByteBuffer data = buffer.slice();
     if (data.capacity() < size)
-      throw badArgument(type + Arrays.toString(own) + " needs " + size + " bytes, and the buffer has " + data.capacity() + ".");
+      throw badArgument(type + Arrays.toString(own) + " needs " + size + " bytes, not " + data.capacity() + ".");
     ((Buffer) data).limit(size); // ByteBuffer's own limit() is missing before Java 9.
     return new Tensor(type, own, data.slice());
   }
@@ -93,7 +93,8 @@ public final class Tensor {
 
   private static Tensor holding(int count, Type type, long[] shape) {
     int needed = byteCount(type, shape) / type.bytes;
-    if (count != needed) throw badArgument("The shape " + Arrays.toString(shape) + " needs " + needed + " values, not " + count + ".");
+    if (count != needed)
+      throw badArgument("The shape " + Arrays.toString(shape) + " needs " + needed + " values, not " + count + ".");
     return allocate(type, shape);
   }
 
