@@ -159,4 +159,5 @@ def test_t5_gives_the_text_of_transformers(tmp_path):
     printed = invoke("generate", artifact, prompt, "-n", 30, "-q").stdout_bytes.decode()
     assert printed == tokenizer.decode(expected, skip_special_tokens=True) + "\n"
     assert "a sequence of 5 runs" in succeed("verify", tmp_path, "--context", CONTEXT, "--artifact", artifact)
+    assert "plan decode" in succeed("bench", artifact, "--runs", 2)
     assert "no speech model" in invoke("transcribe", artifact, "absent.wav").output

@@ -6,6 +6,7 @@ import json
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from intarsia.support.units import time_text
 from intarsia.tools.cli import printable
 from intarsia.tools.cli._common import check_output, session_options
 from intarsia.tools.driver.progress import Progress
-from intarsia.tools.profiling.feeds import given_or_made_up
+from intarsia.tools.profiling.feeds import given_or_made_up, run_again
 from intarsia.tools.profiling.profile import KernelProfile, profile_text, profiled
 from intarsia.tools.profiling.timing import time_runs
 from intarsia.tools.profiling.trace import write_trace
@@ -51,7 +52,9 @@ def command(
         load_us = 1e6 * (time.perf_counter() - start)
         progress.begin("timing")
         feed = given_or_made_up(session.inputs, inputs)
-        times = time_runs(lambda: session.run(feed), seconds, runs)
+        _encode(session)
+        run = partial(session.run, feed) if session.position is None else partial(run_again, session, feed)
+        times = time_runs(run, seconds, runs)
         record = session.last_run
     assert record is not None
     report = Contents(artifact).report()
@@ -59,6 +62,7 @@ def command(
     kernels: list[KernelProfile] = []
     if profile or trace:
         with intarsia.load(artifact, profile=True, **options) as session:
+            _encode(session)
             kernels = profiled(session, report, feed, min(seconds, 1), options["threads"]) if profile else []
             if trace:
                 write_trace(trace, session, report, feed)
@@ -76,3 +80,9 @@ def command(
     click.echo(printable(f"plan {record.plan}, loaded in {time_text(load_us)}; {model}"))
     if profile:
         click.echo(printable(profile_text(kernels)))
+
+
+def _encode(session: intarsia.Session) -> None:
+    """A decoder runs only once its encoder has."""
+    if session.position is not None and (encoder := session.entries.get("encode")):
+        session.run(given_or_made_up(encoder.inputs, ()), entry="encode")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from intarsia.runtime.session import Session
 from intarsia.runtime.tensors import Array, Arrays, TensorInfo
 from intarsia.support.errors import RunError
 from intarsia.support.files import atomic_write
@@ -96,3 +97,10 @@ def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
+
+
+def run_again(session: Session, feed: Mapping[str, Array]) -> None:
+    """Runs a language model from its first position, so that a run can be repeated and its context never fills."""
+    if session.position:
+        session.rewind(0)
+    session.run(feed)

@@ -13,6 +13,7 @@ from intarsia.dialects.types import Array
 from intarsia.runtime.record import Launch, RegionRun
 from intarsia.runtime.session import Session
 from intarsia.support.units import time_text
+from intarsia.tools.profiling.feeds import run_again
 from intarsia.tools.profiling.timing import time_runs
 from intarsia.tools.reports.report_format import KernelReport
 from intarsia.tools.reports.report_text import table
@@ -49,7 +50,7 @@ def kernel_times(
     kernels = {}
 
     def run() -> None:
-        session.run(feed)
+        run_again(session, feed)
         for turn, (region, launched) in enumerate(launches(session, report)):
             for position, (kernel, launch) in enumerate(launched):
                 kernels[place := (turn, region.region, position)] = kernel

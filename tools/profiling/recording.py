@@ -19,6 +19,7 @@ from intarsia.runtime.record import RunRecord, read_record
 from intarsia.runtime.session import Session
 from intarsia.runtime.tensors import Array
 from intarsia.support.errors import OptionError
+from intarsia.tools.profiling.feeds import run_again
 from intarsia.tools.profiling.timing import time_runs
 from intarsia.tools.reports.measured import Measured, ops_of, summarized
 from intarsia.tools.reports.report_format import OpReport, Report
@@ -37,7 +38,7 @@ class _File(msgspec.Struct):
 def recorded(session: Session, feed: Mapping[str, Array], seconds: float) -> list[RunRecord]:
     """Runs a session for so long, and gives the record of each run but the first, which only warms the caches."""
     records: list[RunRecord | None] = []
-    time_runs(lambda: (session.run(feed), records.append(session.last_run)), seconds)  # type: ignore[func-returns-value]
+    time_runs(lambda: (run_again(session, feed), records.append(session.last_run)), seconds)  # type: ignore[func-returns-value]
     return [record for record in records[1:] if record]
 
 

@@ -11,6 +11,7 @@ from intarsia.dialects.types import Array
 from intarsia.runtime.session import Session
 from intarsia.support.files import atomic_write
 from intarsia.support.format import PORTABLE
+from intarsia.tools.profiling.feeds import run_again
 from intarsia.tools.profiling.profile import launches
 
 _WARM_UP_RUNS = 3
@@ -18,7 +19,7 @@ _WARM_UP_RUNS = 3
 
 def write_trace(path: Path, session: Session, report: Mapping[str, Any], feed: Mapping[str, Array]) -> None:
     for _ in range(_WARM_UP_RUNS + 1):
-        session.run(feed)
+        run_again(session, feed)
     tracks: dict[str, int] = {"cpu": 1}
     events: list[dict[str, object]] = []
 
