@@ -86,7 +86,7 @@ def _read_at(sizes: Sizes, kind: str, source: Any) -> nn.Graph | list[nn.Graph]:
 
 def finished(graph: nn.Graph, seed: int = 0) -> nn.Graph:
     """Checks a graph that a reader has built, clears its scaffolding away, and guards its sizes."""
-    if not graph.outputs:
+    if not graph.outputs and not graph.states:
         raise ModelError("The model has no outputs, so there is nothing to compile. Export it again with its outputs.")
     sweep(graph.block)
     seed_draws(graph, seed)

@@ -38,6 +38,12 @@ def attach_aliases(graph: nn.Graph, inputs: Mapping[str, str], outputs: Mapping[
     _ALIASES.set(graph, tuple(found) or None)
 
 
+def aliases_of(graph: nn.Graph, side: str) -> dict[str, str]:
+    """Gives the name behind each alias of an "input" or an "output"."""
+    pairs = _ALIASES.get(graph) or ()
+    return {key.removeprefix(f"{side}/"): name for key, name in pairs if key.startswith(f"{side}/")}
+
+
 def input_aliases(module: ModuleOp) -> tuple[tuple[str, str], ...]:
     """Lists each further name of an input, in any entry, with the input's own."""
     found = ((key.partition("/input/")[2], name) for key, name in of(module).items() if key.startswith(ALIAS_PREFIX))

@@ -1,7 +1,8 @@
 """`--context` for a model that takes its past keys and values as inputs, and gives them back with new rows appended.
 
 Each such pair of an input and an output becomes a cache in the session's state. The model is read with a symbol for
-the length of its past, which the graph then takes from its own count of positions.
+the length of its past, which the graph then takes from its own count of positions. A static cache, which comes back at
+the same size with some rows written, becomes state as it is.
 """
 
 from __future__ import annotations
@@ -17,8 +18,9 @@ from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.host import viewed
 from intarsia.dialects.types import BOOL, F32, DType
+from intarsia.importers import metadata
 from intarsia.importers.common.caches import Context
-from intarsia.importers.common.states import remove_output, replace_input
+from intarsia.importers.common.states import add_state, remove_output, replace_input, set_state
 from intarsia.importers.sizes import Input, Sizes
 from intarsia.support.errors import OptionError
 
@@ -37,10 +39,7 @@ class ContextSizes(Sizes):
     def resolve(self, inputs: Sequence[Input]) -> list[Shape]:
         assert self.context is not None
         if not any(_is_past(each) and _free_axes(each) for each in inputs):
-            raise OptionError(
-                "--context is for a Hugging Face model, or for one with inputs such as 'past_key_values.0.key' whose "
-                "length is free. Leave it out."
-            )
+            return Sizes.resolve(self, inputs)
         own = (each.shape[axis] for each in inputs if each.shape and not _has_role(each) for axis in _free_axes(each))
         name = next((name for name in own if isinstance(name, str)), "tokens")
         count = self.dims.get(name, dims.symbol(name, 1, self.context))
@@ -95,21 +94,25 @@ def keep_pasts(graph: nn.Graph, context: int, narrowest: DType) -> None:
     """Drops the pasts, the mask of padding and the positions from the graph's inputs. A float32 past is `narrowest`."""
     past = dims.symbol(_PAST, 0, context - 1)
     pairs = [pair for pair in _pairs(graph) if tensor(pair[2].parts[0]).shape[pair[2].axis] == past]
+    if not pairs and all(past not in tensor(given).shape for given in graph.block.args):
+        _keep_static_caches(graph, context)
+        return
     if len(counts := {tensor(op.parts[1]).shape[op.axis] for _, _, op in pairs}) != 1:
         raise OptionError(
             "--context needs outputs that are each a past input with this run's rows appended. Leave it out, and "
             "give the length of the past with --dim."
         )
     kept = Context.of(graph, context, count := counts.pop())
-    assert isinstance(kept.filled.owner, nn.NnOp)
-    b = nn.Builder(graph.block, kept.filled.owner.next_op, "context")
+    b = _after(kept.filled)
+    last = start = b.sub(kept.filled, count)
     if isinstance(past, dims.Expr):
-        b.emit(nn.Truncate(b.constant(np.empty((context - 1, 0), BOOL)), b.sub(kept.filled, count), 0, past))
+        last = b.emit(nn.Truncate(b.constant(np.empty((context - 1, 0), BOOL)), start, 0, past))
     for name, output, op in pairs:
         remove_output(graph, output)
         stored = narrowest if op.tensor.dtype == F32 else op.tensor.dtype
         op.value.replace_all_uses_with(_appended(kept, name, op, stored))
         graph.block.erase_op(op)
+    b = _after(last)
     for name, given in list(zip(graph.inputs, graph.block.args)):
         of = tensor(given)
         if name in graph.state_names:
@@ -124,6 +127,47 @@ def keep_pasts(graph: nn.Graph, context: int, narrowest: DType) -> None:
                 f"The input '{name}' grows with the past, and is no past that an output continues. Leave out "
                 "--context, and give the length of the past with --dim."
             )
+
+
+def _after(value: Value) -> nn.Builder:
+    op = value.owner
+    assert isinstance(op, nn.NnOp) and op.parent is not None
+    return nn.Builder(op.parent, op.next_op, "context")
+
+
+def _keep_static_caches(graph: nn.Graph, context: int) -> None:
+    """Keeps each input of `context` positions that an output gives back with some rows written.
+
+    The caller still says where the rows go. Entries share the caches that their signatures name alike.
+    """
+    inputs: dict[Value, str] = dict(zip(graph.block.args, graph.inputs))
+    pairs = {
+        inputs[given]: output
+        for output, value in zip(graph.outputs, nn.yielded(graph.block))
+        if (given := _before_writes(value)) in inputs and given is not viewed(value) and tensor(given) == tensor(value)
+    }
+    kinds = {name: tensor(given) for given, name in inputs.items() if name in pairs and tensor(given).is_static}
+    if not kinds:
+        raise OptionError(
+            "--context is for a Hugging Face model, or for one that takes a cache of keys and values as inputs and "
+            "gives it back as outputs. Leave it out."
+        )
+    if not (kept := {name: of for name, of in kinds.items() if context in of.shape}):
+        name, of = next(iter(kinds.items()))
+        raise OptionError(f"The model's cache '{name}' is a {of}. Give --context the number of its positions.")
+    aliases = [metadata.aliases_of(graph, side) for side in ("input", "output")]
+    for name, of in kept.items():
+        shared = next((alias for alias in aliases[0] if aliases[0][alias] == name), name)
+        replace_input(graph, name, add_state(graph, shared, of))
+        set_state(graph, shared, remove_output(graph, pairs[name]))
+    metadata.attach_aliases(graph, *aliases)
+
+
+def _before_writes(value: Value) -> Value:
+    """Follows a tensor back through scatters, and through the moves that bring its indexed axis to the front."""
+    while isinstance(op := value.owner, nn.Scatter | nn.Reshape | nn.Transpose):
+        value = op.x
+    return value
 
 
 def _appended(kept: Context, name: str, op: nn.Concat, dtype: DType) -> Value:

@@ -118,6 +118,8 @@ def group_query_attention(
 
     past = 0 if past_key is None else ranked(past_key, 4)[2]
     total = None if (fixed := nn.known(total_length)) is None else fixed.item()
+    if b.scope.model.keeps_past and isinstance(past, int) and past:
+        total = past  # The cache is static, and cannot grow.
     if b.scope.model.keeps_past and total == past + count and past_key and past_value:
         fault = "GroupQueryAttention got lengths that are not those of the session's cache."
         fail_if(b, b.less(b.reduce(lengths, "min", [0]), total), fault)

@@ -4,7 +4,7 @@ import re
 import subprocess
 
 import pytest
-from kit import networks, sweeps
+from kit import decoders, networks, sweeps
 from kit.launching import check_kernels
 from kit.needs import needs_program
 from kit.numerics import build
@@ -45,6 +45,7 @@ def system_includes():
         *((suite, AVX512) for suite in (networks.few_outputs, networks.signals)),
         *((suite, AVX512) for suite in (networks.integer_chains, networks.large_products, sweeps.reductions)),
         *((suite, NEON) for suite in (networks.float_chains, networks.large_products)),
+        *((decoders.cache_attentions, target) for target in (AVX2, NEON)),
     ],
 )
 def test_under_the_sanitizers(suite, target, tmp_path):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from kit.needs import needs_module
-from kit.onnx_models import assert_same, imported, kinds, model_of, oracle
+from kit.onnx_models import assert_same, feed_for, imported, kinds, model_of, oracle
 
 import intarsia
 from intarsia.dialects.base import tensor
@@ -136,7 +136,7 @@ def test_without_a_context_the_interface_stays_and_heads_are_not_repeated(caplog
 @pytest.mark.parametrize(
     ("graph", "complaint"),
     [
-        ("(float[1,n] x) => (y) { y = Neg(x) }", "--context is for a Hugging Face model, or"),
+        ("(float[1,8] x) => (y) { y = Neg(x) }", "--context is for a Hugging Face model, or"),
         ("(float[1,p,2] past, float[1,n,2] x) => (y) { y = Concat<axis=1>(x, past) }", "this run's rows appended"),
         (
             "(float[1,p,2] past, float[1,n,2] x, float[1,n,t] mask) => (y, z) "
@@ -174,3 +174,32 @@ def test_a_pytorch_export_keeps_its_past_too():
     session, x = intarsia.load(bytes(intarsia.compile(optimized, backends=["portable"]))), torch.randn(1, 4, 9, 8)
     pieces = [found for part in x.split([4, 1, 4], 2) for found in session.run({"x": part}).values()]
     np.testing.assert_allclose(np.concatenate(pieces, 2), Step()(x, *[torch.zeros(1, 2, 0, 8)] * 2)[0], atol=1e-5)
+
+
+STATIC = f"""
+(float[1,2,128] qkv, int32[1] last, int32 total, float[1,2,{CONTEXT},16] k, float[1,2,{CONTEXT},16] v) => (y, k2, v2) {{
+  y, k2, v2 = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2>(qkv, "", "", k, v, last, total)
+}}
+"""
+
+
+def test_a_static_cache_that_is_passed_in_and_out_becomes_state():
+    model, caches = model_of(STATIC), [np.zeros((1, 2, CONTEXT, 16), np.float32)] * 2
+    with pytest.raises(OptionError, match=r"cache 'k' is a .*Give --context the number of its positions"):
+        intarsia.compile(model, context=CONTEXT + 1)
+    session = intarsia.load(bytes(intarsia.compile(model, context=CONTEXT, backends=["portable"])))
+    for total in (2, 4, 6):
+        feed = {"qkv": feed_for(model, total)["qkv"], "last": np.int32([total - 1]), "total": np.array(total, np.int32)}
+        y, *caches = oracle(model, feed | dict(zip("kv", caches))).values()
+        assert_same(session.run(feed), {"y": y})
+
+
+def test_entries_share_a_static_cache_and_need_no_other_output():
+    inputs = f"float[1,{CONTEXT},4] cache, float[1,COUNT,4] rows, int64[1] at"
+    write = "next = TensorScatter(cache, rows, at)"
+    prefill = model_of(f"({inputs.replace('COUNT', '3')}) => (next) {{ {write} }}", 24)
+    decode = model_of(f"({inputs.replace('COUNT', '1')}) => (next, sum) {{ {write} sum = ReduceSum(next) }}", 24)
+    models = {"prefill": prefill, "decode": decode}
+    session = intarsia.load(bytes(intarsia.compile(models, context=CONTEXT, backends=["portable"])))
+    assert session.run({"rows": np.ones((1, 3, 4), np.float32), "at": [0]}) == {}
+    assert session.run({"rows": np.full((1, 1, 4), 5, np.float32), "at": [2]}, entry="decode")["sum"] == 8 + 20
