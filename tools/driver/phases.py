@@ -12,7 +12,6 @@ from typing import Any, Literal, cast, overload
 
 from xdsl.dialects.builtin import ModuleOp
 
-from intarsia import importers
 from intarsia.codegen.artifact import Artifact as Contents
 from intarsia.dialects import host, npu
 from intarsia.dialects.base import Op, Tag
@@ -113,7 +112,7 @@ def _imported(model: Any, options: Options) -> ModuleOp:
         model = {name: each.module if isinstance(each, Ir) else each for name, each in model.items()}
     if not isinstance(model, Ir | ModuleOp):
         with defining(operators.gathered(options.operators), kept_whole(options.partitioner)):
-            module = weights.exported(model, options) or importers.load(model, options.shapes, options.dims)
+            module = weights.imported(model, options)
     elif options.shapes or options.dims:
         raise OptionError("IR has its shapes in its types. Leave out `shapes` and `dims`.")
     else:

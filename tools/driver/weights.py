@@ -16,17 +16,13 @@ from intarsia.tools.driver.configuration import Configuration
 from intarsia.tools.driver.options import Options
 
 
-def exported(model: Any, options: Options) -> ModuleOp | None:
+def imported(model: Any, options: Options) -> ModuleOp:
     """Exports `model` if it is a Hugging Face folder or name, or reads it. Small weights come with a float16 cache."""
     if options.context is not None and not (type(options.context) is int and 0 < options.context < 2**31):
         raise OptionError(f"The context cannot be {options.context!r}. Give a number of tokens, such as 2048.")
     cache = F16 if options.weights else F32
     if not huggingface.names_model(model):
-        return (
-            importers.load(model, options.shapes, options.dims, context=options.context, cache=cache)
-            if options.context
-            else None
-        )
+        return importers.load(model, options.shapes, options.dims, context=options.context, cache=cache)
     if options.shapes or options.dims:
         raise OptionError("A Hugging Face model takes any number of tokens. Leave out --shape and --dim.")
     found = huggingface.load(model, options.context, cache)
