@@ -204,7 +204,10 @@ def kokoro(folder):
         hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
         "/decoder/decoder/generator",
     )
-    stages = ("/encoder/F0_proj/Conv", f"{generator}/m_source/l_tanh/Tanh", f"{generator}/Concat_3")
+    stages = (
+        "/encoder/F0_proj/Conv",
+        *(f"{generator}/{node}" for node in ("m_source/l_sin_gen/Resize_1", "m_source/l_tanh/Tanh", "Concat_3")),
+    )
     cuts, model = [f"{stage}_output_0" for stage in stages], onnx.load(path)
     model.graph.output.extend(onnx.helper.make_tensor_value_info(cut, onnx.TensorProto.FLOAT, None) for cut in cuts)
     session = session_of(model, dims={"sequence_length": "3..512"})
@@ -219,7 +222,7 @@ def kokoro(folder):
     for feed in feeds:
         ours = session.run(feed)
         theirs = reference.run(None, feed | {f"our{cut}": ours[cut] for cut in cuts})
-        for stage, got, want in zip(("waveform", "pitch", "harmonics", "spectrum"), ours.values(), theirs):
+        for stage, got, want in zip(("waveform", "pitch", "phase", "harmonics", "spectrum"), ours.values(), theirs):
             if stage == "spectrum":  # It holds magnitudes and then phases, which count only as complex numbers.
                 got, want = (size * np.exp(1j * phase) for size, phase in (np.split(x, 2, 1) for x in (got, want)))
             right.append(compare(f"kokoro's {stage} at {feed['input_ids'].size}", {stage: got}, [want]))

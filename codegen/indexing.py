@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -73,6 +73,19 @@ def operand_index(op: nn.Reindex, index: Shape, unravel: Unravel = unravel) -> S
         case nn.Slice():
             return tuple(start + step * position for start, step, position in zip(op.starts, op.steps, index))
     return broadcast(index, tensor(op.x).shape)
+
+
+def _mirrored(position: Dim, period: Dim, turn: Dim) -> Dim:
+    return dims.minimum(position % period, turn - position % period)
+
+
+FOLDS: Mapping[str, Callable[[Dim, Dim], Dim]] = {
+    "edge": lambda position, size: dims.minimum(dims.maximum(position, 0), size - 1),
+    "wrap": lambda position, size: position % size,
+    "reflect": lambda position, size: _mirrored(position, dims.maximum(2 * size - 2, 1), 2 * size - 2),
+    "symmetric": lambda position, size: _mirrored(position, 2 * size, 2 * size - 1),
+}
+"""By a pad's mode: where a position outside an axis of some size finds its element."""
 
 
 def _without_mod(atom: dims.Atom) -> Dim:

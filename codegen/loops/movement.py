@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from intarsia.codegen.guards import guard, guarded, is_refuted, within
-from intarsia.codegen.indexing import operand_index, ravel
+from intarsia.codegen.indexing import FOLDS, operand_index, ravel
 from intarsia.codegen.literals import c_literal
 from intarsia.codegen.loops.scalars import call, computed, convert, held, rounded
-from intarsia.dialects import dims, nn
+from intarsia.dialects import nn
 from intarsia.dialects.base import Op, tensor
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.nn.core import replaced
@@ -58,25 +58,13 @@ def _concat(op: nn.Concat, elements: Elements, index: Shape) -> str:
     return result
 
 
-def _mirrored(position: Dim, period: Dim, turn: Dim) -> Dim:
-    return dims.minimum(position % period, turn - position % period)
-
-
-_FOLDS: Mapping[str, Callable[[Dim, Dim], Dim]] = {
-    "edge": lambda position, size: dims.minimum(dims.maximum(position, 0), size - 1),
-    "wrap": lambda position, size: position % size,
-    "reflect": lambda position, size: _mirrored(position, dims.maximum(2 * size - 2, 1), 2 * size - 2),
-    "symmetric": lambda position, size: _mirrored(position, 2 * size, 2 * size - 1),
-}
-
-
 def _pad(op: nn.Pad, elements: Elements, index: Shape) -> str:
     source, x = elements.source, tensor(op.x)
     place = tuple(position - before for position, before in zip(index, op.before))
     padded = [axis for axis, amounts in enumerate(zip(op.before, op.after)) if amounts != (0, 0)]
     if op.mode != "constant":
         for axis in padded:
-            place = replaced(place, axis, source.named(_FOLDS[op.mode](place[axis], x.shape[axis]), x.shape[axis]))
+            place = replaced(place, axis, source.named(FOLDS[op.mode](place[axis], x.shape[axis]), x.shape[axis]))
         return elements.at(op.x, place)
     with np.errstate(all="ignore"):
         fill = c_literal(np.array(op.fill).astype(x.dtype).item(), x.dtype)

@@ -9,7 +9,7 @@ from intarsia.codegen.vector.buffers import Vector, limits
 from intarsia.codegen.vector.lanes import Lanes, pull, vector_type
 from intarsia.codegen.vector.nests import counted
 from intarsia.dialects import dims, nn
-from intarsia.dialects.base import tensor
+from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.types import I32, I64
 
@@ -24,8 +24,19 @@ def _gather(op: nn.Gather, lanes: Lanes, index: Shape) -> Vector:
         return source.let(text, 0, dims.upper(size) - 1)
 
     if not any(map(lanes.varies, place)):
-        return lanes.at(op.x, (*before, position(f"{_positions(op, lanes.body.lanes(1), place)}[0]"), *after))
-    positions, found = _positions(op, lanes, place), source.variable(vector_type(op.tensor.dtype), "{0}")
+        return lanes.at(
+            op.x, (*before, position(f"{_positions(op, op.indices, size, lanes.body.lanes(1), place)}[0]"), *after)
+        )
+    positions, kind = _positions(op, op.indices, size, lanes, place), vector_type(op.tensor.dtype)
+    x, buffer = tensor(op.x), lanes.body.buffers.get(op.x)
+    if buffer and x.dtype.itemsize == 4 and x.max_bytes < 2**31 and not any(map(lanes.varies, (*before, *after))):
+        (pointer, start), stride = buffer.locate((*before, 0, *after)), dims.product(x.shape[op.axis + 1 :])
+        words, offsets = (
+            f"{pointer} + ({source.index(start)})",
+            f"vi_mul({positions}, vi_splat({source.index(stride)}))",
+        )
+        return buffer.decode(f"({kind})vi_gather({words}, {offsets}, {source.index(lanes.count)})")
+    found = source.variable(kind, "{0}")
     with counted(source, lanes.count) as lane:
         wanted = (*before, position(f"{positions}[{source.index(lane)}]"), *after)
         single = lanes.body.lanes(1).at(op.x, tuple(lanes.in_lane(each, lane) for each in wanted))
@@ -33,22 +44,27 @@ def _gather(op: nn.Gather, lanes: Lanes, index: Shape) -> Vector:
     return Vector(found, 0, *limits(op.tensor.dtype))
 
 
-def _positions(op: nn.Gather, lanes: Lanes, place: Shape) -> str:
+@pull.register
+def _wrap_index(op: nn.WrapIndex, lanes: Lanes, index: Shape) -> Vector:
+    return Vector(_positions(op, op.x, op.size, lanes, index))
+
+
+def _positions(op: nn.Gather | nn.WrapIndex, indices: Value, size: Dim, lanes: Lanes, place: Shape) -> str:
     """Names a vector of the op's indices, counted from the start of the axis. One out of range fails the run."""
-    source, size, known = lanes.source, tensor(op.x).shape[op.axis], nn.constant_of(op.indices)
+    source, known = lanes.source, nn.constant_of(indices)
     source.include("vector/include/selection.h")
     if known is not None and isinstance(size, int) and -size <= int(known.min()) and int(known.max()) < size:
         return source.define("vi", lanes.constant((known.astype(I64) % size).astype(I32), place).text)
     if known is not None:
         given = lanes.constant(np.clip(known.astype(I64), *limits(I32)).astype(I32), place).text
-    elif tensor(op.indices).dtype == I64:
-        given, offset = source.variable("vi", "{0}"), ravel(place, tensor(op.indices).shape)
-        pointer = lanes.body.buffers[op.indices].locate(place)[0]
+    elif tensor(indices).dtype == I64 and indices in lanes.body.buffers:
+        given, offset = source.variable("vi", "{0}"), ravel(place, tensor(indices).shape)
+        pointer = lanes.body.buffers[indices].locate(place)[0]
         with counted(source, lanes.count) as lane:
             element = f"{pointer}[{source.index(lanes.in_lane(offset, lane))}]"
             source.line(f"{given}[{source.index(lane)}] = saturated_index({element});")
     else:
-        given = lanes.at(op.indices, place).less()
+        given = lanes.at(indices, place).less()
     wrapped = source.define("vi", f"vi_wrap_indices({given}, (int32_t)({source.index(size)}))")
     outside = f"vi_any(({wrapped} < 0) & (vi_lanes() < (int32_t)({source.index(lanes.count)})))"
     with source.block(f"if ({f'{wrapped}[0] < 0' if lanes.count == 1 else outside})"):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from intarsia.codegen.guards import guard, within
-from intarsia.codegen.indexing import operand_index
+from intarsia.codegen.guards import guard, unproved, within
+from intarsia.codegen.indexing import FOLDS, operand_index
 from intarsia.codegen.vector.buffers import Vector, limits
 from intarsia.codegen.vector.lanes import Lanes, pull, splat, vector_type
 from intarsia.dialects import dims, nn
@@ -34,6 +34,8 @@ def _concat(op: nn.Concat, lanes: Lanes, index: Shape) -> Vector:
 
 @pull.register
 def _pad(op: nn.Pad, lanes: Lanes, index: Shape) -> Vector:
+    if op.mode != "constant":
+        return _repeat(op, lanes, index)
     source, shape, kind = lanes.source, tensor(op.x).shape, vector_type(op.tensor.dtype)
     inner = [position - before for position, before in zip(index, op.before)]
     padded = [axis for axis in range(len(shape)) if shape[axis] != op.tensor.shape[axis]]
@@ -57,6 +59,34 @@ def _pad(op: nn.Pad, lanes: Lanes, index: Shape) -> Vector:
         if crossing:
             vector = f"{kind}_select(vi_lanes() < (int32_t)({source.index(inside.count)}), {vector}, {found})"
         source.line(f"{found} = {vector};")
+    return Vector(found, 0, *limits(op.tensor.dtype))
+
+
+def _repeat(op: nn.Pad, lanes: Lanes, index: Shape) -> Vector:
+    """Only the vectors that reach into the padding work out where they fold to, which may take a division."""
+    source, shape = lanes.source, tensor(op.x).shape
+    inner = tuple(position - before for position, before in zip(index, op.before))
+    padded = [axis for axis in range(len(shape)) if shape[axis] != op.tensor.shape[axis]]
+    crossing = [axis for axis in padded if lanes.varies(inner[axis])]
+    if any(lanes.varies(inner[axis] - lanes.lane) for axis in crossing):
+        return lanes.one_by_one(op.value, index)
+    ends = [lanes.in_lane(inner[axis], lane) for axis in padded for lane in (0, lanes.count - 1)]
+    bounds = unproved(list(dict.fromkeys(within(ends, [shape[axis] for axis in padded for _ in range(2)]))))
+    if not bounds:
+        return lanes.at(op.x, inner)
+    found = source.variable(vector_type(op.tensor.dtype), "{0}")
+    with guard(source, *bounds):
+        source.line(f"{found} = {lanes.at(op.x, inner).less()};")
+    with source.block("else"):
+        if crossing:
+            vector = lanes.one_by_one(op.value, index)
+        else:
+            folded = (
+                source.named(FOLDS[op.mode](position, size), size) if axis in padded else position
+                for axis, (position, size) in enumerate(zip(inner, shape))
+            )
+            vector = lanes.at(op.x, tuple(folded))
+        source.line(f"{found} = {vector.less()};")
     return Vector(found, 0, *limits(op.tensor.dtype))
 
 

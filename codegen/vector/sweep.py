@@ -11,7 +11,7 @@ from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.literals import c_literal
 from intarsia.codegen.vector.buffers import WORD, Vector, limits
 from intarsia.codegen.vector.lanes import Body, Lanes, splat, vector_type
-from intarsia.codegen.vector.nests import smaller, spans
+from intarsia.codegen.vector.nests import counted, smaller, spans
 from intarsia.codegen.vector.tasks import begin, scratch
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
@@ -22,6 +22,7 @@ _LONG = 32
 """From so many vectors on, a fold keeps four totals, so that it does not wait for each step's latency."""
 _BLOCK = 256
 """Those totals start afresh after so many vectors, or about the root of their count, to keep rounding errors small."""
+_MOST_PASSES, _MOST_PASSED_VECTORS = 16, 200
 
 
 @dataclass(frozen=True)
@@ -186,14 +187,45 @@ def _arg_reduce(op: nn.ArgReduce, line: Line) -> None:
 def _top_k(op: nn.TopK, line: Line, keys: str) -> None:
     source = line.lanes.source
     source.include("vector/include/selection.h")
+    pointer, offset = line.lanes.body.output.locate(line.index(0))
+
+    def rank(step: Step) -> str:
+        return f"{'' if op.largest else '~'}{'vi_rank' if tensor(op.x).dtype == F32 else ''}({line.read(step).less()})"
+
+    k, vectors = dims.upper(op.k), dims.ceil_div(dims.upper(line.kernel.length), line.kernel.lanes)
+    if k <= _MOST_PASSES and k * vectors <= _MOST_PASSED_VECTORS:
+        _select_in_passes(op, line, rank, f"({pointer} + ({source.index(offset)}))")
+        return
     best = source.define("ranking", f"{{(int64_t *){keys}, {source.index(dims.minimum(op.k, line.kernel.length))}}}")
     source.line(f"ranking_clear({best});")
     for step in line.steps():
-        x = line.read(step).less()
-        rank = f"{'' if op.largest else '~'}{'vi_rank' if tensor(op.x).dtype == F32 else ''}({x})"
-        source.line(f"ranking_offer({best}, {rank}, {source.index(step.place)}, {source.index(step.lanes.count)});")
-    pointer, offset = line.lanes.body.output.locate(line.index(0))
+        place = f"{source.index(step.place)}, {source.index(step.lanes.count)}"
+        source.line(f"ranking_offer({best}, {rank(step)}, {place});")
     source.line(f"ranking_sort({best}, {pointer} + ({source.index(offset)}));")
+
+
+def _select_in_passes(op: nn.TopK, line: Line, rank: Callable[[Step], str], indices: str) -> None:
+    """Finds the best of what is left, again and again. A short row is done sooner so than by a heap's branches."""
+    source = line.lanes.source
+    last, chosen = source.variable("vi", f"vi_splat({WORD.max})"), source.variable("vi", "vi_splat(-1)")
+
+    def candidates(step: Step) -> tuple[str, str, str]:
+        ranks = source.define("vi", rank(step))
+        places = source.define("vi", f"vi_lanes() + (int32_t)({source.index(step.place)})")
+        return ranks, places, f"(({ranks} < {last}) | (({ranks} == {last}) & ({places} > {chosen})))"
+
+    def rank_if_left(step: Step) -> str:
+        ranks, _, is_left = candidates(step)
+        return f"vi_select({is_left}, {ranks}, vi_splat(INT32_MIN))"
+
+    def place_if_best(step: Step) -> str:
+        ranks, places, is_left = candidates(step)
+        return f"vi_select({is_left} & ({ranks} == {best}), {places}, vi_splat({WORD.max}))"
+
+    with counted(source, op.k, unroll=False) as number:
+        best = line.fold("max", I32, rank_if_left)
+        source.line(f"{chosen} = {line.fold('min', I32, place_if_best)}, {last} = {best};")
+        source.line(f"{indices}[{source.index(number)}] = {chosen}[0];")
 
 
 def _softmax(op: nn.Softmax, line: Line, saved: Saved) -> None:

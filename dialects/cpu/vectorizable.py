@@ -13,7 +13,18 @@ _ON_FLOATS = (nn.Div, nn.Rem, nn.Sqrt, nn.Floor, nn.Round)
 _ON_WORDS = (nn.Add, nn.Sub, nn.Mul, nn.Neg, nn.Abs)
 _ON_ANY = (
     *(nn.Clamp, nn.Max, nn.Min, nn.Select, nn.Equal, nn.And, nn.Or, nn.Xor, nn.Cast, nn.Dequantize, nn.Rescale),
-    *(nn.Table, nn.Reshape, nn.Transpose, nn.Broadcast, nn.Slice, nn.Concat, nn.Softmax, nn.LayerNorm, nn.Attention),
+    *(
+        nn.Table,
+        nn.Reshape,
+        nn.Transpose,
+        nn.Broadcast,
+        nn.Slice,
+        nn.Concat,
+        nn.Pad,
+        nn.Softmax,
+        nn.LayerNorm,
+        nn.Attention,
+    ),
 )
 
 
@@ -39,6 +50,10 @@ def vectorizes(op: Op) -> bool:
     if isinstance(op, nn.Gather):
         x, indices = read
         return x.dtype in LANE_TYPES and indices.dtype in (*LANE_TYPES, I64) and dims.upper(x.shape[op.axis]) < 2**31
+    if isinstance(op, nn.WrapIndex):  # Its result fits a lane, and so does what is left of an int64 in an int32.
+        return read[0].dtype in (*LANE_TYPES, I64) and dims.upper(op.size) < 2**31
+    if isinstance(op, nn.Cast) and (read[0].dtype, written[0].dtype) == (I64, I32):
+        return True
     if any(of.dtype not in LANE_TYPES for of in read) or needs_wide_sums(op):
         return False
     if isinstance(op, nn.ArgReduce | nn.TopK):
@@ -55,8 +70,6 @@ def vectorizes(op: Op) -> bool:
             return op.is_channels_last and dtype != BOOL and (dtype == F32 or dtype.itemsize == 1)
         case nn.Reduce():
             return dtype in (F32, I32) or (op.combine in ("max", "min") and dtype != BOOL)
-        case nn.Pad():
-            return op.mode == "constant"
         case nn.Quantize():
             return op.tensor.dtype != I32
         case nn.Less() | nn.LessEqual():

@@ -11,7 +11,7 @@ from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, require, tensor
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.nn import Builder
-from intarsia.dialects.types import BOOL, I64
+from intarsia.dialects.types import BOOL, I32, I64
 from intarsia.importers.common.arithmetic import affine, fold_over
 from intarsia.importers.rules import Emitter, shape_of
 
@@ -51,7 +51,7 @@ def checked(b: Builder, indices: Value, size: Dim) -> Value:
 def ravel(b: Builder, coordinates: Sequence[Value], sizes: Sequence[Dim]) -> Value:
     """Row-major offsets, from coordinates that are in range and broadcast together."""
     terms = [affine(b, index, dims.product(sizes[axis + 1 :])) for axis, index in enumerate(coordinates)]
-    return fold_over(b, nn.Add, *terms)
+    return fold_over(b, nn.Add, *sorted(terms, key=lambda term: tensor(term).max_bytes))
 
 
 def unravel(b: Builder, offsets: Value, sizes: Sequence[Dim]) -> list[Value]:
@@ -60,7 +60,10 @@ def unravel(b: Builder, offsets: Value, sizes: Sequence[Dim]) -> list[Value]:
 
 def take(b: Builder, x: Value, coordinates: Sequence[Value]) -> Value:
     """`x[coordinates]`, on the leading axes."""
-    return b.gather(merge(b, x, 0, len(coordinates)), ravel(b, coordinates, shape_of(x)[: len(coordinates)]))
+    sizes = shape_of(x)[: len(coordinates)]
+    if len(sizes) > 1 and dims.upper(dims.product(sizes)) < 2**31:  # Vector kernels do no arithmetic on int64.
+        coordinates = [b.cast(each, I32) for each in coordinates]
+    return b.gather(merge(b, x, 0, len(sizes)), ravel(b, coordinates, sizes))
 
 
 def put(b: Builder, x: Value, coordinates: Sequence[Value], updates: Value, combine: Combine = "replace") -> Value:

@@ -23,6 +23,7 @@ from intarsia.importers.common.arithmetic import affine, fold_over
 from intarsia.importers.rules import Attributes, Emitter, in_single_precision, shape_of
 
 _TABULATED = 1 << 20
+_TAPS_AT_ONCE = 4
 _TIE = 1e-6
 """A place this near to a half is a tie, as in ONNX Runtime: a scale such as 0.3 is not exact in float32."""
 
@@ -196,7 +197,7 @@ def _resample(b: Builder, x: Value, stretch: Stretch, place: Value, how: Resampl
 
 
 def _smoothed_in_a_loop(b: Builder, x: Value, stretch: Stretch, place: Value, how: Resampling) -> Value:
-    """Adds one tap in each iteration, since only the run knows how wide the filter is."""
+    """Adds a few taps in each iteration, since only the run knows how wide the filter is."""
     axis, source, rank = stretch.axis, shape_of(x)[stretch.axis], tensor(x).rank
     scale = b.div(_float(b, dims.maximum(stretch.size, 1)), source) if stretch.scale is None else stretch.scale
     shrink = b.clamp(b.apply(nn.Max, _float(b, scale), b.div(1, _float(b, source))), high=1)
@@ -206,19 +207,31 @@ def _smoothed_in_a_loop(b: Builder, x: Value, stretch: Stretch, place: Value, ho
     def spread(b: Builder, weight: Value) -> Value:
         return indexing.along(b, b.cast(weight, tensor(x).dtype), axis, rank)
 
-    def add_tap(b: Builder, index: Value, sums: Values) -> loops.Step:
-        at = b.add(first, b.cast(index, F32))
+    def add_taps(b: Builder, index: Value, sums: Values) -> loops.Step:
+        for offset in range(_TAPS_AT_ONCE):
+            sums = add_tap(b, b.add(first, affine(b, b.cast(index, F32), _TAPS_AT_ONCE, offset)), sums)
+        return loops.Step(sums)
+
+    def add_tap(b: Builder, at: Value, sums: Values) -> Values:
         weight = _filter(b, b.mul(b.apply(nn.Abs, b.sub(at, place)), shrink), how.mode, how.cubic_coeff_a)
         weight = b.select(arithmetic.between(b, at, 0, source - 1), weight, 0) if how.exclude_outside else weight
         term = b.mul(b.gather(x, _clamped(b, at, source), axis), spread(b, weight))
-        return loops.Step([b.add(sums[0], term), b.add(sums[1], weight)])
+        return b.add(sums[0], term), b.add(sums[1], weight)
 
     zeros = b.full(replaced(shape_of(x), axis, stretch.size), 0, tensor(x).dtype), b.full([stretch.size], 0, F32)
-    _, (total, weights), _ = loops.loop(b, b.cast(b.mul(reach, 2), I64), zeros, add_tap)
+    _, (total, weights), _ = loops.loop(
+        b, b.cast(arithmetic.ceil(b, b.mul(reach, 2 / _TAPS_AT_ONCE)), I64), zeros, add_taps
+    )
     return b.div(total, spread(b, weights))
 
 
-def _clamped(b: Builder, at: Value, size: Dim, dtype: DType = I64) -> Value:
+def _index_type(size: Dim) -> DType:
+    """Vector kernels do no arithmetic on int64."""
+    return I32 if dims.upper(size) < 2**31 else I64
+
+
+def _clamped(b: Builder, at: Value, size: Dim, dtype: DType | None = None) -> Value:
+    dtype = _index_type(size) if dtype is None else dtype
     if (fixed := nn.constant_of(at)) is not None and isinstance(size, int):
         return b.constant(fixed.clip(0, size - 1), dtype)
     return arithmetic.clip(b, b.cast(at, dtype), 0, size - 1)
@@ -246,7 +259,7 @@ def corners(
     b: Builder, images: Value, batch: Value, places: Sequence[Value], mode: Mode, border: Border, aligned: bool = True
 ) -> list[Value]:
     """The weighted terms whose sum is `images[batch, *places]`, for images of [batch, space..., channels]."""
-    dtype = I32 if dims.upper(dims.product(shape_of(images)[:-1])) < 2**31 else I64  # Vectors hold only the first.
+    dtype = _index_type(dims.product(shape_of(images)[:-1]))
     batch, choices = b.cast(batch, dtype), []
     for place, size in zip(places, shape_of(images)[1:-1], strict=True):
         if mode == "nearest":

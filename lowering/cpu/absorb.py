@@ -42,7 +42,9 @@ def _sole_path(value: Value) -> list[Op]:
 def _absorbable(kernel: cpu.Vectorized) -> list[Op]:
     for argument, operand in zip(kernel.block.args, kernel.inputs):
         match path := _sole_path(operand):
-            case [cpu.Map() as producer, *_] if not isinstance(producer.outputs[0].owner, nn.Concat):
+            case [cpu.Map() as producer, *views] if all(map(cpu.vectorizes, views)):
+                if isinstance(producer.outputs[0].owner, nn.Concat):
+                    continue
                 if len(producer.block.ops) + len(kernel.block.ops) <= MAX_GROUP_OPS and _is_read_once(argument, set()):
                     return path
     return []

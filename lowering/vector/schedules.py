@@ -74,11 +74,17 @@ def _sweep(op: nn.Reduce | nn.ArgReduce | nn.Softmax | nn.LayerNorm, group: Sequ
     return Schedule(cpu.Sweep, cycles, {"direction": "along" if along else "across"})
 
 
+def _keeps_rows(op: nn.Gather, length: dims.Dim) -> bool:
+    return op.axis < tensor(op.x).rank - 1 and op.tensor.shape[-1] == length
+
+
 def _merged_axes(group: Sequence[Op], machine: Machine) -> int:
     """As many trailing axes as every operand either has whole or repeats along, and enough to fill a vector."""
     shape = group[-1].tensor.shape
     if any(isinstance(op, nn.Pool | nn.Resize) for op in group) or not shape:
         return 1
+    if shape[-1] != 1 and any(isinstance(op, nn.Gather) and _keeps_rows(op, shape[-1]) for op in group):
+        return 1  # One index then serves all lanes.
     inside = {op.value for op in group}
     read = [value for op in group for value in op.operands if value not in inside]
 

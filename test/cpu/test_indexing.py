@@ -20,6 +20,20 @@ def gathers(c):
         c.expect(c.gather(x, c.constant(indices), axis), steps=0)
     rows = c.given(rng.integers(0, 9, (3, 7)))
     c.expect(c.add(c.gather(c.weights((9, 3)), rows), c.input((3, 7, 3))))
+    for dtype in (I64, I8):
+        wrapped = c.emit(nn.WrapIndex(c.given(rng.integers(-21, 21, (2, 19)).astype(dtype)), 21))
+        c.expect(c.gather(c.input((42, 1), I32), c.add(c.cast(wrapped, I32), c.constant([[0], [21]], I32))))
+    c.expect(c.gather(c.input((21, 3)), c.expect(nn.WrapIndex(c.given(rng.integers(-21, 21, 7)), 21))))
+    c.expect(c.cast(c.given(rng.integers(-(2**40), 2**40, 23)), I32))
+
+
+def repeating_pads(c):
+    length = dims.symbol("n", 1, 50)
+    c.runs = [dict.fromkeys(dims.symbols(length), n) for n in (1, 2, 37)]
+    for mode, dtype in (("reflect", F32), ("edge", I8), ("symmetric", F32), ("wrap", F16)):
+        c.expect(nn.Pad(c.input((3, length, 20), dtype), (1, 3, 0), (4, 2, 0), mode), steps=0)
+        c.expect(nn.Pad(c.input((2, length), dtype), (1, 3), (0, 18), mode), steps=0)
+    c.expect(nn.Pad(c.input((5, 9, 3)), (0, 2, 0), (0, 2, 1), "reflect"), steps=0)
 
 
 def rankings(c):
@@ -27,7 +41,15 @@ def rankings(c):
     ties = rng.integers(-9, 10, (3, 1001)).astype(F32)
     ties[0, [5, 900]], ties[1, ::7], ties[2, ::3] = np.nan, -0.0, -np.inf
     extremes = rng.choice(np.array([-(2**31), 2**31 - 1], I32), (2, 40))
-    for x, k in ((ties, 300), (ties, 1001), (np.arange(500, dtype=F32), 17), (extremes, 35), (ties.astype(F16), 1)):
+    for x, k in (
+        (ties[:, :37], 9),
+        (extremes[:, :13], 13),
+        (ties, 300),
+        (ties, 1001),
+        (np.arange(500, dtype=F32), 17),
+        (extremes, 35),
+        (ties.astype(F16), 1),
+    ):
         for largest in (True, False):
             c.expect(nn.TopK(c.given(x), k, largest))
 
@@ -52,7 +74,7 @@ def half_layers(c):
 
 
 @pytest.mark.parametrize("cpu", ["native", "x86-64"] if platform.machine() == "x86_64" else ["native"])
-@pytest.mark.parametrize("suite", [gathers, rankings, transposes, half_layers])
+@pytest.mark.parametrize("suite", [gathers, repeating_pads, rankings, transposes, half_layers])
 def test_on_vector_kernels(suite, cpu):
     regions = check(suite, backends=["cpu"], cpu=cpu).report()["regions"]
     assert {region["backend"] for region in regions} == {"cpu"}

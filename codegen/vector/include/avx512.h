@@ -28,13 +28,16 @@ INLINE void store_masked(void *to, const void *vector, uint16_t mask, int size) 
 }
 
 #define NEEDS_MASK(count) (!__builtin_constant_p(count) || ((count) < LANES && (count) & ((count) - 1)))
-#define LOAD_LANES(vector, from, count)                                                   \
-  if (NEEDS_MASK(count)) load_masked(&vector, from, first_lanes(count), sizeof *(from)); \
+#define LOAD_LANES(vector, from, count)                                                                          \
+  if (NEEDS_MASK(count) && sizeof *(from) <= 4) load_masked(&vector, from, first_lanes(count), sizeof *(from)); \
   else COPY_LANES((__typeof__(vector[0]) *)&vector, from, count)
 #define STORE_LANES(to, vector, count)                                                                     \
   if (NEEDS_MASK(count) && sizeof *(to) <= 4) store_masked(to, &vector, first_lanes(count), sizeof *(to)); \
   else COPY_LANES(to, (__typeof__(vector[0]) *)&vector, count)
 #endif
+
+#define vi_gather(words, offsets, count) \
+  __builtin_ia32_gathersiv16si((vi){0}, words, offsets, (count) >= LANES ? 0xffff : (1 << (count)) - 1, 4)
 
 #define vi_mul_high vi_mul_high
 INLINE vi vi_mul_high(vi x, vi y) {

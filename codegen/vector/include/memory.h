@@ -37,6 +37,7 @@
 #ifndef load_float32
 DEFINE_LOAD(float32, float, vf)
 #endif
+DEFINE_LOAD(int64, int64_t, vi) /* It keeps the lower halves. */
 DEFINE_LOAD(int32, int32_t, vi)
 DEFINE_LOAD(int16, int16_t, vi)
 DEFINE_LOAD(uint16, uint16_t, vi)

@@ -10,6 +10,16 @@ INLINE int32_t saturated_index(int64_t index) { return index < INT32_MIN ? INT32
 /* Counts negative indices from the end. Those that are out of range become negative. */
 INLINE vi vi_wrap_indices(vi indices, int32_t size) { return (indices + ((indices < 0) & size)) | (indices >= size); }
 
+/* Reads a 32-bit word for each of the first `count` lanes. */
+#ifndef vi_gather
+INLINE vi vi_gather(const void *words, vi offsets, inta_index count) {
+  vi found = {0};
+  UNROLL for (int lane = 0; lane < LANES; lane++)
+    if (lane < count) found[lane] = ((const int32_t *)words)[offsets[lane]];
+  return found;
+}
+#endif
+
 /* Gives integers in the order of the floats. The two zeros are equal, and NaN is the largest of all. */
 INLINE vi vi_rank(vf x) {
   const vi bits = (vi)(x + 0.0f);
