@@ -26,8 +26,8 @@ _ROWS = (nn.Reduce, nn.ArgReduce, nn.Accumulate, nn.Softmax, nn.FixedSoftmax, nn
 _OTHERS = (nn.Elementwise, nn.Movement, nn.Iota, nn.Dims)
 _MAX_ELEMENTS = 1 << 28
 """Indices have 32 bits, and a tile may reach past the end."""
-_MAX_OPERANDS = 24
-"""An embedded profile allows 256 bytes of arguments, and an operand takes 8 there. Results and tables need some."""
+_MAX_OPERANDS = 56
+"""A kernel may have 1024 bytes of arguments, and an operand takes 16. Its result and its tables need some."""
 _MAX_HEAD = 512
 _MAX_MIB = 1024
 

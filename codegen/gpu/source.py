@@ -103,8 +103,8 @@ class GpuSource(KernelSource):
         """Makes each index of `grid` a work group. Gives that index, and the item's number in its group."""
         count = dims.product(grid)
         self.groups, self.group = count * self.is_wanted, group
-        if dims.upper(count) > gpu.MAX_GROUPS_IN_LINE:  # WebGPU folds a longer line into a rectangle.
-            self.line(f"if (inta_group >= {self.index(count)}) return;")
+        if dims.upper(count) > gpu.MAX_GROUPS_IN_LINE:
+            self.line(f"if (inta_is_spare(inta_group, {self.index(count)})) return;")
         number = self.let("inta_group", 0, dims.upper(count) - 1)
         return self.unravel(number, grid), self.let("inta_item", 0, group - 1)
 

@@ -44,7 +44,9 @@ health plan_health(inta_session *s, const fmt_plan *plan, inta_error *why_broken
   return found;
 }
 
-static bool is_kept(const fmt_buffer *buffer) { return buffer->device_offset == FMT_KEPT && buffer->place == FMT_IN_STATE; }
+static bool is_kept(const fmt_buffer *buffer) {
+  return buffer->device_offset == FMT_KEPT && buffer->place == FMT_IN_STATE;
+}
 
 /* To find a state counts as a change to it, unless it is for a device that keeps it. */
 static inta_status find_home(inta_session *s, const fmt_buffer *buffer, extent *at, inta_error *error) {

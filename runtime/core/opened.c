@@ -60,13 +60,14 @@ void opened_close(opened_device *d) {
   if (d->probed && driver->close) driver->close(d->handle);
 }
 
+static bool copies_for_itself(const opened_device *d) { return !d->space.host && !d->setup.driver.write; }
+
 static inta_status transfer(opened_device *d, job *j, uint32_t i, bool upload) {
   const inta_argument *there = &j->arguments[i];
   void *here = j->tensors[i].data;
-  const inta_driver *driver = &d->setup.driver;
-  if (there->buffer != &d->space || !there->size || j->homes[i].version || !(d->space.host || driver->write))
-    return INTA_OK;
+  if (there->buffer != &d->space || !there->size || copies_for_itself(d)) return INTA_OK;
   j->bytes_copied += there->size;
+  const inta_driver *driver = &d->setup.driver;
   if (!d->space.host && upload) return verdict(d, driver->write(d->handle, there, here, &j->result), &j->result);
   if (!d->space.host) return verdict(d, driver->read(d->handle, there, here, &j->result), &j->result);
   char *mapped = (char *)d->space.host + there->offset;
@@ -81,7 +82,8 @@ static inta_status place(opened_device *d, job *j, uint32_t i, uint64_t device_o
   j->imports[i] = (inta_buffer){.host = j->tensors[i].data, .size = size};
   j->homes[i].data = j->tensors[i].data;
   j->arguments[i] = (inta_argument){&d->space, 0, size};
-  if (j->homes[i].version) return INTA_OK;
+  if (j->homes[i].version)
+    return copies_for_itself(d) ? INTA_OK : inta_fail(&j->result, INTA_DEVICE_FAILED, "its driver cannot keep a state");
   inta_status lent = driver->allocate ? INTA_UNSUPPORTED : INTA_OK;
   if (driver->allocate && driver->import && size) lent = driver->import(d->handle, &j->imports[i], output, &j->result);
   if (!lent) {

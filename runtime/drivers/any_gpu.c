@@ -15,7 +15,8 @@ inta_status gpu_check_group(const gpu_device *gpu, uint32_t needed, uint64_t all
   if (needed <= allowed) return INTA_OK;
   const unsigned option = allowed >= 128 ? 128 : 64;
   char remedy[64] = "";
-  if (allowed >= option) snprintf(remedy, sizeof remedy, "; compile with --backend-option %s.max_group=%u", gpu->api->name, option);
+  if (allowed >= option)
+    snprintf(remedy, sizeof remedy, "; compile with --backend-option %s.max_group=%u", gpu->api->name, option);
   return inta_fail(error, INTA_DEVICE_FAILED, "a kernel needs work groups of %u, and this GPU allows %u%s",
                    (unsigned)needed, (unsigned)allowed, remedy);
 }
@@ -61,13 +62,16 @@ static const char *skip_texts(const char *text, const char *end, uint32_t count)
   return text;
 }
 
+static const void *take(const inta_blob *blob, uint64_t *at, uint64_t size) {
+  *at += size;
+  return *at <= blob->size ? blob->data + (*at - size) : NULL;
+}
+
 /* Finds the tables, and says whether all that they point at is there. */
 static int find_tables(gpu_program *p, const inta_blob *blob, uint64_t at) {
   gpu_header *n = &p->counts;
-#define TABLE(name) \
-  if (at > blob->size) return 0; \
-  p->name = (const void *)(blob->data + at), at += (uint64_t)n->name * sizeof *p->name;
-  TABLE(spans) TABLE(operands) TABLE(launches) TABLE(entries) TABLE(pages) TABLE(appends) TABLE(terms)
+#define TABLE(name) (p->name = take(blob, &at, (uint64_t)n->name * sizeof *p->name))
+  TABLE(spans), TABLE(operands), TABLE(launches), TABLE(entries), TABLE(pages), TABLE(appends), TABLE(terms);
   if (at + n->text_bytes != blob->size || !n->text_bytes || n->kernels > n->launches) return 0;
   p->messages = (const char *)blob->data + at, p->end = p->messages + n->text_bytes;
   if (n->version == 1) p->only_page.count = n->spans, p->pages = &p->only_page, n->pages = 1;
@@ -81,7 +85,8 @@ static int find_tables(gpu_program *p, const inta_blob *blob, uint64_t at) {
   return sound;
 }
 
-static inta_status upload_page(gpu_device *gpu, gpu_program *p, uint32_t page, const uint8_t *weights, inta_error *error) {
+static inta_status upload_page(gpu_device *gpu, gpu_program *p, uint32_t page, const uint8_t *weights,
+                               inta_error *error) {
   const gpu_span *first = p->spans + p->pages[page].first, *stop = first + p->pages[page].count;
   uint64_t size = 0, offset = 0;
   for (const gpu_span *s = first; s < stop; s++) size += padded(s->size);
@@ -105,7 +110,8 @@ static inta_status prepare(gpu_device *gpu, gpu_program *p, const inta_blob *blo
   if (blob->size < sizeof p->counts || memcmp(blob->data, gpu->api->magic, 4)) return gpu_malformed(error);
   const uint32_t version = ((const gpu_header *)blob->data)->version;
   if (version > BLOB_VERSION)
-    return inta_fail(error, INTA_DEVICE_FAILED, "its blob has version %u, and needs a newer runtime", (unsigned)version);
+    return inta_fail(error, INTA_DEVICE_FAILED, "its blob has version %u, and needs a newer runtime",
+                     (unsigned)version);
   memcpy(&p->counts, blob->data, header = version == 1 ? header : sizeof p->counts);
   if (version < gpu->api->oldest_version || !find_tables(p, blob, header)) return gpu_malformed(error);
   for (uint32_t i = 0; i < p->counts.launches; i++)
@@ -146,8 +152,10 @@ static int64_t evaluate(const inta_call *call, uint32_t first) {
     if (term.operation == END) return depth != 1 ? -1 : stack[0] < 0 ? 0 : stack[0];
     if (term.operation == SIZE && (uint32_t)term.value >= call->dim_count) return -1;
     if (term.operation > SIZE ? depth < 2 : depth == FORMULA_DEPTH) return -1;
-    if (term.operation > SIZE) depth -= 2, value = apply(term.operation, stack[depth], stack[depth + 1]);
-    else value = term.operation == SIZE ? call->dims[term.value] : term.value;
+    if (term.operation > SIZE)
+      depth -= 2, value = apply(term.operation, stack[depth], stack[depth + 1]);
+    else
+      value = term.operation == SIZE ? call->dims[term.value] : term.value;
     if (value != (int32_t)value) return -1;
     stack[depth++] = value;
   }
@@ -158,7 +166,8 @@ int64_t gpu_groups(const inta_call *call, const gpu_launch *launch) {
   return ((const gpu_program *)call->program)->counts.version == 1 ? launch->groups : evaluate(call, launch->groups);
 }
 
-const gpu_buffer *gpu_locate(const gpu_device *gpu, const inta_call *call, const gpu_operand *operand, uint64_t *offset) {
+const gpu_buffer *gpu_locate(const gpu_device *gpu, const inta_call *call, const gpu_operand *operand,
+                             uint64_t *offset) {
   const gpu_program *p = call->program;
   const uint32_t argument = (uint32_t)operand->place - GPU_IN_FIRST_ARGUMENT;
   *offset = operand->offset;
@@ -188,7 +197,8 @@ static inta_status upload_argument(gpu_device *gpu, const inta_call *call, uint3
   const inta_argument *argument = &call->arguments[index];
   gpu_buffer *buffer = home->version ? kept_buffer(gpu, home->state) : &gpu->space;
   if (!buffer) return gpu_no_memory(error);
-  if (argument->offset % VECTOR_BYTES && ((const gpu_program *)call->program)->counts.version > 1) return gpu_malformed(error);
+  if (argument->offset % VECTOR_BYTES && ((const gpu_program *)call->program)->counts.version > 1)
+    return gpu_malformed(error);
   if (home->version && reserve(gpu, buffer, argument->size, GPU_FOR_TENSORS, error)) return error->status;
   if (index >= call->input_count) return buffer->version = 0, INTA_OK;
   if (!argument->size || (home->version && home->version == buffer->version)) return INTA_OK;
@@ -201,7 +211,8 @@ static inta_status upload_argument(gpu_device *gpu, const inta_call *call, uint3
 static inta_status upload(gpu_device *gpu, const inta_call *call, uint64_t outbox_bytes, inta_error *error) {
   int32_t sizes[GPU_MAX_SIZES] = {0};
   const uint32_t no_fault = 0;
-  if (call->dim_count > GPU_MAX_SIZES) return inta_fail(error, INTA_DEVICE_FAILED, "over %d of its sizes vary", GPU_MAX_SIZES);
+  if (call->dim_count > GPU_MAX_SIZES)
+    return inta_fail(error, INTA_DEVICE_FAILED, "over %d of its sizes vary", GPU_MAX_SIZES);
   for (uint32_t i = 0; i < call->dim_count; i++) sizes[i] = (int32_t)call->dims[i];
   if (reserve(gpu, &gpu->sizes, sizeof sizes, GPU_FOR_SIZES, error) ||
       reserve(gpu, &gpu->outbox, outbox_bytes, GPU_FOR_TENSORS, error) ||
@@ -238,7 +249,8 @@ static inta_status deliver(gpu_device *gpu, const inta_call *call, const uint32_
     const uint64_t bytes = a->length * sizeof *outbox;
     for (int64_t row = evaluate(call, a->rows); row--;) {
       const uint32_t *record = outbox + a->first + row * a->stride;
-      if (!home->version || !within(*record * bytes, bytes, call->arguments[a->argument].size)) return gpu_malformed(error);
+      if (!home->version || !within(*record * bytes, bytes, call->arguments[a->argument].size))
+        return gpu_malformed(error);
       memcpy((char *)home->data + *record * bytes, record + 1, bytes);
     }
     if (home->version) gpu->kept[home->state].version = home->version;

@@ -12,7 +12,8 @@ static inta_status create(gpu_device *gpu, gpu_buffer *buffer, gpu_use use, inta
   const cl_device *cl = (cl_device *)gpu;
   const uint64_t access = use == GPU_FOR_TENSORS ? CL_MEM_READ_WRITE : CL_MEM_READ_ONLY;
   int32_t code;
-  buffer->handle = cl->CreateBuffer(cl->context, access | (cl->maps ? CL_MEM_ALLOC_HOST_PTR : 0), buffer->size, NULL, &code);
+  buffer->handle =
+      cl->CreateBuffer(cl->context, access | (cl->maps ? CL_MEM_ALLOC_HOST_PTR : 0), buffer->size, NULL, &code);
   return buffer->handle ? INTA_OK : cl_failed(error, "allocate the device's memory", code);
 }
 
@@ -29,8 +30,8 @@ static int32_t copy(const cl_device *cl, cl_object buffer, size_t offset, void *
   return cl->EnqueueUnmapMemObject(cl->queue, buffer, mapped, 0, NULL, NULL);
 }
 
-static inta_status write_buffer(gpu_device *gpu, const gpu_buffer *buffer, uint64_t offset, const void *data, size_t size,
-                                inta_error *error) {
+static inta_status write_buffer(gpu_device *gpu, const gpu_buffer *buffer, uint64_t offset, const void *data,
+                                size_t size, inta_error *error) {
   const int32_t code = copy((cl_device *)gpu, buffer->handle, offset, (void *)data, size, 1);
   return code ? cl_failed(error, "upload a tensor", code) : INTA_OK;
 }
@@ -108,7 +109,8 @@ static inta_status run(gpu_device *gpu, const inta_call *call, const gpu_downloa
   const gpu_program *p = call->program;
   const gpu_rows launches = p->entries[call->entry];
   inta_status status = INTA_OK;
-  for (uint32_t i = 0; i < launches.count && !status; i++) status = enqueue(cl, call, &p->launches[launches.first + i], error);
+  for (uint32_t i = 0; i < launches.count && !status; i++)
+    status = enqueue(cl, call, &p->launches[launches.first + i], error);
   if (!status) status = await_kernels(cl, error);
   for (const gpu_download *d = downloads; d < downloads + count && !status; d++) {
     const int32_t code = copy(cl, d->buffer->handle, d->offset, d->target, d->size, 0);

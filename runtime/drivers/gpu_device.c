@@ -8,11 +8,8 @@ static const char *const LIBRARIES[] = {
 #ifdef _WIN32
     "OpenCL.dll",
 #endif
-    "libOpenCL.so.1",
-    "libOpenCL-pixel.so", /* The next three are Android's. */
-    "libOpenCL.so",
-    "libGLES_mali.so",
-    "/System/Library/Frameworks/OpenCL.framework/OpenCL",
+    "libOpenCL.so.1", "libOpenCL-pixel.so", /* The next three are Android's. */
+    "libOpenCL.so",   "libGLES_mali.so",    "/System/Library/Frameworks/OpenCL.framework/OpenCL",
 };
 
 /* The names of the codes from -1 down to -19, and from -30 down to -68. */
@@ -40,7 +37,8 @@ inta_status cl_failed(inta_error *error, const char *action, int32_t code) {
 
 static void *open_library(const char *named, inta_error *error) {
   char why[256];
-  void *library = open_first(named ? &named : LIBRARIES, named ? 1 : sizeof LIBRARIES / sizeof *LIBRARIES, why, sizeof why);
+  void *library =
+      open_first(named ? &named : LIBRARIES, named ? 1 : sizeof LIBRARIES / sizeof *LIBRARIES, why, sizeof why);
   if (library) return library;
 #ifdef __ANDROID__
   const char *remedy = "name it with <uses-native-library> in the application's manifest";
@@ -101,7 +99,8 @@ static void identify(cl_device *cl, const char *const *settings, inta_device_inf
 static int32_t read_limits(cl_device *cl) {
   size_t group = 0;
   int32_t code = cl->GetDeviceInfo(cl->id, CL_DEVICE_MAX_WORK_GROUP_SIZE, sizeof group, &group, NULL);
-  if (!code) code = cl->GetDeviceInfo(cl->id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof(uint64_t), &cl->gpu.max_buffer, NULL);
+  if (!code)
+    code = cl->GetDeviceInfo(cl->id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, sizeof(uint64_t), &cl->gpu.max_buffer, NULL);
   if (!code) code = cl->GetDeviceInfo(cl->id, CL_DEVICE_LOCAL_MEM_SIZE, sizeof cl->max_local, &cl->max_local, NULL);
   cl->gpu.max_group = group < UINT32_MAX ? (uint32_t)group : UINT32_MAX;
   return code;
@@ -111,8 +110,9 @@ inta_status cl_open(cl_device *cl, const char *const *settings, inta_device_info
   const char *wanted = inta_setting(settings, "gpu.device"), *zero_copy = inta_setting(settings, "gpu.zero_copy");
   if (bind(cl, inta_setting(settings, "gpu.library"), error)) return error->status;
   if (!find(cl, CL_DEVICE_TYPE_GPU, wanted) && !find(cl, CL_DEVICE_TYPE_ANY, wanted))
-    return wanted ? inta_fail(error, INTA_DEVICE_LOST, "no OpenCL device has '%s' in its name", wanted)
-                  : inta_fail(error, INTA_DEVICE_LOST, "OpenCL has no platform with a device; install the GPU's driver");
+    return wanted
+               ? inta_fail(error, INTA_DEVICE_LOST, "no OpenCL device has '%s' in its name", wanted)
+               : inta_fail(error, INTA_DEVICE_LOST, "OpenCL has no platform with a device; install the GPU's driver");
   identify(cl, settings, info);
   if (!zero_copy || strcmp(zero_copy, "off"))
     cl->GetDeviceInfo(cl->id, CL_DEVICE_HOST_UNIFIED_MEMORY, sizeof cl->maps, &cl->maps, NULL);

@@ -20,7 +20,8 @@ typedef struct {
 static uint64_t in_words(uint64_t size) { return size + -size % 4; }
 
 static inta_status create_with(wg_device *wg, gpu_buffer *buffer, uint64_t usage, inta_error *error) {
-  buffer->handle = wg->DeviceCreateBuffer(wg->device, &(wg_buffer_descriptor){.usage = usage | WG_COPY_TARGET, .size = buffer->size});
+  buffer->handle = wg->DeviceCreateBuffer(
+      wg->device, &(wg_buffer_descriptor){.usage = usage | WG_COPY_TARGET, .size = buffer->size});
   if (!wg_check(wg, "allocate the device's memory", error)) return buffer->handle ? INTA_OK : gpu_no_memory(error);
   if (buffer->handle) wg->BufferRelease(buffer->handle);
   buffer->handle = NULL;
@@ -34,8 +35,8 @@ static inta_status create(gpu_device *gpu, gpu_buffer *buffer, gpu_use use, inta
 static void destroy(gpu_device *gpu, gpu_buffer *buffer) { ((wg_device *)gpu)->BufferRelease(buffer->handle); }
 
 /* WebGPU copies whole words. Every tensor has room for that, on the device. */
-static inta_status write_buffer(gpu_device *gpu, const gpu_buffer *buffer, uint64_t offset, const void *data, size_t size,
-                                inta_error *error) {
+static inta_status write_buffer(gpu_device *gpu, const gpu_buffer *buffer, uint64_t offset, const void *data,
+                                size_t size, inta_error *error) {
   wg_device *wg = (wg_device *)gpu;
   const size_t whole = size - size % 4;
   uint32_t last = 0;
@@ -59,13 +60,16 @@ static wg_object compile(wg_device *wg, const char *const parts[CHOICES + 1], in
   return NULL;
 }
 
-static const char *next_text(const gpu_program *p, const char *text) { return text && text + strlen(text) + 1 < p->end ? text + strlen(text) + 1 : NULL; }
+static const char *next_text(const gpu_program *p, const char *text) {
+  return text && text + strlen(text) + 1 < p->end ? text + strlen(text) + 1 : NULL;
+}
 
 /* The blob begins with pairs of texts. The first of a pair uses an optional feature, and is taken if it compiles. */
 static inta_status build(gpu_device *gpu, gpu_program *p, inta_error *error) {
   wg_device *wg = (wg_device *)gpu;
   wg_built *built = p->built = calloc(1, sizeof *built + p->counts.kernels * sizeof *built->pipelines);
-  if (!built || !(built->launches = calloc(p->counts.launches + 1, sizeof *built->launches))) return gpu_no_memory(error);
+  if (!built || !(built->launches = calloc(p->counts.launches + 1, sizeof *built->launches)))
+    return gpu_no_memory(error);
   const char *parts[CHOICES + 1], *text = p->code;
   for (int i = 0; i < CHOICES; i++, text = next_text(p, next_text(p, text))) {
     if (!next_text(p, text)) return gpu_malformed(error);
@@ -104,7 +108,8 @@ static inta_status bind_operands(wg_device *wg, const inta_call *call, uint32_t 
   const wg_built *built = p->built;
   bound_launch *bound = &built->launches[index];
   wg_binding bindings[MOST_OPERANDS + 1];
-  bindings[0] = (wg_binding){.buffer = built->offsets.handle, .offset = (uint64_t)index * OFFSETS_BYTES, .size = OFFSETS_BYTES};
+  bindings[0] =
+      (wg_binding){.buffer = built->offsets.handle, .offset = (uint64_t)index * OFFSETS_BYTES, .size = OFFSETS_BYTES};
   uint32_t offsets[MOST_OPERANDS], count = 1;
   uint64_t digest = 0, offset;
   if (!l->operands.count || l->operands.count > MOST_OPERANDS) return gpu_malformed(error);
@@ -112,16 +117,19 @@ static inta_status bind_operands(wg_device *wg, const inta_call *call, uint32_t 
     const gpu_operand *operand = &p->operands[l->operands.first + i];
     const gpu_buffer *buffer = gpu_locate(&wg->gpu, call, operand, &offset);
     if (!buffer || operand->binding > count) return gpu_malformed(error);
-    if (operand->binding == count) bindings[count++] = (wg_binding){.binding = operand->binding, .buffer = buffer->handle, .size = buffer->size};
+    if (operand->binding == count)
+      bindings[count++] = (wg_binding){.binding = operand->binding, .buffer = buffer->handle, .size = buffer->size};
     offsets[i] = (uint32_t)offset;
     digest = (digest ^ buffer->serial ^ offset << 32) * UINT64_C(0x9e3779b97f4a7c15) + 1;
   }
   if (bound->bindings && bound->digest == digest) return INTA_OK;
   if (bound->bindings) wg->BindGroupRelease(bound->bindings);
   const wg_object layout = wg->ComputePipelineGetBindGroupLayout(built->pipelines[l->kernel], 0);
-  bound->bindings = wg->DeviceCreateBindGroup(wg->device, &(wg_bindings_descriptor){.layout = layout, .count = count, .bindings = bindings});
+  bound->bindings = wg->DeviceCreateBindGroup(
+      wg->device, &(wg_bindings_descriptor){.layout = layout, .count = count, .bindings = bindings});
   wg->BindGroupLayoutRelease(layout);
-  wg->QueueWriteBuffer(wg->queue, built->offsets.handle, bindings[0].offset, offsets, l->operands.count * sizeof *offsets);
+  wg->QueueWriteBuffer(wg->queue, built->offsets.handle, bindings[0].offset, offsets,
+                       l->operands.count * sizeof *offsets);
   const inta_status status = wg_check(wg, "bind a kernel's operands", error);
   bound->digest = status ? ~digest : digest;
   return status;
@@ -132,7 +140,8 @@ static inta_status encode_launches(wg_device *wg, const inta_call *call, wg_obje
   const wg_built *built = p->built;
   const gpu_rows launches = p->entries[call->entry];
   for (uint32_t i = launches.first; i < launches.first + launches.count; i++) {
-    const int64_t groups = gpu_groups(call, &p->launches[i]), lines = (groups + MOST_GROUPS_IN_LINE - 1) / MOST_GROUPS_IN_LINE;
+    const int64_t groups = gpu_groups(call, &p->launches[i]),
+                  lines = (groups + MOST_GROUPS_IN_LINE - 1) / MOST_GROUPS_IN_LINE;
     if (groups < 0) return gpu_malformed(error);
     if (!groups) continue;
     if (bind_operands(wg, call, i, error)) return error->status;
@@ -153,7 +162,8 @@ static inta_status submit_all(wg_device *wg, const inta_call *call, const gpu_do
   wg->ComputePassEncoderRelease(pass);
   uint64_t at = 0;
   for (const gpu_download *d = downloads; d < downloads + count; at += in_words(d++->size))
-    wg->CommandEncoderCopyBufferToBuffer(encoder, d->buffer->handle, d->offset, wg->downloads.handle, at, in_words(d->size));
+    wg->CommandEncoderCopyBufferToBuffer(encoder, d->buffer->handle, d->offset, wg->downloads.handle, at,
+                                         in_words(d->size));
   const wg_object commands = wg->CommandEncoderFinish(encoder, NULL);
   if (wg_check(wg, "encode a region", error)) status = error->status;
   if (!status) wg->QueueSubmit(wg->queue, 1, &commands);
@@ -176,7 +186,8 @@ static inta_status run(gpu_device *gpu, const inta_call *call, const gpu_downloa
   if (!size) return INTA_OK;
   if (wg_map(wg, wg->downloads.handle, size, error)) return error->status;
   const char *mapped = wg->BufferGetConstMappedRange(wg->downloads.handle, 0, size);
-  for (const gpu_download *d = downloads; mapped && d < downloads + count; mapped += in_words(d++->size)) memcpy(d->target, mapped, d->size);
+  for (const gpu_download *d = downloads; mapped && d < downloads + count; mapped += in_words(d++->size))
+    memcpy(d->target, mapped, d->size);
   wg->BufferUnmap(wg->downloads.handle);
   return mapped ? wg_check(wg, "run a region", error) : gpu_no_memory(error);
 }

@@ -46,13 +46,16 @@ static void on_event(const wg_object *device, uint32_t kind, wg_text message, wg
   on_object(kind, NULL, message, answer, unused);
 }
 
-#define CALLBACK_TO(answer, function) (wg_callback){NULL, WG_ON_PROCESS_EVENTS, (void (*)(void))(function), answer, NULL}
+#define CALLBACK_TO(answer, function) \
+  (wg_callback) { NULL, WG_ON_PROCESS_EVENTS, (void (*)(void))(function), answer, NULL }
 
 /* Waits for the callback that was given `wg->answer`. WebGPU calls it even if the device is lost. */
 static int succeeds(wg_device *wg) {
   while (!wg->answer.is_done && !wg->loss.is_done) {
-    if (wg->DevicePoll && wg->device) wg->DevicePoll(wg->device, 1, NULL);
-    else wg->InstanceProcessEvents(wg->instance);
+    if (wg->DevicePoll && wg->device)
+      wg->DevicePoll(wg->device, 1, NULL);
+    else
+      wg->InstanceProcessEvents(wg->instance);
     if (!wg->answer.is_done) nap();
   }
   const int succeeded = wg->answer.is_done && wg->answer.status == WG_SUCCESS;
@@ -82,11 +85,13 @@ static inta_status bind_library(wg_device *wg, const char *named, inta_error *er
   void *library = named ? open_first(&named, 1, why, sizeof why) : open_first(LIBRARIES, 2, why, sizeof why);
   if (!library)
     return inta_fail(error, INTA_DEVICE_LOST,
-                     "WebGPU cannot be loaded (%s); install wgpu-native or `intarsia[webgpu]`, or set webgpu.library", why);
+                     "WebGPU cannot be loaded (%s); install wgpu-native or `intarsia[webgpu]`, or set webgpu.library",
+                     why);
   uint32_t (*version)(void) = (uint32_t (*)(void))dlsym(library, "wgpuGetVersion");
   if (version && version() && version() >> 24 < OLDEST_WGPU)
-    return inta_fail(error, INTA_DEVICE_LOST, "wgpu-native %u is too old; install %d or later", (unsigned)version() >> 24, OLDEST_WGPU);
-#define WG_BIND(result, name, ...)                                          \
+    return inta_fail(error, INTA_DEVICE_LOST, "wgpu-native %u is too old; install %d or later",
+                     (unsigned)version() >> 24, OLDEST_WGPU);
+#define WG_BIND(result, name, ...)                                         \
   if (!(wg->name = (result (*)(__VA_ARGS__))dlsym(library, "wgpu" #name))) \
     return inta_fail(error, INTA_DEVICE_LOST, "the WebGPU library lacks wgpu%s", #name);
   WG_FUNCTIONS(WG_BIND)
@@ -102,7 +107,8 @@ static inta_status find_adapter(wg_device *wg, const char *power, inta_device_in
   const wg_adapter_options options = {.power = is_low ? WG_LOW_POWER : WG_HIGH_PERFORMANCE};
   wg->InstanceRequestAdapter(wg->instance, &options, CALLBACK_TO(&wg->answer, on_object));
   if (!succeeds(wg))
-    return inta_fail(error, INTA_DEVICE_LOST, "WebGPU has no adapter; install the GPU's driver (%s)", wg->answer.message);
+    return inta_fail(error, INTA_DEVICE_LOST, "WebGPU has no adapter; install the GPU's driver (%s)",
+                     wg->answer.message);
   wg_adapter_info about = {0};
   *info = (inta_device_info){0};
   if (wg->AdapterGetInfo(wg->adapter = wg->answer.object, &about) == WG_SUCCESS) {
@@ -131,7 +137,8 @@ static inta_status open_device(wg_device *wg, inta_error *error) {
       .on_error = {NULL, (void (*)(void))on_event, &wg->problem, NULL},
   };
   wg->AdapterRequestDevice(wg->adapter, &descriptor, CALLBACK_TO(&wg->answer, on_object));
-  if (!succeeds(wg)) return inta_fail(error, INTA_DEVICE_LOST, "WebGPU could not open the device: %s", wg->answer.message);
+  if (!succeeds(wg))
+    return inta_fail(error, INTA_DEVICE_LOST, "WebGPU could not open the device: %s", wg->answer.message);
   wg->queue = wg->DeviceGetQueue(wg->device = wg->answer.object);
   return INTA_OK;
 }

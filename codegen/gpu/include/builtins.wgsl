@@ -3,6 +3,9 @@
 
 fn inta_barrier() { workgroupBarrier(); }
 
+// A long line of groups is folded into a rectangle, which may have a few too many.
+fn inta_is_spare(group: i32, count: i32) -> bool { return group >= count; }
+
 // A loop with a barrier must have bounds that WGSL can prove to be the same for the whole group.
 var<workgroup> inta_agreed: i32;
 fn inta_uniform(x: i32, item: i32) -> i32 {
@@ -98,6 +101,6 @@ fn long_of_float(x: f32) -> int64 {
   let bits = bitcast<u32>(x);
   let digits = vec2u((bits & 0x7fffffu) | 0x800000u, 0u);
   let exponent = (bits >> 23u) & 255u;
-  let size = select(long_right_u(digits, min(150u - exponent, 63u)), long_left(digits, exponent - 150u), exponent > 150u);
-  return long_negated(size, bits);
+  let small = long_right_u(digits, min(150u - exponent, 63u));
+  return long_negated(select(small, long_left(digits, exponent - 150u), exponent > 150u), bits);
 }

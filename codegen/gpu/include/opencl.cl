@@ -13,6 +13,7 @@
 #define inta_half ushort
 
 #define inta_barrier() barrier(CLK_LOCAL_MEM_FENCE)
+#define inta_is_spare(group, count) 0 /* PoCL 3.1 miscompiles a kernel that may return before a barrier. */
 #define inta_uniform(x, item) (x)
 #define inta_float4(x, y, z, w) ((float4)(x, y, z, w))
 #define inta_uint4(x, y, z, w) ((uint4)(x, y, z, w))

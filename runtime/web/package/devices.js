@@ -43,9 +43,11 @@ export class Devices {
     const { run, opened } = this.#programs.get(blob);
     const places = this.#arguments.splice(0);
     const outputs = places.map(({ bytes }) => bytes);
-    const call = { entry, inputs: outputs.splice(0, inputCount), outputs, places, dims: this.#instance.sizes(dims, dimCount), spaceBytes };
+    const inputs = outputs.splice(0, inputCount);
+    const call = { entry, inputs, outputs, places, dims: this.#instance.sizes(dims, dimCount), spaceBytes };
     const start = async () => run(call);
-    const done = (opened.queue?.then(start) ?? start()).then(() => [null], (error) => [reasonOf(error), error?.code === "MODEL_FAILED"]);
+    const failed = (error) => [reasonOf(error), error?.code === "MODEL_FAILED"];
+    const done = (opened.queue?.then(start) ?? start()).then(() => [null], failed);
     done.then(() => opened.queue === done && (opened.queue = null)); // An idle device starts at once, beside the CPU.
     this.#calls.set(id, (opened.queue = done));
   }

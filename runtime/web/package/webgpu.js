@@ -5,7 +5,14 @@ const [IN_OUTBOX, IN_SIZES, IN_SPACE, IN_WEIGHTS, IN_FIRST_ARGUMENT] = [-2, -1, 
 const [UNIFORM, STORAGE, MAPPABLE] = [0x48, 0x8c, 0x09]; // Each usage includes the copies that it needs.
 const [OFFSETS_BYTES, SIZES_BYTES, MOST_GROUPS_IN_LINE] = [256, 1024, 65535];
 const floorDivide = (a, b) => (b ? Math.floor(a / b) : 0);
-const OPERATORS = [(a, b) => a + b, (a, b) => a * b, floorDivide, (a, b) => b && a - floorDivide(a, b) * b, Math.min, Math.max];
+const OPERATORS = [
+  (a, b) => a + b,
+  (a, b) => a * b,
+  floorDivide,
+  (a, b) => b && a - floorDivide(a, b) * b,
+  Math.min,
+  Math.max,
+];
 const padded = (size, unit) => Math.ceil(size / unit) * unit;
 
 export const webgpu = {
@@ -13,12 +20,16 @@ export const webgpu = {
   async probe({ "webgpu.power": power = "high" }) {
     const powerPreference = { low: "low-power", high: "high-performance" }[power];
     if (!powerPreference) throw new Error(`webgpu.power cannot be '${power}'; give low or high`);
-    if (!globalThis.navigator?.gpu) throw new Error("there is no navigator.gpu, which needs WebGPU and a secure context");
+    if (!globalThis.navigator?.gpu)
+      throw new Error("there is no navigator.gpu, which needs WebGPU and a secure context");
     const adapter = await navigator.gpu.requestAdapter({ powerPreference });
     if (!adapter) throw new Error("WebGPU has no adapter");
     const { maxBufferSize, maxStorageBufferBindingSize } = adapter.limits;
     const requiredFeatures = ["shader-f16"].filter((name) => adapter.features.has(name));
-    const device = await adapter.requestDevice({ requiredFeatures, requiredLimits: { maxBufferSize, maxStorageBufferBindingSize } });
+    const device = await adapter.requestDevice({
+      requiredFeatures,
+      requiredLimits: { maxBufferSize, maxStorageBufferBindingSize },
+    });
     return new Gpu(device, [adapter.info?.vendor, adapter.info?.architecture].join(" ").trim());
   },
 };
@@ -29,7 +40,12 @@ function parsed(blob) {
   if (version !== 2) throw new Error(`its blob has version ${version}, and needs a newer runtime`);
   let at = 12;
   const table = (count, width) => Array.from({ length: count }, () => words.slice(at, (at += width)));
-  const tables = { spans: table(spans, 4), operands: table(operands, 4), launches: table(launches, 5), entries: table(entries, 2) };
+  const tables = {
+    spans: table(spans, 4),
+    operands: table(operands, 4),
+    launches: table(launches, 5),
+    entries: table(entries, 2),
+  };
   Object.assign(tables, { pages: table(pages, 2), appends: table(appends, 6), terms: table(terms, 2) });
   const code = new TextDecoder().decode(blob.slice(4 * at, -1)).split("\0");
   return { ...tables, messages: code.splice(0, messages), choices: [code.splice(0, 2), code.splice(0, 2)], code };
@@ -37,7 +53,7 @@ function parsed(blob) {
 
 function evaluate(terms, at, dims) {
   const stack = [];
-  for (let operation, value; ([operation, value] = terms[at++])[0]; )
+  for (let operation, value; ([operation, value] = terms[at++])[0];)
     stack.push(operation === 1 ? value : operation === 2 ? dims[value] : OPERATORS[operation - 3](...stack.splice(-2)));
   return Math.max(stack[0], 0);
 }
@@ -64,7 +80,10 @@ class Gpu {
     const filters = ["validation", "out-of-memory", "internal"];
     filters.forEach((filter) => this.#device.pushErrorScope(filter));
     const outcome = work(); // All but its waiting is done before the scopes close.
-    const [settled, ...scopes] = await Promise.allSettled([outcome, ...filters.map(() => this.#device.popErrorScope())]);
+    const [settled, ...scopes] = await Promise.allSettled([
+      outcome,
+      ...filters.map(() => this.#device.popErrorScope()),
+    ]);
     const problem = scopes.find(({ value }) => value)?.value.message.replace(/\s+/g, " ");
     if (this.#loss || problem) throw new Error(this.#loss ?? `WebGPU could not ${action}: ${problem}`);
     if (settled.reason?.name === "AbortError") throw new Error(`the WebGPU device was lost: ${settled.reason.message}`);
@@ -74,7 +93,10 @@ class Gpu {
   #create(size, usage) {
     const { maxBufferSize, maxStorageBufferBindingSize } = this.#device.limits;
     const most = Math.min(maxBufferSize, maxStorageBufferBindingSize, 2 ** 31 - 1);
-    if (padded(size, 64) > most) throw new Error(`the model needs a buffer of ${Math.ceil(size / 2 ** 20)} MiB, and this GPU allows ${most >> 20}`);
+    if (padded(size, 64) > most)
+      throw new Error(
+        `the model needs a buffer of ${Math.ceil(size / 2 ** 20)} MiB, and this GPU allows ${most >> 20}`,
+      );
     return this.#device.createBuffer({ size: padded(size || 1, 64), usage });
   }
 
@@ -92,7 +114,12 @@ class Gpu {
   #write(buffer, offset, bytes) {
     const whole = bytes.length - (bytes.length % 4);
     this.#device.queue.writeBuffer(buffer, offset, bytes, 0, whole);
-    if (whole < bytes.length) this.#device.queue.writeBuffer(buffer, offset + whole, Uint8Array.from([0, 1, 2, 3], (i) => bytes[whole + i]));
+    if (whole < bytes.length)
+      this.#device.queue.writeBuffer(
+        buffer,
+        offset + whole,
+        Uint8Array.from([0, 1, 2, 3], (i) => bytes[whole + i]),
+      );
   }
 
   async load(blob, weights) {
@@ -100,27 +127,59 @@ class Gpu {
     await this.#checked("upload the weights", async () => {
       program.offsets = this.#create(program.launches.length * OFFSETS_BYTES, UNIFORM);
       program.weights = program.pages.map(([first, count]) => {
-        const spans = program.spans.slice(first, first + count).map(([offset, , size]) => weights.subarray(offset >>> 0, (offset >>> 0) + size));
-        const page = this.#create(spans.reduce((sum, span) => sum + padded(span.length, 64), 0), STORAGE);
+        const spans = program.spans
+          .slice(first, first + count)
+          .map(([offset, , size]) => weights.subarray(offset >>> 0, (offset >>> 0) + size));
+        const page = this.#create(
+          spans.reduce((sum, span) => sum + padded(span.length, 64), 0),
+          STORAGE,
+        );
         spans.reduce((at, span) => (this.#write(page, at, span), at + padded(span.length, 64)), 0);
         return page;
       });
     });
     let prelude = "";
     for (const [code, otherwise] of program.choices)
-      prelude += await this.#checked("", async () => device.createShaderModule({ code })).then(() => code, () => otherwise);
-    const build = (code) => device.createComputePipelineAsync({ layout: "auto", compute: { module: device.createShaderModule({ code: prelude + code }) } });
+      prelude += await this.#checked("", async () => device.createShaderModule({ code })).then(
+        () => code,
+        () => otherwise,
+      );
+    const build = (code) =>
+      device.createComputePipelineAsync({
+        layout: "auto",
+        compute: { module: device.createShaderModule({ code: prelude + code }) },
+      });
     program.pipelines = await this.#checked("build the kernels", async () => Promise.all(program.code.map(build)));
     program.bound = [];
     return (call) => this.#run(program, call);
   }
 
   async #run(program, { entry, inputs, outputs, places, dims, spaceBytes }) {
-    const tensors = [...inputs, ...outputs].map((bytes, i) => ({ ...places[i], bytes, key: places[i].version ? `state ${places[i].state}` : IN_SPACE }));
-    const appends = program.appends.filter((row) => row[0] === entry).map(([, argument, rows, first, stride, length]) => ({ ...tensors[argument], rows: evaluate(program.terms, rows, dims), first, stride, length }));
-    const outbox = new Uint32Array(Math.max(1, ...appends.map(({ rows, first, stride, length }) => rows && first + (rows - 1) * stride + 1 + length)));
+    const tensors = [...inputs, ...outputs].map((bytes, i) => ({
+      ...places[i],
+      bytes,
+      key: places[i].version ? `state ${places[i].state}` : IN_SPACE,
+    }));
+    const appends = program.appends
+      .filter((row) => row[0] === entry)
+      .map(([, argument, rows, first, stride, length]) => ({
+        ...tensors[argument],
+        rows: evaluate(program.terms, rows, dims),
+        first,
+        stride,
+        length,
+      }));
+    const outbox = new Uint32Array(
+      Math.max(
+        1,
+        ...appends.map(({ rows, first, stride, length }) => rows && first + (rows - 1) * stride + 1 + length),
+      ),
+    );
     const results = tensors.slice(inputs.length);
-    const downloads = [{ key: IN_OUTBOX, offset: 0, bytes: new Uint8Array(outbox.buffer) }, ...results.filter(({ version }) => !version)];
+    const downloads = [
+      { key: IN_OUTBOX, offset: 0, bytes: new Uint8Array(outbox.buffer) },
+      ...results.filter(({ version }) => !version),
+    ];
     try {
       await this.#checked("run a region", async () => {
         this.#reserve(IN_SPACE, spaceBytes);
@@ -168,7 +227,9 @@ class Gpu {
     const resources = [{ buffer: program.offsets, offset: launch * OFFSETS_BYTES, size: OFFSETS_BYTES }];
     const offsets = program.operands.slice(first, first + count).map(([offset, , place, pageAndBinding]) => {
       const { key = place, offset: start = 0 } = tensors[place - IN_FIRST_ARGUMENT] ?? {};
-      resources[pageAndBinding >> 16] = { buffer: place === IN_WEIGHTS ? program.weights[pageAndBinding & 0xffff] : this.#buffers.get(key) };
+      resources[pageAndBinding >> 16] = {
+        buffer: place === IN_WEIGHTS ? program.weights[pageAndBinding & 0xffff] : this.#buffers.get(key),
+      };
       return start + offset;
     });
     this.#device.queue.writeBuffer(program.offsets, launch * OFFSETS_BYTES, Uint32Array.from(offsets));
@@ -180,7 +241,9 @@ class Gpu {
   async #submit(encoder, downloads) {
     const starts = downloads.reduce((ends, { bytes }) => [...ends, ends.at(-1) + padded(bytes.length, 4)], [0]);
     const staging = this.#reserve("downloads", starts.at(-1), MAPPABLE);
-    downloads.forEach(({ key, offset }, i) => encoder.copyBufferToBuffer(this.#buffers.get(key), offset, staging, starts[i], starts[i + 1] - starts[i]));
+    downloads.forEach(({ key, offset }, i) =>
+      encoder.copyBufferToBuffer(this.#buffers.get(key), offset, staging, starts[i], starts[i + 1] - starts[i]),
+    );
     this.#device.queue.submit([encoder.finish()]);
     await staging.mapAsync(GPUMapMode.READ, 0, starts.at(-1));
     const mapped = staging.getMappedRange(0, starts.at(-1));
