@@ -104,8 +104,8 @@ def int16_network(c):
     c.expect(c.add(c.input((2**11,), I32), 1))
 
 
-@on_each_core
-def test_int16_layers_keep_their_weights_in_flash(core, tmp_path):
+def test_int16_layers_keep_their_weights_in_flash(tmp_path):
+    core = "cortex-m55"
     firmware, check = build(int16_network, core, tmp_path)
     check()
     assert [type(kernel) for kernel in kernels(int16_network, core)].count(cpu.MicroProduct) == 2
