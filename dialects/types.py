@@ -30,6 +30,10 @@ DTYPE_NAMES: Mapping[DType, str] = {BOOL: "i1"} | {
 }
 
 
+class VaryingShapeError(ShapeError):
+    """A size varies where only a number will do."""
+
+
 @dataclass(frozen=True)
 class Quant:
     """Stored integers that stand for `scale * (stored - zero)`: one pair in all, or one for each index of `axis`."""
@@ -101,7 +105,7 @@ class Tensor:
     @property
     def static_shape(self) -> Ints:
         if not self.is_static:
-            raise ShapeError(f"{self} must have a fixed shape here")
+            raise VaryingShapeError(f"{self} must have a fixed shape here")
         return cast(Ints, self.shape)
 
     @property

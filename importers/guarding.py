@@ -47,12 +47,17 @@ def fit(b: nn.Builder, x: Value, shape: Sequence[Dim]) -> Value:
 
 
 class GuardingBuilder(nn.Builder):
+    @staticmethod
+    def common_shape(shapes: Iterable[Shape]) -> Shape:
+        """Gives the shape that shapes of one rank broadcast to, if their sizes agree."""
+        return tuple(_simplest(size for size in column if dims.upper(size) != 1) for column in zip(*shapes))
+
     def broadcastable(self, *operands: Value) -> Values:
         """Fits values of one rank to each other, along the axes on which they do not broadcast."""
         shapes = [tensor(x).shape for x in operands]
         if len(set(shapes)) == 1:
             return operands
-        common = tuple(_simplest(size for size in column if dims.upper(size) != 1) for column in zip(*shapes))
+        common = self.common_shape(shapes)
         return tuple(fit(self, x, _within(shape, common)) for x, shape in zip(operands, shapes))
 
     def apply(self, kind: type[Arithmetic], *operands: Operand) -> Value:
@@ -78,13 +83,29 @@ class GuardingBuilder(nn.Builder):
         shape = [1 if axis in dropped else size for axis, size in enumerate(tensor(x).shape)]
         return super().squeeze(fit(self, x, shape), *axes)
 
+    def squeeze_ones(self, x: Value) -> Value:
+        """Drops every axis of size 1. The rank cannot vary, so a size that does is assumed not to be 1."""
+        shape = tensor(x).shape
+        for size in shape:
+            if size != 1 and _can_equal(size, 1):
+                self.insert(Assumption(1 - distance(size, 1), "it would drop an axis that is 1 only in some runs"))
+        return self.squeeze(x, *(axis for axis, size in enumerate(shape) if size == 1))
+
+    def attention(self, query: Value, key: Value, values: Value, mask: Value | None, scale: float) -> Value:
+        *batch, length, depth = tensor(query).shape
+        key = fit(self, key, (*batch, tensor(key).shape[-2], depth))
+        values = fit(self, values, (*tensor(key).shape[:-1], tensor(values).shape[-1]))
+        if mask is not None:
+            mask = fit(self, mask, _within(tensor(mask).shape, (*batch, length, tensor(key).shape[-2])))
+        return self.emit(nn.Attention(query, key, values, mask, scale))
+
     def matmul(self, x: Value, weight: Value, bias: Value | None = None) -> Value:
         if tensor(x).rank >= 2 and tensor(weight).rank >= 2:
             if tensor(weight).rank > 2:
                 x, weight = self.align(x, weight)
             (*outer, rows, depth), (*others, reach, columns) = tensor(x).shape, tensor(weight).shape
             if others:
-                batch = [_simplest(size for size in pair if dims.upper(size) != 1) for pair in zip(outer, others)]
+                batch = self.common_shape((tuple(outer), tuple(others)))
                 outer, others = list(_within(outer, batch)), list(_within(others, batch))
             inner = _simplest((depth, reach))
             x, weight = fit(self, x, (*outer, rows, inner)), fit(self, weight, (*others, inner, columns))

@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 
 from intarsia.dialects import dims
+from intarsia.dialects.types import VaryingShapeError
 from intarsia.support import limits
 from intarsia.support.errors import ModelError, OptionError, ShapeError
 
@@ -74,6 +75,8 @@ def blaming(node: str, operator: str, where: str = "") -> Iterator[None]:
         yield
     except NodeError:
         raise
+    except VaryingShapeError as error:
+        raise NodeError(f"{subject} is not supported: {error}. Give --dim one size, or a list of sizes.") from None
     except ShapeError as error:
         raise InvalidNode(subject, str(error)) from None
     except Unsupported as error:

@@ -20,6 +20,7 @@ from intarsia.dialects.nn.core import replaced
 from intarsia.dialects.types import F32, F64, I32, I64, DType
 from intarsia.importers.common import arithmetic, indexing, loops
 from intarsia.importers.common.arithmetic import affine, fold_over
+from intarsia.importers.guarding import fit
 from intarsia.importers.rules import Attributes, Emitter, in_single_precision, shape_of
 
 _TABULATED = 1 << 20
@@ -291,6 +292,7 @@ def _reflected(b: Builder, place: Value, size: Dim, aligned: bool) -> Value:
 def grid_sample(b: Builder, x: Value, grid: Value, mode: Mode, border: Border, aligned: bool) -> Value:
     """`grid` is [batch, positions..., axes]: places from -1 to 1, with the last axis first."""
     space: Shape = shape_of(x)[2:]
+    grid = fit(b, grid, (shape_of(x)[0], *shape_of(grid)[1:]))
     require(shape_of(grid)[:: tensor(x).rank - 1] == (shape_of(x)[0], len(space)), f"{tensor(grid)} misses {tensor(x)}")
     places = []
     for axis, size in enumerate(space):

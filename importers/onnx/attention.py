@@ -194,7 +194,7 @@ def multi_head_attention(
     if unidirectional:
         future = indexing.triangle(b, b.full((1, 1, count, rows), -math.inf, tensor(query).dtype), 1, upper=True)
         mask = affine(b, future, None, mask)
-    mixed = b.emit(nn.Attention(query, keys, values, mask, scale or dims.upper(depth) ** -0.5))
+    mixed = b.attention(query, keys, values, mask, scale or dims.upper(depth) ** -0.5)
     return [indexing.merge(b, b.transpose(mixed, (0, 2, 1, 3)), 2, 4), keys, values]
 
 

@@ -14,6 +14,7 @@ from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import BOOL, I64, Ints
 from intarsia.importers.common import counters, loops, movement
 from intarsia.importers.common.room import check_room, room_for
+from intarsia.importers.guarding import Assumption, fit
 from intarsia.importers.onnx.node import Item, Node
 from intarsia.importers.refusals import InvalidNode, NodeError, Unsupported
 from intarsia.importers.rules import Rules, shape_of
@@ -42,6 +43,11 @@ def if_(b: Node, condition: Value, *, then_branch: onnx.GraphProto, else_branch:
         _failing(b, branch, valid[0][1]) if isinstance(branch, InvalidNode) else branch for branch in built
     )
     require(len(ones) == len(others), "its branches give different numbers of outputs")
+    is_ragged = any(tensor(one).rank != tensor(other).rank for one, other in zip(ones, others))
+    if is_ragged and (holds := _assumed(b, condition)) is not None:
+        for inner in (first, second):
+            inner.block.drop_all_references()
+        return b.run(then_branch if holds else else_branch, ())
     varying = [(index, axis) for index, pair in enumerate(zip(ones, others)) for axis in _varying_axes(first, *pair)]
     regions = [
         loops.close(inner, _evened(inner, own, other, varying))
@@ -51,6 +57,19 @@ def if_(b: Node, condition: Value, *, then_branch: onnx.GraphProto, else_branch:
     for (index, axis), size in zip(varying, results[len(ones) :]):
         results[index] = b.truncate(results[index], size, axis)
     return results[: len(ones)]
+
+
+def _assumed(b: Node, condition: Value) -> bool | None:
+    """Decides a condition on sizes as it is at the largest ones, and has the runs refused where it is not so.
+
+    PyTorch exports `squeeze(axis)` as a test of whether that axis is 1, and its branches differ in rank.
+    """
+    if (flags := nn.known(b.cast(condition, I64))) is None:
+        return None
+    flag = flags.item()
+    holds = dims.substitute(flag, {symbol: symbol.high for symbol in dims.symbols(flag)}) == 1
+    b.insert(Assumption(1 - flag if holds else flag, "its other branch gives a result of another rank"))
+    return holds
 
 
 def _branch(b: Node, graph: onnx.GraphProto) -> tuple[Node, Values] | InvalidNode:
@@ -195,6 +214,7 @@ def scan(
             [b.move_axis(x, axis, 0) for x, axis in zip(inputs, axes, strict=True)],
             scan_input_directions or directions,
         )
+        inputs = tuple(fit(b, x, (shape_of(inputs[0])[0], *shape_of(x)[1:])) for x in inputs)
         require(len({shape_of(x)[0] for x in inputs}) == 1, "its inputs differ in length")
 
         def step(b: Node, index: Value, states: Values) -> loops.Step:

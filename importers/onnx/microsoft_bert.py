@@ -88,7 +88,7 @@ class SelfAttention(Attributes):
             is_later = b.less(b.add(b.unsqueeze(b.iota(length), 1), total - length), b.iota(total))
             addend = affine(b, b.with_rank(b.select(is_later, b.constant(-math.inf, dtype), 0), 4), None, addend)
         scale = self.scale or tensor(query).with_shape(shape_of(query)[-1:]).static_shape[0] ** -0.5
-        y = indexing.merge(b, b.move_axis(b.emit(nn.Attention(query, key, values, addend, scale)), 1, 2), 2, 4)
+        y = indexing.merge(b, b.move_axis(b.attention(query, key, values, addend, scale), 1, 2), 2, 4)
         return [y, movement.stack(b, seen)] if b.wants(1) else [y]
 
 

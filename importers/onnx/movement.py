@@ -10,7 +10,6 @@ from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.types import I64, Ints
 from intarsia.importers.common import arithmetic, indexing, movement
 from intarsia.importers.onnx.node import Item, Node
-from intarsia.importers.refusals import Unsupported
 from intarsia.importers.rules import Rules, ranked, shape_of
 
 RULES = Rules(DepthToSpace=movement.depth_to_space, SpaceToDepth=movement.space_to_depth)
@@ -36,11 +35,7 @@ def flatten(b: Node, x: Value, *, axis: int = 1) -> Value:
 
 @RULES("Squeeze")
 def squeeze(b: Node, x: Value, axes: Ints | None = None) -> Value:
-    if axes is None:
-        if doubtful := [size for size in shape_of(x) if size != 1 and dims.lower(size) <= 1 <= dims.upper(size)]:
-            raise Unsupported(f"it names no axes, so the rank of its result depends on whether {doubtful[0]} is 1")
-        axes = tuple(axis for axis, size in enumerate(shape_of(x)) if size == 1)
-    return b.squeeze(x, *axes)
+    return b.squeeze_ones(x) if axes is None else b.squeeze(x, *axes)
 
 
 @RULES("Unsqueeze")

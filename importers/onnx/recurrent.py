@@ -13,6 +13,7 @@ from intarsia.dialects.base import Value, require, tensor
 from intarsia.importers.common import activations, indexing, movement, recurrent
 from intarsia.importers.common.arithmetic import affine
 from intarsia.importers.common.recurrent import Activation, Cell, Product
+from intarsia.importers.guarding import fit
 from intarsia.importers.onnx import microsoft_quantized, retired
 from intarsia.importers.onnx.node import Node
 from intarsia.importers.refusals import Unsupported
@@ -88,6 +89,7 @@ class Layer(Attributes):
         x = b.move_axis(x, self.layout, 0)
         shape = (len(self.reversals), shape_of(x)[1], hidden)
         states = [b.full(shape, 0, tensor(x).dtype) if s is None else b.move_axis(s, self.layout, 0) for s in initial]
+        states = [fit(b, state, shape) for state in states]
         require(
             all(shape_of(state) == shape for state in states), f"its states should be {tensor(x).with_shape(shape)}"
         )

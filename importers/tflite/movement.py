@@ -27,7 +27,7 @@ def _reshape(n: Node) -> Value:
 
 def _squeeze(n: Node) -> Value:
     axes = file.ints(n.options(tflite.SqueezeOptions).SqueezeDimsAsNumpy())
-    return n.b.squeeze(n[0], *(axes or (axis for axis, size in enumerate(tensor(n[0]).shape) if size == 1)))
+    return n.b.squeeze(n[0], *axes) if axes else n.b.squeeze_ones(n[0])
 
 
 def _as_result(n: Node, x: Value) -> Value:

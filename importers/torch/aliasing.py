@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, tensor
 from intarsia.importers.common import indexing
+from intarsia.importers.guarding import fit
 from intarsia.importers.rules import shape_of
 
 
@@ -56,4 +57,4 @@ def written(b: nn.Builder, whole: Value, look: Callable[[Value], Value], part: V
     """`whole`, with `part` in place of `look(whole)`. The view of its offsets says where each element goes."""
     offsets = look(b.reshape(b.iota(tensor(whole).size), shape_of(whole)))
     rows, offsets, part = (indexing.flatten(b, operand) for operand in (whole, offsets, part))
-    return b.reshape(b.emit(nn.Scatter(rows, offsets, part)), shape_of(whole))
+    return b.reshape(b.emit(nn.Scatter(rows, offsets, fit(b, part, shape_of(offsets)))), shape_of(whole))

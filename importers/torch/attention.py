@@ -35,21 +35,19 @@ def attention(
     if enable_gqa:
         key, value = (repeat_interleave(b, x, shape_of(query)[-3] // shape_of(x)[-3], -3) for x in (key, value))
     operands = b.align(query, key, value)
-    batch = nn.broadcast_shape(shape_of(x)[:-2] for x in operands)
+    batch = b.common_shape(shape_of(x)[:-2] for x in operands)
     query, key, value = (b.broadcast(x, (*batch, 1, 1)) for x in operands)
     *_, length, depth = shape_of(query)
     scale = tensor(query).with_shape([depth]).static_shape[0] ** -0.5 if scale is None else scale
     if attn_mask is None:
         future = indexing.triangle(b, b.full((length, shape_of(key)[-2]), -math.inf, b.dtype), 1, upper=True)
-        return b.emit(
-            nn.Attention(query, key, value, b.with_rank(future, len(batch) + 2) if is_causal else None, scale)
-        )
+        return b.attention(query, key, value, b.with_rank(future, len(batch) + 2) if is_causal else None, scale)
     mask = b.with_rank(attn_mask, len(batch) + 2)
     mask = b.select(mask, 0, b.typed(-math.inf)) if tensor(mask).dtype == BOOL else b.typed(mask)
     is_blind = b.equal(b.reduce(mask, "max", [-1]), -math.inf)
     if (fixed := nn.constant_of(is_blind)) is not None and not fixed.any():
-        return b.emit(nn.Attention(query, key, value, mask, scale))
-    return b.select(is_blind, 0, b.emit(nn.Attention(query, key, value, b.select(is_blind, 0, mask), scale)))
+        return b.attention(query, key, value, mask, scale)
+    return b.select(is_blind, 0, b.attention(query, key, value, b.select(is_blind, 0, mask), scale))
 
 
 @RULES("intarsia.attention")

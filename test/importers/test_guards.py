@@ -86,6 +86,50 @@ def test_what_holds_at_every_size_needs_no_guard(nodes):
     assert not agrees_at_every_size(model, graph, [{"n": n} for n in range(4, 21)])
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "c = Less(x, u) y = Where(c, u, x)",
+        'y = Einsum<equation="abn,acn->abc">(x, u)',
+        """q = Transpose<perm=[2,0,1]>(x) t = Transpose<perm=[2,0,1]>(u) s = Transpose<perm=[1,0,2]>(t)
+           p = Transpose<perm=[1,0,2]>(q) y = GRU<hidden_size=2>(p, gates, gates, "", "", s)""",
+        """y = Scan(v0, x, u) <num_scan_inputs=2, scan_input_axes=[2,2], body = b (int64[1] s, float[1,2] p,
+           float[1,2] q) => (int64[1] t) { d = Sub(p, q) i = ArgMin<axis=1, keepdims=0>(d) t = Add(s, i) }>""",
+        """a = Unsqueeze(x, v0) b = Unsqueeze(u, v0) images = Transpose<perm=[3,0,1,2]>(a)
+           grid = Transpose<perm=[3,0,1,2]>(b) y = GridSample(images, grid)""",
+        """q = Transpose<perm=[0,2,1]>(x) t = Transpose<perm=[0,2,1]>(u) m = MatMul(t, u) mask = Unsqueeze(m, v0)
+           y = com.microsoft.MultiHeadAttention<num_heads=1>(q, q, q, "", "", mask)""",
+    ],
+)
+def test_every_kind_of_operand_is_fitted(nodes):
+    even = 'half = MaxPool<kernel_shape=[2], strides=[2]>(x) u = Resize(half, "", twice)'
+    model = model_of(f"(float[1,2,n] x) => (y) {{ {even} {nodes} }}", gates=(1, 6, 2), **CONSTANTS)
+    graph = imported(model, dims={"n": "2..9"})
+    assert_same(evaluator.evaluate(graph, feed := feed_for(model, n=6)), oracle(model, feed))
+    with pytest.raises(intarsia.Error, match="n must be a multiple of 2"):
+        evaluator.evaluate(graph, feed_for(model, n=7))
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Squeeze(x)",
+        """n = Shape<start=2>(x) c = Equal(n, v1) y = If(c) <then_branch = t () => (float[] t) { t = Squeeze(x, v2) },
+           else_branch = e () => (float[] e) { e = Neg(x) }>""",
+    ],
+)
+def test_the_one_size_that_changes_a_rank_is_refused(nodes):
+    graph = imported(model := signal(nodes), dims={"n": "1..9"})
+    assert not agrees_at_every_size(model, graph, [{"n": 2}, {"n": 9}])
+    with pytest.raises(intarsia.Error, match="n must be at least 2"):
+        evaluator.evaluate(graph, feed_for(model, n=1))
+
+
+def test_a_size_that_must_be_fixed_names_the_flag():
+    with pytest.raises(intarsia.Error, match=r"\(DFT\) is not supported.*Give --dim one size, or a list"):
+        imported(signal("t = Transpose<perm=[0,2,1]>(x) y = DFT(t)"), dims={"n": "2..9"})
+
+
 def test_sizes_of_two_inputs_that_must_agree():
     model = model_of("(float[m] a, float[n] b) => (float[] y) { t = Slice(b, v2, end) y = Add(a, t) }", **CONSTANTS)
     graph = imported(model, dims={"m": "2..6", "n": "4..8"})
