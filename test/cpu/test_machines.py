@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from dataclasses import replace
 
 import pytest
 from kit import decoders, networks, sweeps
@@ -42,7 +43,7 @@ def system_includes():
     ("suite", "target"),
     [
         *((suite, AVX2) for suite in (networks.varying_chains, networks.winograd, sweeps.variable_shapes)),
-        *((suite, AVX512) for suite in (networks.few_outputs, networks.signals)),
+        *((suite, replace(AVX2, best_variant=AVX512)) for suite in (networks.few_outputs, networks.signals)),
         *((suite, AVX512) for suite in (networks.integer_chains, networks.large_products, sweeps.reductions)),
         *((suite, NEON) for suite in (networks.float_chains, networks.large_products)),
         *((decoders.cache_attentions, target) for target in (AVX2, NEON)),
