@@ -24,17 +24,15 @@ def _gather(op: nn.Gather, lanes: Lanes, index: Shape) -> Vector:
         return source.let(text, 0, dims.upper(size) - 1)
 
     if not any(map(lanes.varies, place)):
-        return lanes.at(
-            op.x, (*before, position(f"{_positions(op, op.indices, size, lanes.body.lanes(1), place)}[0]"), *after)
-        )
+        shared = _positions(op, op.indices, size, lanes.body.lanes(1), place)
+        return lanes.at(op.x, (*before, position(f"{shared}[0]"), *after))
     positions, kind = _positions(op, op.indices, size, lanes, place), vector_type(op.tensor.dtype)
-    x, buffer = tensor(op.x), lanes.body.buffers.get(op.x)
+    x, buffer = tensor(op.x), lanes.body.buffers.get(_unshaped(op.x))
     if buffer and x.dtype.itemsize == 4 and x.max_bytes < 2**31 and not any(map(lanes.varies, (*before, *after))):
-        (pointer, start), stride = buffer.locate((*before, 0, *after)), dims.product(x.shape[op.axis + 1 :])
-        words, offsets = (
-            f"{pointer} + ({source.index(start)})",
-            f"vi_mul({positions}, vi_splat({source.index(stride)}))",
-        )
+        pointer, _ = buffer.locate((0,) * tensor(_unshaped(op.x)).rank)
+        start, stride = ravel((*before, 0, *after), x.shape), dims.product(x.shape[op.axis + 1 :])
+        words = f"{pointer} + ({source.index(start)})"
+        offsets = f"vi_mul({positions}, vi_splat({source.index(stride)}))"
         return buffer.decode(f"({kind})vi_gather({words}, {offsets}, {source.index(lanes.count)})")
     found = source.variable(kind, "{0}")
     with counted(source, lanes.count) as lane:
@@ -44,6 +42,10 @@ def _gather(op: nn.Gather, lanes: Lanes, index: Shape) -> Vector:
     return Vector(found, 0, *limits(op.tensor.dtype))
 
 
+def _unshaped(value: Value) -> Value:
+    return _unshaped(value.owner.x) if isinstance(value.owner, nn.Reshape) else value
+
+
 @pull.register
 def _wrap_index(op: nn.WrapIndex, lanes: Lanes, index: Shape) -> Vector:
     return Vector(_positions(op, op.x, op.size, lanes, index))
@@ -51,6 +53,11 @@ def _wrap_index(op: nn.WrapIndex, lanes: Lanes, index: Shape) -> Vector:
 
 def _positions(op: nn.Gather | nn.WrapIndex, indices: Value, size: Dim, lanes: Lanes, place: Shape) -> str:
     """Names a vector of the op's indices, counted from the start of the axis. One out of range fails the run."""
+    key = ("positions", indices, size, place, lanes.count)
+    return lanes.source.recall(key) or lanes.source.remember(key, _checked(op, indices, size, lanes, place))
+
+
+def _checked(op: nn.Gather | nn.WrapIndex, indices: Value, size: Dim, lanes: Lanes, place: Shape) -> str:
     source, known = lanes.source, nn.constant_of(indices)
     source.include("vector/include/selection.h")
     if known is not None and isinstance(size, int) and -size <= int(known.min()) and int(known.max()) < size:

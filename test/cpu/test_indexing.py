@@ -24,6 +24,8 @@ def gathers(c):
         wrapped = c.emit(nn.WrapIndex(c.given(rng.integers(-21, 21, (2, 19)).astype(dtype)), 21))
         c.expect(c.gather(c.input((42, 1), I32), c.add(c.cast(wrapped, I32), c.constant([[0], [21]], I32))))
     c.expect(c.gather(c.input((21, 3)), c.expect(nn.WrapIndex(c.given(rng.integers(-21, 21, 7)), 21))))
+    columns, flat = c.given(rng.integers(-6, 6, 35)), c.apply(nn.Neg, c.input((24,)))
+    c.expect(c.add(*(c.gather(c.reshape(x, (4, 6)), columns, 1) for x in (flat, c.input((2, 12))))))
     c.expect(c.cast(c.given(rng.integers(-(2**40), 2**40, 23)), I32))
 
 
