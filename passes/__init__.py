@@ -1,1 +1,1 @@
-"""Rewrites that know no particular target."""
+"""Holds the rewrites that know no particular target."""

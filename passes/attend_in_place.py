@@ -1,4 +1,4 @@
-"""Has attention read an exported model's cache where it lies: with grouped heads, and only as far as it is filled."""
+"""Makes attention read an exported model's cache in place, with grouped heads and only as far as it is filled."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from intarsia.passes.update_in_place import lies_in_state
 
 @dataclass(frozen=True)
 class AttendInPlace(Pass):
-    """Makes attention to a state, or to an input with new rows joined to it, an `nn.cache_attention`."""
+    """Turns attention over a state, or over an input with new rows joined to it, into `nn.cache_attention`."""
 
     name = "attend-in-place"
 
@@ -47,7 +47,7 @@ def attend_in_place(op: nn.Attention, b: nn.Builder) -> Value | None:
 
 
 def read_whole_cache(op: nn.CacheAttention, b: nn.Builder) -> Value | None:
-    """The importer has given it a copy of the cache's first rows."""
+    """Makes the op read the cache itself, where the importer gave it a copy of the cache's first rows."""
     keys, values = (_stored(b, value) for value in (op.keys, op.values))
     if tensor(keys) == tensor(op.keys) or not _are_caches(keys, values):
         return None
@@ -56,7 +56,10 @@ def read_whole_cache(op: nn.CacheAttention, b: nn.Builder) -> Value | None:
 
 
 def drop_blind_guard(op: nn.Select, b: nn.Builder) -> Value | None:
-    """`recognize` reads all the values to give zeros for a query that sees no row, which this op does by itself."""
+    """Drops the select that zeroes a fully masked query, which `nn.cache_attention` does by itself.
+
+    `recognize` adds that select, and it reads all the values.
+    """
     is_number, zeros = producer(op.condition, nn.Equal), producer(viewed(op.y), nn.Reduce)
     if not (is_number and is_number.x is is_number.y is op.x and zeros and (scaled := producer(zeros.x, nn.Mul))):
         return None
@@ -72,13 +75,13 @@ def _are_caches(keys: Value, values: Value) -> bool:
 
 
 def _widened(b: nn.Builder, mask: Value, keys: Value) -> Value:
-    """Gives a mask a column for each row of the cache. Those that it gains are never read."""
+    """Pads a mask to one column for each row of the cache. The added columns are never read."""
     columns, rows = tensor(mask).shape[3], tensor(keys).shape[2]
     return mask if columns in (1, rows) else b.emit(nn.Pad(mask, (0, 0, 0, 0), (0, 0, 0, rows - columns)))
 
 
 def _stored(b: nn.Builder, value: Value) -> Value:
-    """Gives keys or values as they were before their heads were repeated, they were widened, or cut to length."""
+    """Returns keys or values as stored: before their heads were repeated, their type widened, or their rows cut."""
     batch, heads, rows, depth = tensor(value).shape
     if (repeat := producer(viewed(value), nn.Broadcast)) and (groups := _groups(repeat, batch, rows * depth)):
         return _stored(b, b.reshape(viewed(repeat.x), (batch, groups, rows, depth)))
@@ -92,7 +95,7 @@ def _stored(b: nn.Builder, value: Value) -> Value:
 
 
 def _groups(repeat: nn.Broadcast, batch: Dim, head_size: Dim) -> int | None:
-    """How many heads there were, if the op repeats each of them a fixed number of times."""
+    """Returns the original number of heads, if the op repeats each head a fixed number of times."""
     before, after = tensor(repeat.x).shape, repeat.tensor.shape
     match [axis for axis, sizes in enumerate(zip(before, after)) if sizes[0] != sizes[1]]:
         case [axis] if dims.product(after[axis + 1 :]) == head_size and isinstance(after[axis], int):
@@ -102,7 +105,7 @@ def _groups(repeat: nn.Broadcast, batch: Dim, head_size: Dim) -> int | None:
 
 
 def _is_cache(value: Value) -> bool:
-    """Whether it is a state, or a graph's input with new rows after it or among it."""
+    """Checks whether a value is a state, or a graph input with new rows appended or scattered into it."""
     match op := viewed(value).owner:
         case nn.Concat() if op.tensor.shape[op.axis :] == tensor(value).shape[2:]:
             return isinstance(viewed(op.parts[0]).owner, Block)
@@ -112,7 +115,8 @@ def _is_cache(value: Value) -> bool:
 
 
 def _unmasked_rows(b: nn.Builder, mask: Value) -> Value:
-    """One more than the last row that some query sees. A query that sees none weighs them all alike, and keeps all."""
+    """Builds the index past the last row that any query sees. A fully masked query weighs all rows alike, so needs
+    all."""
     is_drowned = b.less(mask, b.add(b.reduce(mask, "max", [3]), DROWNING))
     counts = b.select(is_drowned, 0, b.add(b.iota(tensor(mask).shape[3], I32), 1))
     return b.cast(b.reduce(counts, "max", range(4), keep=False), I64)

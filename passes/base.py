@@ -1,4 +1,4 @@
-"""What a pass is."""
+"""Defines the base class of passes."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Pass(ModulePass):
 
 
 def blocks(root: Operation) -> Iterator[Block]:
-    """Every block inside `root`, the outer ones first. Each may be rewritten before the next is asked for."""
+    """Yields every block inside `root`, outer ones first. The caller may rewrite a block before taking the next."""
     for block in [block for region in root.regions for block in region.blocks]:
         yield block
         for op in [op for op in block.ops if op.regions]:

@@ -1,4 +1,4 @@
-"""Constant folding."""
+"""Folds ops whose operands are all constant."""
 
 from __future__ import annotations
 
@@ -55,13 +55,16 @@ def _reads_constants(op: Operation) -> bool:
 
 
 def _room(op: nn.NnOp) -> int:
-    """The bytes that folding `op` would free. A reshape needs none of its own: it holds its operand's."""
+    """Returns the bytes that the folded constant may take: those that folding frees, or the allowance for a table.
+
+    A reshape always fits, since it shares its operand's bytes.
+    """
     freed = (v for v in set(op.operands) if isinstance(op, nn.Reshape) or v.has_one_use() or _is_shared_out(v))
     return max(sum(tensor(value).max_bytes for value in freed), TABLE_BYTES * _builds_table(op))
 
 
 def _builds_table(op: nn.NnOp) -> bool:
-    """Whether it is a step toward a table, such as a Fourier basis, that would be slow to work out in every run."""
+    """Checks whether an op leads to a table, such as a Fourier basis, that would be slow to compute in every run."""
     reached = [op]
     for each in reached:
         if nn.is_transcendental(each):
@@ -74,7 +77,7 @@ def _builds_table(op: nn.NnOp) -> bool:
 
 
 def _is_shared_out(constant: Value) -> bool:
-    """Whether all its users fold, into no more than its own size: a weight that is cut into slices, say."""
+    """Checks whether all of a constant's users fold into no more bytes than it has, as slices of a weight do."""
     users = {use.operation for use in islice(constant.uses, MAX_SHARERS + 1)}
     return (
         len(users) <= MAX_SHARERS

@@ -1,4 +1,4 @@
-"""The quantized values that a backend can compute with, and the lossless conversions that bring a model to them."""
+"""States which quantized types a backend computes with, and converts a model to them without loss."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from intarsia.passes.quantize.uint8_to_int8 import Uint8ToInt8, is_lossless
 
 @dataclass(frozen=True)
 class QuantizationContract:
-    """The default accepts everything."""
+    """Lists the quantized types and weight formats that a backend accepts. The default accepts everything."""
 
     types: tuple[DType, ...] = (I8, U8, I16, U16, I32)
     asymmetric_weights: bool = True
@@ -24,9 +24,9 @@ class QuantizationContract:
     per_tensor_weights: bool = True
 
     def violation(self, op: Op) -> str | None:
-        """A clause that says how an op breaks the contract, if it does.
+        """Returns a clause that says how an op breaks the contract, or None if it does not.
 
-        The lossless rescale at a model's uint8 input or output breaks none: `Backend.decline` judges it.
+        The lossless rescale at a model's uint8 input or output never breaks it, and is left to `Backend.decline`.
         """
         for of in touched(op):
             if of.quant and of.dtype not in self.types and not (of.dtype == U8 and is_lossless(op)):

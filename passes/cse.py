@@ -1,4 +1,4 @@
-"""Common subexpression elimination."""
+"""Eliminates common subexpressions."""
 
 from __future__ import annotations
 
@@ -34,13 +34,13 @@ class Cse(Pass):
 
 
 def _only_widens(op: nn.NnOp) -> bool:
-    """Each integer layer widens its own operand as it reads it. Shared, the words would tie layers to one processor."""
+    """Checks for a rescale that only widens a layer's operand. Sharing one would tie its layers to one processor."""
     return isinstance(op, nn.Rescale) and op.widens
 
 
 @dataclass(frozen=True, eq=False)
 class _Contents:
-    """Hashes by a sample, so that a large weight is read in full only if another looks just like it."""
+    """Hashes a constant by a sample, so that a large weight is read in full only if another has the same sample."""
 
     payload: Payload
 
@@ -61,4 +61,5 @@ def _key(op: nn.NnOp) -> Hashable:
 def _exact(parameter: Hashable) -> Hashable:
     if isinstance(parameter, Payload):
         return _Contents(parameter)
-    return parameter.hex() if isinstance(parameter, float) else parameter  # -0.0 == 0.0, but not in hex
+    # -0.0 equals 0.0, but their hex forms differ.
+    return parameter.hex() if isinstance(parameter, float) else parameter

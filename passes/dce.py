@@ -1,4 +1,4 @@
-"""Dead code elimination."""
+"""Eliminates dead code."""
 
 from dataclasses import dataclass
 

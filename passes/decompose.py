@@ -31,7 +31,7 @@ class Decompose(Pass):
 
 
 def decomposed(op: nn.NnOp, b: nn.Builder) -> Value | None:
-    """Builds the value of a composite from simpler ops. That of attention still holds a softmax."""
+    """Builds the value of a composite from simpler ops. Decomposed attention still contains a softmax."""
     if isinstance(op, nn.Composite):
         copies: dict[Value, Value] = dict(zip(op.body.block.args, op.inputs))
         for inner in ops(op.body.block)[:-1]:

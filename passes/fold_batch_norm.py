@@ -58,7 +58,10 @@ def output_scale(op: nn.Mul | nn.Div, b: nn.Builder) -> Value | None:
 
 
 def input_scale(op: Layer, b: nn.Builder) -> Value | None:
-    """Padding is no obstacle, since it stands for 0. A shift stays: folding it would cancel large sums."""
+    """Folds a scale of the layer's input into its weights. Padding is no obstacle, since a scaled 0 is 0.
+
+    A shift of the input is not folded, since that would subtract large sums and lose precision.
+    """
     product = sole_producer(op.x, nn.Mul)
     if product is None or (scale := _channel_vector(product, op)) is None or (weight := _own_weight(op)) is None:
         return None
@@ -80,7 +83,7 @@ def _layer_and_vector(op: nn.Binary) -> tuple[Layer, Array] | None:
 
 
 def _channel_vector(op: nn.Binary, layer: Layer) -> Array | None:
-    """The second operand of an op beside `layer`, as a finite number for each channel."""
+    """Returns the second operand of an op next to `layer` as one finite number per channel, if it has that form."""
     array, shape = nn.constant_of(op.y), op.tensor.shape
     axis = 1 if isinstance(layer, nn.Conv) and not layer.is_channels_last else -1
     channels = shape[axis]
@@ -90,13 +93,13 @@ def _channel_vector(op: nn.Binary, layer: Layer) -> Array | None:
 
 
 def _own_weight(layer: Layer) -> Array | None:
-    """Float weights that can change without leaving a second large copy in the file."""
+    """Returns the layer's float weights, if changing them would leave no second large copy in the file."""
     is_own = layer.weight.has_one_use() or tensor(layer.weight).max_bytes <= FREE_BYTES
     return nn.constant_of(layer.weight) if is_own and may_reround(layer.weight) else None
 
 
 def _stays_in_range(weight: Array, scaled: Array) -> bool:
-    """No weight overflows, and none becomes subnormal, which is imprecise and slow."""
+    """Checks that no scaled weight overflows or becomes subnormal, which is imprecise and slow."""
     tiny = np.finfo(weight.dtype).tiny
     small = np.abs(scaled) < tiny
     return _finite(scaled) and not (np.abs(weight[small]) >= tiny).any()

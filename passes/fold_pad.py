@@ -30,7 +30,7 @@ def into_conv(op: nn.Conv, b: nn.Builder) -> Value | None:
 
 
 def into_widened_conv(op: nn.Conv, b: nn.Builder) -> Value | None:
-    """A convolution of 16-bit values reads them through a rescale, which turns their zero point into 0."""
+    """Folds a pad through the rescale that widens a convolution's 16-bit input, which maps the zero point to 0."""
     widening = producer(op.x, nn.Rescale)
     if widening is None or not widening.widens or has_channel_parameters(widening):
         return None
@@ -40,7 +40,7 @@ def into_widened_conv(op: nn.Conv, b: nn.Builder) -> Value | None:
 
 
 def into_average(op: nn.Pool, b: nn.Builder) -> Value | None:
-    """Explicit zeros count in the average, so the pool's own padding must count too."""
+    """Folds a pad of zeros into an average pool. The zeros count in the average, so the pool's padding must too."""
     if op.combine != "average" or (pad := _spatial_pad(op, op.x)) is None or op.tensor.dtype.kind != "f":
         return None
     if pad.fill != 0 or (any(op.before + op.after) and not op.count_padding):
@@ -49,7 +49,10 @@ def into_average(op: nn.Pool, b: nn.Builder) -> Value | None:
 
 
 def into_maximum(op: nn.Pool, b: nn.Builder) -> Value | None:
-    """The fill must never win: no element is below it, as after a ReLU, and every window holds an element."""
+    """Folds a pad into a max pool if the fill can never win.
+
+    That holds if no element is below the fill, as after a ReLU, and every window holds at least one element.
+    """
     if op.combine != "max" or (pad := _spatial_pad(op, op.x)) is None:
         return None
     clamp = producer(pad.x, nn.Clamp)

@@ -32,7 +32,7 @@ ANCHORS = (
     nn.Attention,
 )
 MAX_GROUP_OPS = 48
-"""Keeps a kernel's epilogue in registers, and the search linear."""
+"""This limit keeps a kernel's epilogue in registers, and the search linear."""
 
 _CHEAP = (nn.Add, nn.Sub, nn.Mul, nn.Neg, nn.Not, nn.Clamp, nn.Comparison, nn.Select, nn.Cast, nn.Dequantize)
 
@@ -53,10 +53,13 @@ class Fuse(Pass):
 
 
 def groups(block: Block) -> list[list[Op]]:
-    """Every op but the constants and the yield, in groups that can run in the order given. Marks are not looked at."""
+    """Returns the fusion groups of a block's ops, except constants and the yield, in an order that can run.
+
+    Existing group marks are ignored.
+    """
     members = [op for op in ops(block) if not isinstance(op, nn.Constant | nn.Yield)]
     grouping = _Grouping({op: position for position, op in enumerate(members)}, accumulators(block))
-    for op in reversed(members):  # backward, so that a residual goes to the later of its producers
+    for op in reversed(members):  # Going backward gives a residual add to the later of its producers.
         if isinstance(op, ANCHORS):
             grouping.claim_epilogue(op)
     for op in reversed(members):
@@ -69,7 +72,7 @@ def groups(block: Block) -> list[list[Op]]:
 
 
 def accumulators(block: Block) -> set[Value]:
-    """The plain 32-bit values that exist only inside an integer layer."""
+    """Returns the unquantized 32-bit values that exist only inside an integer layer."""
     found: set[Value] = set()
     for op in ops(block):
         if isinstance(op, nn.Conv | nn.MatMul | nn.Reduce | nn.Elementwise) and _is_plain_i32(op.value):
@@ -96,7 +99,8 @@ class _Grouping:
         self.sizes[last] += 1
 
     def claim_epilogue(self, anchor: Op) -> None:
-        """Follows the anchor's value through elementwise ops, up to the last place where it is one value again."""
+        """Groups an anchor with the elementwise ops after it, up to the last point where one value carries the
+        result."""
         followed: list[Op] = []
         pending, seen, kept = [(0, anchor)], {anchor}, 1
         while pending and len(followed) < MAX_GROUP_OPS:
@@ -107,7 +111,8 @@ class _Grouping:
             users = {use.operation for use in op.value.uses}
             joining = {user for user in users if isinstance(user, nn.Elementwise) and self.can_follow(user, anchor)}
             if not users or joining != users:
-                if not pending and followed[kept - 1].value in self.accumulators:  # 32 bits leave in any case
+                # An accumulator leaves the group either way.
+                if not pending and followed[kept - 1].value in self.accumulators:
                     kept = len(followed)
                 break
             for user in joining - seen:
@@ -131,19 +136,19 @@ class _Grouping:
             return all(isinstance(user, nn.Elementwise) or _sums_steps(op, user) for user in users)
         if self.sizes[last] >= MAX_GROUP_OPS or not all(self.is_per_element(user) for user in users):
             return False
-        if isinstance(op, nn.Elementwise):  # a smaller result is computed again for each element that reads it
+        if isinstance(op, nn.Elementwise):  # A smaller result is recomputed for each element that reads it.
             return op.tensor.shape == last.tensor.shape or isinstance(op, _CHEAP)
         pads_with_constant = isinstance(op, nn.Pad) and op.mode == "constant"
         reads_in_place = pads_with_constant or isinstance(op, nn.Slice | nn.Broadcast | nn.Gather)
         return reads_in_place and len(set(users)) == 1
 
     def is_per_element(self, op: Operation) -> bool:
-        """Whether an op of a group is computed once for each element of the group's result."""
+        """Checks whether an op of a group is computed once for each element of the group's result."""
         return isinstance(op, nn.Elementwise) and not any(
             _sums_steps(op, use.operation) and self.last[op] is self.last.get(use.operation) for use in op.value.uses
         )
 
 
 def _sums_steps(op: Op, user: Operation) -> bool:
-    """An integer sum widens its operand as it reads it: the one case of an op ahead of an anchor."""
+    """Checks for a rescale that widens the operand of an integer sum. No other op is fused ahead of an anchor."""
     return isinstance(op, nn.Rescale) and isinstance(user, nn.Reduce) and op.value.has_one_use()

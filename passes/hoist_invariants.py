@@ -1,4 +1,4 @@
-"""Takes out of each loop what is the same in every iteration."""
+"""Hoists loop-invariant ops out of loops."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from intarsia.passes.matching import number
 from intarsia.passes.rewriting import erase_dead, producer
 
 _STAYING = (nn.Constant, nn.Broadcast, nn.Iota, nn.Gather, nn.Scatter, nn.WrapIndex)
-"""These cost nothing where they are, or can fail a run in which the loop makes no iteration."""
+"""These ops stay in the loop. They are free there, or could fail a run in which the loop makes no iteration."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,10 @@ class HoistInvariants(Pass):
 
 
 def _without_unchanged(loop: nn.Loop) -> nn.Loop:
-    """Some exporters pass every weight through the loop, where no kernel could pack it."""
+    """Returns the loop without the carried values that it never changes.
+
+    Some exporters carry every weight through the loop, where no kernel could pack it.
+    """
     block = loop.body.block
     again, *following = nn.yielded(block)
     kept = [index for index, value in enumerate(following) if not _is_unchanged(loop, index, value)]
@@ -51,7 +54,10 @@ def _without_unchanged(loop: nn.Loop) -> nn.Loop:
 
 
 def _is_unchanged(loop: nn.Loop, index: int, following: Value) -> bool:
-    """Paddle copies a value by adding 0. That turns -0.0 into 0.0, which is nothing to a matrix product."""
+    """Checks whether a carried value comes back unchanged, looking through reshapes and additions of 0.
+
+    Paddle copies a value by adding 0. That turns -0.0 into 0.0, so it counts only if matrix products alone read it.
+    """
     argument, copying, adds_zero = loop.body.block.args[index], [], False
     while (op := producer(following, nn.Reshape) or producer(following, nn.Add)) and op.parent is argument.block:
         if isinstance(op, nn.Add) and (number(op.y) != 0 or tensor(op.x) != op.tensor):
@@ -65,7 +71,8 @@ def _is_unchanged(loop: nn.Loop, index: int, following: Value) -> bool:
 
 
 def _hoist(loop: nn.Loop) -> None:
-    """Sizes that vary stay inside once the body has tested or set any size."""
+    """Moves invariant ops before the loop. An op whose sizes vary stays if it follows a check or a change of any
+    size."""
     block, has_own_sizes = loop.body.block, False
     for op in ops(block):
         has_own_sizes |= dataflow.has_effect(op)

@@ -1,4 +1,4 @@
-"""Questions that rules ask about values, and patterns for the rules that span several ops."""
+"""Helps rules to inspect values, and to match patterns that span several ops."""
 
 from __future__ import annotations
 
@@ -10,28 +10,28 @@ from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.types import F32, F64
 
 Pattern: TypeAlias = "str | float | tuple[Any, ...]"
-"""A name for any value; a number for a constant that is all that number; or a kind of op and its operands."""
+"""A name matches any value, a number a constant filled with it, and a tuple an op's class and its operands."""
 Bindings: TypeAlias = Mapping[str, Value]
 
 
 def number(value: Value) -> Any:
-    """The one stored number that a constant is filled with, or None."""
+    """Returns the one stored number that a constant is filled with, or None."""
     while isinstance(value.owner, nn.Broadcast):
         value = value.owner.x
     if (array := nn.constant_of(value)) is None or not array.size:
         return None
-    bits = array.view(f"u{array.itemsize}")  # so that NaN equals itself, and -0 differs from 0
+    bits = array.view(f"u{array.itemsize}")  # Comparing bits makes NaN equal itself, and -0 differ from 0.
     first = bits.flat[0]
     return array.flat[0].item() if first == bits.flat[-1] and (bits == first).all() else None
 
 
 def may_reround(value: Value) -> bool:
-    """Whether a rewrite may move the roundings that lead to `value`. In half precision, that would show."""
+    """Checks whether a rewrite may change how `value` is rounded. In half precision the change would be visible."""
     return tensor(value).dtype in (F32, F64)
 
 
 def matches(value: Value, pattern: Pattern, bound: Bindings | None = None) -> Iterator[Bindings]:
-    """Each way in which `value` fits, with the operands of a commutative op in either order."""
+    """Yields the bindings of each way in which `value` matches, trying a commutative op's operands in both orders."""
     bound = bound or {}
     if isinstance(pattern, str):
         if bound.get(pattern, value) is value:

@@ -19,7 +19,7 @@ from intarsia.passes.rewriting import replace
 
 @dataclass(frozen=True)
 class MergeMatmuls(Pass):
-    """Makes one product, followed by slices, of the float products of one input with constant weights."""
+    """Merges the float products of one input with constant weights into one product, followed by slices."""
 
     name = "merge-matmuls"
 
@@ -53,7 +53,7 @@ def _is_mergeable(op: nn.MatMul) -> bool:
 
 
 def _has_epilogue(op: nn.NnOp) -> bool:
-    """A slice would cut the product off from the elementwise ops that could run in its kernel."""
+    """Checks whether elementwise ops could fuse into the product's kernel, which a slice would prevent."""
     return any(isinstance(user, nn.Elementwise) for user in dataflow.users(op.value))
 
 

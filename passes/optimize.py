@@ -1,4 +1,4 @@
-"""The default pipeline, for callers that have no script."""
+"""Runs the default pipeline, for callers that have no script."""
 
 from xdsl.ir import Operation
 

@@ -36,7 +36,7 @@ class Outline(Pass):
 
 @dataclass(frozen=True)
 class Inline(Pass):
-    """Puts the ops of each region back in the place of its call, so that they can be partitioned again."""
+    """Puts the ops of each region back in place of its call, so that they can be partitioned again."""
 
     name = "inline"
 
@@ -57,7 +57,7 @@ class Inline(Pass):
 
 
 def graphs(module: Operation) -> list[nn.Graph]:
-    """A module's graphs, or the programs that they became."""
+    """Returns a module's graphs, or the programs that they became."""
     return [op for op in module.regions[0].ops if isinstance(op, nn.Graph)]
 
 

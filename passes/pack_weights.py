@@ -43,7 +43,7 @@ class PackWeights(Pass):
 
 
 def _floats(weight: Value) -> Array | None:
-    """The contents of a float weight, which may be stored narrower than it is used."""
+    """Returns the contents of a float weight, which may be stored narrower than it is used."""
     if tensor(weight).dtype not in (F16, F32):
         return None
     widening = producer(weight, nn.Dequantize) or producer(weight, nn.Cast)
@@ -53,7 +53,7 @@ def _floats(weight: Value) -> Array | None:
 
 
 def _matrix(op: nn.Gather | nn.MatMul) -> Array | None:
-    """A row for each token of an embedding, or for each output of a product."""
+    """Returns the op's weights with one row per token of an embedding, or per output of a product."""
     weight = op.x if isinstance(op, nn.Gather) else op.weight
     if tensor(weight).rank != 2 or (isinstance(op, nn.Gather) and (op.axis != 0 or _gives_factors(op.value))):
         return None
@@ -62,7 +62,7 @@ def _matrix(op: nn.Gather | nn.MatMul) -> Array | None:
 
 
 def _gives_factors(rows: Value) -> bool:
-    """Whether gathered rows do nothing but multiply activations, as the sines of rotary positions do."""
+    """Checks whether gathered rows do nothing but multiply activations, as the sines of rotary positions do."""
     return all(
         user.x is not user.y and all(nn.known(operand) is None for operand in user.operands)
         if isinstance(user, nn.Mul)
@@ -73,7 +73,7 @@ def _gives_factors(rows: Value) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class _Contents:
-    """Equal matrices are packed once, whether they are one constant, a transpose of it or copies in several graphs."""
+    """Compares matrices by value, so that a constant, its transpose and its copies in other graphs are packed once."""
 
     matrix: Array
 
@@ -124,12 +124,15 @@ class _Packer:
         return packed and _product(b, op, op.x, *packed)
 
     def already_packed(self, op: nn.PackedMatMul, b: nn.Builder) -> Value | None:
-        """Weights that the model quantized keep their values. Asking for integers lets their products use integers."""
+        """Lets a product whose weights the model quantized use integer arithmetic, if an integer format is asked for.
+
+        The weights keep their values.
+        """
         is_asked = self.bits is not None and max(self.bits, op.bits) <= 8
         return b.emit(op.updated(may_round=True)) if is_asked and not op.may_round else None
 
     def convolution(self, op: nn.Conv, b: nn.Builder) -> Value | None:
-        """A dense convolution is a product with the windows of its operand, laid side by side."""
+        """Rewrites a dense convolution as a packed product with its input's windows laid side by side (im2col)."""
         if not self.bits or op.groups > 1 or not op.is_channels_last or (weight := _floats(op.weight)) is None:
             return None
         if (packed := self.pack(weight.reshape(len(weight), -1), b)) is None:
@@ -151,7 +154,7 @@ def _product(b: nn.Builder, op: nn.MatMul | nn.Conv, x: Value, weights: Values, 
 
 
 def _packed(matrix: Array, bits: nn.Bits) -> nn.PackedMatrix | None:
-    """A matrix that the format cannot hold stays as it is."""
+    """Packs a matrix, or returns None if the format cannot hold its values."""
     if bits == 8 * matrix.itemsize:
         return nn.PackedMatrix(bits, matrix)
     largest = max(matrix.max(), -matrix.min())

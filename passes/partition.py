@@ -1,4 +1,4 @@
-"""The partition phase: tags a graph with a placement, and adds a copy of it for each further plan."""
+"""Implements the partition phase, which tags a graph with a placement and adds a copy for each further plan."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class Partition(Pass):
 
 
 def partition(module: Operation, request: Request) -> None:
-    """Places each graph. A further objective or absent device adds a graph, unless its placement is not new."""
+    """Places each graph. Each further objective or absent device adds a copy, unless its placement repeats another."""
     variants = list(itertools.product(request.absences, request.goals))
     for graph in graphs(module):
         seen, last = set(), graph

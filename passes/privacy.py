@@ -1,4 +1,4 @@
-"""The ops of a graph that may not leave the device."""
+"""Finds the ops of a graph that may not leave the device."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from intarsia.dialects.base import Op, Value
 
 
 def readers_of_raw_input(graph: nn.Graph) -> set[Op]:
-    """A value is raw until it has passed through a layer with weights: a crop or a rescaled copy is the input still.
+    """Returns the ops that read raw input. A value is raw until it has passed through a layer with weights.
 
-    State counts as raw too, since it may hold the last run's input.
+    So a crop or a rescaled copy is still raw. State is raw too, since it may hold the last run's input.
     """
     raw: set[Value] = set(graph.block.args)
     readers: set[Op] = set()
@@ -25,7 +25,7 @@ def readers_of_raw_input(graph: nn.Graph) -> set[Op]:
 
 
 def up_to(graph: nn.Graph, is_named: Callable[[Op], bool]) -> set[Op]:
-    """The named ops and all that they depend on, so that only what comes of them can be sent."""
+    """Returns the named ops and all that they depend on, so that only later ops can run remotely."""
     kept: set[Op] = set()
     pending = [op for op in _every_op(graph) if is_named(op)]
     while pending:

@@ -25,31 +25,31 @@ OpT = TypeVar("OpT", bound=Op)
 
 
 def producer(value: Value, kind: type[OpT]) -> OpT | None:
-    """The op that gives `value`, if it is of that kind."""
+    """Returns the op that produces `value`, if it is of that kind."""
     return value.owner if isinstance(value.owner, kind) else None
 
 
 def sole_producer(value: Value, kind: type[OpT]) -> OpT | None:
-    """Like `producer`, if the op would be dead without the one use of `value`, which is in its own block."""
+    """Returns the producer of `value` if it is of that kind, and `value` has a single use, in the same block."""
     op, user = producer(value, kind), value.get_user_of_unique_use()
     return op if op and user and user.parent is op.parent else None
 
 
 def has_channel_parameters(op: Op) -> bool:
-    """Whether it has a scale or a multiplier for each index of some axis, which ties it to its shape."""
+    """Checks whether an op has a scale or a multiplier for each index of some axis, which ties it to its shape."""
     quants = (each.quant for each in touched(op))
     return any(q and q.axis is not None for q in quants) or (isinstance(op, nn.Rescale) and op.axis is not None)
 
 
 def with_operands(op: OpT, operands: Sequence[Value], **changes: Any) -> OpT:
-    """A new op like `op`, which has a fixed number of operands, on operands that may have other shapes."""
+    """Returns a copy of an op with new operands, which may have other shapes. Its number of operands must be fixed."""
     if isinstance(op, nn.Conversion) and "result" not in changes:
         changes["result"] = op.result.with_shape(tensor(operands[0]).shape)
     return op.updated(**dict(zip(op.fields, operands)), **changes)
 
 
 def replace(op: Op, *values: Value) -> None:
-    """Puts `values` in the place of an op's results, hands on its name, and erases what is then dead."""
+    """Replaces an op's results with `values`, passes its source name on, and erases what is then dead."""
     for old, new in zip(op.results, values, strict=True):
         assert tensor(old) == tensor(new), f"{op.name} gives {tensor(old)}, its replacement {tensor(new)}"
         if isinstance(new.owner, Op) and not new.owner.source:
@@ -59,7 +59,7 @@ def replace(op: Op, *values: Value) -> None:
 
 
 def erase_dead(candidates: Iterable[Operation]) -> None:
-    """Erases those ops that nothing needs, and then whatever only they needed."""
+    """Erases the candidates that nothing needs, and then whatever only they needed."""
     pending = list(candidates)
     while pending:
         op = pending.pop()
@@ -80,7 +80,7 @@ def rewrite(root: Operation, rules: Sequence[Rule]) -> None:
 
     for block in blocks(root):
         changed = True
-        while changed:  # a sweep goes with the flow of data, so a second one seldom finds anything
+        while changed:  # A sweep follows the data flow, so a second one seldom finds anything.
             changed, pending = False, ops(block)[::-1]
             while pending:
                 op = pending.pop()
@@ -90,7 +90,7 @@ def rewrite(root: Operation, rules: Sequence[Rule]) -> None:
 
 
 def _apply(op: Op, rules: Sequence[Rule]) -> list[Op] | None:
-    """The ops that replaced `op`, last first, if a rule fitted."""
+    """Applies the first rule that fits. Returns the new ops, last first, or None if no rule fits."""
     if not rules:
         return None
     builder, previous = nn.Builder.before(op), op.prev_op
@@ -110,7 +110,7 @@ def _apply(op: Op, rules: Sequence[Rule]) -> list[Op] | None:
 
 
 def _erase(op: Operation) -> list[Operation]:
-    """Gives the ops that it read from."""
+    """Erases an op, and returns the ops that it read from."""
     assert op.parent is not None
     sources = [value.owner for value in dataflow.reads(op) if isinstance(value.owner, Operation)]
     op.parent.erase_op(op)

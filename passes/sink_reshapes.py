@@ -23,7 +23,8 @@ class SinkReshapes(Pass):
 
     def run(self, root: Operation) -> None:
         for block in blocks(root):
-            computed: dict[Value, int] = {}  # the results that an elementwise op could be fused to, by position
+            # This maps each result that an elementwise op could fuse with to its position.
+            computed: dict[Value, int] = {}
             for position, op in enumerate(ops(block)):
                 if op.parent is None:
                     continue
@@ -41,7 +42,7 @@ class SinkReshapes(Pass):
 
 
 def _widen_last(op: nn.Reshape | nn.Transpose, b: nn.Builder) -> Value | None:
-    """The rescale that widens an integer layer's operand is part of that layer, so nothing comes between them."""
+    """Moves a reshape or transpose ahead of a widening rescale, which must stay next to its integer layer."""
     widening = sole_producer(op.x, nn.Rescale)
     if widening is None or not widening.widens or has_channel_parameters(widening):
         return None
@@ -50,7 +51,7 @@ def _widen_last(op: nn.Reshape | nn.Transpose, b: nn.Builder) -> Value | None:
 
 
 def _lift_small_operands(op: Op) -> None:
-    """What only broadcasts into `op`, such as a product of two scales, is computed at the rank that `op` has."""
+    """Recomputes a small broadcast operand of `op`, such as a product of two scales, at the rank of `op`."""
     for operand in op.operands:
         reshape = sole_producer(operand, nn.Reshape) if tensor(operand).shape != op.tensor.shape else None
         source = sole_producer(reshape.x, nn.Elementwise) if reshape else None
@@ -61,7 +62,7 @@ def _lift_small_operands(op: Op) -> None:
 
 
 def _is_layer_sized(operand: Value, op: Op) -> bool:
-    """Whether `op` could be fused with the op that gives this operand, and so had better keep its shape."""
+    """Checks whether `op` could fuse with the producer of this operand, and so should keep its shape."""
     return tensor(operand).shape == op.tensor.shape and isinstance(operand.owner, (nn.Elementwise, *ANCHORS))
 
 
@@ -72,7 +73,7 @@ def _origin(value: Value) -> Value:
 
 
 def _in_shape(op: nn.Elementwise, shape: Shape) -> Op:
-    """The op that does the work from now on."""
+    """Rebuilds an elementwise op in another shape if it can, and returns the op that now does the work."""
     old = op.tensor.shape
     if shape == old or any((q := tensor(v).quant) and q.axis is not None for v in (*op.operands, op.value)):
         return op
@@ -92,7 +93,7 @@ def _in_shape(op: nn.Elementwise, shape: Shape) -> Op:
 
 
 def _fitted(operand: Shape, old: Shape, new: Shape) -> Shape | None:
-    """The shape that broadcasts to `new` as `operand` does to `old`, unless an axis would be broadcast in part."""
+    """Returns the shape that broadcasts to `new` as `operand` does to `old`, or None if there is none."""
     axes = [(size, own != 1) for size, own in zip(old, operand) if size != 1]
     spans = [(dims.product(size for size, _ in span), varies) for varies, span in groupby(axes, lambda axis: axis[1])]
     fitted: list[Dim] = []

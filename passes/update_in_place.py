@@ -1,7 +1,7 @@
-"""Turns a write to part of a state into a scatter of rows into the state itself, which then happens in place.
+"""Turns a write to part of a state into an in-place scatter of rows.
 
-Frameworks say "change this view of the buffer" as a new value of the whole buffer. Every such form becomes the same
-thing here: a view, the part that replaces it, and the offsets of that part's rows in the state.
+Frameworks express "change this view of the buffer" as a new value of the whole buffer. Every such form is reduced to a
+view, the part that replaces it, and the offsets of that part's rows in the state.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ View = Sequence[nn.Slice | nn.Transpose]
 """The steps from a view back to its base. Reshapes between them move nothing, and are left out."""
 
 _LEAST_BYTES = 4096
-"""A smaller state is written whole sooner than its offsets are worked out."""
+"""Writing a smaller state whole is faster than computing offsets into it."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class UpdateInPlace(Pass):
 
 
 def lies_in_state(value: Value) -> bool:
-    """Whether a value is a graph's state or a view of one, perhaps after updates or with its first value filled in."""
+    """Checks whether a value is a graph's state or a view of one, perhaps after scatters or its initialization."""
     value = _traced(value)[0]
     match op := value.owner:
         case nn.Scatter():
@@ -55,7 +55,7 @@ def lies_in_state(value: Value) -> bool:
 
 
 def through_transpose(op: nn.Transpose, b: nn.Builder) -> Value | None:
-    """An indexed axis is brought to the front, scattered into, and put back."""
+    """Rewrites a transpose that brings an axis to the front, a scatter along it, and the transpose back."""
     scatter = producer(viewed(op.x), nn.Scatter)
     there = scatter and producer(viewed(scatter.x), nn.Transpose)
     if not there or there.tensor != tensor(op.x) or not _is_worth_it(there.x):
@@ -66,7 +66,7 @@ def through_transpose(op: nn.Transpose, b: nn.Builder) -> Value | None:
 
 
 def through_offsets(op: nn.Scatter, b: nn.Builder) -> Value | None:
-    """Single elements are scattered to a view of the state's own offsets."""
+    """Rewrites a scatter of single elements whose indices are a view of the state's own offsets."""
     numbers, view = _traced(op.indices)
     is_view = isinstance(numbers.owner, nn.Iota) and tensor(numbers).size == op.tensor.size and op.tensor.rank == 1
     if is_view and view and op.combine == "replace" and _is_worth_it(op.x):
@@ -75,7 +75,7 @@ def through_offsets(op: nn.Scatter, b: nn.Builder) -> Value | None:
 
 
 def through_row(op: nn.Scatter, b: nn.Builder) -> Value | None:
-    """One fixed row is replaced with a changed copy of itself."""
+    """Rewrites a scatter that replaces one fixed row with a changed copy of itself."""
     index = nn.constant_of(op.indices)
     if index is None or index.size != 1 or op.combine != "replace" or not _is_worth_it(op.x):
         return None
@@ -88,7 +88,7 @@ def through_row(op: nn.Scatter, b: nn.Builder) -> Value | None:
 
 
 def through_concat(op: nn.Concat, b: nn.Builder) -> Value | None:
-    """A part is joined with the slices of the state that come before it and after it."""
+    """Rewrites a concatenation of a new part with the slices of the state before and after it."""
     start: Dim = 0
     bases, changed = set(), []
     for part in op.parts:
@@ -109,7 +109,7 @@ def through_concat(op: nn.Concat, b: nn.Builder) -> Value | None:
 
 
 def through_select(op: nn.Select, b: nn.Builder) -> Value | None:
-    """A constant mask picks one index of an axis."""
+    """Rewrites a select whose constant mask picks one index of an axis."""
     mask = nn.constant_of(op.condition)
     if mask is None or mask.sum() != 1 or mask.size == 1 or tensor(op.y) != op.tensor or not _is_worth_it(op.y):
         return None
@@ -126,7 +126,7 @@ def _is_worth_it(base: Value) -> bool:
 
 
 def _along(x: Value, axis: int, start: Dim, size: Dim, b: nn.Builder) -> nn.Slice:
-    """A slice that only describes a view, and is dead."""
+    """Inserts a slice that only serves to describe a view, and is later erased as dead."""
     shape = tensor(x).shape
     starts, sizes = replaced((0,) * len(shape), axis, start), replaced(shape, axis, size)
     b.insert(view := nn.Slice(x, starts, sizes, (1,) * len(shape)))
@@ -143,7 +143,7 @@ def _traced(value: Value, base: Value | None = None) -> tuple[Value, View]:
 
 
 def _signature(view: View) -> object:
-    """Is equal for views of the same elements. One that is a single run of bytes may be sliced in any shape."""
+    """Returns a key that is equal for views of the same elements. A contiguous view's key ignores its shape."""
     offsets = [offset for step in view for _, offset in distances(step)]
     if view and len(offsets) == len(view):
         return sum(offsets), view[0].tensor.size
@@ -151,7 +151,7 @@ def _signature(view: View) -> object:
 
 
 def _scatter_into(part: Value, base: Value, view: View) -> nn.Scatter | None:
-    """The op that gives `part`, if it scatters into this very view."""
+    """Returns the producer of `part`, if it is a scatter into this same view."""
     if (scatter := producer(viewed(part), nn.Scatter)) is None or not scatter.tensor.is_static:
         return None
     origin, steps = _traced(scatter.x, base)
@@ -159,7 +159,10 @@ def _scatter_into(part: Value, base: Value, view: View) -> nn.Scatter | None:
 
 
 def _written(b: nn.Builder, base: Value, view: View, part: Value) -> Value:
-    """Gives the rows of `base` with `part` in place of the view. If `part` is a scatter into it, only that is done."""
+    """Builds the rows of `base` with `part` written to the view.
+
+    If `part` is itself a scatter into that view, only the scattered rows are written.
+    """
     if inner := _scatter_into(part, base, view):
         length, *row = inner.tensor.static_shape
         run = _run(view, width := math.prod(row))
@@ -175,7 +178,7 @@ def _written(b: nn.Builder, base: Value, view: View, part: Value) -> Value:
 
 
 def _run(view: View, width: int) -> int:
-    """The longest run of elements that divides `width`, and that lies aligned and together in the base."""
+    """Returns the longest run of elements that divides `width`, and is aligned and contiguous in the base."""
     for step in view:
         together = 1
         for axis, extent in reversed(list(enumerate(tensor(step.x).shape))):

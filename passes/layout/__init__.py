@@ -45,7 +45,7 @@ def _as_is(value: Value) -> Ints:
 
 
 def _wishes(block: Block, layout: nn.Layout) -> dict[Value, list[Ints]]:
-    """The orders in which the ops that have no choice want each value."""
+    """Maps each value to the axis orders in which it is wanted by later ops that cannot choose their own."""
     wishes: dict[Value, list[Ints]] = defaultdict(list)
 
     def wish(value: Value, orders: list[Ints]) -> None:
@@ -101,14 +101,15 @@ class _Sweep:
             self.reorder(op, self.choose(op))
 
     def sweeps_an_image(self, op: nn.LayerNorm) -> bool:
-        """Whether it is an instance norm of channels-last data, which would otherwise be transposed there and back."""
+        """Checks for an instance norm of channels-last data, which would otherwise be transposed there and back."""
         order = self.view(op.x).order
         is_stored_otherwise = self.must_move(op.x, _as_is(op.x)) and not self.must_move(op.x, order)
         is_wanted_so = any(allows(op, wish) for wish in self.wishes[op.value])
         return op.tensor.dtype == F32 and is_stored_otherwise and not allows(op, order) and not is_wanted_so
 
     def settle(self, op: Op, value: Value, skip: int) -> None:
-        """Gives `op`, and the ops inside it, a value as it is, but for its first `skip` operands."""
+        """Materializes a value in its original axis order for `op` and the ops inside it, except the first `skip`
+        operands."""
         settled = self.arranged(value, _as_is(value), op)
         for user in [op] if op.has_trait(IsolatedFromAbove) else op.walk():
             for index, operand in enumerate(user.operands):
@@ -147,7 +148,7 @@ class _Sweep:
             self.views[result] = View.of(result.owner.x).transposed(result.owner.perm)
 
     def arranged(self, value: Value, order: Ints, user: Op) -> Value:
-        """`transpose(value, order)`, made at most once."""
+        """Returns `transpose(value, order)`, building it at most once."""
         b = nn.Builder.before(user)
         if isinstance(value.owner, nn.Reshape | nn.Transpose):
             b.source = value.owner.source or b.source
@@ -166,7 +167,8 @@ class _Sweep:
         return self.reshapes[dense, shape]
 
     def permute_weight_rows(self, op: nn.MatMul) -> None:
-        """A dense layer on a flattened image takes the elements in the order that they have."""
+        """Permutes a dense layer's weight rows, so that it reads a flattened image in stored order with no
+        transpose."""
         view, weight = self.views.get(op.x), nn.constant_of(op.weight)
         if view is None or weight is None or weight.ndim != 2 or not op.weight.has_one_use():
             return
@@ -180,10 +182,10 @@ class _Sweep:
 
 
 def _as_reductions(op: nn.LayerNorm) -> list[Op]:
-    """Replaces a norm with ops that take their axes in any order, and gives those."""
+    """Replaces a norm with ops that take their axes in any order, and returns those ops."""
     b, x, previous = nn.Builder.before(op), op.x, op.prev_op
     centred = x
-    if op.centred:  # It is centred twice, in two forms that stay apart, so that each fuses with its reader.
+    if op.centred:  # The two centrings differ in form, so that CSE keeps both and each fuses with its reader.
         mean = b.reduce(x, "mean", [-1])
         centred, x = b.sub(x, mean), b.add(x, b.apply(nn.Neg, mean))
     variance = b.reduce(b.mul(centred, centred), "mean", [-1])

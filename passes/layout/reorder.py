@@ -1,4 +1,4 @@
-"""Which ops can work with their axes in another order, and what they then look like."""
+"""Says which ops can work with their axes in another order, and rebuilds them for that order."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _ON_ONE_TENSOR = (nn.Spatial, nn.Pad, nn.Slice, nn.Broadcast, nn.Reduce, *_ALONG
 
 
 def followers(op: Op) -> Values:
-    """The operands whose axes are reordered with the result's. An op with none takes its axes only as they are."""
+    """Returns the operands whose axes are reordered with the result's. An op with none cannot be reordered."""
     if isinstance(op, nn.Elementwise | nn.Concat):
         return tuple(op.operands)
     follows = (
@@ -40,12 +40,12 @@ def allows(op: nn.NnOp, order: Ints) -> bool:
 
 
 def is_slowed(op: nn.NnOp, order: Ints) -> bool:
-    """A softmax whose axis is no longer last loses about the time of a transpose."""
+    """Checks whether the order moves a softmax off the last axis, which costs about as much as a transpose."""
     return isinstance(op, nn.Softmax) and op.axis == len(order) - 1 != order[-1]
 
 
 def reordered(op: nn.NnOp, order: Ints, operands: Sequence[Value], layout: nn.Layout) -> nn.NnOp:
-    """The op that gives `transpose(op, order)`, from its `followers` transposed likewise."""
+    """Returns the op that computes `transpose(op, order)`, given its `followers` transposed in the same way."""
     changes: dict[str, Any] = {}
     match op:
         case nn.Concat():

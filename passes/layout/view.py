@@ -1,4 +1,4 @@
-"""A tensor as a way of reading another: what any chain of reshapes and transposes comes to."""
+"""Represents any chain of reshapes and transposes as a strided view of the stored tensor."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class Run(NamedTuple):
-    """`size` elements of the stored tensor, `stride` apart."""
+    """A run is `size` elements of the stored tensor, `stride` apart."""
 
     size: Dim
     stride: Dim
@@ -37,7 +37,7 @@ def inverse(order: Sequence[int]) -> Ints:
 class View:
     stored: Value
     axes: tuple[Runs, ...]
-    """What each axis steps through, outermost first. An axis of size 1 has no run, and a merged one has several."""
+    """The runs that each axis steps through, outermost first. An axis of size 1 has none, and a merged axis several."""
     order: Ints
     """The order of the axes that is nearest to how they are stored."""
 
@@ -52,14 +52,14 @@ class View:
 
     @property
     def runs(self) -> Runs:
-        """The whole, in row-major order. With at most one run, it is a reshape of what is stored."""
+        """The runs of the whole view, in row-major order. A view with at most one is a reshape of the stored tensor."""
         return _coalesced(run for runs in self.axes for run in runs)
 
     def transposed(self, perm: Ints) -> View:
         return View(self.stored, permuted(self.axes, perm), permuted(inverse(perm), self.order))
 
     def reshaped(self, shape: Shape) -> View | None:
-        """None if the new axes cut across the runs."""
+        """Returns the view with a new shape, or None if the new axes cut across its runs."""
         pending, axes = list(self.runs[::-1]), []
         for size in shape:
             runs = []
@@ -78,12 +78,12 @@ class View:
         if sum(map(len, axes)) > MAX_RANK:
             return None
         storage, places = in_storage_order([run for runs in axes for run in runs]), [-1]
-        for axis in axes:  # an axis of size 1 stays behind its neighbour
+        for axis in axes:  # An axis of size 1 stays right after its neighbour.
             places.append(min(map(storage.index, axis), default=places[-1]))
         return View(self.stored, tuple(axes), tuple(sorted(range(len(axes)), key=lambda axis: places[axis + 1])))
 
     def moved(self, b: nn.Builder) -> Value:
-        """The elements in this view's order, by one transpose, in whichever shape that takes the fewest reshapes."""
+        """Materializes the view with one transpose, in whichever shape needs the fewest reshapes."""
         if len(self.transposed(self.order).runs) <= 1:
             return b.transpose(b.reshape(self.stored, permuted(self.shape, self.order)), inverse(self.order))
         runs, whole = self.runs, _dense(tensor(self.stored).shape)

@@ -1,4 +1,4 @@
-"""Pipelines: which passes run, where ops may go, and what must hold of the result. docs/pipelines.md is the manual."""
+"""Defines pipelines, which say what passes run, where ops may go, and what must hold of the result."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from intarsia.support.suggest import suggestion
 
 
 class Pipeline:
-    """Its parts in order: passes, the text of scripts, and other pipelines. Text may name the classes in `passes`."""
+    """A sequence of passes, script texts and other pipelines. A script may name the classes in `passes`."""
 
     def __init__(self, *parts: Pass | str | Pipeline, passes: Iterable[type[Pass]] = ()) -> None:
         parser = Parser(Registry(tuple(passes)))
@@ -38,7 +38,7 @@ class Pipeline:
         return Pipeline.load(DEFAULT)
 
     def inserting(self, *parts: Pass | str | Pipeline, before: str) -> Pipeline:
-        """With `parts` ahead of the first run of a pass."""
+        """Returns a copy with `parts` inserted ahead of the first run of the pass named `before`."""
         script = self._script
         index = next((i for i, statement in enumerate(script) if before in _pass_names([statement])), None)
         if index is None:
@@ -46,7 +46,7 @@ class Pipeline:
         return Pipeline._of((*script[:index], *Pipeline(*parts)._script, *script[index:]))
 
     def without(self, name: str) -> Pipeline:
-        """With every run of a pass left out."""
+        """Returns a copy without any run of the named pass."""
         if name not in _pass_names(self._script):
             raise self._lacks(name)
         return Pipeline._of(_without(self._script, name))

@@ -26,9 +26,9 @@ _OPERATORS: Mapping[str, Callable[[Any, Any], bool]] = {
 @dataclass(frozen=True)
 class Fact(Generic[Subject]):
     get: Callable[[Subject, str], Any]
-    """From what is asked about, and from the argument or ""."""
+    """Computes the fact from the subject and the argument, which is "" if there is none."""
     read: Callable[[str], Any] | None = None
-    """Reads what it is compared with. A fact that is true or false has none."""
+    """Parses the value that the fact is compared with. It is None for a boolean fact."""
     show: Callable[[Any], str] = str
     argument: Literal["none", "optional", "required"] = "none"
     check_argument: Callable[[str], object] | None = None
@@ -36,7 +36,7 @@ class Fact(Generic[Subject]):
 
 @dataclass(frozen=True)
 class Scope:
-    """The variables, as they stand at some line."""
+    """The variables that are set at some line of a script."""
 
     variables: Mapping[str, st.Text]
 
@@ -78,7 +78,7 @@ class Question(Generic[Subject]):
         return _OPERATORS[condition.operator or "=="](fact.get(subject, argument), wanted)
 
     def findings(self, subject: Subject) -> str:
-        """What each fact is, as in "regions(npu) is 4"."""
+        """Describes the value of each fact in the condition, as in "regions(npu) is 4"."""
         found = []
         for comparison in _comparisons(self.condition):
             fact, argument, _ = self._parts(comparison)
@@ -87,7 +87,7 @@ class Question(Generic[Subject]):
         return " and ".join(dict.fromkeys(found))
 
     def _parts(self, comparison: st.Comparison) -> tuple[Fact[Subject], str, Any]:
-        """The fact, its argument, and what it is compared with."""
+        """Checks a comparison, and returns its fact, the fact's argument, and the value to compare with."""
         name, place, fact = comparison.subject.text, comparison.subject.place, self._fact(comparison)
         if (fact.argument, comparison.argument is None) in (("none", False), ("required", True)):
             form = name if fact.argument == "none" else f"{name}(NAME)"

@@ -44,7 +44,7 @@ def _grammar() -> lark.Lark:
 
 
 def _parts(node: Tree) -> list[Any]:
-    """Trees, tokens, and None for what is left out, as the grammar says."""
+    """Returns a node's children: trees, tokens, and None for an optional part that is absent."""
     return node.children
 
 
@@ -53,7 +53,7 @@ class Parser:
     registry: Registry
     name: str = "<pipeline>"
     files: tuple[Path, ...] = ()
-    """The file being read, after those that include it."""
+    """The chain of includes, ending in the file being read."""
     depth: int = 0
     tally: Iterator[int] = field(default_factory=count)
 

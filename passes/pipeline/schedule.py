@@ -1,4 +1,4 @@
-"""What a script comes to for one system: passes in order, rules for the partitioner, and assertions."""
+"""Resolves a script for one system into a list of passes, rules for the partitioner, and assertions."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ MAX_ROUNDS = 100
 
 @dataclass(frozen=True)
 class Rounds:
-    """Steps that are repeated until the IR stays as it is, or `limit` times."""
+    """Steps that are repeated until the IR stops changing, or `limit` times."""
 
     steps: Sequence[Pass | Rounds]
     limit: int | None
@@ -33,14 +33,15 @@ class Rounds:
 
 @dataclass(frozen=True)
 class Facts:
-    """What a script may ask: `before` of the `system`, in an `if`, and `after` of a report, in an `assert`."""
+    """The facts that a script may use. An `if` asks `before` about the `system`, and an `assert` `after` about a
+    report."""
 
     before: Mapping[str, Fact[Any]] = field(default_factory=dict)
     after: Mapping[str, Fact[Any]] = field(default_factory=dict)
     system: object = None
     check_backend: Callable[[str], object] = str
     later_phases: tuple[str, ...] = ()
-    """The modules and packages whose passes it may not name."""
+    """The modules and packages whose passes a script may not name."""
 
 
 @dataclass
@@ -60,11 +61,11 @@ class Schedule:
             pass
 
     def stepping(self, root: Operation) -> Iterator[Pass]:
-        """Runs the passes one by one, and gives each when it has run."""
+        """Runs the passes one by one, and yields each after it has run."""
         return _stepping(self.steps, root)
 
     def check(self, report: object, plan: str = "") -> None:
-        """Raises for every assertion that fails, at once."""
+        """Raises one error that lists every failed assertion."""
         failures = [
             f"{assertion.place}: `{assertion.text}` fails{plan}: {question.findings(report)}."
             for assertion, question in self.assertions

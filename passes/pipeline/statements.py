@@ -1,4 +1,4 @@
-"""A script as it was written. Every part knows its place, for messages."""
+"""Defines the syntax tree of a script. Every node keeps its source position, for messages."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Text:
-    """Every value is text until it is used. The option or the fact that takes it says how it is read."""
+    """A value as written. It stays text until the option or fact that takes it parses it."""
 
     text: str
     place: Place
@@ -34,7 +34,7 @@ class Text:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Of a fact, or of a variable. Without an operator, it asks whether that is true."""
+    """Compares a fact or a variable with a value. Without an operator, it tests whether the subject is true."""
 
     subject: Text
     argument: Text | None
@@ -85,7 +85,7 @@ class Branch:
 
 @dataclass(frozen=True)
 class Placing:
-    """A pin, or else a denial."""
+    """A `pin` statement if `pins` is set, and otherwise a `deny` statement."""
 
     pins: bool
     pattern: Text

@@ -1,1 +1,1 @@
-"""Where each op runs. docs/placement.md explains the cost model and the search."""
+"""Decides where each op runs. docs/placement.md explains the cost model and the search."""

@@ -21,16 +21,16 @@ _SHARED_SUMS = Reason("quantization", "its 32-bit sums are shared with another l
 
 @dataclass
 class Verdict:
-    """What the backends say of one unit."""
+    """Records which backends admit one unit, and why the others decline it."""
 
     admitting: list[str] = field(default_factory=list)
-    """In the order of preference."""
+    """The backends that admit the unit, in order of preference."""
     reasons: dict[str, tuple[Op | None, Reason]] = field(default_factory=dict)
-    """For each of the others: the op that is in the way, if one is, and why."""
+    """Maps each declining backend to the op that it objects to, if any, and its reason."""
     rewrites: dict[str, list[Op]] = field(default_factory=dict)
-    """The ops that a backend takes only once it has rewritten them."""
+    """Maps a backend to the ops that it must rewrite before it can run them."""
     native: str = PORTABLE
-    """The first backend on the host that admits it, pins aside."""
+    """The first host backend that admits the unit, ignoring pins."""
 
     def refuse(self, backend: str, reason: Reason, culprit: Op | None = None) -> None:
         self.admitting = [name for name in self.admitting if name != backend]
@@ -44,12 +44,12 @@ def label(op: Op) -> str:
 @dataclass(frozen=True)
 class Admission:
     backends: Sequence[Backend]
-    """In the order of preference, with the portable one last."""
+    """The backends in order of preference. The portable one comes last."""
     pins: Sequence[Pin] = ()
     denials: Sequence[Deny] = ()
 
     def verdict(self, unit: Unit, unfit: Mapping[str, Reason]) -> Verdict:
-        """`unfit` has the backends that have no room for it."""
+        """Asks every backend about a unit. `unfit` names the backends that have too little memory for it."""
         verdict = Verdict()
         if is_control(unit.root):
             return verdict
@@ -76,7 +76,7 @@ class Admission:
         return verdict
 
     def native(self, op: Op) -> str:
-        """The first backend on the host that takes an op as it is."""
+        """Returns the first host backend that admits an op without rewriting it."""
         hosts = (backend for backend in self.backends if not backend.is_device)
         return next((b.name for b in hosts if not (self._forbidden(b, op) or _declined(b, op))), PORTABLE)
 
@@ -84,7 +84,7 @@ class Admission:
         return next((pin for pin in reversed(self.pins) if any(matches(pin.pattern, op) for op in unit.ops)), None)
 
     def check_pins(self, verdicts: Iterable[tuple[Unit, Verdict]]) -> None:
-        """A pin that has no effect is an error, and one that some of its ops cannot follow is a warning."""
+        """Raises if a pin has no effect, and warns if only some of its ops can follow it."""
         placed = [(unit, verdict) for unit, verdict in verdicts if not is_control(unit.root)] if self.pins else []
         for pin in self.pins:
             fitting = [(unit, v) for unit, v in placed if any(matches(pin.pattern, op) for op in unit.ops)]
@@ -131,7 +131,7 @@ def _declined(backend: Backend, op: Op) -> Reason | None:
 
 
 def _is_rewritable(backend: Backend, op: Op) -> bool:
-    """Whether the backend's rewrite, tried on a copy, leaves only ops that it takes."""
+    """Tries the backend's rewrite on a copy of the op, and checks that the backend admits every resulting op."""
     if type(backend).rewrite is Backend.rewrite or len(op.results) != 1:
         return False
     block = new_block(map(tensor, op.operands))

@@ -12,7 +12,7 @@ _ARITHMETICS: tuple[Arithmetic, ...] = ("f32", "i8")
 
 
 def system_of(cpu: str) -> System | None:
-    """Gives a system of one such core, or None if the table has no entry for it."""
+    """Returns a system with one core of the named processor, or None if cores.toml does not list it."""
     cores, name = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8")), cpu.lower().replace("_", "-")
     if name not in cores:
         return None

@@ -1,4 +1,4 @@
-"""Places ops as a function of the user's says, after checking what it says."""
+"""Runs a user's partitioner, checks the tags that it returns, and places ops by them."""
 
 from __future__ import annotations
 
@@ -29,19 +29,19 @@ class Candidate:
     kind: str
     macs: int
     costs_us: Mapping[str, float]
-    """Its predicted time on each backend that admits it, in the order of preference."""
+    """The op's predicted time on each backend that admits it, in order of preference."""
     declined: Mapping[str, str]
-    """The reason that each other backend gives."""
+    """Maps each backend that declines the op to its reason."""
     inputs: Sequence[Candidate] = field(repr=False)
     op: Op = field(repr=False)
 
 
 Tagger: TypeAlias = Callable[[Sequence[Candidate]], Mapping[Candidate, str | None]]
-"""Gives a backend's name for some of a block's ops. The rest stay on the CPU."""
+"""A user's partitioner. It maps some of a block's ops to backend names, and the rest stay on the CPU."""
 
 
 def find(partitioner: str | Tagger) -> Tagger | None:
-    """Gives the user's function, or None for a partitioner that is built in."""
+    """Returns the user's function, or None for a partitioner that is built in."""
     if not isinstance(partitioner, str):
         return partitioner
     if partitioner in SOLVERS:
@@ -58,13 +58,13 @@ def name_of(partitioner: str | Tagger) -> str:
 
 
 def kept_whole(partitioner: str | Tagger) -> Collection[str]:
-    """Gives the source operators that a partitioner wants to see undecomposed."""
+    """Returns the source operators that a partitioner wants to see undecomposed."""
     names = getattr(find(partitioner), "keep_whole", ())
     return (names,) if isinstance(names, str) else tuple(names)
 
 
 def follow_tags(survey: Survey, partitioner: str | Tagger) -> None:
-    """Leaves each unit only the backend that it is tagged with. Regions and their cycles are the solver's concern."""
+    """Restricts each unit to the backend that it is tagged with. The solver then forms acyclic regions."""
     tagger, name, candidates = find(partitioner), name_of(partitioner), _candidates(survey)
     assert tagger is not None
     tags = tagger(list(candidates.values()))
@@ -82,7 +82,7 @@ def follow_tags(survey: Survey, partitioner: str | Tagger) -> None:
                 objection = candidates[op].declined.get(backend)
                 why = f"{objection}." if objection else f"it is not in use. {suggestion(str(backend), survey.prices)}"
                 raise OptionError(f"The partitioner {name} tagged {label(op)} for {backend}, but {why}")
-        # A pin, or an operator that the CPU lacks, may have left an untagged unit only a device.
+        # An untagged unit may be left with only a device, if it is pinned or the CPU lacks its operator.
         backend = next(iter(chosen), verdict.native if verdict.native in verdict.admitting else verdict.admitting[0])
         for other in verdict.admitting:
             if other != backend:

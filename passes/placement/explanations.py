@@ -1,4 +1,4 @@
-"""Why an op is not on a backend that was preferred, and what that costs."""
+"""Explains why an op is not on a more preferred backend, and how much time that loses."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from intarsia.passes.placement.tags import Advice, Explanation
 from intarsia.support.units import energy_text, time_text
 
 _CAUSES = 6
-"""How many reasons are each worth a prediction of the whole block without them."""
+"""Only this many of the commonest reasons get a what-if prediction, since each predicts the whole block again."""
 _WORTH_TELLING = 0.02
 """A change is advised only if it saves this share of the block's time."""
 
@@ -49,7 +49,8 @@ class Explainer:
                 )
 
     def advice(self) -> list[Advice]:
-        """Predicts the block with each remedy applied. Each is credited to the backend that gains most by it."""
+        """Predicts the block's latency with each remedy applied, and credits a remedy to the backend that gains
+        most."""
         opened: dict[tuple[str, str], list[int]] = {}
         for node, verdict in enumerate(self.survey.verdicts):
             for name, (_, reason) in verdict.reasons.items():
@@ -86,7 +87,7 @@ class Explainer:
         return Reason("not worth the transfer", f"it would save {text(here - there)}, and {price}")
 
     def _loss(self, node: int, own: str, name: str) -> float:
-        """The microseconds that would be saved if the backend took the node: alone, or with all like it."""
+        """Returns the microseconds saved if the backend took the node, alone or with all that it declines likewise."""
         unit = self.survey.units[node]
         here = self.survey.unit_cost(unit, own) + self._detour(node, self.assignment[node])
         there = self.survey.unit_cost(unit, name) + self._detour(node, self.survey.place_of[name])
@@ -94,7 +95,10 @@ class Explainer:
 
     @cached_property
     def _blocked(self) -> dict[tuple[int, str], float]:
-        """By node and backend: its share of what the commonest reasons cost by keeping other nodes away too."""
+        """Maps a node and a device to the node's share of the time lost to its reason, for the commonest reasons.
+
+        The loss includes the neighbours that the device admits but that are not worth sending without these nodes.
+        """
         causes: dict[tuple[str, Reason], list[int]] = {}
         for node, verdict in enumerate(self.survey.verdicts):
             for name, (_, reason) in verdict.reasons.items():
@@ -120,7 +124,7 @@ class Explainer:
         return math.inf if problem.memory_of(assignment) is None else predict(problem, assignment).cost.latency_us
 
     def _detour(self, node: int, place: int) -> Cost:
-        """The crossings and launches around a node if it were on a place."""
+        """Returns the cost of the transfers and launches that putting a node on `place` would cause."""
         problem, parts = self.problem, []
         sources, targets = set(), set()
         for flow in (problem.flows[index] for index in problem.nodes[node].reads):
@@ -130,7 +134,8 @@ class Explainer:
             flow = problem.flows[index]
             targets |= (readers := self._readers.get(index, set()) | ({HOST} if flow.is_output else set()))
             parts += [flow.crossing[at] for at in (place, *sorted(readers - {place}))] if readers - {place} else []
-        launched = ((sources & targets) - {place}) | ({place} - sources - targets)  # regions that it splits, or starts
+        # These are the regions that the node would split or start.
+        launched = ((sources & targets) - {place}) | ({place} - sources - targets)
         return total([*parts, *(problem.places[at].launch for at in sorted(launched))])
 
     def _amount(self, cost: Cost) -> float:
@@ -138,7 +143,7 @@ class Explainer:
 
     @cached_property
     def _readers(self) -> dict[int, set[int]]:
-        """The places that read each flow."""
+        """Maps each flow to the places that read it."""
         readers: dict[int, set[int]] = {}
         for node, place in zip(self.problem.nodes, self.assignment):
             for flow in node.reads:

@@ -1,8 +1,8 @@
-"""The cost model one node at a time, which lets dynamic programming search it.
+"""Evaluates the cost model one node at a time, so that dynamic programming can search it.
 
-After some nodes are placed, all that matters to the rest is a `State`: which regions may still grow, and how
-each flow that is still to be read stands to them. Regions grow here as they do in `graphs.largest_regions`.
-A set of devices, each standing for its newest region, is a mask with bit `place` set.
+Once the first nodes are placed, the cost of the rest depends only on a `State`: which device regions are open (can
+still take nodes), and how each live flow relates to them. Regions grow by the same rule as in `graphs.largest_regions`.
+A device has at most one open region, so a set of open regions is a bit mask by place.
 """
 
 from __future__ import annotations
@@ -18,46 +18,50 @@ Reads: TypeAlias = tuple[int, ...]
 
 
 class Mark(NamedTuple):
-    """How a flow stands."""
+    """Records where a live flow is, and which open regions it depends on."""
 
     home: int = HOST
-    """The host, a device if its open region made the flow, or `ELSEWHERE`."""
+    """`HOST`, the device whose open region produced the flow, or `ELSEWHERE` if that region has closed."""
     follows: int = 0
-    """The open regions that it depends on."""
+    """The mask of open regions that the flow depends on."""
     held: int = 0
-    """The open regions that need no upload of it."""
+    """The mask of open regions that already have the flow, and so need no upload."""
     owed: bool = False
-    """Whether its download is still to be paid."""
+    """Whether the flow's download has yet to be charged."""
 
 
 class State(NamedTuple):
     marks: tuple[Mark, ...]
     open: tuple[int, ...]
-    """By place: the open regions that its own open region depends on or is; 0 if it has none."""
+    """For each place, the mask of its open region and the open regions which that depends on. It is 0 if none is
+    open."""
 
 
 class Stage(NamedTuple):
-    """The shape of the graph around one node. A slot is a position among the marks, with the node's flows last."""
+    """Describes the graph around one node.
+
+    A slot is an index into the state's marks, to which the flows that the node produces are appended.
+    """
 
     reads: tuple[int, ...]
     outputs: tuple[bool, ...]
-    """For each flow that it makes, whether that is an output."""
+    """Whether each flow that the node produces is an output of the block."""
     kept: tuple[int, ...]
-    """The slots that are read later."""
+    """The slots that stay live after the node."""
     fusible: tuple[bool, ...]
-    """For each kept slot, whether a later node would like it from its own region."""
+    """For each kept slot, whether a later node could fuse with its producer."""
     ready: tuple[tuple[int, ...], ...]
-    """The reads, among those kept, of each node that could come next."""
+    """For each later node whose operands are all computed, the kept slots that it reads."""
 
 
 class Charges(NamedTuple):
-    """What a move pays for besides compute."""
+    """Lists what placing one node costs besides its compute."""
 
     launch: bool
     crossings: tuple[tuple[int, int], ...]
-    """Slots, each with the device that it enters or leaves."""
+    """The transfers, each as a slot and the device that its flow enters or leaves."""
     cuts: tuple[int, ...]
-    """The slots that it reads from another region."""
+    """The slots that the node reads from another region, which rules out fusion."""
 
 
 def start(problem: Problem) -> State:
@@ -65,7 +69,7 @@ def start(problem: Problem) -> State:
 
 
 def stages(problem: Problem) -> Iterator[tuple[Stage, list[int]]]:
-    """For each node, its stage and the flow in each slot."""
+    """Yields each node's stage, with the flow in each of its slots."""
     last_reader = {flow: index for index, node in enumerate(problem.nodes) for flow in node.reads}
     last_fused = {flow: index for index, node in enumerate(problem.nodes) for flow in node.unfused}
     spans, unlocked = _ready_spans(problem), dict[int, list[Reads]]()
@@ -88,14 +92,14 @@ def stages(problem: Problem) -> Iterator[tuple[Stage, list[int]]]:
 
 
 def total_width(problem: Problem) -> int:
-    """The marks and ready nodes of all stages together, which is what a search of one state costs."""
+    """Counts the marks and ready nodes of all stages, which measures the effort of following one state to the end."""
     last_reader = {flow: index for index, node in enumerate(problem.nodes) for flow in node.reads}
     marks = sum(reader - (problem.flows[flow].producer or 0) for flow, reader in last_reader.items())
     return marks + sum(last - first for first, last in _ready_spans(problem).values())
 
 
 def _ready_spans(problem: Problem) -> dict[Reads, tuple[int, int]]:
-    """For the flows that some node reads: the node after which all are there, and the last that reads just them."""
+    """Maps each node's operands to the node that computes the last of them, and the last node with those operands."""
     pairs = enumerate(zip(problem.nodes, problem.before))
     return {tuple(node.reads): (max(sources, default=-1), index) for index, (node, sources) in pairs}
 
@@ -105,7 +109,7 @@ def _initial(problem: Problem) -> list[int]:
 
 
 def advance(state: State, stage: Stage, place: int) -> tuple[State, Charges]:
-    """Puts a stage's node on a place."""
+    """Places a stage's node on `place`. Returns the next state, and what the move is charged."""
     move, bit = _Move(state), 1 << place if place else 0
     launch = place != HOST and not (move.open[place] and move.can_join(place, stage.reads))
     if launch:
@@ -123,7 +127,7 @@ def advance(state: State, stage: Stage, place: int) -> tuple[State, Charges]:
         if is_output:
             move.download(len(move.marks) - 1)
     for device in range(1, len(move.open)):
-        # A region that nothing can join any more is closed now, so that states which differ only in it are one.
+        # Closing a region as soon as no node can join it merges states that would differ only in that region.
         if move.open[device] and not any(move.can_join(device, (stage.kept[s] for s in r)) for r in stage.ready):
             move.close(device, stage.kept)
     marks = tuple(_plain(move.marks[slot], fusible) for slot, fusible in zip(stage.kept, stage.fusible))
@@ -154,7 +158,8 @@ class _Move:
             self.marks[slot] = Mark(ELSEWHERE if home == device else home, follows & others, held & others, owed)
 
     def grow(self, device: int, follows: int) -> None:
-        """Whatever depends on a region also depends on all that the region comes to depend on."""
+        """Adds `follows` to the dependencies of a device's open region, and of everything that depends on that
+        region."""
         if self.open[device] and follows != self.open[device]:
             self.open = [regions | follows if regions >> device & 1 else regions for regions in self.open]
             for slot, (home, old, held, owed) in enumerate(self.marks):

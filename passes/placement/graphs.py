@@ -1,4 +1,4 @@
-"""Ways to gather the nodes of an acyclic graph so that it stays acyclic. Nodes come in topological order."""
+"""Groups the nodes of an acyclic graph without making a cycle of groups. Nodes come in topological order."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ N = TypeVar("N", bound=Hashable)
 
 
 def cones(nodes: Sequence[N], users: Callable[[N], Iterable[N]], joins: Callable[[N, N], bool]) -> list[list[N]]:
-    """Gathers each node that `joins` a user into that user's cone, if all its users are there.
+    """Groups nodes into cones. A node enters a cone if all its users are in it, and it `joins` one of them.
 
-    Only a cone's last node is read from outside, so cones make no cycle.
+    Only a cone's last node is read from outside, so cones cannot form a cycle.
     """
     roots: dict[N, N] = {}
     members: dict[N, list[N]] = {}
@@ -30,16 +30,17 @@ def cones(nodes: Sequence[N], users: Callable[[N], Iterable[N]], joins: Callable
 class _Group(Generic[N]):
     members: list[N]
     latest: dict[Hashable, int]
-    """For each label, the number of the last of its regions that this group is known to follow, or is."""
+    """Maps each label to the index of its latest region that this group depends on, counting the group itself."""
 
 
 def largest_regions(
     nodes: Sequence[N], before: Callable[[N], Iterable[N]], label: Callable[[N], Hashable | None]
 ) -> list[list[N]]:
-    """Gathers nodes of one label into regions, no two of which could merge without a cycle. `None` stays alone.
+    """Merges nodes of equal label into regions, no two of which could merge without a cycle.
 
-    A node joins its label's newest region unless it depends on that region through something else. So a label's
-    regions form a chain, one number says how much of it a group follows, and the time is linear.
+    A node joins its label's newest region unless it depends on that region through a node outside it. A label's regions
+    thus form a chain, one index says how much of the chain a group depends on, and the time is linear. A node labelled
+    `None` stays alone.
     """
     chains: dict[Hashable, list[_Group[N]]] = {}
     group_of: dict[N, _Group[N]] = {}
@@ -61,7 +62,7 @@ def largest_regions(
 
 
 def _followed(sources: list[_Group[N]], chains: dict[Hashable, list[_Group[N]]]) -> dict[Hashable, int]:
-    """What follows `sources` also follows whatever their regions have come to depend on since."""
+    """Returns the latest region of each label that `sources` depend on, including what those regions gained since."""
     latest: dict[Hashable, int] = {}
     while sources:
         advanced = {label: None for source in sources for label in _advance(latest, source.latest)}
@@ -76,7 +77,7 @@ def _advance(latest: dict[Hashable, int], other: dict[Hashable, int]) -> list[Ha
 
 
 def contracted(groups: Sequence[Sequence[N]], before: Callable[[N], Iterable[N]]) -> list[set[int]]:
-    """For each group, the positions of the others that it depends on."""
+    """Contracts each group to one node, and returns the indices of the groups that each depends on."""
     position = {node: index for index, group in enumerate(groups) for node in group}
     return [
         {position[source] for node in group for source in before(node) if source in position} - {index}
@@ -85,7 +86,7 @@ def contracted(groups: Sequence[Sequence[N]], before: Callable[[N], Iterable[N]]
 
 
 def topological(before: Sequence[set[int]], key: Callable[[int], Any] = int) -> list[int]:
-    """Positions in an order that respects `before`, and otherwise `key`. What is in or after a cycle is left out."""
+    """Sorts indices topologically, breaking ties by `key`. An index in or after a cycle is left out."""
     after: list[list[int]] = [[] for _ in before]
     for index, sources in enumerate(before):
         for source in sources:

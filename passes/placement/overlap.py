@@ -20,11 +20,11 @@ _LEAST_GAIN = 1.005
 """A move must improve the score by this factor, so that a plan is not cut into pieces for nothing."""
 _ROUNDS = 8
 _PREDICTION_EFFORT = 4
-"""Predicting a node takes about this many times as long as bounding it."""
+"""A full prediction takes about this many times as long as the `optimistic` bound."""
 
 
 def can_overlap(problem: Problem, objective: Objective) -> bool:
-    """Whether working at the same time could change which plan is best."""
+    """Checks whether running devices concurrently could change which plan is best."""
     if not any(problem.places[place].concurrent for node in problem.nodes for place in node.costs if place != HOST):
         return False
     if objective.goal == "energy" and objective.is_additive:
@@ -33,7 +33,7 @@ def can_overlap(problem: Problem, objective: Objective) -> bool:
 
 
 def best_overlapped(problem: Problem, objective: Objective, best: Prediction, effort: int) -> tuple[Prediction, bool]:
-    """Gives a plan that is no worse than `best`, and whether it is known to be the optimum."""
+    """Returns a plan that is no worse than `best`, and whether it is known to be the optimum."""
     on_host = tuple(HOST if HOST in node.costs else place for node, place in zip(problem.nodes, best.assignment))
     for start in dict.fromkeys(_as_suggested(problem, each) for each in (best.assignment, on_host)):
         for each in dict.fromkeys([start, _with_branches_moved(problem, objective, start, effort // 2)]):
@@ -74,7 +74,10 @@ class _BranchAndBound:
 
 
 def _with_branches_moved(problem: Problem, objective: Objective, start: Assignment, effort: int) -> Assignment:
-    """Latency adds up over the spans between forks and joins, so each is improved alone. Other goals do not."""
+    """Improves a plan by moving branches.
+
+    Latency is a sum over the fork-to-join spans, so each span is improved on its own. Other goals need the whole graph.
+    """
     if objective.goal != "latency":
         return _improved(problem, objective, start, effort)
     spans, assignment = _branching_spans(problem), list(start)
@@ -93,9 +96,9 @@ def _with_branches_moved(problem: Problem, objective: Objective, start: Assignme
 
 
 def _branching_spans(problem: Problem) -> list[range]:
-    """Gives the nodes from each fork to its join. Every node outside a span runs before all of it, or after."""
+    """Returns the span of nodes from each fork to its join. Any other node runs before or after a whole span."""
     count = len(problem.nodes)
-    # Nodes without a source hang from -1, and nodes without a reader lead to `count`.
+    # Node -1 is a virtual source, and node `count` a virtual sink.
     edges = [(source, node) for node, sources in enumerate(problem.before) for source in sources or [-1]]
     edges += [(node, count) for node, readers in enumerate(problem.after) if not readers]
     passing = [0] * (count + 1)
@@ -111,7 +114,10 @@ def _branching_spans(problem: Problem) -> list[range]:
 
 
 def _excerpt(problem: Problem, span: range, assignment: Sequence[int]) -> tuple[Problem, list[int]]:
-    """Gives a span as a problem of its own, with its nodes' numbers. Its neighbours are fixed, and cost nothing."""
+    """Returns a span as a problem of its own, and the original index of each of that problem's nodes.
+
+    The span's neighbours are included, with a fixed place and no cost.
+    """
     members = sorted({*span, *(other for node in span for other in (*problem.before[node], *problem.after[node]))})
     position = {node: at for at, node in enumerate(members)}
     flows = dict.fromkeys(flow for node in span for flow in (*problem.nodes[node].reads, *problem.made[node]))
@@ -132,7 +138,10 @@ def _excerpt(problem: Problem, span: range, assignment: Sequence[int]) -> tuple[
 
 
 def _improved(problem: Problem, objective: Objective, start: Assignment, effort: int) -> Assignment:
-    """Branches move first. Otherwise a fork would follow them to the faster device, and hold the slower one up."""
+    """Climbs by moving branches alone, and then by moving any group.
+
+    If a fork could move at once, it would follow its branches to the faster device and keep the slower one waiting.
+    """
     branches, others = _movable_groups(problem, max(effort // (len(problem.nodes) * len(problem.places) * 4), 8))
     start = _climb(problem, objective, start, branches, effort // 3)
     return _climb(problem, objective, start, branches + others, effort * 2 // 3)
@@ -141,7 +150,7 @@ def _improved(problem: Problem, objective: Objective, start: Assignment, effort:
 def _climb(
     problem: Problem, objective: Objective, start: Assignment, groups: Sequence[Sequence[int]], effort: int
 ) -> Assignment:
-    """Moves whichever group pays best, for as long as one pays."""
+    """Hill-climbs: each round moves the group that improves the score most, until no move improves it."""
     size, best = len(problem.nodes), predict(problem, start)
     for _ in range(_ROUNDS):
         bar, found = objective.of(best.cost * (1 / _LEAST_GAIN), best.period_us / _LEAST_GAIN), None
@@ -170,12 +179,13 @@ def _moves(problem: Problem, assignment: Assignment, groups: Sequence[Sequence[i
 
 
 def _movable_groups(problem: Problem, most: int) -> tuple[list[list[int]], list[list[int]]]:
-    """Gives whole branches, and other groups that are worth moving: up to about `most` in all.
+    """Returns the whole branches, and the other groups that are worth moving: about `most` groups in all.
 
-    The others are single nodes, and nodes with all that only they need, which make a first stage for a stream.
+    The others are single nodes and post-dominator subtrees (a node with all that only it needs). Such a subtree can be
+    the first stage of a pipelined stream.
     """
     count = len(problem.nodes)
-    dominator = [count] * count  # This is the first node that every path from a node passes through.
+    dominator = [count] * count  # This is each node's immediate post-dominator.
     for node in reversed(range(count)):
         meeting = set(problem.after[node]) or {count}
         while len(meeting) > 1:

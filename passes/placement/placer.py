@@ -29,7 +29,7 @@ from intarsia.passes.rewriting import replace
 from intarsia.support.errors import OptionError
 
 LEAST_SPLIT_GAIN = 0.15
-"""Splitting layers costs code and energy, and leans hard on the cost model, so it must save this share of a run."""
+"""Splitting layers costs code and energy, and relies on accurate costs, so it must save this share of a run."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,10 @@ class Placer:
             graph.attributes = trial.attributes
 
     def _with_layers_split(self, graph: nn.Graph) -> nn.Graph | None:
-        """Only devices that the system describes take part, since a guess gives no proportion."""
+        """Returns a copy of the graph with its heavy layers split, or None if that would gain too little.
+
+        Only devices that the system describes take part, since a guessed speed cannot size the shares.
+        """
         known = [name for name, device in self.system.devices.items() if device.concurrent]
         devices = [each.name for each in self.admission.backends if each.is_device and each.name in known]
         if not devices or self.partitioner != "cost" or self.objective.goal != "latency":
@@ -93,7 +96,7 @@ class Placer:
 
 @dataclass
 class _Placing:
-    """The blocks of one graph, each solved apart. The inner ones go first, and so have the first claim on memory."""
+    """Places a graph's blocks one by one. Inner blocks go first, and so have the first claim on device memory."""
 
     placer: Placer
     prices: Sequence[Prices]
@@ -102,10 +105,10 @@ class _Placing:
     is_bounded: bool = False
     advice: tuple[tags.Advice, ...] = ()
     period_us: float = 0.0
-    """These two are the outermost block's, since that block is solved last."""
+    """This and `advice` end up describing the outermost block, which is solved last."""
 
     def block(self, block: Block) -> tuple[Cost, Cost]:
-        """Places a block, and gives its predicted cost and its cost with no device."""
+        """Places a block, and returns its predicted cost and its cost with no device."""
         inner = {op: self._control(op) for op in ops(block) if op.regions and is_control(op)}
         units = units_of(block, self.placer.granularity, self.placer.admission.native)
         survey = Survey.of(units, self.placer.admission, self.prices, {op: cost for op, (cost, _) in inner.items()})
@@ -130,14 +133,17 @@ class _Placing:
         return predicted, host_alone
 
     def _control(self, op: Op) -> tuple[Cost, Cost]:
-        """A loop costs all its trips, and an `if` costs its slower branch."""
+        """Places a control op's bodies, and returns its costs as `block` does.
+
+        A loop costs all its trips, and an `if` costs its slower branch.
+        """
         predicted, host_alone = max(map(self.block, _bodies(op)), key=_latency)
         trips = trip_count(op)
         tags.TRIPS.set(op, trips if trips > 1 else None)
         return predicted * trips, host_alone * trips
 
     def _solve(self, survey: Survey) -> tuple[Problem, Solution, list[list[int]]]:
-        """Solves again, without them, while some backend gets regions that it thinks too small."""
+        """Solves a block. If a region is below its backend's `min_region_ops`, rules that out and solves again."""
         groups, repeated = [nn.GROUP.get(unit.root) for unit in survey.units], False
         if is_custom := custom.find(partitioner := self.placer.partitioner) is not None:
             custom.follow_tags(survey, partitioner)
@@ -176,7 +182,7 @@ class _Placing:
 
 
 def _refuse_if_small(survey: Survey, region: list[int], name: str | None) -> bool:
-    """A region that holds a pinned op is kept at any size."""
+    """Makes a backend decline a region below its `min_region_ops`, unless one of its ops has no other backend."""
     if name is None or name == PORTABLE:
         return False
     size, least = sum(len(survey.units[node].ops) for node in region), survey.prices[name].backend.min_region_ops
@@ -189,7 +195,7 @@ def _refuse_if_small(survey: Survey, region: list[int], name: str | None) -> boo
 
 
 def _rewrite(op: Op, backend: Backend) -> None:
-    """What stands for an op takes over its place, and the last of it its cost."""
+    """Applies a backend's rewrite to an op. The new ops inherit its tags, but only the last one carries its cost."""
     assert isinstance(op, nn.NnOp)
     previous = op.prev_op
     value = backend.rewrite(op, nn.Builder.before(op))

@@ -1,4 +1,4 @@
-"""The cost model: the regions that an assignment gives, and what a run of them costs."""
+"""Predicts the regions that an assignment forms, and the latency and energy of running them."""
 
 from __future__ import annotations
 
@@ -8,22 +8,22 @@ from intarsia.passes.placement.graphs import contracted, largest_regions, topolo
 from intarsia.passes.placement.problem import HOST, Assignment, Cost, Objective, Problem, total
 
 SLACK = 1 - 1e-9
-"""Keeps a bound a bound, though its terms are summed in another order than the cost's."""
+"""A lower bound is scaled by this, so that rounding in a different order of summation cannot lift it over the cost."""
 LEAST_OVERLAP = 0.02
-"""The share of a run that overlap must save, to be worth cutting the host's regions for."""
+"""Overlap cuts the host's regions into pieces, so it is used only if it saves this share of a run."""
 
 
 @dataclass(frozen=True)
 class Prediction:
     assignment: Assignment
     steps: list[list[int]]
-    """In the order of a run: each region of a device, and each node of the host."""
+    """The nodes of each step, in execution order. A step is a device's region, or one node on the host."""
     serial: Cost
-    """With one step at a time."""
+    """The cost if only one step runs at a time."""
     cost: Cost
-    """With devices at work beside the host, where that pays."""
+    """The cost with devices running concurrently with the host, if that saves enough, and otherwise `serial`."""
     period_us: float
-    """The time between results in a stream of runs, which is that of the busiest processor."""
+    """The time between results in a stream of runs, which is the busiest processor's time in one run."""
 
     def score(self, objective: Objective) -> tuple[float, float, float]:
         return objective.of(self.cost, self.period_us)
@@ -52,10 +52,10 @@ def predict(problem: Problem, assignment: Assignment) -> Prediction:
 
 
 def optimistic(problem: Problem, assignment: Assignment) -> tuple[Cost, float]:
-    """Gives a cost and a period that are no more than `predict`'s, much more quickly.
+    """Returns lower bounds on the cost and the period that `predict` would find, in much less time.
 
-    A run takes at least its longest path, and at least its busiest place's work. The assignment may stop short, and
-    the nodes after it then count at their least.
+    A run takes at least its critical path, and at least the work of its busiest place. The assignment may be partial,
+    in which case each unplaced node counts at its cheapest.
     """
     done: list[float] = []
     crossings: set[tuple[int, int]] = set()
@@ -89,13 +89,13 @@ def optimistic(problem: Problem, assignment: Assignment) -> tuple[Cost, float]:
 
 
 def _period(problem: Problem, busy: list[float]) -> float:
-    """A device that cannot work beside the host holds the host up."""
+    """Returns the busiest processor's time. A device that is not concurrent blocks the host, and adds to its time."""
     blocking = sum(time for time, place in zip(busy[1:], problem.places[1:]) if not place.concurrent)
     return max(busy[HOST] + blocking, *busy)
 
 
 def _costs(problem: Problem, groups: list[list[int]], places: list[int]) -> list[Cost]:
-    """Each group's compute and lost fusion, and on a device its launch and crossings."""
+    """Returns each group's cost: its compute and lost fusion, and on a device also its launch and transfers."""
     group_of = {node: index for index, group in enumerate(groups) for node in group}
     parts = [[problem.places[place].launch] if place else [] for place in places]
     exported = {index for index, flow in enumerate(problem.flows) if flow.is_output}
@@ -119,7 +119,7 @@ def _costs(problem: Problem, groups: list[list[int]], places: list[int]) -> list
 
 
 def _eager_order(sources: list[set[int]], order: list[int], places: list[int]) -> list[int]:
-    """Devices start as soon as they can, and the host waits for one only when it has nothing else to do."""
+    """Orders the steps so that devices start early, and the host waits for one only when it has nothing else to do."""
     feeds_device = [False] * len(places)
     for index in reversed(order):
         for source in sources[index]:
@@ -134,7 +134,8 @@ def _eager_order(sources: list[set[int]], order: list[int], places: list[int]) -
 def _makespan(
     problem: Problem, order: list[int], sources: list[set[int]], places: list[int], costs: list[Cost]
 ) -> float:
-    """The host goes through the steps in order. It waits for a step's operands, and then runs or submits it."""
+    """Simulates the schedule and returns its length. The host waits for each step's operands, then runs or submits
+    it."""
     free, done = [0.0] * len(problem.places), [0.0] * len(places)
     for index in order:
         place = places[index]

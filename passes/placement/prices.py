@@ -1,4 +1,4 @@
-"""What ops, launches and crossings cost on the backends of one system."""
+"""Prices ops, launches and transfers on the backends of one system."""
 
 from __future__ import annotations
 
@@ -15,20 +15,20 @@ from intarsia.passes.placement.system import Device, Link, System
 from intarsia.passes.placement.workload import Workload, layer_key, result_types, signature
 
 PORTABLE_SPEED = 0.1
-"""Of the CPU's tuned kernels, where the system does not say."""
+"""The speed of portable kernels relative to the CPU's tuned ones, if the system does not give it."""
 ASSUMED_SPEED = 4.0
-"""Of the CPU's speed, for an accelerator that the system does not describe."""
+"""The speed relative to the CPU that is assumed of an accelerator which the system does not describe."""
 
 
 def modelled_us(device: Device, work: Workload) -> float:
-    """Weights stream in while the arithmetic goes on, so the slower of the two counts."""
+    """Returns an op's modelled time. Weights stream in during the arithmetic, so only the slower of the two counts."""
     arithmetic = work.count / device.rate(work.arithmetic, work.kind) / 1e3
     busy = max(arithmetic, device.streaming_us(work.weight_bytes, work.footprint))
     return work.kernels * device.kernel_us + busy + device.streaming_us(work.bytes, work.bytes)
 
 
 def device_of(system: System, name: str, is_device: bool) -> Device:
-    """Gives a backend's description, or a guess from the CPU's if the system has none."""
+    """Returns a backend's description, or a guess from the CPU's if the system has none."""
     cpu = system.devices["cpu"]
     if name in system.devices:
         return system.devices[name]
@@ -40,12 +40,12 @@ def device_of(system: System, name: str, is_device: bool) -> Device:
 
 @dataclass(frozen=True)
 class Prices:
-    """What one backend charges."""
+    """The costs of one backend on one device."""
 
     backend: Backend
     device: Device
     estimates: Mapping[Op, float] = field(default_factory=dict)
-    """The backend's own, in microseconds."""
+    """The backend's own estimates in microseconds, which replace the modelled times."""
 
     @staticmethod
     def of(backend: Backend, system: System) -> Prices:
@@ -63,7 +63,7 @@ class Prices:
         return self._working(self.device.launch_us)
 
     def crossing(self, crossing: Tensor) -> Cost:
-        """Moving a tensor between the host and a region, either way, and converting it."""
+        """Returns the cost of moving a tensor between the host and a region, in either direction, and converting it."""
         link, size = self.device.link, crossing.max_bytes
         copied = 0 if link.shared else size
         transfer = link.latency_us + (copied / link.bandwidth_gb_s / 1e3 if link.bandwidth_gb_s else 0)
@@ -71,7 +71,7 @@ class Prices:
         return self._working(transfer + conversions) + Cost(0, copied * link.energy_nj_per_byte / 1e3)
 
     def unfused(self, cut: Tensor) -> Cost:
-        """Reading, in a kernel of its own, a value that would otherwise never have been stored."""
+        """Returns the cost of a lost fusion: one more kernel, and a write and a read of the tensor at the cut."""
         return self._working(self._through_memory(cut.max_bytes))
 
     def _through_memory(self, size: int) -> float:

@@ -1,4 +1,4 @@
-"""Placement as a problem in numbers, with no IR left in it."""
+"""States placement as a numerical problem that holds no IR."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from functools import cached_property
 from typing import Literal, TypeAlias
 
 HOST = 0
-"""The place of the host's processor. Devices are numbered from 1."""
+"""A place is a processor's number. The host is 0, and devices count from 1."""
 
 Assignment: TypeAlias = tuple[int, ...]
 """The place of each node."""
 Memory: TypeAlias = tuple[int, ...]
-"""For each tight device, the bytes of its weights and then those of its largest node."""
+"""Two numbers for each `tight` device: the bytes of its weights, and the working bytes of its largest node."""
 Goal: TypeAlias = Literal["latency", "energy", "energy-delay", "throughput"]
 
 
@@ -44,7 +44,10 @@ class Objective:
     latency_limit_us: float = math.inf
 
     def score(self, latency_us: float, energy_uj: float) -> tuple[float, float, float]:
-        """Less is better. It never falls when either grows, and going over the limit outweighs all else."""
+        """Returns a sort key in which lower is better.
+
+        The key never falls when latency or energy grows, and exceeding the latency limit outweighs all else.
+        """
         late = max(latency_us - self.latency_limit_us, 0.0)
         if self.goal == "latency":
             return late, latency_us, energy_uj
@@ -57,7 +60,7 @@ class Objective:
 
     @property
     def is_additive(self) -> bool:
-        """Whether the better of two beginnings is the better whatever follows."""
+        """Whether the score is a sum over the nodes, so that the better partial plan stays better whatever follows."""
         return self.goal == "latency" or (self.goal == "energy" and self.latency_limit_us == math.inf)
 
 
@@ -71,23 +74,23 @@ class Place:
 
 @dataclass(frozen=True)
 class Flow:
-    """A tensor. It passes through the host's memory on its way out of a device's region, and into one."""
+    """A tensor between nodes. It passes through host memory whenever it leaves or enters a device's region."""
 
     producer: int | None
-    """None for one that is on the host from the start."""
+    """The node that computes it, or None if it is on the host from the start."""
     crossing: Sequence[Cost]
-    """By place: of one upload or download."""
+    """The cost of one upload or download, for each place."""
     is_output: bool = False
 
 
 @dataclass(frozen=True)
 class Node:
     costs: Mapping[int, Cost]
-    """For the places that admit it, in the user's order of preference."""
+    """The node's cost on each place that admits it, in the user's order of preference."""
     reads: Sequence[int] = ()
-    """Flows, each once."""
+    """The flows that the node reads, without repeats."""
     unfused: Mapping[int, Mapping[int, Cost]] = field(default_factory=dict)
-    """By flow and place: what it pays if that flow comes from another region."""
+    """The extra cost, by flow and then place, if that flow comes from another region and so cannot be fused."""
     weight_bytes: int = 0
     working_bytes: int = 0
     host_is_last_resort: bool = False
@@ -99,7 +102,7 @@ class Node:
 class Problem:
     places: Sequence[Place]
     nodes: Sequence[Node]
-    """In topological order."""
+    """The nodes, in topological order."""
     flows: Sequence[Flow]
 
     @cached_property
@@ -117,7 +120,7 @@ class Problem:
 
     @cached_property
     def made(self) -> list[list[int]]:
-        """The flows of each node."""
+        """The flows that each node produces."""
         made: list[list[int]] = [[] for _ in self.nodes]
         for index, flow in enumerate(self.flows):
             if flow.producer is not None:
@@ -126,7 +129,7 @@ class Problem:
 
     @cached_property
     def tight(self) -> list[int]:
-        """The devices that could not hold all that they admit."""
+        """The devices whose memory could not hold every node that they admit."""
 
         def overflows(place: int) -> bool:
             nodes = [node for node in self.nodes if place in node.costs]
@@ -140,7 +143,7 @@ class Problem:
         return (0, 0) * len(self.tight)
 
     def filled(self, memory: Memory, node: Node, place: int) -> Memory | None:
-        """The memory in use once a node is on a place, or None if it does not fit."""
+        """Returns the memory in use after adding a node to a place, or None if the node does not fit."""
         if place not in self.tight:
             return memory
         at, room = 2 * self.tight.index(place), self.places[place]
@@ -148,7 +151,7 @@ class Problem:
         return (*memory[:at], weights, working, *memory[at + 2 :]) if weights + working <= room.capacity else None
 
     def memory_of(self, assignment: Assignment) -> Memory | None:
-        """None if some device overflows."""
+        """Returns the memory that an assignment uses, or None if some device overflows."""
         memory: Memory | None = self.empty
         for node, place in zip(self.nodes, assignment):
             memory = None if memory is None else self.filled(memory, node, place)

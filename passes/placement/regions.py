@@ -12,7 +12,7 @@ from intarsia.passes.placement.problem import HOST, Problem
 def all_regions(
     problem: Problem, prediction: Prediction, backends: Sequence[str | None], groups: Sequence[int | None]
 ) -> list[list[int]]:
-    """The nodes of each region, in the order of a run. `backends` and fused `groups` are by node."""
+    """Returns the nodes of each region, in execution order. `backends` and fusion `groups` are indexed by node."""
     steps = prediction.steps
     sources = contracted(steps, problem.before.__getitem__)
     native = [backends[step[0]] if prediction.assignment[step[0]] == HOST else None for step in steps]
@@ -37,7 +37,7 @@ def all_regions(
 
 
 def _stretches(prediction: Prediction, sources: Sequence[set[int]]) -> Iterator[range]:
-    """The runs of steps that a host region may span. To overlap, it must end at each submission and each wait."""
+    """Yields the ranges of steps that one host region may span. With overlap, a range ends at each submit and wait."""
     start, running = 0, set[int]()
     for index, step in enumerate(prediction.steps if prediction.overlaps else ()):
         on_device = prediction.assignment[step[0]] != HOST

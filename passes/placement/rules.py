@@ -1,4 +1,4 @@
-"""What a user says about where ops go."""
+"""Defines the pins and denials by which a user says where ops go."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from intarsia.support.suggest import warn_of_unknown_kind
 
 
 def matches(pattern: str, op: Op) -> bool:
-    """Whether a name or a shell-style pattern fits an op's source name, or its kind in any case."""
+    """Checks whether a name or a shell-style pattern fits an op's source name, or its kind in any case."""
     named = bool(op.source) and (pattern == op.source or fnmatchcase(op.source, pattern))
     return named or names_a_kind(pattern, nn.kinds_of(op))
 
@@ -24,7 +24,7 @@ def names_a_kind(pattern: str, kinds: Iterable[str]) -> bool:
 
 @dataclass(frozen=True)
 class Pin:
-    """Puts ops on a backend. Of two pins that fit an op, the later wins."""
+    """Forces the matching ops onto a backend. If two pins match an op, the later one wins."""
 
     pattern: str
     backend: str
@@ -37,9 +37,9 @@ class Deny:
     pattern: str
     backend: str
     origin: str = "a rule"
-    """Who says so: it ends the clause "it is denied by ..."."""
+    """The rule's author, worded to end the clause "it is denied by ..."."""
 
     def warn_if_misspelt(self, model: Sequence[Op]) -> None:
-        """A kind that this model lacks is no mistake, since one script serves many models."""
+        """Warns if the pattern matches no op and no known kind. A known kind may be absent, as scripts are shared."""
         if not names_a_kind(self.pattern, OP_KINDS) and not any(matches(self.pattern, op) for op in model):
             warn_of_unknown_kind(self.pattern, self.origin, {op.source for op in model})

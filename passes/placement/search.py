@@ -17,14 +17,14 @@ Score: TypeAlias = tuple[float, float, float]
 Trail: TypeAlias = "tuple[int, Trail] | None"
 
 _NEW_MOVE_EFFORT = 6
-"""Working a move out, against looking it up. Each mark of its state adds to that."""
+"""Computing a move costs this many cached lookups. A state with many marks costs more."""
 
 
 class Label(NamedTuple):
-    """One way to reach a state."""
+    """A partial plan that reaches a state, with its cost and memory so far."""
 
     score: Score
-    """The least that a whole run can score if it begins so."""
+    """A lower bound on the score of any complete plan that starts this way."""
     latency_us: float
     energy_uj: float
     memory: Memory
@@ -34,12 +34,14 @@ class Label(NamedTuple):
 @dataclass(frozen=True)
 class Found:
     assignment: Assignment | None
-    """None if nothing was found that scores as well as the bar."""
+    """The best assignment, or None if none scored as well as the bar."""
     is_exact: bool
 
 
 class Search:
-    """Drops a beginning only if it cannot reach `bar`, if another beats it, or if the search is out of effort.
+    """Extends partial plans node by node.
+
+    It prunes one only if its bound is worse than `bar`, if another dominates it, or if the effort runs out.
 
     Effort is counted in moves and not in seconds, so that a build gives the same plan on any machine.
     """
@@ -57,7 +59,8 @@ class Search:
         for index, (stage, flows) in enumerate(frontier.stages(problem)):
             spent, before = self.effort, sum(map(len, labels.values()))
             labels = self._step(labels, problem.nodes[index], stage, flows, bounds[index])
-            # A stage may take several even shares of what is left, since most stages are narrow and take less.
+            # A stage may spend up to four even shares of the remaining effort, since most stages are narrow and spend
+            # less.
             left = len(problem.nodes) - index
             share = self.effort / left * min(4, max(left / 8, 1))
             width = max(int(share * before / max(spent - self.effort, 1)), 1)
@@ -94,7 +97,7 @@ class Search:
         return total([*parts, self.problem.places[place].launch] if charges.launch else parts)
 
     def _unbeaten(self, ways: list[Label]) -> list[Label]:
-        """The ways to one state that no other matches in cost and in memory."""
+        """Returns the Pareto front of one state's labels, in cost and memory."""
         additive = self.objective.is_additive
         ways.sort(
             key=(lambda way: self.objective.score(way.latency_us, way.energy_uj)) if additive else itemgetter(1, 2)
@@ -128,9 +131,9 @@ def _assignment(trail: Trail) -> Assignment:
 
 
 def _bounds(problem: Problem) -> list[dict[int, Cost]]:
-    """By node and its place: no more than the later nodes cost, in latency and in energy apart.
+    """Returns lower bounds on the latency and on the energy of all later nodes, for each node and its place.
 
-    It is the best that they could do if a node paid only for what it reads from the one just before it.
+    They come from a relaxed problem, in which a node pays transfers only for what the node just before it produces.
     """
     bounds = [dict.fromkeys(node.costs, Cost()) for node in problem.nodes]
     for index in reversed(range(1, len(problem.nodes))):

@@ -1,4 +1,4 @@
-"""Three ways to choose a place for each node."""
+"""Implements the three built-in partitioners, which choose a place for each node."""
 
 from __future__ import annotations
 
@@ -13,28 +13,28 @@ from intarsia.passes.placement.search import Search
 
 EFFORT = 170_000
 EFFORT_PER_NODE = 50
-"""What a search may spend, in moves of a few microseconds each."""
+"""A search may spend `EFFORT` moves, plus this many for each node. A move takes a few microseconds."""
 
 
 @dataclass(frozen=True)
 class Solution:
     prediction: Prediction
     is_bounded: bool = False
-    """Whether the search for the optimum had to leave possibilities out."""
+    """Whether the search left possibilities out, so that the plan may not be optimal."""
 
 
 def priority(problem: Problem, objective: Objective) -> Solution:
-    """Each node goes to the first place that admits it and has room."""
+    """Puts each node on the first place that admits it and has room."""
     return Solution(predict(problem, _by_priority(problem)))
 
 
 def greedy(problem: Problem, objective: Objective) -> Solution:
-    """Each node goes where it costs least, given where its operands are."""
+    """Puts each node where it costs least, given where its operands are."""
     return Solution(predict(problem, _greedily(problem, objective)))
 
 
 def optimal(problem: Problem, objective: Objective) -> Solution:
-    """Finds the optimum with one step at a time, and then what devices that work at once can add to it."""
+    """Finds the best serial plan, and then tries to improve it by running devices concurrently."""
     if all(len(node.costs) == 1 for node in problem.nodes):
         return priority(problem, objective)
     rivals = dict.fromkeys([*priority_orders(problem), _by_priority(problem), _greedily(problem, objective)])
@@ -52,7 +52,7 @@ def optimal(problem: Problem, objective: Objective) -> Solution:
         is_exact = search(objective, 1)
     elif objective.goal == "throughput":
         is_exact = search(Objective("latency"), 1)
-    else:  # The two extremes are quick to find, and set a bar that spares the search most trade-offs between them.
+    else:  # The best plans for latency and for energy are quick to find, and set a bar that prunes most trade-offs.
         search(Objective("latency"), 0.2)
         search(Objective("energy"), 0.2)
         is_exact = search(objective, 0.6)
@@ -73,7 +73,7 @@ SOLVERS: Mapping[str, Callable[[Problem, Objective], Solution]] = {
 
 
 def priority_orders(problem: Problem) -> Iterator[Assignment]:
-    """What `priority` gives for each order of each choice of the devices."""
+    """Yields the assignment that `priority` would make for each ordering of each subset of the devices."""
     kinds = [(frozenset(node.costs), node.host_is_last_resort) for node in problem.nodes]
     examples, outcomes = dict(zip(kinds, problem.nodes)), dict[tuple[tuple[int, ...], ...], None]()
     for count in range(len(problem.places)):
@@ -108,7 +108,10 @@ def _until_room(problem: Problem, ranked: list[int]) -> tuple[int, ...]:
 
 
 def _in_order(problem: Problem, ranking: Callable[[Node, list[int]], Iterable[int]]) -> Assignment:
-    """Nodes that have only one place take their memory first, so that there is always room for them."""
+    """Puts each node on the first place in its ranking that has room.
+
+    Nodes with only one possible place reserve their memory first, so that they always fit.
+    """
     memory, placed = problem.empty, list[int]()
     for node in problem.nodes if problem.tight else ():
         if len(node.costs) == 1:
@@ -123,7 +126,7 @@ def _in_order(problem: Problem, ranking: Callable[[Node, list[int]], Iterable[in
 
 
 def _marginal_cost(problem: Problem, node: Node, place: int, placed: list[int]) -> Cost:
-    """A node's own cost on a place, with that of bringing its operands there."""
+    """Returns a node's cost on a place, including the cost of bringing its operands there."""
     parts, joins = [node.costs[place]], place == HOST
     for index in node.reads:
         flow = problem.flows[index]

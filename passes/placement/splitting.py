@@ -36,7 +36,7 @@ class Split:
     cut: int
     """The first branch computes the rows or channels before this one."""
     backends: tuple[str, ...]
-    """These are meant to run the first branch, the second, and the cutting and joining."""
+    """The backends meant to run the first branch, the second branch, and the slices and concatenation."""
     time_us: float
 
     def apply(self) -> None:
@@ -54,7 +54,7 @@ class Split:
             while (op := (made[-1] if made else last).prev_op) is not None and op is not previous:
                 made.append(op)
             for op in made:
-                # The host cuts what comes from outside, or a device would finish its branch before handing that over.
+                # The host slices the input. Otherwise a device would finish its own branch before passing the slice on.
                 cuts_input = isinstance(op, nn.Slice) and op.x.owner not in made
                 tags.MEANT_FOR.set(op, None if isinstance(op, nn.Constant) else native if cuts_input else owner)
         joined = b.concat(parts, axis)
@@ -63,11 +63,12 @@ class Split:
 
 
 def best_splits(block: Block, survey: Survey, pairs: Sequence[tuple[int, int]]) -> tuple[list[Split], float]:
-    """Gives the splits that save most when shared between one of `pairs` of places, and the share of time saved."""
+    """Returns the best splits between any of the `pairs` of places, and the share of the time that they save."""
     splitter, layers = _Splitter(survey, pairs), groups(block)
     by_rows = [all(map(rows.works_by_rows, layer)) for layer in layers]
     alone = list(map(splitter.unsplit_us, layers))
-    best: list[tuple[float, int, Split | None]] = [(0, 0, None)]  # Each has a time, and how its last piece runs.
+    # Entry n covers the first n layers: their time, and their last piece's start and split.
+    best: list[tuple[float, int, Split | None]] = [(0, 0, None)]
     for past, layer in enumerate(layers, 1):
         ways: list[tuple[int, Split | None]] = [(past - 1, None)]
         ways += [(past - 1, split) for split in splitter.by_channels(layer)]
@@ -85,7 +86,7 @@ def best_splits(block: Block, survey: Survey, pairs: Sequence[tuple[int, int]]) 
 
 
 def comparable_pairs(survey: Survey, places: Sequence[int], least_gain: float) -> list[tuple[int, int]]:
-    """Gives the pairs of places that could save `least_gain` of the time, if sharing a layer cost nothing."""
+    """Returns the pairs of places that could save `least_gain` of the time, if sharing a layer cost nothing."""
     times = [
         {at: survey.unit_cost(unit, name).latency_us for at in places if (name := survey.backend_of(node, at))}
         for node, unit in enumerate(survey.units)
@@ -100,12 +101,12 @@ def comparable_pairs(survey: Survey, places: Sequence[int], least_gain: float) -
 
 
 def _either_side(cuts: Array, size: int) -> rows.Rows:
-    """Gives the strip before each cut, and then the strip after each."""
+    """Returns the strip before each cut, and then the strip after each."""
     return rows.Rows(np.concatenate([cuts * 0, cuts]), np.concatenate([cuts, cuts * 0 + size]))
 
 
 class _Splitter:
-    """Estimates each way to share some ops. An array of shares is ordered as `_either_side` orders strips."""
+    """Estimates the time of each way to split some ops. Arrays of shares are in the order of `_either_side`."""
 
     def __init__(self, survey: Survey, pairs: Sequence[tuple[int, int]]) -> None:
         self.survey, self.pairs = survey, pairs
@@ -159,7 +160,8 @@ class _Splitter:
             yield Split(members, by_rows, int(cuts[times.argmin()]), names, float(times.min()))
 
     def _share_us(self, op: Op, place: int, share: Array, by_rows: bool) -> Array:
-        """A strip of rows still launches every kernel and reads every weight."""
+        """Estimates the time of a share of an op. A strip of rows still launches every kernel and reads every
+        weight."""
         work, device, whole = self.survey.work[op], self.prices[op][place].device, self.whole_us[op][place]
         launches = min(work.kernels * device.kernel_us, whole)
         weights = min(device.streaming_us(work.weight_bytes, work.footprint), whole - launches) * by_rows

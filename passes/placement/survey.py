@@ -1,4 +1,4 @@
-"""One block of IR, as a placement problem."""
+"""Turns one block of IR into a placement problem."""
 
 from __future__ import annotations
 
@@ -20,14 +20,17 @@ from intarsia.support.units import bytes_text
 
 @dataclass
 class Survey:
-    """Units are numbered as the problem's nodes are. A unit on the host has the first native backend that admits it."""
+    """Holds a block's units, with their verdicts and prices. Unit n is node n of the problem.
+
+    A unit that is placed on the host runs on the first host backend that admits it.
+    """
 
     units: Sequence[Unit]
     verdicts: Sequence[Verdict]
     prices: Mapping[str, Prices]
-    """By backend, in the order of preference."""
+    """The prices of each backend, in order of preference."""
     control: Mapping[Op, Cost]
-    """What the bodies of each `if` and `loop` cost."""
+    """The cost of the bodies of each `if` and `loop`."""
 
     def __post_init__(self) -> None:
         self.devices = [name for name, prices in self.prices.items() if prices.backend.is_device]
@@ -47,7 +50,7 @@ class Survey:
         return Survey(units, verdicts, estimated, control)
 
     def backend_of(self, node: int, place: int) -> str | None:
-        """None for control flow."""
+        """Returns the backend that would run a node on a place, or None for control flow."""
         return next((name for name in self.verdicts[node].admitting if self.place_of[name] == place), None)
 
     @property
@@ -61,14 +64,14 @@ class Survey:
         return total(self.compute(op, backend) for op in unit.ops)
 
     def host_cost(self, node: int) -> Cost:
-        """What a unit would cost with no device, even if it is pinned to one."""
+        """Returns what a unit would cost with no device, even if it is pinned to one."""
         unit, verdict = self.units[node], self.verdicts[node]
         if is_control(unit.root):
             return Cost()
         return self.unit_cost(unit, verdict.native)
 
     def problem(self, taken: Mapping[str, int]) -> Problem:
-        """`taken` has the bytes of each device that other blocks' weights fill."""
+        """Builds the problem. `taken` holds the bytes of each device that other blocks' weights already fill."""
         producers: dict[Value, int] = {made: at for at, unit in enumerate(self.units) for made in unit.root.results}
         outputs = dict.fromkeys(value for unit in self.units for value in unit.outputs)
         values = dict.fromkeys(value for unit in self.units for value in unit.reads) | outputs

@@ -1,4 +1,4 @@
-"""A board as the cost model sees it, and the TOML file that describes one. docs/systems.md is the reference."""
+"""Describes a board for the cost model, and loads that description from TOML."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class _Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
 
 
 class Throughput(_Table, frozen=True, kw_only=True):
-    """Billions a second: of multiply-adds for the first three classes, and of elements for the others."""
+    """Rates in billions a second: multiply-adds for `conv`, `depthwise` and `matmul`, and elements for the rest."""
 
     conv: Positive
     depthwise: Positive | None = None
@@ -48,10 +48,10 @@ class Throughput(_Table, frozen=True, kw_only=True):
 
 
 class Link(_Table, frozen=True, kw_only=True):
-    """From the host's memory to a device's, and back."""
+    """The connection between the host's memory and a device's, which costs the same in both directions."""
 
     shared: bool = False
-    """Whether the two are one memory, so that a tensor costs only `latency_us` to hand over."""
+    """Whether host and device share memory, so that handing over a tensor costs only `latency_us`."""
     bandwidth_gb_s: Positive | None = None
     latency_us: Amount = 0.0
     energy_nj_per_byte: Amount = 0.0
@@ -72,29 +72,29 @@ class Cache(_Table, frozen=True, kw_only=True):
 
 class Device(_Table, frozen=True, kw_only=True):
     source: str = ""
-    """Where its figures come from."""
+    """A note on where the figures come from."""
     watts: Amount
-    """What the board draws while this device works."""
+    """The power that the board draws while this device works."""
     launch_us: Amount = 0.0
-    """For each region."""
+    """The fixed time to launch one region."""
     kernel_us: Amount = 0.0
-    """For each fused group of ops."""
+    """The fixed time to start one kernel, which is a fused group of ops."""
     bandwidth_gb_s: Positive
-    """To its main memory."""
+    """The bandwidth between the device and its main memory."""
     caches: tuple[Cache, ...] = ()
     memory: int | str | None = None
-    """What holds its weights, and the operands and results of its largest op."""
+    """The size of the memory that must hold the device's weights, and the operands and results of its largest op."""
     streams_weights: bool = False
     """Whether its weights stay outside `memory`, as in flash."""
     concurrent: bool = True
-    """Whether it works while the host does."""
+    """Whether the device can run at the same time as the host."""
     driver_version: str = ""
     options: dict[str, str | int | float | bool] = {}
-    """Defaults for its backend's options."""
+    """The defaults of its backend's options."""
     throughput: Annotated[dict[Arithmetic, Throughput], Meta(min_length=1)]
     link: Link = Link(shared=True)
     measured: dict[str, Amount] = {}
-    """Microseconds by `workload.signature`, which take the place of the model's figure."""
+    """Measured microseconds, keyed by `workload.layer_key` or `workload.signature`. They replace modelled times."""
 
     def __post_init__(self) -> None:
         if isinstance(self.memory, str):
@@ -105,12 +105,13 @@ class Device(_Table, frozen=True, kw_only=True):
         return None if self.memory is None else parse_bytes(self.memory)
 
     def rate(self, arithmetic: Arithmetic, kind: OpClass) -> float:
-        """A type that the file leaves out runs at the speed of `f32`, or else of the first that it has."""
+        """Returns the throughput for a class of op. A type that the file omits uses `f32`, or else the first type
+        listed."""
         table = self.throughput.get(arithmetic) or self.throughput.get("f32") or next(iter(self.throughput.values()))
         return table.of(kind)
 
     def streaming_us(self, size: int, footprint: int) -> float:
-        """Gives the time to read or write `size` bytes, from the nearest level of memory that holds `footprint`.
+        """Returns the time to read or write `size` bytes, from the nearest level of memory that holds `footprint`.
 
         A cache still serves part of a footprint of up to twice its size.
         """
@@ -121,7 +122,7 @@ class Device(_Table, frozen=True, kw_only=True):
         return size * (cost + beyond / self.bandwidth_gb_s) / 1e3
 
     def faster(self, factor: float) -> Device:
-        """A device like this one, with `factor` times its throughput."""
+        """Returns a device like this one, with `factor` times its throughput."""
         tables = {
             arithmetic: Throughput(**{kind: rate * factor for kind, rate in msgspec.to_builtins(table).items()})
             for arithmetic, table in self.throughput.items()
@@ -137,7 +138,7 @@ class System(_Table, frozen=True, kw_only=True):
     cpu: str = ""
     """These two are the `--target` and `--cpu` of the board's host processor, if they are known."""
     devices: dict[str, Device]
-    """By backend, in the order of preference."""
+    """The device of each backend, in order of preference."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with atomic_write(path) as stream:
@@ -149,7 +150,7 @@ def presets() -> list[str]:
 
 
 def load(system: str | os.PathLike[str]) -> System:
-    """A preset by its name, or a file."""
+    """Loads a preset by its name, or a system file by its path."""
     path = PRESETS / f"{system}.toml" if system in presets() else Path(system)
     try:
         if path.stat().st_size > MAX_FILE_BYTES:

@@ -8,11 +8,12 @@ from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Op, Value
 
 _LONGEST = 100_000
-"""Exporters write "no limit" as a huge one, which says nothing of how long the loop runs."""
+"""Exporters write "no limit" as a huge trip count, so a count above this is treated as unknown."""
 
 
 def trip_count(op: Op) -> int:
-    """Gives the most trips that a loop's counter allows. A loop without one, like any other op, counts as one trip."""
+    """Returns the most trips that a loop's counter allows. A loop without one, like any other op, counts as one
+    trip."""
     if not isinstance(op, nn.Loop):
         return 1
     counts = [count for test in _conjuncts(nn.yielded(op.body.block)[0]) if (count := _allowed(op, test)) is not None]

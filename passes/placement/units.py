@@ -1,4 +1,4 @@
-"""The smallest sets of ops that are placed together."""
+"""Groups ops into units, the smallest sets of ops that are placed together."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ _GRANULES: Mapping[Granularity, Callable[[Op], Hashable | None]] = {
 @dataclass(eq=False)
 class Unit:
     ops: list[Op]
-    """In their block's order. Only the last is read from outside."""
+    """The unit's ops, in block order. Only the last one is read from outside."""
     reads: list[Value]
-    """What it needs from outside, constants aside."""
+    """The values that the unit reads from outside, other than constants."""
     outputs: list[Value]
-    """Those of its results that the block yields."""
+    """The unit's results that the block yields."""
     shares_sums: bool = False
-    """Whether a 32-bit accumulator joins it to another unit."""
+    """Whether a 32-bit accumulator passes between this unit and another."""
 
     @property
     def root(self) -> Op:
@@ -39,14 +39,15 @@ class Unit:
 
 
 def is_control(op: Op) -> bool:
-    """Whether an op stays in the host program."""
+    """Checks whether an op stays in the host program."""
     return isinstance(op, nn.If | nn.Loop | nn.Fail)
 
 
 def units_of(block: Block, granularity: Granularity, native: Callable[[Op], str]) -> list[Unit]:
-    """A block's ops, but for constants and the yield, in topological order.
+    """Groups a block's ops, except constants and the yield, into units in topological order.
 
-    A granule is cut where its ops' `native` backends differ, so that one odd op takes no other off tuned code.
+    A fused group or layer is cut where its ops' `native` backends differ, so that one unusual op does not drag the
+    others off the tuned kernels.
     """
     before = {op: _computed(sources) for op, sources in dataflow.predecessors(block).items()}
     *placed, end = _computed(list(before))
@@ -83,7 +84,7 @@ def _computed(ops: list[Op]) -> list[Op]:
 def _reads(cone: list[Op], before: Mapping[Op, list[Op]]) -> list[Value]:
     values = [value for op in cone for value in dataflow.reads(op)]
     owners = {value.owner for value in values}
-    # To use a size that another op finds counts as reading that op's result.
+    # An op that uses a size found by another op counts as reading that op's result.
     values += [source.results[0] for op in cone for source in before[op] if source not in owners]
     inside = set(cone)
     return [v for v in dict.fromkeys(values) if v.owner not in inside and not isinstance(v.owner, nn.Constant)]

@@ -1,4 +1,4 @@
-"""How much work an op is, on any processor. A size that varies counts at its bound."""
+"""Measures an op's work in terms that hold for any processor. A size that varies counts at its upper bound."""
 
 from __future__ import annotations
 
@@ -17,19 +17,19 @@ class Workload:
     kind: OpClass
     arithmetic: Arithmetic
     count: int
-    """Multiply-adds or elements."""
+    """The number of multiply-adds, or of elements if the op has none."""
     bytes: int
-    """What it adds to its fused group's memory traffic."""
+    """The bytes that the op adds to its fused group's memory traffic."""
     kernels: int
-    """1 if it ends a kernel, and 0 if it is fused into a later op."""
+    """This is 1 if the op ends a kernel, and 0 if it is fused into a later op."""
     weight_bytes: int = 0
-    """The constants that it reads whole. These are not part of `bytes`."""
+    """The size of the constants that the op reads whole. They are not counted in `bytes`."""
     footprint: int = 0
-    """All the weights that are read between one use of its own and the next, which decides where they come from."""
+    """The bytes of all weights read between two runs of the op, which decides the cache level that serves its own."""
 
 
 def workloads(block: Iterable[Op]) -> dict[Op, Workload]:
-    """Gives the workload of each op of one block, with the block's footprint."""
+    """Returns the workload of each op of one block, with the block's footprint."""
     work = {op: workload(op) for op in block}
     footprint = sum(tensor(value).max_bytes for value in {value for op in work for value in _weights(op)})
     return {op: replace(each, footprint=footprint) for op, each in work.items()}
@@ -55,7 +55,7 @@ def _weights(op: Op) -> list[Value]:
 
 
 def is_fused(value: Value, user: object) -> bool:
-    """Whether a value reaches its user without going through memory, so long as both are in one region."""
+    """Checks whether a value reaches its user without going through memory, provided that both are in one region."""
     if not (isinstance(value.owner, Op) and isinstance(user, Op)) or isinstance(value.owner, nn.Constant):
         return False
     group = nn.GROUP.get(user)
@@ -67,7 +67,7 @@ def macs(op: Op) -> int:
 
 
 def signature(op: Op) -> str:
-    """What two ops share if they take the same time."""
+    """Returns a key that is equal for ops which should take the same time."""
     operands = (("fused " if is_fused(value, op) else "") + str(tensor(value)) for value in op.operands)
     variant = getattr(op, "perm", None) or getattr(op, "kernel", "")
     return f"{op.kind}{variant}: {', '.join(operands)} -> {result_types(op)}"
@@ -78,7 +78,7 @@ def result_types(op: Op) -> str:
 
 
 def layer_key(name: str, kind: str, result_types: str) -> str:
-    """Names one op of one model, in the words that a report has for it."""
+    """Returns a key that names one op of one model, as reports print it."""
     return f"{kind} '{name}' -> {result_types}"
 
 

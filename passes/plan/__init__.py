@@ -1,4 +1,4 @@
-"""The plan phase: the order of the steps, transfers and waits, and a place for every buffer."""
+"""Implements the plan phase, which orders the steps, adds transfers and waits, and gives every buffer an offset."""
 
 from __future__ import annotations
 

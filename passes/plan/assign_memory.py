@@ -58,13 +58,13 @@ class AssignMemory(ProgramPass):
 
 
 def _plan_device(submit: host.Submit, regions: Regions) -> int:
-    """Each region has the whole of its device's space. Gives the bytes that this one needs."""
+    """Plans one device region, which has its device's whole space to itself. Returns the bytes that it needs."""
     region, timeline = regions[submit.callee], Timeline(regions)
     edges = timeline.add_device_region(region)
     arguments = edges[: len(submit.inputs)]
     ends = [buffer.end for buffer in arguments]
     for buffer in arguments:
-        buffer.end = FOREVER  # it may be the host's own, which nothing may overwrite
+        buffer.end = FOREVER  # The buffer may be the host's own memory, which nothing may overwrite.
     sharing = Sharing(timeline, ALIGNMENT)
     for buffer, end in zip(arguments, ends):
         buffer.end = end
@@ -84,8 +84,10 @@ def _mark(op: Operation, locations: Iterable[host.Location]) -> None:
 
 
 class _Layout:
-    """The offsets of one space's buffers. With `holds_homes`, those that have a home get room here too,
-    unless they are `elsewhere`."""
+    """Assigns offsets to the buffers of one memory space.
+
+    With `holds_homes`, buffers that have a fixed home get room here too, unless they are listed in `elsewhere`.
+    """
 
     def __init__(self, sharing: Sharing, holds_homes: bool = False, elsewhere: Container[Buffer | None] = ()) -> None:
         self.sharing, self.alignment, self.views = sharing, sharing.alignment, set(sharing.views)
@@ -141,7 +143,7 @@ class _Layout:
 
 
 def _dissolve(view: Kernel, locations: Sequence[host.Location]) -> None:
-    """Leaves the ops of a kernel that has nothing to do, to say what its result is a view of."""
+    """Replaces a kernel that has become a view with its ops, which then only record what the result is a view of."""
     (result,), (*body, last) = view.outputs, ops(view.block)
     for op in body:
         if not isinstance(op, nn.Reshape | nn.Constant):
@@ -153,7 +155,7 @@ def _dissolve(view: Kernel, locations: Sequence[host.Location]) -> None:
 
 
 def _disjoint(rectangles: Sequence[Rectangle]) -> list[Rectangle]:
-    """Few rectangles that cover the same area, and do not overlap."""
+    """Returns a few disjoint rectangles that cover the same area as the given ones."""
     if len(rectangles) < 2:
         return list(rectangles)
     pending = sorted(rectangles, reverse=True)

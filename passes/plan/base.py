@@ -1,4 +1,4 @@
-"""What the passes of the plan phase share."""
+"""Holds what the passes of the plan phase share."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class ProgramPass(Pass):
 
 
 def program_blocks(block: Block) -> Iterator[Block]:
-    """A block of the host program and those of its branches and loops, the inner ones first."""
+    """Yields a block of the host program and those of its branches and loops, the inner ones first."""
     for op in ops(block):
         for region in op.regions:
             yield from program_blocks(region.block)
@@ -43,7 +43,8 @@ def program_blocks(block: Block) -> Iterator[Block]:
 
 
 def dependencies(block: Block, regions: Regions) -> dict[Op, list[Op]]:
-    """For each op but the last of a block, those that must run before it. Nothing moves past an op with an effect."""
+    """Maps each op of a block, except the last, to the ops that must run before it. An op with an effect is a
+    barrier."""
     before: dict[Op, list[Op]] = {}
     since_barrier: list[Op] = []
     barrier: list[Op] = []
@@ -64,7 +65,7 @@ def _has_effect(op: Op, regions: Regions) -> bool:
 
 
 def rearrange(block: Block, order: Iterable[Op]) -> None:
-    """Puts ops, of this block or of none, in this order before the block's last."""
+    """Moves ops, from this block or detached, to just before the block's terminator, in the given order."""
     last = block.last_op
     assert last is not None
     for op in order:

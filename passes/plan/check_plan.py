@@ -47,12 +47,12 @@ class Use(NamedTuple):
 
 
 def check_plan(program: host.Program) -> int:
-    """The lower bound of the arena: the peak of aligned live buffers and scratch. Raises `PlanError`."""
+    """Checks a plan, and returns the arena's lower bound: the peak of live buffers and scratch. Raises `PlanError`."""
     return max((use.bytes for use in arena_use(program)), default=0)
 
 
 def arena_use(program: host.Program) -> list[Use]:
-    """Checks a plan. Gives its steps in the order of the text, each with the bytes that it keeps in use."""
+    """Checks a plan. Returns its steps in program order, each with the bytes that are in use during it."""
     if program.arena is None:
         raise PlanError(f"@{program.symbol} has no memory plan. Run the plan phase first.")
     regions, inputs, outputs = host.regions(program.parent_op()), len(program.inputs), len(program.outputs)
@@ -76,7 +76,7 @@ def arena_use(program: host.Program) -> list[Use]:
 
 
 def _check_device(submit: host.Submit, regions: Regions, room: int) -> None:
-    """Twice: with the arguments copied into the device's space, and with each lent from the host."""
+    """Checks a device region twice: with its arguments copied to the device, and with them left in host memory."""
     region, edges = regions[submit.callee], (*submit.inputs, *submit.results)
     sizes = [tensor(value).max_bytes for value in edges]
     copied = [Span("arena", 0, at := host.location_of(v).offset, at + size) for v, size in zip(edges, sizes)]
@@ -91,7 +91,7 @@ def _check_device(submit: host.Submit, regions: Regions, room: int) -> None:
 
 
 class _Live:
-    """A set of values, which knows how many of them cover each byte."""
+    """A set of live values, with a count of how many of them cover each byte."""
 
     def __init__(self, spans: dict[Value, Span], others: Iterable[Span], alignment: int) -> None:
         self.spans, self.alignment = spans, alignment
@@ -135,7 +135,7 @@ class _Live:
 
 @dataclass
 class _Checker(Spans):
-    """Follows the live values backwards, to show that nothing is written over one."""
+    """Propagates liveness backward, and checks that no write lands on a live value."""
 
     uses: list[Use] = field(default_factory=list)
     live: _Live = field(init=False)
@@ -186,7 +186,7 @@ class _Checker(Spans):
             self._back_region(wait, fallback, submit.sources)
         self.live.remove([*wait.results, *caches])
         expect(not any(self.live.meets(self.spans[each]) for each in caches), wait, "it appends to live bytes")
-        # The device may read and write at any time until now: nothing else may overlap its results.
+        # The device may read and write at any time until this wait, so nothing else may overlap its results.
         self._back_write(wait, submit.sources, self._written_apart(submit))
         self.live.add(self._written_apart(submit))
 
@@ -221,7 +221,8 @@ class _Checker(Spans):
             live.cover(span, -1)
 
     def _lodged(self, op: Op) -> set[Value]:
-        """The operands and results that lie in a kernel's scratch, just where it wants them."""
+        """Returns the operands and results that lie inside a kernel's scratch, at the offsets that the kernel asks
+        for."""
         if not isinstance(op, Kernel) or op not in self.scratch:
             return set()
         (scratch,) = self.scratch[op]

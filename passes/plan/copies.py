@@ -1,7 +1,7 @@
-"""Copies wherever values must meet in one place: after a branch, around a loop, in the outputs and the states.
+"""Inserts copies where values must share a place: after a branch, around a loop, and in outputs and states.
 
-This is how a compiler leaves SSA form. Every such value is copied at first, which is always right; `sharing` then
-puts most copies where their sources are, and those are erased.
+This is how a compiler leaves SSA form. Every such value is copied at first, which is always right; `sharing` then puts
+most copies where their sources are, and those are erased.
 """
 
 from __future__ import annotations

@@ -47,7 +47,7 @@ def _kept(call: host.CallDelegate, regions: Regions, states: dict[Value, int]) -
 
 
 def _readers(value: Value) -> list[Op]:
-    """Lists an op once for each operand that is the value, or a reshape of it."""
+    """Returns the ops that read a value or a reshape of it, once for each such operand."""
     direct = (use.operation for use in value.uses if isinstance(use.operation, Op))
     return [reader for op in direct for reader in (_readers(op.value) if isinstance(op, nn.Reshape) else [op])]
 
@@ -65,7 +65,7 @@ def _is_only_attended(value: Value) -> bool:
 
 
 def _updated_in_place(region: host.Region, position: int) -> int | None:
-    """Gives the region's result that one kernel writes over an argument, which nothing else reads."""
+    """Returns the index of the result that a kernel writes in place over an argument which nothing else reads."""
     argument, results = region.block.args[position], [*map(host.viewed, nn.yielded(region.block))]
     match _readers(argument):
         case [Kernel(in_place=int(operand)) as kernel] if host.viewed(kernel.inputs[operand]) is argument:

@@ -27,7 +27,7 @@ class OrderForMemory(ProgramPass):
 
 
 def _order(block: Block, regions: Regions, peaks: Mapping[str, int]) -> int:
-    """Gives the peak in bytes. `peaks` has those of the regions that the block may call."""
+    """Reorders a block, and returns its peak in bytes. `peaks` holds the peaks of the regions that it may call."""
     before = dependencies(block, regions)
     steps = list(before)
     position = {op: index for index, op in enumerate(steps)}

@@ -1,7 +1,7 @@
 """Searches for the order of a graph's tasks that has the lowest peak of memory.
 
-That is NP-hard. Depth-first order mends a graph that was written breadth first; then a beam search reorders the
-window around the peak, again and again, until the peak stays.
+The problem is NP-hard. A depth-first order first repairs a graph that was written breadth first. A beam search then
+reorders a window around the peak, repeatedly, until the peak stops falling.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ BRANCHING = 6
 
 @dataclass(frozen=True)
 class Task:
-    """Tasks and buffers are numbered. The tasks come in an order that is valid."""
+    """One step to order. Tasks and buffers are known by index, and the tasks are given in a valid order."""
 
     after: tuple[int, ...]
     reads: tuple[int, ...]
@@ -31,7 +31,7 @@ class _Partial(NamedTuple):
     peak: int
     live: int
     order: tuple[int, ...]
-    """Positions in the window."""
+    """The tasks that have run so far, as indices into the window."""
 
 
 class TaskGraph:
@@ -60,14 +60,15 @@ class TaskGraph:
         return order if max(profile) < max(self.profile(given)) else given
 
     def profile(self, order: Sequence[int]) -> list[int]:
-        """The bytes in use during each task."""
+        """Returns the bytes in use during each task."""
         last = {buffer: task for task in order for buffer in self.tasks[task].reads if buffer not in self.kept}
         costs = [self._cost(task, [b for b in self.tasks[task].reads if last.get(b) == task]) for task in order]
         given = sum(self.sizes) - sum(self.sizes[buffer] for task in self.tasks for buffer in task.writes)
         return [live + during for live, (during, _) in zip(accumulate((c[1] for c in costs), initial=given), costs)]
 
     def _cost(self, number: int, dying: Sequence[int]) -> tuple[int, int]:
-        """How many bytes a task adds while it runs, and for good, if it is the last to read `dying`."""
+        """Returns the bytes that a task adds while it runs, and those that remain after it frees the `dying`
+        buffers."""
         task, sizes = self.tasks[number], self.sizes
         during = task.scratch + sum(sizes[buffer] for buffer in task.writes)
         if task.overwrites is not None and task.overwrites in dying and task.writes:
@@ -88,7 +89,8 @@ class TaskGraph:
                 stack += [(number, True), *((earlier, False) for earlier in sorted(self.tasks[number].after)[::-1])]
 
     def _search(self, window: list[int], position: dict[int, int], levels: list[int]) -> tuple[list[int], list[int]]:
-        """The best order that a beam finds for some consecutive tasks, with its profile. Sets of them are bit masks."""
+        """Beam-searches the orders of a window of tasks, and returns the best with its profile. Task sets are bit
+        masks."""
         bits, end = {task: 1 << index for index, task in enumerate(window)}, position[window[-1]]
         needs = [sum(bits.get(earlier, 0) for earlier in self.tasks[task].after) for task in window]
         readers = {

@@ -34,7 +34,7 @@ class OverlapDevices(ProgramPass):
 
 
 def _split(call: host.CallDelegate) -> tuple[list[Op], list[Op]]:
-    """The ops that start a call, and those that end it and take over its uses."""
+    """Returns the ops that start a call, and the ops that finish it and take over its uses."""
     uploads = [host.Upload(value) for value in call.inputs]
     submit = host.Submit(tuple(upload.value for upload in uploads), call.callee, call.result_tensors)
     submit.location, submit.attributes = call.location, dict(call.attributes)
@@ -47,13 +47,13 @@ def _split(call: host.CallDelegate) -> tuple[list[Op], list[Op]]:
 
 @dataclass
 class _Schedule:
-    """List scheduling. A device has one region in flight, and none has any across a branch or a loop."""
+    """A list scheduler. A device has at most one region in flight, and none across a branch or a loop."""
 
     before: Mapping[Op, list[Op]]
     drivers: Mapping[Op, str]
     in_flight: dict[str, Op] = field(default_factory=dict)
     ready: dict[str, list[tuple[int, int, Op]]] = field(default_factory=dict)
-    """A heap for each device, and one for the host under the name ''."""
+    """The ready ops, in one heap for each device and one for the host under the name ''."""
 
     def __post_init__(self) -> None:
         self.missing = {op: len(earlier) for op, earlier in self.before.items()}
@@ -62,14 +62,14 @@ class _Schedule:
             for other in earlier:
                 self.after[other].append(op)
         self.position = {op: position for position, op in enumerate(self.before)}
-        # The position of the first device's call that needs an op: the host does first what a device needs first.
+        # An op's urgency is the position of the first device call that needs it, so the host feeds devices first.
         self.urgency: dict[Op, int] = {}
         for op in reversed(list(self.before)):
             needs = (self.urgency[later] for later in self.after[op])
             self.urgency[op] = self.position[op] if op in self.drivers else min(needs, default=len(self.before))
 
     def events(self) -> Iterator[Op]:
-        """The ops in order. A device's call comes twice: when it starts, and when it is waited for."""
+        """Yields the ops in order. A device's call comes twice: when it is submitted, and when it is waited for."""
         for op in [op for op, count in self.missing.items() if not count]:
             self._offer(op)
         while self.in_flight or any(self.ready.values()):

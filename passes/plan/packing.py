@@ -1,4 +1,7 @@
-"""Packs shapes into the fewest bytes. A shape is rectangles of steps by bytes, which slide together along the bytes."""
+"""Packs shapes into the fewest bytes.
+
+A shape is a set of rectangles, each a lifetime in steps by a range of bytes, that share one offset.
+"""
 
 from __future__ import annotations
 
@@ -10,17 +13,17 @@ import numpy as np
 from intarsia.dialects.types import I64, Array
 
 GOOD_ENOUGH = 1.005
-"""The search ends when the arena is this close to the bound,"""
+"""The search ends when the arena is within this factor of the lower bound."""
 EFFORT = 40_000
-"""or has placed about this many shapes."""
+"""The search also ends after placing about this many shapes."""
 REACH = 16
-"""How many shapes on each side of one that sticks out may be placed again."""
+"""A repair moves up to this many shapes on each side, in time, of the shape that reaches highest."""
 CROWDED = 1024
-"""Among more rectangles than this, none stays in the cache for the next."""
+"""A shape that lives among more rectangles than this is not moved for locality, since the cache would not last."""
 
 
 class Rectangle(NamedTuple):
-    """Steps `start` to `end`, both included, by bytes `low` up to `high`."""
+    """A rectangle covers steps `start` to `end` inclusive, and bytes `low` to `high` exclusive."""
 
     start: int
     end: int
@@ -29,11 +32,14 @@ class Rectangle(NamedTuple):
 
 
 Shape: TypeAlias = Sequence[Rectangle]
-"""Its rectangles do not overlap, and the lowest begins at byte 0."""
+"""A shape's rectangles do not overlap, and the lowest begins at byte 0."""
 
 
 def pack(shapes: Sequence[Shape]) -> tuple[list[int], int]:
-    """An offset for each shape, and the bytes that they take. Offsets are sums and differences of the given bytes."""
+    """Returns an offset for each shape, and the arena's size.
+
+    Offsets are sums and differences of the rectangles' bounds, and so keep their alignment.
+    """
     if not any(shapes):
         return [0] * len(shapes), 0
     arena = _Arena(shapes)
@@ -42,7 +48,7 @@ def pack(shapes: Sequence[Shape]) -> tuple[list[int], int]:
 
 
 def _greedy(arena: _Arena) -> Iterator[Array]:
-    """Packings in a few natural orders: by size, by time, and the busiest steps first."""
+    """Yields greedy packings in a few natural orders: by size, by time, and with the busiest steps first."""
     orders = [
         np.lexsort((arena.born, -arena.heights)),
         np.argsort(arena.born, kind="stable"),
@@ -56,7 +62,7 @@ def _greedy(arena: _Arena) -> Iterator[Array]:
 
 
 def _repaired(arena: _Arena, offsets: Array) -> Array:
-    """Takes out the shapes near the one that sticks out most, and keeps a random refill if that is no worse."""
+    """Repeatedly removes the shapes near the highest one, and refills them in a random order if that is no worse."""
     rng, by_birth = np.random.default_rng(0), np.argsort(arena.born, kind="stable")
     position, tops, effort = np.argsort(by_birth), offsets + arena.heights, EFFORT + len(arena.owner)
     while tops.max() > arena.bound * GOOD_ENOUGH and effort > 0:
@@ -98,7 +104,7 @@ class _Arena:
         return int((offsets + self.heights).max())
 
     def fill(self, offsets: Array, order: Sequence[int], ceiling: int) -> Array:
-        """Puts each shape in turn as low as it goes; or against `ceiling`, if it fits there and not on the floor."""
+        """Puts each shape at its lowest free offset, or just under `ceiling` if it fits there and offset 0 is taken."""
         for shape in order:
             lows, highs = self._gaps(shape, offsets)
             top = ceiling - self.heights[shape]
@@ -107,7 +113,7 @@ class _Arena:
         return offsets
 
     def warmed(self, offsets: Array) -> Array:
-        """Moves shapes, where there is room, onto the bytes that were in use last: those are in the cache."""
+        """Moves shapes, where there is room, onto the most recently freed bytes, which are still in the cache."""
         size = self.size(offsets)
         by_end = np.argsort(self.end, kind="stable")
         ends = self.end[by_end]
@@ -126,7 +132,7 @@ class _Arena:
         return offsets
 
     def _gaps(self, shape: int, offsets: Array) -> tuple[Array, Array]:
-        """The runs of offsets, ends included, at which a shape meets none of those that have an offset."""
+        """Returns the inclusive ranges of offsets at which a shape overlaps no shape that is already placed."""
         firsts, lasts = [np.array([-1, 2**62])], [np.array([0, 2**62])]
         for start, end, low, high in self.shapes[shape]:
             near = self._by_start[self._reach.searchsorted(start) : self._starts.searchsorted(end, "right")]
@@ -135,7 +141,7 @@ class _Arena:
             base = offsets[self.owner[near]]
             firsts.append(base + self.low[near] - high)
             lasts.append(base + self.high[near] - low)
-        first, last = np.concatenate(firsts), np.concatenate(lasts)  # the offsets strictly between these are taken
+        first, last = np.concatenate(firsts), np.concatenate(lasts)  # The offsets strictly between these are taken.
         order = first.argsort()
         lows, highs = np.maximum.accumulate(last[order])[:-1].clip(0), first[order][1:]
         return lows[lows <= highs], highs[lows <= highs]

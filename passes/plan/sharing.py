@@ -21,12 +21,12 @@ class Storage:
     """Buffers at fixed distances from each other, which are placed as one."""
 
     buffers: list[Buffer]
-    """In the order of their ends."""
+    """The buffers, sorted by the step at which they die."""
     low: int
     high: int
     itemsize: int
     anchor: Buffer | None
-    """The one that has a home. All the others lie within it."""
+    """The buffer that has a fixed home, if any. All the others lie within it."""
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Sharing:
     storage: dict[Buffer, Storage] = field(default_factory=dict)
     offset: dict[Buffer, int] = field(default_factory=dict)
     views: list[Kernel] = field(default_factory=list)
-    """The kernels that are left with nothing to do."""
+    """The kernels whose results became views, and which so have nothing left to do."""
 
     def __post_init__(self) -> None:
         timeline = self.timeline
@@ -63,7 +63,9 @@ class Sharing:
         return list(dict.fromkeys(self.storage.values()))
 
     def _make_view(self, view: Buffer, parts: Sequence[tuple[Buffer, int]]) -> bool:
-        # The runtime takes a call to write all its results, and lets nothing write to an input.
+        # Tries to alias a buffer to its parts, so that nothing has to write it.
+        #
+        # A call's result may not alias an input, since the runtime assumes that a call writes all its results.
         is_in_input = any(self._is_in_input(part) for part, _ in parts)
         if view in self.timeline.downloads or (view in self.timeline.call_results and is_in_input):
             return False
@@ -94,7 +96,8 @@ class Sharing:
         return bool(anchor and anchor.home and anchor.home.place == "input")
 
     def _join(self, buffer: Buffer, parts: Sequence[tuple[Buffer, int]]) -> bool:
-        """Puts each part at its distance from `buffer`, if all of them can go there."""
+        """Aliases each part at its distance in bytes from `buffer`, if all of them can go there. Returns whether they
+        can."""
         base = self.storage[buffer]
         shifts = {base: 0}
         for part, distance in parts:
@@ -109,7 +112,8 @@ class Sharing:
         return True
 
     def _fit(self, shifts: dict[Storage, int]) -> bool:
-        """Whether every element stays aligned, and within the one home that there may be."""
+        """Checks that every element stays aligned, that at most one storage has a home, and that the rest lie within
+        it."""
         widest = max(shifts, key=lambda storage: storage.itemsize)
         if any((shift - shifts[widest]) % widest.itemsize for shift in shifts.values()):
             return False
@@ -138,7 +142,7 @@ class Sharing:
         return False
 
     def _merge(self, one: Storage, other: Storage, shift: int) -> None:
-        """`shift` is where the origin of `other` lies, from the origin of `one`."""
+        """Merges two storages, with the origin of `other` at `shift` bytes from the origin of `one`."""
         if len(one.buffers) < len(other.buffers):
             one, other, shift = other, one, -shift
         if one is not other:
@@ -168,7 +172,7 @@ def _clobbers(written: Buffer, other: Buffer, distance: int) -> bool:
 
 
 def _overlapping(shifts: dict[Storage, int]) -> Iterator[tuple[Storage, Storage, int]]:
-    """The pairs whose extents overlap, each with the distance between its origins."""
+    """Yields the pairs of storages whose extents overlap, each with the distance between their origins."""
     reaching: list[Storage] = []
     for storage in sorted(shifts, key=lambda storage: storage.low + shifts[storage]):
         reaching = [other for other in reaching if other.high + shifts[other] > storage.low + shifts[storage]]
@@ -177,7 +181,10 @@ def _overlapping(shifts: dict[Storage, int]) -> Iterator[tuple[Storage, Storage,
 
 
 def view_of(kernel: Kernel) -> list[tuple[Value, int]]:
-    """If a kernel only moves whole runs of bytes: where each operand would lie, from its result, to save it that."""
+    """Returns the offset from a kernel's result at which each operand would make the kernel a no-op.
+
+    The list is empty unless the kernel only moves contiguous bytes.
+    """
     work = [op for op in computed(kernel) if not isinstance(op, nn.Reshape)]
     if len(kernel.results) != 1 or len(work) > 1:
         return []
@@ -190,7 +197,7 @@ def view_of(kernel: Kernel) -> list[tuple[Value, int]]:
 
 
 def distances(op: Op) -> Iterable[tuple[Value, int]]:
-    """Of a contiguous concatenation or slice: how many bytes after its result each operand begins."""
+    """Returns each operand's offset in bytes from the result of a contiguous concatenation or slice."""
     offsets: list[dims.Dim] = []
     if isinstance(op, nn.Concat) and dims.product(op.tensor.shape[: op.axis]) == 1:
         offsets = [0, *accumulate(tensor(part).size for part in op.parts[:-1])]

@@ -1,4 +1,4 @@
-"""Reads back the bytes of every value of a plan, and checks that each is within its place and each view is true."""
+"""Reads every value's byte range back from a plan, and checks that it is in bounds and that each view is valid."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class PlanError(ModelError):
 
 
 class Span(NamedTuple):
-    """The bytes of a value, at the largest sizes."""
+    """The byte range of a value, at its largest size."""
 
     place: str
     number: int
@@ -36,7 +36,7 @@ def expect(condition: object, op: Op, complaint: str) -> None:
 
 @dataclass
 class Spans:
-    """`room` has the size of each place that may be used."""
+    """Holds the span of each value. `room` gives the size of each place that values may lie in."""
 
     regions: Regions
     alignment: int
@@ -115,7 +115,7 @@ class Spans:
 
 
 def _is_view(op: nn.Slice | nn.Concat, operands: Sequence[Span], result: Span) -> bool:
-    """Whether each element of the result lies where the element that it stands for does."""
+    """Checks that each element of the result has the address of the operand's element that it stands for."""
     if any(span[:2] != result[:2] or span.place == "constant" for span in operands):
         return False
     size = op.tensor.dtype.itemsize

@@ -1,4 +1,4 @@
-"""Finds how little of the state each call of a planned program changes, so that a run saves no more than that."""
+"""Finds which parts of the state each call changes, so that a run backs up no more than those."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from intarsia.support.format import journal_bytes
 
 
 def mark_state_writes(program: host.Program, regions: Regions) -> None:
-    """A call spares a state if it only reads it, or scatters a few rows into it, which its kernels then preserve."""
+    """Marks the states that each call spares, which need no full backup.
+
+    A call spares a state if it only reads it, or scatters a few rows into it. Its kernels journal the old rows.
+    """
     preserved = 0
     for call in (op for op in program.walk() if isinstance(op, host.CallDelegate)):
         homes = [host.location_of(value) for value in (*call.inputs, *call.results)]
@@ -35,7 +38,8 @@ def mark_state_writes(program: host.Program, regions: Regions) -> None:
 
 
 def _preserved_bytes(kernel: Kernel, homes: list[host.Location], call: Op) -> int | None:
-    """What a kernel would add to the journal in a run. None unless it scatters in place, a known number of times."""
+    """Returns the bytes that a kernel journals in a run, or None unless it scatters in place a known number of
+    times."""
     match computed(kernel):
         case [nn.Scatter() as scatter] if scatter.x in kernel.block.args:
             source = host.location_of(kernel.inputs[kernel.block.args.index(scatter.x)])

@@ -1,4 +1,4 @@
-"""Lays a program and its native regions out as one run of steps, and finds when each buffer is in use."""
+"""Flattens a program and its native regions into one sequence of steps, and finds each buffer's live range."""
 
 from __future__ import annotations
 
@@ -20,26 +20,26 @@ FOREVER = 2**31 - 1
 
 @dataclass(eq=False)
 class Buffer:
-    """The bytes of a value and its reshapes, in use from step `start` to step `end`, both included."""
+    """The bytes of a value and its reshapes, live from step `start` to step `end`, both included."""
 
     tensor: Tensor
     start: int
     end: int
     is_written: bool = True
-    """Whether something is stored at `start`. A view finds its bytes there."""
+    """Whether the step at `start` writes the buffer. A view's bytes are already there."""
     overwrites: Buffer | None = None
-    """The buffer that its kernel may replace as it goes."""
+    """The buffer that this one's kernel may overwrite in place."""
     source: Buffer | None = None
-    """The buffer that it is a copy of. In that one's place, the copy is erased."""
+    """The buffer that this one copies. If both get the same place, the copy is erased."""
     home: host.Location | None = None
-    """Where it has to be, if that is not for the planner to choose."""
+    """The buffer's fixed location, if the planner may not choose one."""
     lodgings: set[Buffer] = field(default_factory=set)
-    """The scratches that it lies in, each at the place that its kernel wants it."""
+    """The scratch buffers that this one lies inside, each at the offset that the scratch's kernel asks for."""
 
 
 @dataclass
 class Timeline:
-    """One memory space. A loop's body appears once, and the two sides of a branch one after the other."""
+    """The live ranges of one memory space. A loop's body appears once, and a branch's two sides one after the other."""
 
     regions: Regions
     now: int = 0
@@ -47,13 +47,13 @@ class Timeline:
     of: dict[Value, Buffer] = field(default_factory=dict)
     scratch: dict[Kernel, Buffer] = field(default_factory=dict)
     ties: list[tuple[Buffer, Buffer]] = field(default_factory=list)
-    """Pairs that have to be in one place."""
+    """The pairs of buffers that must have the same location."""
     copies: list[host.Copy] = field(default_factory=list)
     kernels: list[Kernel] = field(default_factory=list)
     downloads: set[Buffer] = field(default_factory=set)
     call_results: set[Buffer] = field(default_factory=set)
     _loops: list[tuple[int, list[Buffer]]] = field(default_factory=list)
-    """For each loop around the present step: when it began, and the older buffers that it reads."""
+    """For each loop around the current step, its first step and the older buffers that it reads."""
 
     def add_program(self, program: host.Program, io_in_arena: bool) -> None:
         inputs, outputs = len(program.inputs), len(program.outputs)
@@ -70,7 +70,10 @@ class Timeline:
                 buffer.home = host.Location("output", index=index)
 
     def add_device_region(self, region: host.Region) -> list[Buffer]:
-        """Gives its arguments and results. They may be the host's own memory, so each is a place apart."""
+        """Adds a device region, and returns the buffers of its arguments and results.
+
+        Those may be the host's own memory, so each gets a separate home.
+        """
         edges = [self._define(value, is_written=False) for value in region.block.args]
         for result, argument in host.appended(region).items():
             self.of[_computed_results(region)[result]] = edges[argument]
@@ -105,7 +108,7 @@ class Timeline:
                 self.of |= {op.homes[result]: self.of[op.sources[argument]] for result, argument in appended.items()}
                 self.downloads |= {self._define(home) for home in op.homes if home not in self.of}
             case host.Upload() | host.Download():
-                pass  # they are part of the submit, and the wait keeps their sources
+                pass  # They are part of the submit, and the wait keeps their sources live.
             case host.Wait():
                 self._add_wait(op)
             case nn.If():
@@ -201,7 +204,7 @@ class Timeline:
 
 
 def _computed_results(region: host.Region) -> list[Value]:
-    """The kernel results that a region yields, when each has to be written to a place of its own."""
+    """Returns the values that a region yields, and raises unless each is a distinct result of a kernel."""
     results = [host.viewed(value) for value in nn.yielded(region.block)]
     if len(set(results)) < len(results) or not all(isinstance(value.owner, Kernel) for value in results):
         raise _not_computed(region)

@@ -1,1 +1,1 @@
-"""Making integer models, and converting them to what a backend computes with."""
+"""Makes integer models, and converts them to the types that a backend computes with."""

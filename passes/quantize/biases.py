@@ -1,4 +1,4 @@
-"""Rounding a layer's weights shifts the mean of each output channel. Its bias can take that shift back."""
+"""Corrects a layer's bias for the shift in each output channel's mean that rounding its weights causes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from intarsia.passes.quantize.stored import rounded
 
 @dataclass
 class ChannelMeans:
-    """Of what one layer read during calibration."""
+    """Accumulates the mean of each input channel of one layer during calibration."""
 
     totals: Array | float = 0.0
     count: int = 0
@@ -41,7 +41,7 @@ def correct_bias(layer: nn.Conv | nn.MatMul, seen: ChannelMeans, weight_type: Te
         shifts = (by_group @ means.reshape(layer.groups, -1, 1)).ravel()
     elif tensor(layer.weight).rank == 2:
         shifts = means @ errors
-    else:  # a stack of matrices shares one bias
+    else:  # A stack of matrices shares one bias.
         return
     bias = None if layer.bias is None else nn.constant_of(layer.bias)
     corrected = nn.Builder.before(layer).constant((0 if bias is None else bias) - shifts, F32)

@@ -10,12 +10,12 @@ from intarsia.dialects import nn
 from intarsia.dialects.types import F16, F32, U8, Array
 
 _BLOCKS = {4: (32,), 8: (128, 96, 64, 32)}
-"""The first that divides a row is taken, or else the last. Even in long blocks, 8-bit weights lose less than the
-rounding of activations does, and decoding is as fast as its weights are few."""
+"""These are the block sizes for each width. The first that divides a row is used, or else the last. Even in long
+blocks, 8-bit weights lose less than rounded activations do, and fewer scales make decoding faster."""
 _ELEMENTS_AT_ONCE = 1 << 16
-"""The search goes over a piece many times, so a piece should fit the second cache."""
+"""The search goes over a piece many times, so a piece should fit the L2 cache."""
 _PEAK_CODES = {4: (-8.0, -9.0, -8.6, -8.3, -7.7, -7.4, -7.0), 8: (-128.0,)}
-"""Where a block's largest weight may land. Past the last code it is clipped, and the others get finer steps."""
+"""The codes that a block's largest weight may map to. One past the range clips it, but gives the rest finer steps."""
 
 
 def quantize_blocks(matrix: Array, bits: Literal[4, 8]) -> nn.PackedMatrix:
@@ -58,6 +58,6 @@ def _best_scales(columns: Array, bits: Literal[4, 8]) -> Array:
 
 
 def _suits_halves(matrix: Array, bits: int) -> bool:
-    """Whether float16 holds the scales: none overflows, and no more than a few nearly dead rows lose their digits."""
+    """Checks whether float16 can hold the scales: none may overflow, and only a few near-zero rows may underflow."""
     steps = np.maximum(matrix.max(1), -matrix.min(1)).astype(F32) / 2 ** (bits - 1)
     return bool(steps.max() < 2**15 and ((steps > 0) & (steps < 2**-17)).mean() <= 0.05)

@@ -1,4 +1,4 @@
-"""Products of 8-bit weights with activations whose scale is chosen in each run."""
+"""Rewrites products of 8-bit weights with activations whose scale is chosen in each run."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Filters and Fourier transforms of 8- or 16-bit samples, in fixed point.
+"""Computes filters and Fourier transforms of 8- or 16-bit samples in fixed point.
 
 Their weights are often floats, and their sums can outgrow 32 bits. So the weights are written as a few terms of up to
 16 bits, each fitted to what the earlier ones left over, and each with a convolution whose sums cannot overflow.
@@ -23,7 +23,7 @@ MAX_CHANNELS = 2
 """Each output reads one signal, real or complex."""
 MAX_TERMS = 4
 TOLERANCE = 0.25
-"""The steps of the result by which rounded weights may move it, on the worst signal."""
+"""Rounding the weights may move the result by this many quantization steps, on the worst signal."""
 _FRACTION_BITS = 5
 """Terms are added up in 32nds of a step."""
 _LARGEST_WEIGHT = 2**15 - 1
@@ -32,13 +32,13 @@ _LARGEST_WEIGHT = 2**15 - 1
 @dataclass(frozen=True)
 class Term:
     whole: Array
-    """For each output: its weights, then its bias."""
+    """The integer weights of each output, followed by its bias."""
     units: Array
-    """For each output: what 1 stands for, in steps of the result."""
+    """The scale of each output's integers, in quantization steps of the result."""
 
 
 def is_samples(of: Tensor) -> bool:
-    """8 or 16 bits, with one positive scale."""
+    """Checks whether a type has 8 or 16 bits and one positive scale."""
     return of.dtype.itemsize <= 2 and of.quant is not None and of.quant.axis is None and of.quant.scale > 0
 
 
@@ -70,8 +70,11 @@ def fixed_point_filter(op: Op, to: Tensor, b: nn.Builder) -> Value | None:
 
 
 def _terms(real: Array, reaches: Array, own_units: Array | None) -> list[Term] | None:
-    """`reaches` bounds what each column multiplies. Quantized weights keep their units if they fit."""
-    room = 2**31 - 1 - math.ceil(reaches.sum() / 2)  # rounding adds up to a half to each weight
+    """Splits real weights into integer terms, or returns None if they do not fit.
+
+    `reaches` bounds the value that each column multiplies. Quantized weights keep their `own_units` if those fit.
+    """
+    room = 2**31 - 1 - math.ceil(reaches.sum() / 2)  # Rounding adds up to a half to each weight.
     if room <= 0 or not (np.abs(real) @ reaches < 2 ** (29 - _FRACTION_BITS)).all():
         return None
     terms: list[Term] = []

@@ -1,4 +1,4 @@
-"""An image file as a model's input: upright, scaled and cropped about its centre, in RGB or grey."""
+"""Reads an image file as a model's input: upright, scaled and cropped about its centre, in RGB or grey."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _MODES = {1: "L", 3: "RGB"}
 
 
 def read(path: Path, of: Tensor, scaling: str | None) -> Array:
-    """One row of the batch."""
+    """Reads an image as one row of the batch."""
     from PIL import Image, ImageOps
 
     shape = [dims.upper(dim) for dim in of.shape[1:]]

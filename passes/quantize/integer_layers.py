@@ -1,7 +1,7 @@
-"""The integer form of each float op that computes on dequantized values.
+"""Builds the integer form of each float op that computes on dequantized values.
 
-A rule takes the op and `to`, the type that its result is quantized to, and gives that quantized result or `None`.
-Its sums are exact where the float op's are rounded, so the two may differ by one step.
+A rule takes the op and `to`, the type that its result is quantized to, and gives that quantized result or `None`. Its
+sums are exact where the float op's are rounded, so the two may differ by one step.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from intarsia.passes.rewriting import sole_producer
 
 SOFTMAX_SCALE = 1 / 256
 MAX_SOFTMAX_ROW = 4095
-"""Its sum of exponentials has 12 whole bits."""
+"""The sum of a row's exponentials has 12 integer bits."""
 BIAS_TOLERANCE = 0.25
 """How far a bias may move, in steps of the result, when it is rounded to the scale of the sums."""
 _FRACTION_BITS = 16
@@ -91,7 +91,7 @@ def _product(op: nn.Conv | nn.MatMul, extra_bias: Array | float, to: Tensor, b: 
     ratios, axis = units / integer.scale_of(to), result_axis(op)
     if np.abs(missed).max(initial=0) <= BIAS_TOLERANCE:
         return integer.rescale(b, sums, to, ratios, axis, "single")
-    # The result's steps are finer than those of the sums, so it can show what rounding took from the bias.
+    # The result's scale is finer than the accumulator's, so the part of the bias lost to rounding is added back.
     fine = b.clamp(integer.rescale(b, sums, integer.SUMS, ratios * 2**_FRACTION_BITS, axis, "single"), -(2**30), 2**30)
     rest = np.rint(missed * 2**_FRACTION_BITS).reshape(-1, *(1,) * (op.tensor.rank - 1 - axis))
     return integer.rescale(b, b.add(fine, b.constant(rest, I32)), to, 2.0**-_FRACTION_BITS, rounding="single")
@@ -124,7 +124,7 @@ def _average(op: nn.Pool, x: Value, to: Tensor, b: nn.Builder) -> Value | None:
 
 
 def _interpolated(op: nn.Pool | nn.Resize, to: Tensor, b: nn.Builder) -> Value | None:
-    """These ops round to their operand's scale, which is too coarse for a result with a finer one."""
+    """Emits an op that rounds to its operand's scale, or returns None if the result needs a finer scale than that."""
     x = b.emit(op)
     return requantized(x, to, b) if integer.scale_of(to) >= integer.scale_of(x) else None
 

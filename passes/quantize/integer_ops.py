@@ -1,4 +1,4 @@
-"""Float ops between a dequantize and a quantize, as the integer ops that they stand for."""
+"""Rewrites float ops between a dequantize and a quantize as the integer ops that they stand for."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class IntegerOps(Pass):
 def _dequantize_later(
     op: nn.Movement | nn.Clamp | nn.Pool | nn.Resize | nn.Reduce | nn.Max | nn.Min, b: nn.Builder
 ) -> Value | None:
-    """An op that only chooses among dequantized values can choose among the stored ones."""
+    """Moves a dequantize past an op that only selects elements, which can as well select among the stored ones."""
     sources = stored.chosen_from(op)
     operands = [x for source in sources if (x := stored.stored_of(source))]
     types = {(tensor(x).dtype, tensor(x).quant) for x in operands}
@@ -52,12 +52,13 @@ def _dequantize_later(
         return None
     try:
         return b.emit(nn.Dequantize(stored.choose_stored(op, operands, b), op.tensor))
-    except ShapeError:  # a reshape that merges the axis of the scales
+    except ShapeError:  # A reshape merges the axis of the scales.
         return None
 
 
 def _compare_stored(op: nn.Comparison, b: nn.Builder) -> Value | None:
-    """A dequantized value and a constant that falls on its steps, such as 0, compare as their stored forms do."""
+    """Compares stored integers in place of a dequantized value and a constant that it can represent exactly, such as
+    0."""
     x = stored.stored_of(op.x) or stored.stored_of(op.y)
     numbers = next((array for array in map(nn.constant_of, op.operands) if array is not None), None)
     if x is None or numbers is None or not is_activation(of := tensor(x)):
@@ -69,17 +70,19 @@ def _compare_stored(op: nn.Comparison, b: nn.Builder) -> Value | None:
 
 
 def _compute_on_integers(op: nn.Quantize, b: nn.Builder) -> Value | None:
-    # LiteRT's quantize rounds away from zero, and the float ops before it must keep their bits.
+    # Replaces a quantize, and the float ops before it, with integer ops.
+    #
+    # LiteRT's quantize, which rounds away from zero, is left alone: the float ops before it must stay bit-exact.
     if op.rounding != "half_even" or not is_samples(op.tensor) or tensor(op.x).dtype != F32:
         return None
     try:
         return _quantized(op.x, op.tensor, b, MAX_DEPTH)
-    except ShapeError:  # scales too far apart for fixed point, or weights with scales on another axis
+    except ShapeError:  # The scales are too far apart for fixed point, or a weight's lie on another axis.
         return None
 
 
 def _quantized(value: Value, to: Tensor, b: nn.Builder, depth: int) -> Value | None:
-    """`value` in the element type of `to`, built with no float op."""
+    """Builds `value` in the element type of `to` without any float op, or returns None."""
     if (numbers := stored.real_constant(value)) is not None:
         return b.constant(stored.quantized(numbers, to.with_shape(numbers.shape)), quant=to.quant)
     if x := stored.stored_of(value):
@@ -90,11 +93,11 @@ def _quantized(value: Value, to: Tensor, b: nn.Builder, depth: int) -> Value | N
     is_plain_clamp = isinstance(op, nn.Clamp) and stored.stored_of(op.x)
     if not is_plain_clamp and (table := tabulate(value, to, b)):
         return table
-    if not sole_producer(value, nn.NnOp) or depth == 0:  # its float form would stay too
+    if not sole_producer(value, nn.NnOp) or depth == 0:  # With another user, the float op would have to stay too.
         return None
     if not (sources := stored.chosen_from(op)):
         return (integer_layer(op, to, b) if is_activation(to) else None) or fixed_point_filter(op, to, b)
-    # Quantizing keeps order, so it can come before any choice.
+    # Quantizing is monotonic, so it can come before an op that only selects elements.
     operands = [x for source in sources if (x := _quantized(source, to, b, depth - 1))]
     b.source = op.source or b.source
     return stored.choose_stored(op, operands, b) if len(operands) == len(sources) else None

@@ -1,4 +1,4 @@
-"""Runs a graph on calibration samples: for its ranges, for each layer's error, and for its answers."""
+"""Runs a graph on calibration samples, to measure its ranges, each layer's error, and its outputs' error."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from intarsia.passes.quantize.stored import rounded
 KEPT_SAMPLES = 32
 """Errors are measured on at most this many calibration samples, drawn evenly from all."""
 _LAYER_WORK, _OUTPUT_WORK = 4 * 10**9, 16 * 10**9
-"""A large model is measured on fewer, to take about this many multiply-adds for its layers, and for its outputs."""
+"""A large model is measured on fewer samples, to keep its layers and its outputs within these multiply-adds."""
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Difference:
 
     @property
     def relative(self) -> float:
-        """The error's root mean square, as a share of the exact values'."""
+        """The error's root mean square, relative to that of the exact values."""
         return math.sqrt(self.noise / self.signal) if self.signal else float(self.noise > 0)
 
 
@@ -66,7 +66,7 @@ class Observations:
         self.count += 1
 
     def drawn(self, count: int) -> list[Sample]:
-        """Spreads a choice of `count` over the samples that are kept."""
+        """Returns up to `count` samples, spread evenly over those that are kept."""
         return [
             self.kept[index]
             for index in np.unique(np.linspace(0, len(self.kept) - 1, min(count, KEPT_SAMPLES), dtype=int))
@@ -75,7 +75,7 @@ class Observations:
 
 @dataclass
 class _Observer(Evaluator):
-    """Watches one run."""
+    """Evaluates one run, and records its histograms and channel means."""
 
     counted: int = 1
     histograms: dict[Value, Histogram] = field(default_factory=lambda: defaultdict(Histogram))
@@ -100,7 +100,7 @@ class _Observer(Evaluator):
 
 
 def _is_only_clamped(value: Value) -> bool:
-    """A layer's result that only an activation reads is stored after it, and so needs no range of its own."""
+    """Checks for a layer's result that only an activation function reads. It is never stored, so it needs no range."""
     users = [use.operation for use in value.uses]
     return isinstance(value.owner, nn.Conv | nn.MatMul) and len(users) == 1 and isinstance(users[0], nn.Clamp)
 
@@ -173,7 +173,7 @@ class Agreement:
     same: int = 0
 
     def add(self, x: Array, y: Array) -> None:
-        if x.shape != y.shape:  # a size that depends on the data
+        if x.shape != y.shape:  # The size depends on the data.
             self.difference.add(x, np.zeros_like(x))
             return
         self.difference.add(x, y)
@@ -197,7 +197,7 @@ def few_enough(graph: nn.Graph, seen: Observations) -> list[Sample]:
 
 
 def compare(graph: nn.Graph, samples: Iterable[Sample], exact: Runner, rough: Runner) -> tuple[int, list[OutputReport]]:
-    """Gives the number of runs, and how near each output came."""
+    """Returns the number of runs, and how close each output came to the exact one."""
     agreements, count = [Agreement(name) for name in graph.outputs], 0
     for answers in each(graph, samples, "Comparing outputs", lambda _, sample: (exact(sample), rough(sample))):
         count += 1

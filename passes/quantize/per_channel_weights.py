@@ -1,4 +1,4 @@
-"""One scale for all of a layer's weights, spelled as a scale for each output channel."""
+"""Rewrites per-tensor weight scales as per-channel ones."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class PerChannelWeights(Pass):
 
 
 def channel_axis(op: nn.Conv | nn.MatMul) -> int:
-    """The axis of a layer's weights that its output channels lie along."""
+    """Returns the axis of a layer's weights that its output channels lie along."""
     return 0 if isinstance(op, nn.Conv) else tensor(op.weight).rank - 1
 
 

@@ -1,7 +1,7 @@
-"""Which ops of a float graph are to run on integers, and the scale of each value between them.
+"""Chooses the ops of a float graph that will run on integers, and the scale of each value between them.
 
-Convolutions and matrix products with constant weights are. Another op is if it lies on a path of such ops from one
-of those to the next: at either end of the graph, and beside an op that stays in float, nothing would be gained.
+Convolutions and matrix products with constant weights are chosen. Another op with an integer form is chosen if it lies
+on an integer path between two of those. At either end of the graph, or next to a float op, it would gain nothing.
 """
 
 from __future__ import annotations
@@ -26,14 +26,14 @@ from intarsia.passes.quantize.tables import Pointwise
 @dataclass
 class Plan:
     ops: list[Op] = field(default_factory=list)
-    """Those to run on integers, in order."""
+    """The ops to run on integers, in order."""
     types: dict[Value, Tensor] = field(default_factory=dict)
     """The values to be stored in 8 bits. The other results of `ops` exist only inside a layer."""
     obstacles: dict[Op, str] = field(default_factory=dict)
-    """Why a layer stays in float."""
+    """Maps each layer that stays in float to the reason."""
 
     def operand_type(self, op: Op, value: Value) -> Tensor | None:
-        """How an op that runs on integers is to see one of its operands. A bias and a scalar stay exact."""
+        """Returns the quantized type of an integer op's operand. A bias or a scalar stays exact, and has None."""
         if (array := nn.constant_of(value)) is None:
             return self.types.get(value)
         if isinstance(op, nn.Conv | nn.MatMul) and value is op.weight:
@@ -69,21 +69,21 @@ def make_plan(graph: nn.Graph, seen: Mapping[Value, Histogram], settings: Settin
 
 
 def boundary(graph: nn.Graph) -> tuple[list[Value], list[Value]]:
-    """The graph's float inputs and outputs."""
+    """Returns the graph's float inputs and outputs."""
     sides = (graph.block.args[: len(graph.inputs)], nn.yielded(graph.block)[: len(graph.outputs)])
     inputs, outputs = ([value for value in side if tensor(value).dtype == F32] for side in sides)
     return inputs, outputs
 
 
 def keeps_scale(op: Op) -> bool:
-    """Whether its operands and its result are to share a scale, so that it never rescales."""
+    """Checks whether an op's operands and result should share a scale, so that it never rescales."""
     if isinstance(op, nn.Pool):
         return op.combine == "max" or not is_global(op)
     return isinstance(op, nn.Resize) or (bool(stored.chosen_from(op)) and not isinstance(op, Pointwise))
 
 
 def _floats(op: Op) -> list[Value]:
-    """The float operands that are not constants."""
+    """Returns the float operands that are not constants."""
     return [value for value in op.operands if tensor(value).dtype == F32 and nn.constant_of(value) is None]
 
 
@@ -129,7 +129,8 @@ def _between_layers(able: list[Op], inputs: Collection[Value], outputs: Collecti
 
 
 def _inside_layers(chosen: list[Op]) -> set[Value]:
-    """What need not be stored: a result that is only clamped or selected, and the steps of a table."""
+    """Returns the values that need no 8-bit type: results that are only clamped or selected, and steps inside a
+    table."""
     members, inner = set(chosen), set()
     origins: dict[Value, Value] = {}
     for op in chosen:
@@ -157,7 +158,7 @@ def _choose_types(
         for operand in stored_values.intersection(op.operands):
             sharing.union(op.value, operand)
 
-    # A value that no layer follows is an answer, and its rare extremes are what matter most.
+    # A value that feeds no layer is an output, whose rare extremes matter most, so its range is never clipped.
     feeds_a_layer: set[Value] = set()
     for op in reversed(chosen):
         if is_layer(op) or op.value in feeds_a_layer:

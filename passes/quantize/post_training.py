@@ -1,4 +1,4 @@
-"""Post-training quantization: calibrate, put quantize and dequantize around each layer, and run `integer-ops`."""
+"""Quantizes after training: calibrates, puts quantize and dequantize around each layer, and runs `integer-ops`."""
 
 from __future__ import annotations
 
@@ -129,7 +129,7 @@ def _name(op: Op) -> str:
 
 
 def _float_because(op: Op, plan: Plan) -> str | None:
-    """`integer-ops` has erased every op that it replaced."""
+    """Returns why an op stayed in float, or None if `integer-ops` replaced it, and so erased it."""
     if op.parent is None:
         return None
     return plan.obstacles.get(op, "it has no integer form" if op in plan.ops else "it lies beside a layer in float")

@@ -1,4 +1,4 @@
-"""The values that a tensor took during calibration, and the range to quantize it to."""
+"""Records the values that a tensor takes during calibration, and chooses the range to quantize it to."""
 
 from __future__ import annotations
 
@@ -19,14 +19,15 @@ STEPS = 255
 COUNTED_AT_FIRST, COUNTED_LATER = 1 << 18, 1 << 13
 """How many values of an array are counted: more at first, since the samples may be few."""
 SMALLEST, LARGEST = 2.0**-60, 2.0**60
-"""Outside these, a scale or a product of two would leave float32."""
+"""Outside these magnitudes, a scale or a product of two scales would leave the range of float32."""
 
 
 @dataclass
 class Histogram:
-    """Bins from `-reach` to `reach`, a power of two. Doubling it merges pairs of bins, so one pass is enough.
+    """Counts values in bins from `-reach` to `reach`, a power of two.
 
-    Of a large array, it counts every value over half the largest, since those decide the range, and a draw of the rest.
+    Doubling `reach` merges pairs of bins, so one pass over the data is enough. In a large array, every value above half
+    the largest is counted, since those decide the range, and the rest are sampled.
     """
 
     low: float = 0.0
@@ -34,11 +35,11 @@ class Histogram:
     is_finite: bool = True
     reach: float = 0.0
     zeros: int = 0
-    """Counted apart, since 0 is stored exactly at any scale."""
+    """Zeros are counted apart, since 0 is stored exactly at any scale."""
     counts: Array = field(default_factory=lambda: np.zeros(BINS, I64))
 
     def add(self, array: Array, counted: int = COUNTED_AT_FIRST) -> None:
-        """Draws about `counted` of the array's values. With none, the range will be that of its extremes."""
+        """Samples about `counted` of the array's values. If `counted` is 0, only the extremes are recorded."""
         low, high = float(array.min(initial=0)), float(array.max(initial=0))
         self.is_finite &= low > -LARGEST and high < LARGEST
         if not self.is_finite:
@@ -50,7 +51,7 @@ class Histogram:
         if (stride := values.size // counted) < 2:
             self._count(values)
             return
-        # A stride with no factor of the size visits every channel, row and column alike.
+        # A stride that is coprime with the size visits every channel, row and column equally.
         stride = next(step for step in itertools.count(stride) if math.gcd(step, values.size) == 1)
         drawn, edge = values[stride // 2 :: stride].copy(), max(-low, high) / 2
         self._count(drawn[np.abs(drawn) <= edge], stride)
@@ -83,7 +84,7 @@ class Histogram:
 
     @property
     def obstacle(self) -> str | None:
-        """Why it has no range, as a clause about an op."""
+        """The reason why the value has no range, as a clause about its op, or None if it has one."""
         if not self.is_finite:
             return "it met NaN, infinity or a huge mask in calibration"
         return "it met nothing but zeros in calibration" if self.high - self.low < SMALLEST else None
@@ -95,7 +96,7 @@ class Histogram:
         return (low, high) if high - low >= SMALLEST else (self.low, self.high)
 
     def _percentile(self, percentile: float) -> Range:
-        """Each end leaves out up to `100 - percentile` percent of the values."""
+        """Returns the range that leaves out up to `100 - percentile` percent of the values at each end."""
         left_out = (self.counts.sum() + self.zeros) * (1 - percentile / 100)
         below, above = (np.searchsorted(c.cumsum(), left_out, "right") for c in (self.counts, self.counts[::-1]))
         width = 2 * self.reach / BINS
@@ -103,7 +104,7 @@ class Histogram:
         return float(np.clip(low, self.low, 0)), float(np.clip(high, 0, self.high))
 
     def _least_error(self) -> Range:
-        """The least sum of squares: what each end clips, plus a twelfth of a squared step for each value within."""
+        """Returns the range with the least squared error: what each end clips, plus step² / 12 for each value."""
         centres = ((np.arange(BINS) + 0.5) * 2 / BINS - 1) * self.reach
         fractions = np.geomspace(1, 1 / 64, 120)
         lows, highs = self.low * fractions, self.high * fractions
@@ -122,13 +123,14 @@ def _clipping(centres: Array, counts: Array, lows: Array) -> Array:
 
 
 def activation_quant(low: float, high: float) -> Quant:
-    """int8 over a range that holds 0, which falls on a step."""
+    """Returns the int8 quantization of a range that includes 0, so that 0 is exact."""
     scale = (high - low) / STEPS
     return Quant.of(scale, round(-128 - low / scale))
 
 
 def weight_quant(weights: Array, axis: int, bias: Array | None, x_scale: float) -> Quant:
-    """Symmetric, for each channel. A dead channel's scale is as large as its bias needs to fit the 32-bit sums."""
+    """Returns symmetric per-channel scales. A near-zero channel's scale is raised until its bias fits the
+    accumulator."""
     scales = np.abs(weights).max(tuple(other for other in range(weights.ndim) if other != axis), initial=0) / 127
     if bias is not None:
         scales = np.maximum(scales, np.abs(bias) / x_scale / 2**24)

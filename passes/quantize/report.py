@@ -1,4 +1,4 @@
-"""What post-training quantization did to a graph, as `intarsia inspect --json` prints it, and in words."""
+"""Reports what post-training quantization did to a graph, as JSON for `intarsia inspect` and in words."""
 
 import shlex
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ class LayerReport(TypedDict):
     name: str
     op: str
     error: float | None
-    """What it adds by itself in int8, relative to its result. None if that was not measured."""
+    """The error that the layer alone adds in int8, relative to its result, or None if that was not measured."""
     float_because: str | None
 
 
@@ -46,5 +46,5 @@ def summary(report: QuantizationReport) -> Iterator[str]:
 
 
 def _name(layer: LayerReport) -> str:
-    """Gives the whole name, in a form that a shell passes on to --keep-float."""
+    """Returns the layer's full name, quoted so that a shell passes it on to --keep-float."""
     return shlex.quote(layer["name"])

@@ -29,7 +29,7 @@ _MOST_THREADS = 8
 
 
 class Runner:
-    """Gives the real numbers in a graph's outputs, and carries its state from each run to the next."""
+    """Runs a graph and returns its dequantized outputs. It carries the graph's state from each run to the next."""
 
     def __init__(self, graph: nn.Graph, compiled: Compiled | None = None) -> None:
         self._graph, self._compiled = graph, compiled
@@ -57,7 +57,7 @@ def work(graph: nn.Graph) -> int:
 
 
 def each(graph: nn.Graph, samples: Iterable[Sample], task: str, run: Callable[[int, Sample], T]) -> Iterator[T]:
-    """Gives `run` of each sample's index and a copy of it, in order. An iterable may reuse its arrays."""
+    """Yields `run(index, sample)` for each sample, in order. Samples are copied, since an iterable may reuse arrays."""
     shown = tqdm(samples, task, unit=" samples", disable=None, leave=False, delay=1)
     copies = enumerate({name: array.copy() for name, array in sample.items()} for sample in shown)
     if graph.states or work(graph) < _WORTH_THREADS:

@@ -1,4 +1,4 @@
-"""Calibration data, from files or from Python, as inputs that fit a graph."""
+"""Reads calibration data, from files or from Python, as inputs that fit a graph."""
 
 from __future__ import annotations
 
@@ -31,10 +31,11 @@ class Calibration:
     """A file or a folder of them; or arrays, mappings from input names to arrays, and paths."""
     image_scaling: str | None = None
     aliases: tuple[tuple[str, str], ...] = ()
-    """Each is another name by which a sample may give an input, and that input's own name."""
+    """Pairs of another name by which a sample may give an input, and that input's own name."""
 
     def samples(self, inputs: Inputs, skip_misfits: bool = False, by_name: bool = False) -> Iterator[Sample]:
-        """With `by_name`, a sample that lacks one of the inputs is taken to be another entry's."""
+        """Yields the samples, fitted to `inputs`. With `by_name`, one that lacks an input is skipped as another
+        entry's."""
         for label, given in self._items():
             item = self._read(given, inputs) if isinstance(given, Path) else given
             if isinstance(item, Mapping) and (by_name or len(item) > 1):
@@ -48,7 +49,7 @@ class Calibration:
                     raise
 
     def repeatable(self) -> Calibration:
-        """One that can be read more than once."""
+        """Returns the same data in a form that can be read more than once."""
         return replace(self, source=list(self.source)) if isinstance(self.source, Iterator) else self
 
     def _items(self) -> Iterator[tuple[str, Any]]:
@@ -110,7 +111,7 @@ def _fitted(label: str, item: Any, inputs: Inputs) -> Iterator[Sample]:
 
 
 def _runs(label: str, given: Any, of: Tensor) -> list[Array]:
-    """An array is one input, a stack of inputs, or any number of rows of a batch."""
+    """Splits an array into the inputs of single runs. It may be one input, a stack of them, or rows of a batch."""
     array = _converted(label, given, of)
     if _fits(array.shape, of.shape):
         return [array]

@@ -1,4 +1,4 @@
-"""What a user can choose about post-training quantization."""
+"""Holds what a user can choose about post-training quantization."""
 
 from __future__ import annotations
 
@@ -14,6 +14,6 @@ class Settings:
     ranges: Ranges = "least-error"
     percentile: float = 99.99
     keep_float: tuple[str, ...] = ()
-    """Patterns for the names or kinds of ops."""
+    """The patterns of op names or kinds that stay in float."""
     keep_worst: int = 0
     io: Boundary = "float"

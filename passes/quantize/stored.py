@@ -1,4 +1,4 @@
-"""What can be done to stored integers just as well as to the numbers that they stand for."""
+"""Converts between stored integers and real numbers, and finds the ops that work equally well on either."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from intarsia.passes.rewriting import producer
 
 
 def quantized(real: Any, to: Tensor) -> Array:
-    """What `nn.quantize` makes of an array."""
+    """Quantizes an array as `nn.quantize` does."""
     with np.errstate(all="ignore"):
         steps = np.asarray(np.rint(np.asarray(real, F32) / to.scales), _exact_float(to))
     return saturate(np.where(np.isnan(steps), 0, steps) + to.zeros.astype(steps.dtype), to.dtype)
@@ -26,30 +26,31 @@ def dequantized(stored: Array, of: Tensor) -> Array:
 
 
 def _exact_float(of: Tensor) -> DType:
-    """Gives the narrowest float that holds every stored value of a type."""
+    """Returns the narrowest float that holds every stored value of a type."""
     return F32 if of.dtype.itemsize <= 2 else F64
 
 
 def rounded(real: Array, to: Tensor | None) -> Array:
-    """The numbers that an array becomes when it is stored in that type, if any."""
+    """Returns an array quantized to `to` and dequantized again, or unchanged if `to` is None."""
     return real if to is None else dequantized(quantized(real, to), to)
 
 
 def stored_of(value: Value) -> Value | None:
-    """The quantized value that a float32 was dequantized from."""
+    """Returns the quantized value that a float32 was dequantized from."""
     op = producer(value, nn.Dequantize)
     return op.x if op and op.tensor.dtype == F32 and (tensor(op.x).scales >= 0).all() else None
 
 
 def real_constant(value: Value) -> Array | None:
-    """The numbers in a constant, or in a dequantized one."""
+    """Returns the numbers in a constant, or in a dequantized one."""
     if (stored := stored_of(value)) is None or (array := nn.constant_of(stored)) is None:
         return nn.constant_of(value)
     return np.asarray((array - tensor(stored).zeros) * tensor(stored).scales.astype(F64))
 
 
 def chosen_from(op: Op) -> Values:
-    """The operands among whose elements an op only chooses, by place, order or mask. None, if it computes."""
+    """Returns the operands whose elements an op only selects, by position, order or mask. An op that computes has
+    none."""
     match op:
         case nn.Concat() | nn.Max() | nn.Min():
             return tuple(op.operands)
@@ -63,7 +64,7 @@ def chosen_from(op: Op) -> Values:
 
 
 def numbers_in(op: Op) -> dict[str, float]:
-    """The parameters of such an op that can appear in its result."""
+    """Returns the parameters of a selecting op that can appear in its result."""
     match op:
         case nn.Clamp():
             return {name: bound for name, bound in (("low", op.low), ("high", op.high)) if np.isfinite(bound)}
@@ -73,7 +74,7 @@ def numbers_in(op: Op) -> dict[str, float]:
 
 
 def choose_stored(op: Op, operands: Sequence[Value], b: nn.Builder) -> Value:
-    """Builds an op that only chooses, on quantized values in the place of `chosen_from(op)`."""
+    """Rebuilds a selecting op on quantized operands, which take the place of `chosen_from(op)`."""
     first, of = operands[0], tensor(operands[0])
     numbers = {name: quantized(number, of).item() for name, number in numbers_in(op).items()}
     match op:

@@ -1,4 +1,4 @@
-"""Elementwise work on one 8-bit value and scalars, which has only 256 outcomes."""
+"""Turns elementwise work on one 8-bit value and scalars into a lookup table of 256 entries."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ Pointwise = nn.Arithmetic | nn.Select
 
 
 def tabulate(value: Value, to: Tensor, b: nn.Builder) -> Value | None:
-    """`value`, quantized, as one table. Its entries are the float ops' own results, so no bit changes."""
+    """Builds the quantized `value` as one table. Its entries are the float ops' own results, so no bit changes."""
     sources: set[Value] = set()
     outcomes: dict[Value, Array | None] = {}
 
@@ -26,7 +26,7 @@ def tabulate(value: Value, to: Tensor, b: nn.Builder) -> Value | None:
     def work_out(of: Value) -> Array | None:
         if tensor(of).size == 1 and (number := real_constant(of)) is not None:
             return number.astype(tensor(of).dtype).ravel()
-        if is_activation(tensor(of)):  # a comparison reads it as it is stored
+        if is_activation(tensor(of)):  # A comparison reads the stored values.
             sources.add(of)
             return integer.stored_values(tensor(of)).astype(tensor(of).dtype)
         if (x := stored_of(of)) is not None and is_activation(tensor(x)):
@@ -45,5 +45,5 @@ def tabulate(value: Value, to: Tensor, b: nn.Builder) -> Value | None:
 
 
 def is_activation(of: Tensor) -> bool:
-    """Whether integer layers can take it: 8 bits, with one positive scale."""
+    """Checks whether integer layers can take a type: it has 8 bits and one positive scale."""
     return of.dtype.itemsize == 1 and of.quant is not None and of.quant.axis is None and of.quant.scale > 0

@@ -1,4 +1,4 @@
-"""Quantized uint8 as int8: every stored value and zero point is 128 lower, and stands for the same number."""
+"""Converts quantized uint8 to int8. Every stored value and zero point falls by 128, and means the same number."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Uint8ToInt8(Pass):
 
 
 def is_lossless(op: Op) -> bool:
-    """Whether an op is a rescale that only moves the zero point, and can saturate no value."""
+    """Checks whether an op is a rescale that only moves the zero point, and can saturate no value."""
     if not isinstance(op, nn.Rescale) or any(m != 1 << shift for m, shift in zip(op.multipliers, op.shifts)):
         return False
     x, y = tensor(op.x), op.tensor
@@ -81,7 +81,8 @@ def _needs_converting(op: Op) -> bool:
 
 
 def _is_only_dequantized(op: nn.Cast) -> bool:
-    """Plain bytes that get a scale just to become floats, as a gathered embedding does, would only gain an op."""
+    """Checks for plain bytes that get a scale only to be dequantized, as in an embedding. Converting would add an
+    op."""
     return not tensor(op.x).quant and all(isinstance(user, nn.Dequantize) for user in users(op.value))
 
 
@@ -111,7 +112,7 @@ def _signed_parameters(op: Op) -> Mapping[str, Any]:
 
 
 def _signed_cast(op: nn.Cast, x: Value, b: nn.Builder) -> Value:
-    """A cast sees stored values, so the offset is put back or taken off in a plain type that can hold it."""
+    """Converts a cast. It sees stored values, so the offset is added or subtracted in a plain type that can hold it."""
     source, target = tensor(op.x), op.tensor
     if not _is_unsigned(target):
         x = b.add(b.cast(x, target.dtype if target.dtype.itemsize > 1 else U8), OFFSET)

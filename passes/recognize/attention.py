@@ -1,4 +1,4 @@
-"""Attention: two matrix products around a softmax, with scales and masks in any order."""
+"""Recognizes attention: two matrix products around a softmax, with scales and masks in any order."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from intarsia.passes.rewriting import producer, sole_producer
 
 DEPTH = 6
 DROWNING = -1e30
-"""Adding this to a score gives what replacing the score with it does."""
+"""Adding a mask value this low to a score has the same effect as replacing the score with it."""
 
 _NAN_AS_ZERO = (nn.Select, (nn.Equal, "weights", "weights"), "weights", 0.0)
 
 
 @dataclass(frozen=True)
 class _Scores:
-    """`scale * query @ key_columns + sum(masks)`."""
+    """The scores `scale * query @ key_columns + sum(masks)`."""
 
     query: Value
     key_columns: Value
@@ -43,7 +43,7 @@ def attention(op: nn.MatMul, b: nn.Builder) -> Value | None:
     result = b.emit(
         nn.Attention(query, key, values, reduce(b.add, scores.masks) if scores.masks else None, scores.scale)
     )
-    if guarded:  # PyTorch gives a row of zero weights where all is masked, and that row still meets the values
+    if guarded:  # PyTorch gives a fully masked row zero weights, and still multiplies those by the values.
         return b.select(b.equal(result, result), result, b.reduce(b.mul(values, 0), "sum", [-2]))
     return result
 
@@ -78,7 +78,7 @@ def _scores(value: Value, b: nn.Builder, depth: int) -> _Scores | None:
 
 
 def _keeps_first_columns(op: nn.Slice) -> bool:
-    """The importer cuts scores so when it cannot prove that a mask has a column for each key."""
+    """Checks for the slice that the importer adds when it cannot prove that a mask has a column for each key."""
     return not any(op.starts) and set(op.steps) == {1} and op.sizes[:-1] == tensor(op.x).shape[:-1]
 
 

@@ -1,4 +1,4 @@
-"""GELU, however its products and sums are bracketed: both sides of the gate are multiplied out and compared."""
+"""Recognizes GELU however it is bracketed, by expanding the expressions inside and outside its erf or tanh."""
 
 from __future__ import annotations
 

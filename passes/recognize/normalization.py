@@ -1,4 +1,4 @@
-"""Layer norm, RMS norm and softmax."""
+"""Recognizes layer norm, RMS norm and softmax."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def rms_norm(op: nn.Div | nn.Mul, b: nn.Builder) -> Value | None:
 
 
 def layer_norm(op: nn.LayerNorm, b: nn.Builder) -> Value | None:
-    """The RMS norm of `x - mean(x)`."""
+    """Recognizes the RMS norm of `x - mean(x)` as a layer norm."""
     difference = None if op.centred else producer(op.x, nn.Sub)
     if difference and _averaged(difference.y) is difference.x:
         return b.emit(op.updated(x=difference.x, centred=True))
@@ -29,7 +29,7 @@ def layer_norm(op: nn.LayerNorm, b: nn.Builder) -> Value | None:
 
 
 def keras_layer_norm(op: nn.Add, b: nn.Builder) -> Value | None:
-    """`x * k + (bias - mean * k)`, where `k` is the gain over the deviation."""
+    """Recognizes `x * k + (bias - mean * k)`, where `k` is the gain divided by the standard deviation."""
     for found in matches(op.value, (nn.Add, (nn.Mul, "x", "k"), (nn.Sub, "bias", (nn.Mul, "mean", "k")))):
         for pattern in (_INVERSE, (nn.Mul, _INVERSE, "gain")):
             for whole in matches(found["k"], pattern, found):
@@ -46,7 +46,7 @@ def _keras_normalized(found: Bindings, b: nn.Builder) -> Value | None:
 
 
 def softmax(op: nn.Div, b: nn.Builder) -> Value | None:
-    """Only with the maximum taken off first: without that, large values overflow, and a softmax would hide it."""
+    """Recognizes a softmax only if it subtracts the maximum first. Other forms overflow, and the op would hide that."""
     for found in matches(op.y, (nn.Reduce, (nn.Exp, (nn.Sub, "x", "peak")))):
         total, peak = producer(op.y, nn.Reduce), producer(found["peak"], nn.Reduce)
         if total and peak and (total.combine, peak.combine) == ("sum", "max") and may_reround(op.x):
@@ -56,7 +56,7 @@ def softmax(op: nn.Div, b: nn.Builder) -> Value | None:
 
 
 def _spread(safe: Value) -> tuple[Value, float] | None:
-    """The `x` and `epsilon` of `mean(x * x) + epsilon`."""
+    """Returns the `x` and `epsilon` of `mean(x * x) + epsilon`."""
     total = producer(safe, nn.Add)
     mean, epsilon = (total.x, number(total.y)) if total else (safe, 0.0)
     square = _averaged(mean)
@@ -65,7 +65,7 @@ def _spread(safe: Value) -> tuple[Value, float] | None:
 
 
 def _averaged(mean: Value) -> Value | None:
-    """What `mean` is the average of, along the last axis."""
+    """Returns the value that `mean` averages along the last axis."""
     op = producer(mean, nn.Reduce)
     return op.x if op and op.combine == "mean" and op.axes == (op.tensor.rank - 1,) and may_reround(mean) else None
 

@@ -1,4 +1,4 @@
-"""Products and embeddings whose weight is a whole packed matrix, unpacked: they can read it as it is."""
+"""Makes products and embeddings read a packed matrix directly, where the model unpacks all of it first."""
 
 from __future__ import annotations
 

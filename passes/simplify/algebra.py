@@ -1,4 +1,4 @@
-"""Rules for elementwise ops. NaN, infinities and the sign of zero come out as they did: `x + 0.0` and `x * 0` stay."""
+"""Simplifies elementwise ops. NaN, infinities and the sign of zero are preserved, so `x + 0.0` and `x * 0` stay."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def constant_goes_right(op: nn.Binary, b: nn.Builder) -> Value | None:
 
 
 def absorb_broadcast(op: nn.Elementwise, b: nn.Builder) -> Value | None:
-    """Elementwise ops broadcast by themselves. A constant that is all one number is a broadcast too."""
+    """Drops a broadcast before an elementwise op, which broadcasts by itself. A splat constant counts as one too."""
     operands = [_compact(operand, b) for operand in op.operands]
     if operands == list(op.operands) or has_channel_parameters(op):
         return None
@@ -58,7 +58,7 @@ def small_power(op: nn.Pow, b: nn.Builder) -> Value | None:
 
 
 def division_as_product(op: nn.Div, b: nn.Builder) -> Value | None:
-    """The product can be off in its last bit, so it is not used where that bit may decide an integer."""
+    """Multiplies by a constant's reciprocal, unless the error in the last bit could decide an integer."""
     divisor = nn.constant_of(op.y)
     if divisor is None or not may_reround(op.x):
         return None
@@ -70,10 +70,10 @@ def division_as_product(op: nn.Div, b: nn.Builder) -> Value | None:
 
 
 def _may_reach_step(start: Op) -> bool:
-    """Whether a result may reach an op that is not continuous.
+    """Checks whether a result may reach a discontinuous op.
 
-    A layer's sums are rounded differently by every kernel, so past one only a conversion to whole numbers counts: a
-    layer may merely select or add up quotients that are exact.
+    Every kernel rounds a layer's sums differently, so beyond a layer only a conversion to integers counts. That still
+    counts because a layer may merely select or add up quotients that are exact.
     """
     near = _reached([start], lambda op: not isinstance(op, _LAYERS))
     if len(near) > LOOKAHEAD_OPS or any(isinstance(op, _STEPS) or _leaves_its_block(op) for op in near):

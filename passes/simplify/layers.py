@@ -1,4 +1,4 @@
-"""Rules that leave kernels fewer forms of convolution, pooling, reduction and matrix product to know."""
+"""Reduces the forms of convolution, pooling, reduction and matrix product that kernels have to handle."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _FLAT_WINDOW = {"kernel": 1, "strides": 1, "dilations": 1, "before": 0, "after":
 
 
 def signal_as_image(op: nn.Conv | nn.Pool, b: nn.Builder) -> Value | None:
-    """A signal is an image of one row."""
+    """Rewrites a 1-D convolution or pool as a 2-D one over an image of one row."""
     if op.tensor.rank != 3:
         return None
     row = 1 if op.is_channels_last else 2

@@ -1,4 +1,4 @@
-"""Rules for ops that only move elements."""
+"""Simplifies the ops that only move elements."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def slice_of_slice(op: nn.Slice, b: nn.Builder) -> Value | None:
 
 
 def slice_of_concat(op: nn.Slice, b: nn.Builder) -> Value | None:
-    """A slice that lies within one part is a slice of that part."""
+    """Slices one part of a concatenation directly, if the slice lies within that part."""
     if (concat := producer(op.x, nn.Concat)) is None or op.steps[concat.axis] != 1:
         return None
     axis, start = concat.axis, op.starts[concat.axis]
@@ -67,7 +67,7 @@ def flatten_concat(op: nn.Concat, b: nn.Builder) -> Value | None:
 
 
 def gather_as_slice(op: nn.Gather, b: nn.Builder) -> Value | None:
-    """Constant indices that are evenly spaced, and sure to be in range."""
+    """Turns a gather into a slice if its indices are constant, evenly spaced, and certainly in range."""
     indices, length = nn.constant_of(op.indices), tensor(op.x).shape[op.axis]
     if indices is None or not indices.size:
         return None

@@ -42,7 +42,7 @@ class BandInput(Pass):
         read, last_row = 0, max((rows.stop for rows in wanted), default=0)
         for op, rows, first in zip(readers, wanted, lowest):
             if window is None or rows.stop > read:
-                # The last window also takes the rows that nothing needs, since the application has them to give.
+                # The last window also takes the rows that no op needs, since the application supplies the whole input.
                 past = min(rows.stop + -rows.stop % self.rows, height(x)) if rows.stop < last_row else height(x)
                 first, b = min(first, read), nn.Builder.before(op)
                 b.source = op.source
@@ -58,7 +58,7 @@ class BandInput(Pass):
 
 
 def has_rows(graph: nn.Graph) -> bool:
-    """Whether a graph's first input is one image or sequence of fixed size."""
+    """Checks whether a graph's first input is one image or sequence of fixed size."""
     x = tensor(graph.block.args[0]) if graph.inputs else None
     return x is not None and x.is_static and x.rank >= 3 and x.shape[0] == 1 and x.size != 0
 

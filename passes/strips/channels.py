@@ -19,7 +19,7 @@ def channel_count(value: Value) -> int:
 
 
 def works_by_channels(layer: Sequence[Op]) -> bool:
-    """Whether a fused group is one product with constant weights, and then elementwise ops."""
+    """Checks whether a fused group is one product with constant weights, followed by elementwise ops."""
     head, *epilogue = layer
     is_dense = isinstance(head, nn.Conv) and head.is_channels_last and head.groups == 1
     if not (is_dense or isinstance(head, nn.MatMul)) or any(nn.constant_of(each) is None for each in head.operands[1:]):

@@ -1,4 +1,4 @@
-"""Which rows of its operands an op needs for some rows of its result, and the op that computes only those.
+"""Finds the operand rows that an op needs for some rows of its result, and builds the op for just those.
 
 Rows are along axis 1: the height of a channels-last image, or the time of a sequence.
 """
@@ -19,7 +19,7 @@ AXIS = 1
 
 
 class Rows(NamedTuple):
-    """For each strip, its first row and the one past its last."""
+    """The first row of each strip, and the row past its last."""
 
     first: Array
     past: Array
@@ -53,14 +53,14 @@ def works_by_rows(op: Op) -> bool:
 
 
 def _by_rows(op: Op) -> list[int]:
-    """The positions of the operands that have rows. The others are read whole."""
+    """Returns the indices of the operands that are cut into strips. The others are read whole."""
     if isinstance(op, nn.Conv | nn.Pool | nn.MatMul):
         return [0]
     return [index for index, value in enumerate(op.operands) if height(value) == height(op.value)]
 
 
 def _reach(op: Op, rows: Rows) -> Rows:
-    """The rows that an op looks at, its padding included."""
+    """Returns the input rows that an op reads for some output rows, including padding."""
     if not isinstance(op, nn.Conv | nn.Pool):
         return rows
     stride, before = op.strides[0], op.before[0]
@@ -68,7 +68,7 @@ def _reach(op: Op, rows: Rows) -> Rows:
 
 
 def is_chain(members: Sequence[Op]) -> bool:
-    """Whether ops that work by rows give one value, and read what they compute only by rows."""
+    """Checks that only the last op is read from outside, and that the ops read each other's results by rows."""
     inside = set(members)
     uses = [(use.operation, use.index) for op in members[:-1] for use in op.value.uses]
     is_used = all(op.value.uses for op in members[:-1])
@@ -81,7 +81,7 @@ def even_strips(total: int, strip_height: int) -> Rows:
 
 
 def needed_rows(chain: Sequence[Op], strips: Rows) -> dict[Value, Rows]:
-    """Gives the rows of each value that each strip of the chain's result takes."""
+    """Returns the rows of each value that each strip of the chain's result needs."""
     needed = {chain[-1].value: strips}
     for op in reversed(chain):
         reach = _reach(op, needed[op.value])
@@ -93,7 +93,7 @@ def needed_rows(chain: Sequence[Op], strips: Rows) -> dict[Value, Rows]:
 
 
 def build_strip(b: nn.Builder, chain: Sequence[Op], needed: Mapping[Value, Rows], strip: int) -> Value:
-    made: dict[Value, tuple[Value, int]] = {}  # each with the row that it begins at
+    made: dict[Value, tuple[Value, int]] = {}  # Each strip of a value comes with its first row.
     for op in chain:
         b.source, rows = op.source, needed[op.value]
         first, past = (int(bound[strip]) for bound in _reach(op, rows))

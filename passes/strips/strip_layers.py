@@ -19,12 +19,12 @@ from intarsia.passes.strips import rows
 from intarsia.passes.strips.band_input import banded_input
 
 EXTRA_MACS = Tag[int]("extra_macs")
-"""On a graph: the multiply-adds of the rows that neighbouring strips both compute."""
+"""A graph's count of redundant multiply-adds, in the rows that neighbouring strips both compute."""
 
 MAX_LAYERS = 12
 STRIP_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 KERNEL_COST = 0.0005
-"""What one more kernel weighs against extra work, as a share of the model's."""
+"""One more kernel costs as much as this share of the model's multiply-adds."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def _rewrite(chain: Sequence[Op], height: int) -> None:
 
 @dataclass(frozen=True)
 class _Choice:
-    """A way to run the layers from `first` up to `past`. With `height` 0, it is one layer as it is."""
+    """One way to run the layers from `first` up to `past`. A `height` of 0 means a single layer, not in strips."""
 
     first: int
     past: int
@@ -71,7 +71,7 @@ class _Choice:
 
 
 class _Layers:
-    """A graph as a run of fused groups, between which tensors are in memory."""
+    """Views a graph as a sequence of fused groups, with tensors in memory between them."""
 
     def __init__(self, graph: nn.Graph, io_in_arena: bool, input_band: int) -> None:
         self.layers, self.band = groups(graph.block), input_band
@@ -100,7 +100,7 @@ class _Layers:
         return [op for layer in self.layers[first:past] for op in layer]
 
     def least(self, budget: int) -> int:
-        """The lowest peak that it can reach, if that is over `budget`."""
+        """Returns the lowest reachable peak. Only layers that exceed `budget` are considered for strips."""
         best = [0]
         for past in range(1, len(self.layers) + 1):
             best.append(min(max(best[choice.first], choice.peak) for choice in self._ending(past, budget)))
