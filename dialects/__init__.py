@@ -1,1 +1,1 @@
-"""The IR: types, ops, verifiers, and what each `nn` op means."""
+"""Defines the IR: types, ops, verifiers, and what each `nn` op means."""

@@ -1,4 +1,4 @@
-"""Ops declared like dataclasses. `op_syntax` has their text.
+"""Lets ops be declared like dataclasses. `op_syntax` prints and parses them.
 
     class Pad(Op):
         name = "nn.pad"
@@ -44,12 +44,12 @@ def tensors_of(values: Iterable[Value]) -> Tensors:
 
 
 def touched(op: Operation) -> Tensors:
-    """The types of an op's operands and results."""
+    """Returns the types of an op's operands and results."""
     return tensors_of((*op.operands, *op.results))
 
 
 def require(condition: object, complaint: str | Callable[[], str]) -> None:
-    """A check that every op makes gives its complaint as a function, since printing types is slow."""
+    """Raises `ShapeError` unless `condition` holds. A hot check passes a function, since printing types is slow."""
     if not condition:
         raise ShapeError(complaint if isinstance(complaint, str) else complaint())
 
@@ -81,7 +81,7 @@ class _Declarative:
 
 
 class _OpClass(ABCMeta):
-    """No class is registered as a virtual op, so `isinstance` can skip the slow search for those."""
+    """Makes `isinstance` skip ABCMeta's slow search for virtual subclasses, of which ops have none."""
 
     __instancecheck__ = type.__instancecheck__
 
@@ -95,7 +95,7 @@ class Op(Operation, _Declarative, metaclass=_OpClass):
     fields: ClassVar[Mapping[str, Field]] = {}
     traits: ClassVar[OpTraits] = OpTraits(lambda: ())
 
-    if TYPE_CHECKING:  # xDSL's own fields are not arguments of an op's constructor
+    if TYPE_CHECKING:  # xDSL's own fields are not arguments of an op's constructor.
         _operands: SSAValues = field(init=False)
         _operand_uses: Any = field(init=False)
         results: SSAValues[OpResult] = field(init=False)
@@ -144,21 +144,21 @@ class Op(Operation, _Declarative, metaclass=_OpClass):
             self._set_results(parts["result"] or self.infer())
             self.check()
         except ShapeError:
-            self.operands = ()  # an op that was never made must not stay a user of its operands
+            self.operands = ()  # A rejected op must not remain a user of its operands.
             raise
 
     def _set_results(self, tensors: Iterable[Tensor]) -> None:
         self.results = SSAValues(OpResult(TensorType(t), self, i) for i, t in enumerate(tensors))
 
     def infer(self) -> Tensors:
-        """The result types that follow from the rest. Raises `ShapeError` if the operands do not fit."""
+        """Returns the result types that the operands and parameters imply. Raises `ShapeError` if they do not fit."""
         return tensors_of(self.results)
 
     def check(self) -> None:
         """Raises `ShapeError` for whatever `infer` does not look at."""
 
     def updated(self, **changes: Any) -> Self:
-        """A new op like this one, which must have no regions, but for some fields."""
+        """Returns a copy of the op with some fields changed. The op must have no regions."""
         op = type(self)(**({name: getattr(self, name) for name in self.fields} | changes))
         op.location, op.attributes = self.location, dict(self.attributes)
         return op
@@ -244,11 +244,11 @@ class Function(Op):
 
 
 def dialect_of(name: str, members: Iterable[object], attributes: Sequence[type[Attribute]] = ()) -> Dialect:
-    """The dialect of those `members`, such as a module's globals, that are ops named `name.*`."""
+    """Returns a dialect of the ops named `name.*` among `members`, which is usually a module's globals."""
     classes = (member for member in members if isinstance(member, type) and issubclass(member, Op))
     return Dialect(name, [op for op in classes if vars(op).get("name", "").startswith(f"{name}.")], list(attributes))
 
 
 def ops(block: Block) -> list[Op]:
-    """The ops of a block, in a list that stays as it is while the block is rewritten."""
+    """Returns a snapshot of a block's ops, which is safe to iterate while the block is rewritten."""
     return [op for op in block.ops if isinstance(op, Op)]

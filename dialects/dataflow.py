@@ -1,4 +1,4 @@
-"""What an op depends on: its operands, the values that its regions capture, and the symbols that it mentions."""
+"""Finds what an op depends on: its operands, the values that its regions capture, and the symbols that it mentions."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from intarsia.dialects.types import Tensor
 
 
 def reads(op: Operation) -> list[Value]:
-    """The values from outside `op` that it reads, each once."""
+    """Returns the values from outside `op` that it reads, each once."""
     found: dict[Value, None] = dict.fromkeys(op.operands)
     if op.regions and not op.has_trait(IsolatedFromAbove):
         for block in (block for region in op.regions for block in region.blocks):
@@ -26,7 +26,7 @@ def reads(op: Operation) -> list[Value]:
 
 
 def symbols(op: Operation) -> set[dims.Symbol]:
-    """The symbols in the parameters and result types of an op, and of those inside it."""
+    """Returns the symbols in the parameters and result types of an op, and of those inside it."""
     attributes = (a for inner in op.walk() for a in (*inner.properties.values(), *inner.result_types))
     return {s for a in attributes if isinstance(a, Parameter | TensorType) for s in _symbols_in(a.data)}
 
@@ -41,7 +41,7 @@ def _symbols_in(value: Any) -> Iterator[dims.Symbol]:
 
 
 def predecessors(block: Block) -> dict[Op, list[Op]]:
-    """For each op of a block, the ops of that block which must run before it."""
+    """Maps each op of a block to the ops of that block that must run before it."""
     definers: dict[dims.Symbol, Op] = {}
     result: dict[Op, list[Op]] = {}
     for op in ops(block):
@@ -54,7 +54,7 @@ def predecessors(block: Block) -> dict[Op, list[Op]]:
 
 
 def has_effect(op: Operation) -> bool:
-    """Whether an op must run even if nothing reads its results."""
+    """Checks whether an op must run even if nothing reads its results."""
     inside = (inner for inner in op.walk() if inner is op or not isinstance(inner, nn.Yield))
     return any(isinstance(inner, nn.NnOp) and inner.has_effect for inner in inside)
 

@@ -1,7 +1,7 @@
-"""Dimensions: numbers, or polynomials in bounded symbols.
+"""Represents a dimension as a number, or as a polynomial in bounded symbols.
 
-Arithmetic keeps one canonical form, so equal sizes compare equal, and gives a plain `int` wherever it can.
-The loop generator writes its indices in the same terms, with a symbol for each loop.
+Arithmetic keeps one canonical form, so equal sizes compare equal, and gives a plain `int` wherever it can. The loop
+generator writes its indices in the same terms, with a symbol for each loop.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Literal, TypeAlias, overload
 Function: TypeAlias = Literal["floordiv", "mod", "min", "max"]
 
 _BOUND_STEPS = 5
-"""How many calls are opened in turn to bound one sum. Each may double the work."""
+"""Bounding one sum expands at most this many calls, since each may double the work."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Call:
 
     @cached_property
     def _text(self) -> str:
-        """Terms are sorted and hashed by this, so it is built once."""
+        """The text by which terms are sorted and hashed. It is cached, since both are frequent."""
         return f"Call(function={self.function!r}, left={self.left!r}, right={self.right!r})"
 
 
@@ -96,7 +96,7 @@ class Expr:
         return _divmod(other, self)[1]
 
     def __str__(self) -> str:
-        """For people. A formula that is too involved to read at a glance is shown as its range."""
+        """Formats the formula for people. One that is too involved to read at a glance is shown as its range."""
         calls = [atom for atom in atoms(self) if isinstance(atom, Call)]
         if len(calls) > 1:
             return f"{lower(self)}..{upper(self)}"
@@ -137,7 +137,7 @@ def upper(dim: Dim) -> int:
 
 
 def at_most(a: Dim, b: Dim) -> bool:
-    """Whether `a <= b` is sure to hold, whatever the symbols are."""
+    """Checks whether `a <= b` provably holds for every value of the symbols."""
     return _bound(a - b, 1, _BOUND_STEPS) <= 0 or _is_bounded_by(a, "min", b) or _is_bounded_by(b, "max", a)
 
 
@@ -150,7 +150,7 @@ def maximum(a: Dim, b: Dim) -> Dim:
 
 
 def remainder(a: Dim, b: Dim) -> Dim:
-    """`a % b`, written with its quotient so that it cancels in a sum: `n + remainder(-n, 8)` is a multiple of 8."""
+    """Returns `a % b` in terms of the quotient, so that `n + remainder(-n, 8)` simplifies to a multiple of 8."""
     return a - b * (a // b) if isinstance(b, int) else a % b
 
 
@@ -178,7 +178,7 @@ FUNCTIONS: Mapping[Function, Callable[[Dim, Dim], Dim]] = {
 
 
 def atoms(dim: Dim) -> Iterator[Atom]:
-    """Every symbol and call in a formula, at any depth, as often as it occurs."""
+    """Yields every symbol and call in a formula, at any depth, as often as it occurs."""
     for monomial, _ in terms(dim):
         for atom in monomial:
             yield atom
@@ -206,7 +206,7 @@ def render(
     name: Callable[[Symbol], str],
     call: Callable[[Call, str, str], str] = lambda call, left, right: f"{call.function}({left}, {right})",
 ) -> str:
-    """Infix text, in which `name` spells each symbol and `call` each function."""
+    """Returns infix text, in which `name` spells each symbol and `call` each function."""
 
     def factor(atom: Atom) -> str:
         if isinstance(atom, Symbol):
@@ -255,7 +255,7 @@ def _polynomial(addends: Iterable[tuple[Monomial, int]]) -> Dim:
 
 
 def _split(a: Dim, b: Dim) -> tuple[Dim, Dim]:
-    """A quotient and a rest with `a == quotient * b + rest`, by taking out the terms that `b` divides."""
+    """Returns a quotient and a rest with `a == quotient * b + rest`, by taking out the terms that `b` divides."""
     divisor, scale = max(terms(b), key=lambda term: len(term[0]))
     multiples = []
     for monomial, coefficient in terms(a):
@@ -288,7 +288,7 @@ def _divmod(a: Dim, b: Dim) -> tuple[Dim, Dim]:
 
 
 def _quotient(a: Dim, b: int) -> Dim:
-    """`a // b`, where nothing more divides out. Divisions in a row become one, however clamps come between them."""
+    """Returns `a // b` once no term divides out. Nested divisions merge into one, even through `min` and `max`."""
     if all(coefficient < 0 for monomial, coefficient in terms(a) if monomial):
         return -((b - 1 - a) // b)
     match _lone_call(a):
@@ -300,7 +300,7 @@ def _quotient(a: Dim, b: int) -> Dim:
 
 
 def _extreme(function: Function, a: Dim, b: Dim) -> Dim:
-    """`min` or `max`, where neither side always wins. Two limits in a row become the tighter one."""
+    """Returns `min` or `max` when neither side always wins. Two nested limits merge into the tighter one."""
     a, b = sorted((a, b), key=lambda dim: (isinstance(dim, int), repr(dim)))
     match _lone_call(a), b:
         case (Call(kind, inner, int(limit)), scale, offset), int() if kind in ("min", "max"):
@@ -328,10 +328,10 @@ def _is_bounded_by(dim: Dim, function: Function, bound: Dim) -> bool:
 
 @lru_cache(1 << 16)
 def _bound(dim: Dim, sign: int, steps: int) -> int:
-    """An upper bound if `sign` is 1, and a lower bound if it is -1.
+    """Returns an upper bound if `sign` is 1, and a lower bound if it is -1.
 
-    Bounding each term alone is loose where terms share a symbol, as in `n - min(n, 3)` or `n - 8 * (n // 8)`.
-    So the largest such call is opened: a `min` or `max` into its two cases, and a quotient into a fraction.
+    Bounding each term alone is loose where terms share a symbol, as in `n - min(n, 3)` or `n - 8 * (n // 8)`. So the
+    largest such call is expanded: a `min` or `max` into its two cases, and a quotient into a fraction.
     """
     if not isinstance(dim, Expr):
         return dim
@@ -350,7 +350,7 @@ def _bound(dim: Dim, sign: int, steps: int) -> int:
 
 
 def _shared_call(dim: Expr) -> tuple[Call, int] | None:
-    """The largest call that `_bound` can open and that has a symbol in common with another term, and its factor."""
+    """Returns the largest call that `_bound` can expand and that shares a symbol with another term, with its factor."""
     calls = [
         (call, scale)
         for monomial, scale in dim.terms

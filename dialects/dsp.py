@@ -1,4 +1,4 @@
-"""Integer kernels for a Hexagon with HVX. They are `cpu`'s vector kernels, at 32 lanes, and three of their own."""
+"""Defines integer kernels for a Hexagon with HVX: `cpu`'s vector kernels at 32 lanes, and three of its own."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ from intarsia.dialects.types import I16, I32, I64, Array, Ints
 VECTOR_BYTES = 128
 LANES = VECTOR_BYTES // 4
 MAX_SUMS = 16
-"""Of the 32 vector registers, those that a tile's sums may take."""
+"""A tile's accumulators may take this many of the 32 vector registers."""
 MAX_WINDOWS = 2
 """A byte permutation picks from 256 bytes at most."""
 
 
 def has_vector_form(op: Op) -> bool:
-    """Whether its lanes are integers that are neighbours in memory. HVX has no floats before v68, and no gather."""
+    """Checks whether an op works on integers that are contiguous in memory. HVX has no gather, or floats before v68."""
     if any(each.dtype.kind == "f" for each in touched(op)):
         return False
     match op:
@@ -41,7 +41,7 @@ def has_vector_form(op: Op) -> bool:
 
 
 def samples_of(op: nn.Conv | nn.MatMul) -> Value:
-    """What a product reads from memory. 16-bit products are written in `nn` as 32-bit ones, of a widened operand."""
+    """Returns the value that a product loads, looking through the rescale that widens a 16-bit operand to 32 bits."""
     widening = op.x.owner
     if not isinstance(widening, nn.Rescale) or not widening.widens:
         return op.x
@@ -58,11 +58,11 @@ class Layer:
     window: Window
     groups: int
     weights: Array
-    """[outputs, kernel..., channels / groups], less their zero points."""
+    """The weights minus their zero points, as [outputs, kernel..., channels / groups]."""
 
     @staticmethod
     def of(op: nn.Conv | nn.MatMul) -> Layer | None:
-        """None unless the samples have 8 or 16 bits, and the weights are constants of no more."""
+        """Returns the op as a layer, or None unless its samples and its constant weights have at most 16 bits."""
         samples, weights = samples_of(op), nn.constant_of(op.weight)
         x = tensor(samples)
         if weights is None or op.tensor.dtype != I32 or x.dtype.itemsize > 2 or not (x.is_static and x.size):
@@ -89,7 +89,7 @@ class Layer:
 
     @property
     def multiply(self) -> cpu.Multiply:
-        """`vrmpy` takes four bytes at a step, and `vdmpy` two halfwords."""
+        """The multiply instruction: `vrmpy` takes four bytes at a step, and `vdmpy` two halfwords."""
         dtype = tensor(self.samples).dtype
         if dtype.itemsize > 1 or not cpu.fits_int8(self.weights):
             return "i16"
@@ -101,11 +101,12 @@ class Layer:
 
     @property
     def batches(self) -> int:
-        """Groups whose outputs all fit one vector are multiplied as one, with zeros between them."""
+        """The number of separate products. Groups whose outputs fit one vector form one block-diagonal product."""
         return 1 if len(self.weights) <= LANES else self.groups
 
     def runs(self, pixels: int) -> tuple[int, int]:
-        """How many runs of neighbouring samples one row of the window reads for so many pixels, and their length."""
+        """Returns the number and length of the contiguous runs that one row of the window reads for `pixels`
+        outputs."""
         window, channels = self.window, self.shape[-1]
         if pixels == 1 and (self.batches > 1 or window.dilations[-1] > 1):
             return window.kernel[-1], channels // self.batches
@@ -117,7 +118,7 @@ class Layer:
 
 
 class Loops(Kernel):
-    """Plain loops on the scalar core, for the small ops that would otherwise cut a region."""
+    """Runs plain loops on the scalar core, for the small ops that would otherwise cut a region."""
 
     name = "dsp.loops"
 
@@ -133,13 +134,13 @@ class Hvx(cpu.Vectorized):
 
 
 class Map(cpu.Map, Hvx):
-    """Elementwise ops, movement and pooling."""
+    """Computes elementwise ops, movement and pooling."""
 
     name = "dsp.map"
 
 
 class Sweep(cpu.Sweep, Hvx):
-    """A reduction."""
+    """Computes a reduction."""
 
     name = "dsp.sweep"
 
@@ -163,10 +164,10 @@ class Multiplying(cpu.Tiled, Hvx):
 
 
 class Product(Multiplying):
-    """A convolution or matrix product, whose windows are copied into rows a block at a time.
+    """Computes a convolution or matrix product, copying its windows into rows a block at a time.
 
-    With few outputs, one row makes several `pixels` from shifted copies of the weights, so that the lanes are full.
-    For a FIR filter that is 32 samples at once.
+    With few outputs, one row makes several `pixels` from shifted copies of the weights, so that the lanes are full. For
+    a FIR filter that is 32 samples at once.
     """
 
     name = "dsp.product"
@@ -184,14 +185,14 @@ class Product(Multiplying):
 
 
 class Depthwise(Multiplying):
-    """The window's rows are interleaved into words, so that one step sums a column of the window in each lane."""
+    """Computes a depthwise convolution. Its window's rows are interleaved, so each lane sums a column in one step."""
 
     name = "dsp.depthwise"
     anchors = (nn.Conv,)
 
     @property
     def row_words(self) -> int:
-        """Of one padded row, in whole vectors of samples."""
+        """The number of words in one padded row, rounded up to whole vectors of samples."""
         layer = self.layer
         width = layer.window.before[1] + layer.shape[2] + layer.window.after[1]
         return cpu.round_up(width * layer.shape[-1], VECTOR_BYTES)
@@ -210,7 +211,8 @@ def suits_depthwise(conv: nn.Conv) -> bool:
 
 
 class Resize(Hvx):
-    """For images with few channels. A byte permutation picks each lane's samples from `windows` vectors of a row."""
+    """Resizes an image with few channels. A byte permutation picks each lane's samples from `windows` vectors of a
+    row."""
 
     name = "dsp.resize"
     anchors = (nn.Resize,)
@@ -223,7 +225,7 @@ class Resize(Hvx):
 
 
 def picks_of(op: nn.Resize) -> Array:
-    """For each vector of a result's row, and each lane: where its two samples are in a row of the operand."""
+    """Returns the offsets in an input row of the two samples that each lane of each output vector mixes."""
     channels, (lefts, rights, _) = op.tensor.static_shape[-1], op.samples(1)
     places = (np.stack([lefts, rights], -1)[:, None] * channels + np.arange(channels)[:, None]).reshape(-1, 2)
     return np.pad(places.astype(I64), [(0, -len(places) % LANES), (0, 0)], "edge").reshape(-1, LANES, 2)

@@ -21,7 +21,7 @@ from intarsia.support.errors import RunError
 @dataclass
 class Evaluator:
     watch: Callable[[Value, Array], None] | None = None
-    """Sees every result as it is made."""
+    """A callback that sees every result as it is computed."""
     sizes: dict[dims.Symbol, int] = field(default_factory=dict)
     values: dict[Value, Array] = field(default_factory=dict)
 
@@ -48,7 +48,7 @@ class Evaluator:
         return [self.values[value] for value in results]
 
     def step(self, op: Op, arrays: list[Array]) -> list[Array]:
-        """The results of one op. A subclass adds the ops of other dialects."""
+        """Computes the results of one op. A subclass adds the ops of other dialects."""
         match op:
             case Kernel():
                 return self.run(op.block, arrays)
@@ -68,7 +68,7 @@ class Evaluator:
         return [nn.result_of(self._at_these_sizes(op), arrays)]
 
     def _at_these_sizes(self, op: nn.NnOp) -> nn.NnOp:
-        """A stand-in for the op, with numbers for the symbols in its parameters and its result."""
+        """Returns a copy of the op with the current sizes substituted for the symbols in its parameters and results."""
         if not self.sizes:
             return op
         twin = copy.copy(op)
@@ -90,7 +90,7 @@ class Evaluator:
 def evaluate(
     graph: nn.Graph, inputs: Mapping[str, Array], watch: Callable[[Value, Array], None] | None = None
 ) -> dict[str, Array]:
-    """A graph's outputs on its first run, when every state is zero."""
+    """Computes a graph's outputs on its first run, when every state is zero."""
     states = [tensor(value) for value in graph.block.args[len(graph.inputs) :]]
     arguments = [np.asarray(inputs[name]) for name in graph.inputs] + [
         np.zeros(s.static_shape, s.dtype) for s in states

@@ -1,4 +1,4 @@
-"""The fields of an op: its class's annotations, as views of xDSL's operands, regions, results and properties."""
+"""Exposes xDSL's operands, regions, results and properties as the fields that an op's class annotates."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class Field:
 
 
 def declare(cls: type, inherited: Mapping[str, Field]) -> dict[str, Field]:
-    """Puts a `Field` in the place of each of the class's own annotations, and gives all its fields in order."""
+    """Replaces each of the class's own annotations with a `Field`, and returns all its fields in order."""
     fields = dict(inherited)
     for name, annotation in inspect.get_annotations(cls, eval_str=True).items():
         if _parts(annotation)[0] is ClassVar:
@@ -101,7 +101,7 @@ def _parts(annotation: Any) -> tuple[Any, tuple[Any, ...]]:
 
 
 def _frozen(value: Any) -> Any:
-    """Lists as tuples and NumPy numbers as Python's, so that equal parameters compare and print alike."""
+    """Converts lists to tuples and NumPy numbers to Python's, so that equal parameters compare and print alike."""
     if isinstance(value, list | tuple | range):
         return tuple(map(_frozen, value))
     return _frozen(value.tolist()) if hasattr(value, "tolist") else value

@@ -1,4 +1,4 @@
-"""Kernels for OpenCL and WebGPU. Each says how its body is laid over work items and work groups."""
+"""Defines the kernels for OpenCL and WebGPU. Each says how its body maps to work items and work groups."""
 
 from __future__ import annotations
 
@@ -41,12 +41,12 @@ class GpuKernel(Kernel):
 
 
 def keeps_order(stage: Stage) -> bool:
-    """Whether a nest stores each element where its anchor would."""
+    """Checks whether a loop nest stores each element at the index that its anchor computes."""
     return all(isinstance(op, nn.Elementwise) for op in stage.followers)
 
 
 class Map(GpuKernel):
-    """A work item for each element of the result, or for each vector of them."""
+    """Uses one work item for each element of the result, or for each vector of them."""
 
     name = "gpu.map"
     vector: Literal[1, 4] = 1
@@ -63,7 +63,7 @@ def is_vectorizable(kernel: GpuKernel) -> bool:
 
 
 class Rows(GpuKernel):
-    """A work group for each row, whose items add up their shares in local memory."""
+    """Uses one work group for each row. Its items combine their partial results in local memory."""
 
     name = "gpu.rows"
     anchors = (nn.Reduce, nn.Softmax, nn.FixedSoftmax, nn.LayerNorm)
@@ -71,7 +71,7 @@ class Rows(GpuKernel):
 
 
 class Window(GpuKernel):
-    """A work item for each run of `width` results along the last axis, which loads what their windows share once."""
+    """Uses one work item for each `width` results along the last axis, and loads what their windows share once."""
 
     name = "gpu.window"
     anchors = (nn.Conv, nn.Pool)
@@ -93,10 +93,10 @@ def slides_by_channel(op: object) -> bool:
 
 
 class Gemm(GpuKernel):
-    """A matrix product or a convolution, with a work group for each tile of the result.
+    """Computes a matrix product or a convolution, with a work group for each tile of the result.
 
-    The group brings `depth` terms of both factors into local memory at a time, or as many words of four bytes. Each
-    item sums a block of 4 x 4, over one of `splits` shares of the terms.
+    The group loads `depth` terms of both operands into local memory at a time, or as many words of four bytes. Each
+    item accumulates a block of 4 x 4, over one of `splits` shares of the terms.
     """
 
     name = "gpu.gemm"
@@ -133,15 +133,18 @@ def items_of(tile: tuple[int, int], splits: int) -> int:
 
 
 def local_bytes(tile: tuple[int, int], depth: int, splits: int, half: bool) -> int:
-    """The factors' tiles have a vector of padding on each row. The items' sums replace them, unless they are halves."""
+    """Returns the local memory that a tile needs. Each row of the operands' tiles has a vector of padding.
+
+    The items' partial sums reuse that memory. With `half`, the larger operand's tile is kept apart from them.
+    """
     sums, factors = items_of(tile, splits) * QUAD**2, [depth * (side + QUAD) for side in tile]
     return 4 * max(sum(factors), sums + half * max(factors))
 
 
 class Packed(Gemm):
-    """A product with a packed matrix. Up to `few_rows` are multiplied as the matrix is read, and more in tiles.
+    """Multiplies by a packed matrix: up to `few_rows` rows while streaming the matrix, and more rows in tiles.
 
-    With few rows, `shares` items divide the blocks of each four columns.
+    With few rows, `shares` items divide the blocks of each four columns between them.
     """
 
     name = "gpu.packed"
@@ -151,7 +154,8 @@ class Packed(Gemm):
 
 
 class Attention(GpuKernel):
-    """Attention to a cache. A group of items takes `queries` that share their keys, or one if there are few."""
+    """Computes attention over a cache. A group takes `queries` queries that share their keys, or one if there are
+    few."""
 
     name = "gpu.attention"
     anchors = (nn.CacheAttention,)
@@ -179,19 +183,22 @@ class Append(GpuKernel):
 
 
 def appends_words(op: nn.Scatter) -> bool:
-    """Only rows that are known to be distinct can be written side by side."""
+    """Checks whether `gpu.append` can run a scatter. Only appended rows are known to be distinct, and so parallel."""
     row_bytes = dims.product(op.tensor.shape[1:]) * (size := op.tensor.dtype.itemsize)
     return op.appends and op.combine == "replace" and size <= 4 and isinstance(row_bytes, int) and row_bytes % 4 == 0
 
 
 def has_pixel_rows(op: nn.Conv) -> bool:
-    """Columns are what lies side by side in the result. Integers always have their weights on the right."""
+    """Checks whether pixels are the product's rows.
+
+    Columns must be contiguous in the result, except that integer weights are always the right operand.
+    """
     return op.is_channels_last or op.tensor.dtype.kind != "f"
 
 
 @dataclass(frozen=True)
 class Product:
-    """An op as matrix products. A convolution's rows and columns are its pixels and its output channels."""
+    """An op viewed as matrix products. A convolution's rows and columns are its pixels and its output channels."""
 
     batch: Shape
     rows: Dim

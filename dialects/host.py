@@ -1,7 +1,7 @@
-"""The host program: which region runs when, and where every buffer lies.
+"""Defines the host program, which says when each region runs and where every buffer lies.
 
-Outlining leaves `host.region`s beside a graph that calls them. Lowering makes the graph a `host.program`.
-Planning orders its steps, spells out what a call to a device takes, and tags each op with its results' locations.
+Outlining leaves `host.region`s beside a graph that calls them. Lowering makes the graph a `host.program`. Planning
+orders its steps, spells out what a call to a device takes, and tags each op with its results' locations.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from intarsia.support.format import ALIGNMENT, NATIVE_DRIVER
 
 
 class Region(Function):
-    """The ops that one backend took, to be one entry of a blob. It is called from one place.
+    """Holds ops that one backend took, which become one entry point of its blob. It is called from one place.
 
     Once planned, its kernels do all the work. Any other op in it is a constant or a view, and needs no code.
     """
@@ -28,7 +28,8 @@ class Region(Function):
     name = "host.region"
     backend: str
     driver: str = NATIVE_DRIVER
-    """What runs its blob. Every driver but the native one is a device, with a memory space of its own."""
+    """The driver that runs the region's blob. Every driver but the native one is a device, with a memory space of its
+    own."""
     fallback: str | None = None
     """A native region with the same arguments and results, for when the device fails."""
 
@@ -46,7 +47,7 @@ class Region(Function):
 
 
 class Kernel(kernel.Kernel):
-    """A portable kernel: plain loops, for any `nn` op."""
+    """Runs any `nn` op as plain loops, as a portable kernel."""
 
     name = "host.kernel"
 
@@ -64,18 +65,18 @@ class CallDelegate(Call):
 
 
 class Submit(Call):
-    """Starts a device's region on uploaded values. Its results are for `host.download` alone."""
+    """Starts a device's region on uploaded values. Only `host.download` may read its results."""
 
     name = "host.submit"
 
     @property
     def sources(self) -> Values:
-        """Its operands, as the host has them."""
+        """The host values that are uploaded as the op's operands."""
         return tuple(value.owner.x for value in self.inputs if isinstance(value.owner, Upload))
 
     @property
     def homes(self) -> Values:
-        """Its results, as the host will have them."""
+        """The host values that the op's results are downloaded to."""
         return tuple(user.value for result in self.results for user in dataflow.users(result))
 
     def check(self) -> None:
@@ -83,7 +84,7 @@ class Submit(Call):
 
 
 class Move(Op):
-    """The same value in other memory."""
+    """An op that gives its operand's value in other memory."""
 
     x: Value
 
@@ -96,13 +97,13 @@ class Copy(Move):
 
 
 class Upload(Move):
-    """From the host to a device. A device that shares the host's memory reads the original, until the wait."""
+    """Moves a value to a device. A device that shares the host's memory reads the original, until the wait."""
 
     name = "host.upload"
 
 
 class Download(Move):
-    """From a device to the host, when the region is done. Its result is for `host.wait` alone."""
+    """Moves a value to the host when its region is done. Only `host.wait` may read the result."""
 
     name = "host.download"
 
@@ -138,7 +139,7 @@ class Program(nn.Graph):
     """The bytes of host memory that a run needs, once planned."""
     alignment: int = ALIGNMENT
     io_in_arena: bool = False
-    """Whether its inputs and outputs are the planner's to place, and not the caller's."""
+    """Whether the planner places the inputs and outputs in the arena, instead of the caller providing them."""
     spaces: tuple[tuple[str, int], ...] = ()
     """The bytes that each device needs, by driver."""
 
@@ -165,13 +166,13 @@ def _check_call(call: Call, known: Mapping[str, Region]) -> None:
 
 
 def regions(module: Operation | None) -> dict[str, Region]:
-    """A module's regions, by symbol."""
+    """Returns a module's regions, by symbol."""
     assert module is not None
     return {op.symbol: op for op in module.regions[0].ops if isinstance(op, Region)}
 
 
 def called(graph: nn.Graph, known: Mapping[str, Region]) -> Iterator[Region]:
-    """The regions that a graph may run, in the order of its text, each followed by its fallback."""
+    """Yields the regions that a graph may run, in program order, each followed by its fallback."""
     for op in graph.walk():
         if isinstance(op, Call):
             yield (region := known[op.callee])
@@ -180,24 +181,24 @@ def called(graph: nn.Graph, known: Mapping[str, Region]) -> Iterator[Region]:
 
 
 def viewed(value: Value) -> Value:
-    """The value that this one is a reshape of, or else itself."""
+    """Returns the value that this one is a reshape of, or else the value itself."""
     while isinstance(value.owner, nn.Reshape):
         value = value.owner.x
     return value
 
 
-# What the planner records.
+# The planner records its decisions with the types and tags below.
 
 Place: TypeAlias = Literal["arena", "argument", "constant", "device", "input", "output", "state"]
 
 
 @dataclass(frozen=True)
 class Location:
-    """Where a value's first byte lies. It is aligned to its element, and a view need be no more than that.
+    """The address of a value's first byte. A view may be aligned only to its element.
 
-    In a region, the place is `constant`, `arena` (on a device, the device's space), or `argument`, of which
-    the inputs come first and the results follow. The program has `input`, `output` and `state` for the last,
-    and `device` for the operands and results of a `host.submit`.
+    In a region, the place is `constant`, `arena` (which on a device is the device's space), or `argument`, where the
+    inputs come first and the results follow. A program has `input`, `output` and `state` instead of `argument`, and
+    `device` for the operands and results of a `host.submit`.
     """
 
     place: Place
@@ -220,19 +221,19 @@ class Location:
 
 
 AT = Tag[tuple[tuple[Any, ...], ...]]("at")
-"""The location of each result. On a program: of each input and state."""
+"""The location of each of an op's results, or of each of a program's inputs and states."""
 SCRATCH_AT = Tag[int]("scratch_at")
 """The offset in the arena of a kernel's scratch, for the calling thread."""
 SPARED = Tag[tuple[int, ...]]("spared")
-"""On a call: the states that it only reads, or writes a few rows of. A run saves any other whole before the call."""
+"""The states that a call only reads, or writes a few rows of. A run backs up any other in full before the call."""
 PRESERVES = Tag[bool]("preserves")
-"""On a kernel that scatters into a state: it saves each row before it overwrites it."""
+"""Whether a kernel that scatters into a state journals each row before it overwrites it."""
 PRESERVED_BYTES = Tag[int]("preserved_bytes")
-"""On a program: the most that such kernels save in one run."""
+"""The most bytes that a program's kernels journal in one run."""
 
 
 KEPT = Tag[tuple[tuple[int, ...], ...]]("kept")
-"""On a device's region: the arguments that the device keeps between runs, each as the fields of a `Kept`."""
+"""The arguments of a device's region that the device keeps between runs, each as the fields of a `Kept`."""
 
 
 @dataclass(frozen=True)
@@ -253,12 +254,12 @@ def kept_of(region: Function) -> list[Kept]:
 
 
 def appended(region: Function) -> dict[int, int]:
-    """Gives, for each result that is a kept argument with rows appended, that argument."""
+    """Maps each result that is a kept argument with rows appended to that argument."""
     return {each.result: each.argument for each in kept_of(region) if each.result is not None}
 
 
 def location_of(value: Value) -> Location:
-    """Where any value of a planned region or program lives."""
+    """Returns the location of any value of a planned region or program."""
     value = viewed(value)
     if isinstance(value.owner, nn.Constant):
         return Location("constant", constant=value.owner.payload.array)

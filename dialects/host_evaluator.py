@@ -29,7 +29,7 @@ class HostEvaluator(Evaluator):
 def evaluate(
     graph: nn.Graph, inputs: Mapping[str, Array], watch: Callable[[Value, Array], None] | None = None
 ) -> dict[str, Array]:
-    """The outputs of a graph or a program in a module, on its first run."""
+    """Computes the outputs of a graph or a program in a module, on its first run."""
     states = [np.zeros(tensor(v).static_shape, tensor(v).dtype) for v in graph.block.args[len(graph.inputs) :]]
     evaluator = HostEvaluator(watch, regions=host.regions(graph.parent_op()))
     return dict(

@@ -1,4 +1,4 @@
-"""What the ops of every target dialect share."""
+"""Defines what the ops of every target dialect share."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ class Kernel(Op):
 
     traits = OpTraits(lambda: (IsolatedFromAbove(),))
     anchors: ClassVar[tuple[type[nn.NnOp], ...]] = ()
-    """The ops that this kernel is built around, if any: it holds one."""
+    """The kinds of op that this kernel is built around. If there are any, its body holds exactly one such op."""
 
     inputs: Values
     body: Region
     scratch: int = 0
-    """The bytes that each thread needs."""
+    """The bytes of scratch that each thread needs."""
     in_place: int | None = None
     """An input whose memory the first result may take over, if nothing later reads it."""
 
@@ -36,12 +36,12 @@ class Kernel(Op):
 
     @property
     def outputs(self) -> Values:
-        """The results, as the body names them."""
+        """The values inside the body that become the results."""
         return nn.yielded(self.block)
 
     @property
     def places_in_scratch(self) -> Mapping[Value, int]:
-        """The operands and results that it copies to and from these offsets of its scratch, unless they lie there."""
+        """The offsets in scratch that the kernel copies operands to and results from, unless they are already there."""
         return {}
 
     def infer(self) -> Tensors:
@@ -69,7 +69,7 @@ class Kernel(Op):
 
 
 def outline(members: list[Op]) -> tuple[Region, Values, Values]:
-    """Moves ops into a body of their own. Gives the body, the outer values that it takes, and what it yields.
+    """Moves ops into a body of their own. Returns the body, the outer values that it takes, and what it yields.
 
     The constants that they read are copied in. Uses outside still name the inner values: the caller redirects them.
     """
@@ -96,5 +96,5 @@ def outline(members: list[Op]) -> tuple[Region, Values, Values]:
 
 
 def computed(holder: Kernel | Function) -> list[Op]:
-    """The ops of a kernel, region or graph that do its work."""
+    """Returns the ops of a kernel, region or graph that do its work."""
     return [op for op in ops(holder.block) if not isinstance(op, nn.Constant | nn.Yield)]

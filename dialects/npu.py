@@ -1,7 +1,7 @@
-"""Work for an Arm Ethos-U: one network of TOSA 1.0 operators for each region.
+"""Describes work for an Arm Ethos-U, as one network of TOSA 1.0 operators for each region.
 
-The operators mean what TOSA's of the same names do, on plain integers. Zero points, multipliers and shapes, which
-TOSA passes as constant tensors, are parameters here.
+The operators mean what TOSA's of the same names do, on plain integers. Zero points, multipliers and shapes, which TOSA
+passes as constant tensors, are parameters here.
 """
 
 from __future__ import annotations
@@ -25,12 +25,12 @@ MAX_RANK = 6
 
 
 def plain(of: Tensor) -> Tensor:
-    """As the network has it: with no scale, and with an axis."""
+    """Returns a type as TOSA has it, with no scale and at least one axis."""
     return Tensor(of.shape or (1,), of.dtype)
 
 
 class Network(Kernel):
-    """Its body says in `nn` what `tosa` computes."""
+    """Runs the TOSA operators in `tosa`. Its body says in `nn` what they compute."""
 
     name = "npu.network"
     tosa: Region  # type: ignore[misc]
@@ -38,7 +38,7 @@ class Network(Kernel):
     fast_scratch: int = 0
     """The bytes of SRAM that cache a scratch in slower memory. On a device, `scratch` includes them, at its end."""
     ports: Ints = ()
-    """Where the NPU wants each operand, and then each result, in its scratch. It is -1 for what it never reads."""
+    """The offset in scratch at which the NPU expects each operand and then each result, or -1 if it is unused."""
     budget: int | None = None
     """The bytes of SRAM that Vela was told to stay within. With 0, it was told to use the least."""
 
@@ -60,7 +60,7 @@ def networks(*holders: Operation) -> list[Network]:
 
 
 def fast_scratch_bytes(every: Iterable[Network]) -> int:
-    """Networks run one at a time, so they share one fast scratch."""
+    """Returns the size of the fast scratch, which networks share since they run one at a time."""
     return max((network.fast_scratch for network in every), default=0)
 
 
@@ -72,14 +72,15 @@ class Tosa(Op):
 
 
 class Declared(Tosa):
-    """An operator on one tensor that states its result."""
+    """An operator on one tensor, whose result type is declared and not inferred."""
 
     x: Value
     result: Tensor
 
 
 class Sliding(Declared):
-    """On [batch, height, width, channels]. `pad` is top, bottom, left and right, and leaves no remainder."""
+    """An operator on [batch, height, width, channels]. `pad` is top, bottom, left and right, and leaves no
+    remainder."""
 
     stride: Ints
     pad: Ints
@@ -90,7 +91,7 @@ class Sliding(Declared):
 
 
 class Conv2d(Tosa):
-    """`weight` is [outputs, height, width, inputs]. `zeros` are those of `x` and `weight`."""
+    """`weight` is [outputs, height, width, inputs]. `zeros` are the zero points of `x` and `weight`."""
 
     name = "npu.conv2d"
     x: Value
@@ -138,7 +139,7 @@ class Matmul(Tosa):
 
 
 class Rescale(Declared):
-    """Several multipliers are for the last axis. `zeros` are those of `x` and the result."""
+    """Several multipliers apply along the last axis. `zeros` are the zero points of `x` and of the result."""
 
     name = "npu.rescale"
     multipliers: Ints
@@ -227,7 +228,7 @@ class LogicalLeftShift(Binary):
 
 
 class ArithmeticRightShift(Binary):
-    """Halves go upward."""
+    """Shifts right, with ties rounded up."""
 
     name = "npu.arithmetic_right_shift"
 

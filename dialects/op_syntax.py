@@ -1,4 +1,4 @@
-"""The text of an op, which is the same in every dialect.
+"""Prints and parses an op, in a syntax that is the same in every dialect.
 
 %y = nn.pad(%x) {before = [0, 1]} : tensor<1x5xf32> attributes {backend = "cpu"} loc("node")
 """
@@ -132,7 +132,7 @@ def _region_labels(kind: type[Op]) -> list[str]:
 
 
 def _parse_operand(parser: Parser) -> Value:
-    """An operand has no type in the text, so it must be defined before it is used."""
+    """Parses an operand. The text gives it no type, so it must be defined before it is used."""
     operand = parser.parse_unresolved_operand()
     defined = parser.ssa_values.get(operand.operand_name, ())
     if operand.index >= len(defined):

@@ -1,4 +1,4 @@
-"""Work that a server does."""
+"""Describes the work that a server does."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ from intarsia.dialects.base import dialect_of, require, tensor
 from intarsia.dialects.kernel import Kernel
 
 MODEL_NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
-"""What can stand in a URL as it is."""
+"""A model's name must be usable in a URL without escaping."""
 Format: TypeAlias = Literal["intarsia", "onnx"]
 """What the server is given: an artifact for `intarsia serve`, or an ONNX model for another maker's server."""
 
 
 class Request(Kernel):
-    """One round trip. Its body is the server's half, which is compiled as a model of its own."""
+    """Makes one round trip to a server. Its body is the server's half, which is compiled as a model of its own."""
 
     name = "remote.request"
     model: str = "split"
-    """The name that the server offers it under."""
+    """The name under which the server offers the model."""
     format: Format = "intarsia"
 
     def check(self) -> None:
@@ -29,7 +29,7 @@ class Request(Kernel):
         require(all(tensor(value).is_static for value in (*self.inputs, *self.outputs)), "its shapes are fixed")
 
     def half(self) -> nn.Graph:
-        """A copy of the body. Its inputs are x0, x1, ... and its outputs y0, y1, ..."""
+        """Returns a copy of the body as a graph, with inputs x0, x1, ... and outputs y0, y1, ..."""
         inputs, outputs = (
             tuple(f"{c}{i}" for i in range(len(v))) for c, v in (("x", self.inputs), ("y", self.outputs))
         )

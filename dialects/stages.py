@@ -1,7 +1,8 @@
-"""How the body of a kernel becomes loop nests. Lowering learns its memory needs here, and codegen what to write.
+"""Splits a kernel's body into loop nests, which tells lowering how much scratch it needs and codegen what to write.
 
-Most ops are pulled: an element of the result is an expression in elements of the operands. The others are anchors,
-which bring loops of their own. A body with one anchor is one nest if the ops after it use each element once.
+Most ops are pulled, which means that an element of their result is an expression in elements of their operands. The
+others are anchors, which need loops of their own. A body with one anchor is one nest if the ops after the anchor use
+each of its elements once.
 """
 
 from __future__ import annotations
@@ -28,25 +29,25 @@ _PULLED = (
     nn.Yield,
 )
 WORKS_IN_MEMORY = (nn.Scatter, nn.TopK, nn.Suppress, nn.ReadRows, nn.Custom)
-"""Anchors that go back to what they have written, so that nothing can follow them in their nest."""
+"""These anchors reread what they have written, so no op can follow them in their nest."""
 _READS_BEFORE_IT_WRITES = (nn.Softmax, nn.LayerNorm, nn.Accumulate)
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One nest: over the elements of `anchor`, or else over the one shape of the values that it stores."""
+    """One loop nest. It runs over the elements of `anchor`, or else over the common shape of the values it stores."""
 
     stored: Values
     anchor: Op | None = None
     followers: tuple[Op, ...] = ()
-    """The ops that depend on the anchor, each of which makes one element from one of its."""
+    """The anchor's epilogue: the ops that each compute one element from one of the anchor's."""
 
 
 @dataclass(frozen=True)
 class Stages:
     stages: tuple[Stage, ...]
     spills: Mapping[Value, int]
-    """The offsets in scratch of values that pass between nests. Below them is an anchor's working memory."""
+    """The offsets in scratch of the values that pass between nests. The anchors' working memory comes before them."""
     scratch: int
 
     @staticmethod
@@ -65,12 +66,12 @@ class Stages:
 
 
 def scratch_bytes(body: Block) -> int:
-    """What the loop generator needs for each thread."""
+    """Returns the bytes of scratch that the loop generator needs for each thread."""
     return Stages.of(body).scratch
 
 
 def overwritable(body: Block) -> list[int]:
-    """The arguments whose memory the loop generator may write the body's one result to."""
+    """Returns the arguments that the loop generator may overwrite in place with the body's one result."""
     outputs = nn.yielded(body)
     if len(outputs) != 1 or len(_stages(body)) != 1:
         return []
@@ -99,7 +100,7 @@ def _stages(body: Block) -> tuple[Stage, ...]:
     stages = [Stage((anchor.value,), anchor) for anchor in anchors]
     if anchors and not isinstance(anchors[-1], WORKS_IN_MEMORY):
         stages[-1] = _fused(anchors[-1], members, outputs) or stages[-1]
-    elif not anchors:  # a nest for each part is quicker than a test at each element
+    elif not anchors:  # A nest for each part of a concatenation is faster than a test at each element.
         joins = (_fused(op, members, outputs) for op in reversed(members) if isinstance(op, nn.Concat))
         stages = [join] if (join := next(joins, None)) and join.stored == outputs else []
     done = {value for stage in stages for value in stage.stored}
@@ -110,7 +111,8 @@ def _stages(body: Block) -> tuple[Stage, ...]:
 
 
 def _fused(anchor: Op, members: list[Op], outputs: Values) -> Stage | None:
-    moves: dict[Value, tuple[Op, ...]] = {anchor.value: ()}  # the reshapes and transposes on the way to a value
+    # These are the reshapes and transposes on the way to a value.
+    moves: dict[Value, tuple[Op, ...]] = {anchor.value: ()}
     followers = []
     for op in members:
         if not (reached := [value for value in op.operands if value in moves]):
@@ -128,7 +130,7 @@ def _fused(anchor: Op, members: list[Op], outputs: Values) -> Stage | None:
 
 
 def unwanted_outputs(op: nn.Custom) -> tuple[dict[int, int], int]:
-    """Gives the offset in scratch of each output that the op's function writes and the op drops, and their end."""
+    """Returns the offset in scratch of each output that the C function writes but the op drops, and their total."""
     offsets, end = {}, 0
     for number, of in enumerate(op.outputs):
         if number != op.output:
@@ -140,10 +142,10 @@ def _working_bytes(anchor: Op | None) -> int:
     match anchor:
         case nn.Custom():
             return unwanted_outputs(anchor)[1]
-        case nn.Attention():  # one row of scores
+        case nn.Attention():  # It keeps one row of scores.
             return max(dims.upper(tensor(anchor.key).shape[-2]), 1) * max(anchor.tensor.dtype.itemsize, 4)
         case nn.CacheAttention():
             return max(dims.upper(tensor(anchor.keys).shape[2]), 1) * 4
-        case nn.Suppress():  # the boxes that are still candidates
+        case nn.Suppress():  # It keeps the boxes that are still candidates.
             return max(dims.upper(tensor(anchor.boxes).shape[1]), 1) * 4
     return 0

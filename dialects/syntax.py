@@ -1,4 +1,4 @@
-"""The text of dimensions, tensor types, constants and parameters, which every dialect shares."""
+"""Prints and parses dimensions, tensor types, constants and parameters, for every dialect."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class PayloadParser(Parser):
 
     payloads: Mapping[str, Array]
     starts: dict[Operation, int]
-    """Receives the offset in the text of each op."""
+    """The offset in the text at which each op starts, filled in while parsing."""
 
     def parse_operation(self) -> Operation:
         start = self.pos
@@ -86,7 +86,7 @@ def value_text(value: Any, printer: Printer | None = None) -> str:
         case None | bool() | np.bool_():
             return str(value).lower()
         case float() | np.floating():
-            text = str(value)  # the shortest that reads back as the same number of its type
+            text = str(value)  # This is the shortest text that reads back as the same number.
             return text if "." in text else text.replace("e", ".0e")
         case str():
             escaped = (chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in value.encode())
@@ -177,7 +177,7 @@ def parse_dictionary(parser: AttrParser) -> dict[str, Any]:
 
 
 def parse_payload(parser: AttrParser) -> tuple[Payload, Tensor]:
-    """`[1, 2] : type`, one number for every element, or `external "digest" : type`."""
+    """Parses `[1, 2] : type`, a single number that fills the tensor, or `external "digest" : type`."""
     start = parser.pos
     external = parser.parse_optional_keyword("external")
     values = parse_value(parser)

@@ -1,4 +1,4 @@
-"""Modules to text and back. Large constants go to an .npz file beside the text, named by their digests."""
+"""Converts modules to text and back. Large constants go to an .npz file beside the text, named by their digests."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def context() -> Context:
 
 
 def to_text(op: Operation, payloads: dict[str, Array] | None = None) -> str:
-    """`payloads` receives the constants that are too large to print."""
+    """Prints an op. `payloads` receives the constants that are too large to print."""
     printer = PayloadPrinter(stream := io.StringIO())
     printer.payloads = {} if payloads is None else payloads
     printer.print_op(op)
@@ -44,7 +44,7 @@ def to_text(op: Operation, payloads: dict[str, Array] | None = None) -> str:
 
 
 def from_text(text: str, name: str = "<text>", payloads: Mapping[str, Array] | None = None) -> ModuleOp:
-    """A module that verifies."""
+    """Parses and verifies a module."""
     parser = PayloadParser(context(), text, name)
     parser.payloads, parser.starts = payloads or {}, {}
     try:

@@ -1,4 +1,4 @@
-"""The type of a tensor, and the contents of a constant one."""
+"""Defines the type of a tensor, and the contents of a constant one."""
 
 from __future__ import annotations
 
@@ -31,12 +31,12 @@ DTYPE_NAMES: Mapping[DType, str] = {BOOL: "i1"} | {
 
 
 class VaryingShapeError(ShapeError):
-    """A size varies where only a number will do."""
+    """A size varies where only a fixed size is allowed."""
 
 
 @dataclass(frozen=True)
 class Quant:
-    """Stored integers that stand for `scale * (stored - zero)`: one pair in all, or one for each index of `axis`."""
+    """Says that stored integers stand for `scale * (stored - zero)`, per tensor or for each index of `axis`."""
 
     scales: tuple[float, ...]
     zeros: Ints
@@ -44,7 +44,7 @@ class Quant:
 
     @staticmethod
     def of(scale: Any, zero: Any = 0, axis: int | None = None) -> Quant:
-        """From numbers or arrays. A lone scale and zero point make it per-tensor, whatever `axis` is."""
+        """Builds one from numbers or arrays. A single scale and zero point make it per-tensor, whatever `axis` is."""
         scales, zeros = np.broadcast_arrays(np.asarray(scale, F32).ravel(), np.asarray(zero, I64).ravel())
         return Quant(tuple(scales.tolist()), tuple(zeros.tolist()), axis if scales.size > 1 else None)
 
@@ -61,7 +61,7 @@ class Quant:
 
 @dataclass(frozen=True)
 class Tensor:
-    """Dense and row-major. With symbols in its shape, it is dense at the size that they have in each run."""
+    """The type of a dense, row-major tensor. If its shape has symbols, it is dense at their values in each run."""
 
     shape: Shape
     dtype: DType
@@ -126,7 +126,7 @@ class Tensor:
         return Tensor(self.shape, dtype, quant)
 
     def along_channels(self, values: Iterable[float], dtype: DType) -> Array:
-        """Scales or zero points, shaped to broadcast against this tensor."""
+        """Returns scales or zero points, shaped to broadcast against this tensor."""
         axis = self.quant.axis if self.quant else None
         return np.array(tuple(values), dtype).reshape([-1 if i == axis else 1 for i in range(self.rank)])
 

@@ -1,1 +1,1 @@
-"""Errors, limits and the artifact format: what the compiler and the runtime share."""
+"""Holds what the compiler and the runtime share: errors, limits and the artifact format."""

@@ -26,7 +26,7 @@ def read_wav(path: str | os.PathLike[str], rate: int | None = None) -> Sound:
 
 
 def read_blocks(path: str | os.PathLike[str], rate: int | None = None) -> Iterator[Sound]:
-    """Gives what `read_wav` does in pieces, so that a long recording is never in memory whole."""
+    """Yields the same samples as `read_wav` in pieces, so that a long recording is never in memory whole."""
     try:
         with Path(path).open("rb") as stream, soundfile.SoundFile(stream.fileno(), closefd=False) as file:
             resampler = rate not in (None, file.samplerate) and soxr.ResampleStream(file.samplerate, rate, 1)

@@ -1,4 +1,4 @@
-"""What a download that went wrong leaves in place of the file."""
+"""Recognizes what a failed download leaves in place of a file."""
 
 import re
 from collections.abc import Mapping
@@ -13,5 +13,5 @@ _COMPLAINTS: Mapping[bytes, str] = {
 
 
 def failed_download(head: bytes) -> str | None:
-    """What to say after the name of a file that starts so, if it is one."""
+    """Returns a complaint to follow the file's name if its first bytes show a failed download, or else None."""
     return next((complaint for pattern, complaint in _COMPLAINTS.items() if re.match(pattern, head)), None)

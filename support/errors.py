@@ -1,8 +1,8 @@
-"""The failures that a user can cause. Each message is a sentence with the cause and the remedy."""
+"""Defines the failures that a user can cause. Each message is a sentence with the cause and the remedy."""
 
 
 class Error(Exception):
-    """Every failure that is not a bug in Intarsia."""
+    """The base of every failure that is not a bug in Intarsia."""
 
 
 class ModelError(Error):
@@ -18,7 +18,7 @@ class OptionError(Error):
 
 
 class RunError(Error):
-    """A run failed: a wrong input, an index out of range, a device without a fallback."""
+    """A run failed, for example on a wrong input, an index out of range, or a lost device with no fallback."""
 
 
 class LoadError(Error):
@@ -26,4 +26,4 @@ class LoadError(Error):
 
 
 class DeviceLostError(Error):
-    """Raised by a driver whose device is absent or dead."""
+    """A driver raises this when its device is absent or dead."""

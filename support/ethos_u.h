@@ -8,7 +8,7 @@
 /* The core driver wants 16 bytes. Cache maintenance works on whole lines, which have 32. */
 #define INTA_NPU_ALIGNMENT 32
 
-/* The order of the base addresses. The core driver puts the fast memory of ethosu_init(), if any, in the last place. */
+/* The base addresses come in this order. The core driver puts any fast memory from ethosu_init() in the last. */
 enum { INTA_NPU_WEIGHTS, INTA_NPU_SCRATCH, INTA_NPU_FAST_SCRATCH, INTA_NPU_REGIONS };
 
 #if __has_include(<ethosu_driver.h>)
@@ -50,7 +50,7 @@ static inline int inta_npu_invoke(const void *payload, size_t payload_size, cons
 #if !defined ETHOSU_MULTI_VARIANT /* That build reserves nothing here, and picks an NPU by the payload. */
   if (!npu) return -1;
 #endif
-  /* More than the inputs is cleaned, since a dirty line that is evicted later would overwrite the NPU's work. */
+  /* The whole scratch is cleaned, since a dirty line that is evicted later would overwrite the NPU's work. */
   for (int i = INTA_NPU_SCRATCH; i < INTA_NPU_REGIONS; i++)
     if (sizes[i]) INTA_NPU_CACHE(ethosu_flush_dcache, bases[i], sizes[i]);
   const int status = ethosu_invoke_v3(npu, payload, (int)payload_size, addresses, sizes, INTA_NPU_REGIONS, NULL);
@@ -59,7 +59,7 @@ static inline int inta_npu_invoke(const void *payload, size_t payload_size, cons
   return status;
 }
 
-/* The planner puts a tensor at its place in the scratch where it can, and nothing is copied then. */
+/* Copies a tensor to or from the scratch, unless the planner has already put it there. */
 static inline void inta_npu_copy(void *target, const void *source, size_t size) {
   if (target != source) __builtin_memcpy(target, source, size);
 }

@@ -1,4 +1,4 @@
-"""Writing files so that a failure leaves the old contents in place."""
+"""Writes files so that a failure leaves the old contents in place."""
 
 import os
 import secrets
@@ -16,7 +16,7 @@ from intarsia.support.errors import Error
 
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A stream whose bytes replace `path` once the block has succeeded.
+    """Opens a stream whose bytes replace `path` once the block has succeeded.
 
     Files that belong together nest their blocks, and flush each before the next: a full disk then replaces none.
     """
@@ -41,7 +41,7 @@ def _replacing(target: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def _passing_on(target: Path) -> Iterator[BinaryIO]:
-    """For a device or a pipe, such as /dev/null, which must not be replaced and may not seek."""
+    """Buffers the output for a device or a pipe, such as /dev/null, which must not be replaced and may not seek."""
     with TemporaryFile() as stream:
         yield stream
         stream.seek(0)
@@ -50,12 +50,12 @@ def _passing_on(target: Path) -> Iterator[BinaryIO]:
 
 
 def cache_folder(name: str) -> Path:
-    """A folder in the user's cache, or in `INTARSIA_CACHE`. It may not exist yet."""
+    """Returns a folder in the user's cache, or in `INTARSIA_CACHE`. It may not exist yet."""
     return Path(os.environ.get("INTARSIA_CACHE") or platformdirs.user_cache_dir("intarsia")) / name
 
 
 def write_files(folder: Path, files: Mapping[str, bytes], executable: Container[str] = ()) -> None:
-    """Each by its path under `folder`, which is made if need be."""
+    """Writes each file atomically at its path under `folder`, and makes the folders that are missing."""
     with ExitStack() as together:
         for name, content in files.items():
             try:

@@ -1,4 +1,4 @@
-"""The layout of an artifact file, as docs/format.md describes it and runtime/core/format.h mirrors it."""
+"""Defines the layout of an artifact file, as docs/format.md describes it and runtime/core/format.h mirrors it."""
 
 from enum import IntEnum
 from struct import Struct
@@ -9,7 +9,7 @@ ALIGNMENT = 64
 KEPT = 2**64 - 1
 NO_BLOB = 0xFFFFFFFF
 NATIVE_DRIVER = "cpu"
-PORTABLE = "portable"  # the backend that takes whatever the others leave; its regions are native
+PORTABLE = "portable"  # This backend takes whatever the others leave. Its regions are native.
 DEFAULT_ENTRY = "main"
 POSITION_STATE = "intarsia.position"  # The int64 state of this name counts positions, and a session may rewind it.
 
@@ -22,9 +22,9 @@ ELEMENT_TYPES = (
     *("float16", "float32", "float64"),
 )
 
-HEADER = Struct("<8sIIQ")  # magic, version, section count, file size
-EXTENT = Struct("<QQ")  # offset, size: one for each section, after the header
-CHECKSUM = Struct("<Q")  # the file's last bytes: XXH64 of all that precede them
+HEADER = Struct("<8sIIQ")  # It holds the magic, the version, the section count and the file's size.
+EXTENT = Struct("<QQ")  # Each section has an offset and a size, after the header.
+CHECKSUM = Struct("<Q")  # The file ends with the XXH64 of all the bytes before it.
 
 # A signed file has this mark after its last section, and then the signature of everything up to there.
 SIGNATURE_MARK = b"Intarsia Ed25519 signature".ljust(ALIGNMENT, b"\0")
@@ -56,7 +56,7 @@ class Section(IntEnum):
 
 _TENSOR = Struct("<diII4x2I")
 
-# The sections that are tables. `2I` is a span of another table: its first row and its count.
+# These sections are tables. `2I` is a span of another table: its first row and its count.
 RECORDS = {
     Section.NAMES: Struct("<I"),
     Section.TERMS: Struct("<qI4x"),
@@ -108,7 +108,7 @@ class StepKind(IntEnum):
 
 
 def journal_bytes(size: int) -> int:
-    """The room that a run's journal needs to keep `size` bytes of state."""
+    """Returns the bytes that a run's journal needs to back up `size` bytes of state."""
     return size + -size % 8 + 16
 
 

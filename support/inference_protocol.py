@@ -1,4 +1,4 @@
-"""What both ends of the Open Inference Protocol must spell alike."""
+"""Holds the names that both ends of the Open Inference Protocol must agree on."""
 
 from collections.abc import Mapping
 
@@ -8,4 +8,4 @@ JSON_LENGTH = "Inference-Header-Content-Length"
 DATATYPES: Mapping[str, str] = {"bool": "BOOL", "float16": "FP16", "float32": "FP32", "float64": "FP64"} | {
     f"{sign}int{bits}": f"{sign.upper()}INT{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
-"""By NumPy's name."""
+"""The protocol's name for each NumPy type."""

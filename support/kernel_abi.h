@@ -1,4 +1,4 @@
-/* What generated native code and the runtime agree on. A change here is a change of format version. */
+/* Defines the ABI between generated native code and the runtime. A change here is a change of format version. */
 #ifndef INTARSIA_KERNEL_ABI_H
 #define INTARSIA_KERNEL_ABI_H
 
@@ -10,7 +10,7 @@ typedef struct inta_frame inta_frame;
 /* Does the tasks [first, last) of one kernel. `scratch` is 64-byte aligned and this thread's own. */
 typedef void inta_kernel(inta_frame *frame, void *const *operands, int32_t first, int32_t last, void *scratch);
 
-/* One call of a region. Arguments are aligned to their element and no more; nothing past them is touched. */
+/* Describes one call of a region. Arguments are aligned only to their element, and are never overrun. */
 struct inta_frame {
   void *const *arguments; /* the region's inputs, then its outputs */
   uint8_t *arena;         /* the run's host memory, in which the region's own buffers are planned */

@@ -1,4 +1,4 @@
-"""What Intarsia refuses at once. Each limit is well above any real model."""
+"""Defines the limits past which Intarsia refuses a model at once. Each is well above any real model."""
 
 MAX_OPS = 1_000_000
 MAX_RANK = 12

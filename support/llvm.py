@@ -1,4 +1,4 @@
-"""clang and lld, as the ziglang package ships them. They are called directly: `zig cc` adds a cache and a libc."""
+"""Runs the clang and lld of the ziglang package. They are called directly, as `zig cc` adds a cache and a libc."""
 
 import os
 import subprocess
@@ -18,7 +18,7 @@ class ToolFailed(Error):
 
 
 def clang(*arguments: str | Path, folder: Path | None = None) -> str:
-    """What clang prints. Only the headers that need no library are within its reach."""
+    """Runs clang, and returns what it prints. Only the freestanding headers are on its include path."""
     return _run("clang", "-nostdinc", "-isystem", _HOME / "lib" / "include", *arguments, folder=folder)
 
 
@@ -27,12 +27,12 @@ def lld(*arguments: str | Path, folder: Path | None = None) -> str:
 
 
 def zig(*arguments: str | Path, folder: Path | None = None) -> str:
-    """Any other of its tools: `cc`, which brings a libc, or `ar`."""
+    """Runs another of zig's tools, such as `cc`, which brings a libc, or `ar`."""
     return _run(*arguments, folder=folder)
 
 
 def helpers(triple: str, cpu: str, folder: Path) -> bytes:
-    """An object with the functions that the compiler may call for arithmetic, each in a section of its own."""
+    """Builds compiler-rt, the arithmetic helpers that compiled code may call, with one section for each function."""
     options = ("-OReleaseFast", "-fPIC", "-ffunction-sections", "-fdata-sections", "-fno-builtin", "-fstrip")
     caches = ("--cache-dir", "cache", "--global-cache-dir", "cache")
     source = _HOME / "lib" / "compiler_rt.zig"
@@ -41,7 +41,7 @@ def helpers(triple: str, cpu: str, folder: Path) -> bytes:
 
 
 def version() -> str:
-    """Changes whenever the tools do."""
+    """Returns a key that changes whenever the tools do."""
     program = _PROGRAM.stat()
     return f"{program.st_size}-{program.st_mtime_ns}"
 

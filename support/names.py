@@ -1,4 +1,4 @@
-"""A model's names, as messages show them."""
+"""Formats a model's names for messages."""
 
 from collections.abc import Iterable, Sequence
 
@@ -11,7 +11,7 @@ def quoted(names: Iterable[object]) -> str:
 
 
 def shortened(name: str, length: int = 64) -> str:
-    """A converter may join the names of all that it fused. The report's JSON has the whole."""
+    """Shortens a name, since a converter may join the names of all that it fused. The report's JSON keeps it whole."""
     return name if len(name) <= length else f"{name[: length - 3]}..."
 
 

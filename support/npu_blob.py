@@ -1,4 +1,4 @@
-"""The blob of an npu region: flat and aligned, so that it runs in place. docs/npu.md describes it."""
+"""Reads and writes the blob of an npu region, which is flat and aligned to run in place. See docs/npu.md."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _NAMES = ("commands.bin", "weights.bin", "manifest.json", "network.tosa")
 
 
 class Memory(msgspec.Struct, frozen=True):
-    """Bytes in one of the command stream's regions, each of which has a base address on the NPU."""
+    """A range of bytes in one of the command stream's regions, each of which has a base address on the NPU."""
 
     region: int
     offset: int
@@ -35,9 +35,9 @@ class Memory(msgspec.Struct, frozen=True):
 
 class Port(msgspec.Struct, frozen=True):
     name: str
-    """In the TOSA file."""
+    """The tensor's name in the TOSA file."""
     index: int
-    """Among the region's arguments, or its results. An argument that nothing reads has no port."""
+    """The index among the region's arguments, or among its results. An argument that nothing reads has no port."""
     dtype: str
     shape: tuple[int, ...]
     memory: Memory
@@ -54,12 +54,12 @@ class Manifest(msgspec.Struct, frozen=True):
     weights: Memory
     scratch: Memory
     fast_scratch: Memory
-    # The rest are Vela's estimates.
+    # The fields below are Vela's estimates.
     clock_hz: float
     cycles: int
     sram_bytes: int
     layer_cycles: dict[str, int]
-    """By the name of the result of the operator that does the work."""
+    """The cycles of each layer, keyed by the name of its main operator's result."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,8 @@ class NpuBlob:
         return {name: contents for name, contents in files.items() if contents or name != "network.tosa"}
 
     def packed(self, scratch_at: int = 0) -> bytes:
-        """`scratch_at` is the scratch's offset in the device's space. The fast scratch follows it there."""
+        """Returns the blob's bytes. `scratch_at` is the scratch's offset in the device's space. The fast scratch
+        follows."""
         manifest, ports = self.manifest, (*self.manifest.inputs, *self.manifest.outputs)
         table = b"".join(_PORT.pack(port.index, port.memory.offset, port.memory.size) for port in ports)
         sections = (self.commands, self.weights, msgspec.json.encode(manifest), self.tosa)
@@ -113,6 +114,6 @@ def _sections(data: bytes) -> list[bytes]:
 
 
 def _zipped_sections(data: bytes) -> list[bytes]:
-    """Format 1 was a zip file."""
+    """Reads the sections of a blob in format 1, which was a zip file."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         return list(map(archive.read, _NAMES))

@@ -20,7 +20,7 @@ class Plugins:
         return metadata.entry_points(group=self.group).names
 
     def load(self, name: str) -> Any | None:
-        """Imports the object that has this name, or gives None if no installed package has one."""
+        """Imports the object that has this name, or returns None if no installed package has one."""
         if not (entries := metadata.entry_points(group=self.group, name=name)):
             return None
         try:

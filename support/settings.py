@@ -1,4 +1,4 @@
-"""The options of backends and passes, which may come as text."""
+"""Converts the options of backends and passes, which may come as text."""
 
 import typing
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""How an artifact's metadata describes a speech model: what it hears, and its tokens. docs/speech.md lists the keys."""
+"""Defines a speech model's metadata: its audio features and its tokens. docs/speech.md lists the keys."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class LogMel(msgspec.Struct, frozen=True):
     bands: list[Band]
 
     def features(self, sound: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Gives [1, bands, frames]. Only the frames that the sound reaches are computed."""
+        """Returns the spectrogram as [1, bands, frames]. Only the frames that the sound reaches are computed."""
         padded = np.pad(np.pad(sound, (0, self.samples - len(sound))), self.frame // 2, "reflect")
         power = np.zeros((len(self.bands), self.samples // self.hop), np.float32)
         reached = min((len(sound) + self.frame) // self.hop + 1, power.shape[1])
@@ -60,7 +60,7 @@ class SpeechSettings(msgspec.Struct, frozen=True):
     time_step: _Count
     """The samples from one time token to the next."""
     latest_first_time: int | None = None
-    """In steps, how late the first segment of a window may start."""
+    """The latest time, in steps, at which the first segment of a window may start."""
     languages: dict[str, int] = {}
     tasks: dict[str, int] = {}
     suppressed: list[int] = []

@@ -1,4 +1,4 @@
-"""The remedy for a misspelt name."""
+"""Suggests the remedy for a misspelt name."""
 
 import logging
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from intarsia.support.op_kinds import OP_KINDS
 
 
 def suggestion(name: str, valid: Iterable[str]) -> str:
-    """A sentence with the nearest valid name, or with them all if none is near."""
+    """Returns a sentence with the nearest valid name, or with them all if none is near."""
     names = sorted(valid)
     if nearest := get_close_matches(name, names, n=1):
         return f"Did you mean '{nearest[0]}'?"
@@ -16,6 +16,6 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
 
 
 def warn_of_unknown_kind(pattern: str, origin: str, node_names: Iterable[str] = ()) -> None:
-    """Only a warning, so that scripts and denylists that users have stored still open."""
+    """Warns that a pattern names no op. It is not an error, so that stored scripts and denylists still open."""
     hint = suggestion(pattern.lower(), {*OP_KINDS, *get_close_matches(pattern, node_names, n=1)})
     logging.getLogger("intarsia").warning(f"No op is called '{pattern}', so {origin} denies nothing. {hint}")

@@ -1,4 +1,4 @@
-"""How an artifact's metadata holds a tokenizer and a language model's settings. docs/language.md lists the keys."""
+"""Defines the metadata for a tokenizer and a language model's settings. docs/language.md lists the keys."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ SETTINGS = "intarsia.text"
 class TextSettings(msgspec.Struct, frozen=True):
     stop_tokens: list[int] = []
     start_tokens: list[int] = []
-    """What the decoder begins with, in a model that has an encoder."""
+    """The tokens that the decoder begins with, in a model that has an encoder."""
     special_tokens: dict[str, str] = {}
-    """Such as `bos_token`, by the names that chat templates use."""
+    """The special tokens, under the names that chat templates use, such as `bos_token`."""
     chat_template: str | None = None
     sampling: dict[str, float] = {}
     """The defaults of the sampling options."""

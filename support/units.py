@@ -1,4 +1,4 @@
-"""Sizes and times, as people type and read them."""
+"""Parses and formats sizes and times, as people type and read them."""
 
 import re
 from collections.abc import Mapping
@@ -11,12 +11,12 @@ _JOULES = {"uj": 1e-6, "µj": 1e-6, "μj": 1e-6, "mj": 1e-3, "j": 1.0}
 
 
 def parse_bytes(size: str | int) -> int:
-    """From a number of bytes, or text such as `48KiB` or `1.5 MB`."""
+    """Parses a number of bytes, or text such as `48KiB` or `1.5 MB`."""
     return round(_parse(str(size), _BYTES, "a size. Write it as 48KiB, 2MB or a number of bytes"))
 
 
 def parse_seconds(time: str | float) -> float:
-    """From a number of seconds, or text such as `20ms`."""
+    """Parses a number of seconds, or text such as `20ms`."""
     return _parse(time, _SECONDS, "a time. Write it as 500us, 20ms or 1.5s") if isinstance(time, str) else time
 
 

@@ -1,4 +1,4 @@
-"""The kernel of attention over a cache."""
+"""Defines the kernel for attention over a cache."""
 
 from __future__ import annotations
 
@@ -9,22 +9,22 @@ from intarsia.dialects.base import require, tensor
 from intarsia.dialects.cpu.kernels import Vectorized, round_up
 from intarsia.dialects.kernel import computed
 
-# These are the numbers of codegen/cpu/include/cache_attention.h.
+# These must match the constants in codegen/cpu/include/cache_attention.h.
 QUERY_VECTORS, KEY_BLOCK, MOST_PARTIALS = 3, 32, 32
 MOST_TILE_HEADS = MOST_TILE_VECTORS = 4
 
 
 class AttendCache(Vectorized):
-    """Reads keys and values where they lie. A few queries sweep the rows, and many take a lane each."""
+    """Attends to keys and values in place. With few queries the lanes run along a row, and with many across queries."""
 
     name = "cpu.cache_attention"
     anchors = (nn.CacheAttention,)
     few_queries: int = 1
-    """Up to this many queries in a group count as a few."""
+    """A group with up to this many queries takes the path for few queries."""
     few_tile: tuple[int, int] = (1, 1)
-    """The heads, and the vectors of their results, that a few queries sum at once."""
+    """The register tile of the path for few queries, in heads by vectors of the result."""
     many_rows: int = 4
-    """The rows that many queries are multiplied with at once."""
+    """The cache rows that the path for many queries multiplies at once."""
 
     @property
     def anchor(self) -> nn.CacheAttention:

@@ -1,4 +1,4 @@
-"""The kernels for Cortex-M, which has too little memory for the vector kernels' scratch and code."""
+"""Defines the kernels for Cortex-M, which has too little memory for the vector kernels' scratch and code."""
 
 from __future__ import annotations
 
@@ -20,20 +20,21 @@ from intarsia.dialects.stages import Stages
 from intarsia.dialects.types import F32, I8, I16
 
 Extension: TypeAlias = Literal["dsp", "mve"]
-"""The DSP extension, or Helium. With `dsp`, floats use the scalar floating-point unit."""
+"""The instruction set, which is the DSP extension or Helium. With `dsp`, floats use the scalar FPU."""
 
 _MAX_TAPS = 64
 _DEPTH_OF_A_WORD = 496
-"""So many products of 16 bits and 8 bits cannot overflow a 32-bit sum."""
+"""This many products of 16 bits by 8 bits cannot overflow a 32-bit accumulator."""
 
 
 class Micro(Kernel):
-    """An 8-bit product or convolution that needs no scratch. It is slower than the kernels below, but takes more."""
+    """Computes an 8-bit product or convolution with no scratch. It is slower than `cpu.micro_product`, but more
+    general."""
 
     name = "cpu.micro"
     anchors = (nn.Conv, nn.MatMul)
     channels: ClassVar[int] = 4
-    """The output channels that are summed at once."""
+    """The number of output channels that are accumulated at once."""
 
     def check(self) -> None:
         require(self.suits(self.block), "it takes one 8-bit product of an operand and constant weights")
@@ -55,7 +56,7 @@ class Micro(Kernel):
 
 @dataclass(frozen=True)
 class MicroTile:
-    """What an inner loop computes at once. `depth` is the number of activations of a pixel that one load takes."""
+    """The register tile of an inner loop. One load takes `depth` activations of a pixel."""
 
     pixels: int
     channels: int
@@ -64,7 +65,7 @@ class MicroTile:
 
 @dataclass(frozen=True)
 class MicroPlan:
-    """How a layer runs, `pixels` at a time, and what it keeps in scratch."""
+    """The schedule and scratch layout of a layer that runs `pixels` at a time."""
 
     layer: MicroLayer
     extension: Extension
@@ -76,7 +77,8 @@ class MicroPlan:
 
     @property
     def tile(self) -> MicroTile:
-        """A depthwise layer's channels come in multiples of its tile's, which predication makes small on Helium."""
+        """The register tile. A depthwise layer needs whole tiles of channels, which predication keeps small on
+        Helium."""
         x, is_helium = tensor(self.layer.x).dtype, self.extension == "mve"
         if self.is_depthwise:
             return MicroTile(1, (1 if x == F32 else 2) if is_helium else 4, 1)
@@ -102,7 +104,7 @@ class MicroPlan:
 
     @property
     def parts(self) -> list[range]:
-        """The ranges of the depth that are summed apart, so that each sum fits 32 bits."""
+        """The ranges of the depth that are accumulated separately, so that each partial sum fits 32 bits."""
         step = _DEPTH_OF_A_WORD if self.layer.has_wide_sums else self.depth
         return [range(start, min(start + step, self.depth)) for start in range(0, self.depth, step)]
 
@@ -120,7 +122,7 @@ class MicroPlan:
 
     @cached_property
     def offsets(self) -> dict[str, int]:
-        """Where each buffer begins in scratch, and where the last one ends."""
+        """The offset of each buffer in scratch, and the total as "end"."""
         op, item = self.layer.op, tensor(self.layer.x).dtype.itemsize
         is_padded = isinstance(op, nn.Conv) and any(op.before + op.after)
         sizes = {
@@ -148,7 +150,7 @@ class MicroPlan:
 
 
 class MicroProduct(Kernel):
-    """A convolution or product of int8, int16 or float32 activations, whose inner loop is written in assembly."""
+    """Computes a convolution or product of int8, int16 or float32 activations, with an inner loop in assembly."""
 
     name = "cpu.micro_product"
     anchors = (nn.Conv, nn.MatMul)
@@ -172,7 +174,7 @@ class MicroProduct(Kernel):
 
 
 class MicroPool(Kernel):
-    """A pool of int8 or int16 values, or their sum over the pixels, several channels at a time."""
+    """Pools int8 or int16 values, or sums them over the pixels, several channels at a time."""
 
     name = "cpu.micro_pool"
     anchors = (nn.Pool, nn.Reduce)
@@ -192,7 +194,7 @@ class MicroPool(Kernel):
 
     @staticmethod
     def pooled(anchor: Op | None) -> Value | None:
-        """The stored values that a pool or a sum takes in."""
+        """Returns the stored values that a pool or a sum reads, or None if this kernel cannot compute the op."""
         match anchor:
             case nn.Pool() if anchor.is_channels_last and math.prod(anchor.kernel) < 2**13:
                 return anchor.x
@@ -202,7 +204,7 @@ class MicroPool(Kernel):
 
 
 class MicroMap(Kernel):
-    """Elementwise integer ops in 32-bit words, four at a time on Helium."""
+    """Computes elementwise integer ops in 32-bit words, four at a time on Helium."""
 
     name = "cpu.micro_map"
 

@@ -26,11 +26,11 @@ class MicroLayer:
     x: Value
     """The activations as they are stored, before any widening."""
     weights: Array
-    """A row for each output channel."""
+    """The weights, with one row for each output channel."""
     bias: Array
-    """It includes the share of the zero point, so the loops multiply activations as they are stored."""
+    """The bias with the input's zero point folded in, so that the loops multiply activations as they are stored."""
     rest: Stage
-    """Its anchor is the last op that the loops compute, and its followers are left to an epilogue."""
+    """The remaining work. Its anchor is the last op that the loops compute, and its followers form the epilogue."""
     rescale: WordRescale | None = None
     zero: int = 0
     low: float = -math.inf
@@ -74,7 +74,7 @@ class MicroLayer:
 
     @property
     def has_wide_sums(self) -> bool:
-        """Whether the sums have 64 bits. The loops then give 32-bit parts of them, which the epilogue adds up."""
+        """Whether the sums need 64 bits. The loops then write 32-bit partial sums, which the epilogue adds up."""
         return self.op.tensor.dtype == I64
 
     @property
@@ -121,7 +121,7 @@ class MicroLayer:
 
 
 def widening(value: Value) -> list[Op]:
-    """The ops that only bring 16-bit activations to the width of their sums, first to last."""
+    """Returns the ops, in order, that only widen 16-bit activations to the accumulator's type."""
     match op := value.owner:
         case nn.Cast() if tensor(op.x).dtype in (I16, I32) and op.tensor.dtype == I64:
             return [*widening(op.x), op]
@@ -135,7 +135,7 @@ def unwidened(value: Value) -> Value:
 
 
 def zero_of(op: nn.Conv | nn.MatMul) -> int:
-    """The stored activation that a product takes for 0."""
+    """Returns the stored activation that stands for 0 in a product."""
     chain = widening(op.x)
     is_centred = isinstance(chain[0], nn.Rescale) if chain else tensor(op.x).dtype.itemsize == 1
     return tensor(unwidened(op.x)).zero if is_centred else 0

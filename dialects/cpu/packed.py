@@ -1,4 +1,4 @@
-"""The kernel for a product with a packed matrix."""
+"""Defines the kernel for a product with a packed matrix."""
 
 from __future__ import annotations
 
@@ -11,23 +11,23 @@ from intarsia.dialects.cpu.kernels import Vectorized, round_up
 from intarsia.dialects.dims import Dim
 
 PackedMultiply: TypeAlias = Literal["f32", "i16", "u8_pairs", "u8_dot", "i8_dot", "i8_matrix"]
-"""As for dense products, but the codes are the unsigned side. All but `f32` round the activations first."""
+"""The multiplies of dense products, but with the weights as the unsigned side. All but `f32` quantize activations."""
 AMX_STEP = 32
 """The rows, the columns and the depth that four of AMX's tiles take at once."""
 
 
 class PackedMatMul(Vectorized):
-    """Unpacks the weights in registers, as it multiplies them."""
+    """Multiplies by a packed matrix, whose weights it unpacks in registers."""
 
     name = "cpu.packed_matmul"
     anchors = (nn.PackedMatMul,)
     multiply: PackedMultiply = "f32"
     tile: tuple[int, int] = (1, 4)
-    """The rows and the vectors of columns that are summed at once, where there is more than one row."""
+    """The register tile, in rows by vectors of columns, for products with more than one row."""
     block_rows: int = 1
-    """The most rows that are made ready at once."""
+    """The most rows of activations that are packed at once."""
     amx_from: int = 0
-    """Unless it is 0, this many rows or more are multiplied in bfloat16 on AMX, if the system lends its tiles."""
+    """Products with this many rows or more use bfloat16 on AMX, if the system permits it. With 0, none do."""
 
     @property
     def anchor(self) -> nn.PackedMatMul:
@@ -39,12 +39,13 @@ class PackedMatMul(Vectorized):
 
     @property
     def depth(self) -> int:
-        """The elements of a row, with its padding."""
+        """The length of a row in elements, including its padding."""
         return self.anchor.depth if self.anchor.bits <= 8 else round_up(self.anchor.depth, 32)
 
     @property
     def row_bytes(self) -> int:
-        """A rounded row holds its integers, and then a scale and a sum for each 16 of them at most."""
+        """The stride of a packed row. A quantized row holds its integers, and at most a scale and a sum per 16 of
+        them."""
         if self.multiply == "f32":
             return round_up(4 * self.depth, 64) | 64  # An odd number of lines spreads the rows over the cache's sets.
         return round_up(self.depth * (2 if self.multiply == "i16" else 1) + self.depth // 2, 64) | 64

@@ -1,4 +1,4 @@
-"""The kernel for convolutions whose few output channels would leave most lanes empty."""
+"""Defines the kernel for convolutions whose few output channels would leave most lanes empty."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ from intarsia.dialects.types import F32
 
 
 class Planar(Vectorized):
-    """A convolution with its lanes along the width, and a vector of sums for each output channel.
+    """Computes a convolution with its lanes along the width, and an accumulator for each output channel.
 
-    It goes down the image a strip at a time. A ring holds the strip's latest rows, with a plane for each channel.
+    It moves down the image in vertical strips. A ring holds the strip's latest rows, with a plane for each channel.
     """
 
     name = "cpu.planar"
     anchors = (nn.Conv,)
     vectors: int = 1
-    """The vectors of pixels that are summed at once."""
+    """The number of vectors of pixels that are accumulated at once."""
     strip: int = 16
-    """The output pixels across one strip."""
+    """The width of one strip, in output pixels."""
 
     def buffers(self) -> Mapping[str, int]:
         return {"ring": ring_bytes(self.find(nn.Conv), self.strip, self.lanes)}
@@ -39,14 +39,14 @@ class Planar(Vectorized):
 
 
 def suits_planar(conv: nn.Conv) -> bool:
-    """Taps that fall on a row of padding are skipped, which is exact only if their weights are finite."""
+    """Checks whether `cpu.planar` can run a convolution. It skips padding rows, which needs finite weights."""
     weight = nn.constant_of(conv.weight)
     is_plain = conv.tensor.rank == 4 and conv.tensor.dtype == F32 and conv.groups == conv.strides[1] == 1
     return is_plain and weight is not None and bool(np.isfinite(weight).all())
 
 
 def plane_pitch(conv: nn.Conv, strip: int, lanes: int) -> int:
-    """Gives the floats in one channel of a ring's row. The last vector that is stored there may run over."""
+    """Returns the floats in one channel of a ring's row, with room for the last vector store to overrun."""
     return round_up(strip + conv.window.spans[1] - 1, lanes) + lanes * (conv.before[1] > 0)
 
 

@@ -1,4 +1,4 @@
-"""Convolutions whose window slides along one axis, as those of audio models do."""
+"""Describes convolutions whose window slides along one axis, as those of audio models do."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from intarsia.dialects.dims import Dim, Shape
 
 @dataclass(frozen=True)
 class Signal:
-    """How the window moves. The axes before `axis` count lines, each of which is convolved by itself."""
+    """The geometry of a window that slides along `axis`. The axes before it index lines, which are independent."""
 
     axis: int
     taps: int
@@ -22,7 +22,7 @@ class Signal:
     channels: int
     """The channels that one group reads."""
     problem: Problem
-    """It has a batch for each group of each line."""
+    """The equivalent matrix product, with a batch for each group of each line."""
 
     @staticmethod
     def of(op: nn.Conv | nn.MatMul) -> Signal | None:
@@ -41,15 +41,15 @@ class Signal:
         return signal if taps >= stride else None
 
     def reach(self, outputs: Dim) -> Dim:
-        """Gives the input positions that so many neighbouring outputs span."""
+        """Returns the number of input positions that this many consecutive outputs read."""
         return (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
     def pitch(self, operands: Operands) -> int:
-        """Gives the bytes of one gathered position, which is a whole number of steps."""
+        """Returns the bytes of one packed position, rounded up to whole steps."""
         return dims.ceil_div(self.channels, operands.per_step) * operands.step_bytes
 
     def index(self, shape: Shape, line: Dim, position: Dim, channel: Dim) -> Shape:
-        """Gives an index into the convolution's operand or result."""
+        """Returns an index into the convolution's operand or result."""
         leading: list[Dim] = []
         for size in reversed(shape[1 : self.axis]):
             line, rest = line // size, line % size

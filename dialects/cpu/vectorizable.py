@@ -1,4 +1,4 @@
-"""Which `nn` ops can be computed a vector at a time, in lanes of 32 bits."""
+"""Says which `nn` ops can be computed a vector at a time, in lanes of 32 bits."""
 
 from __future__ import annotations
 

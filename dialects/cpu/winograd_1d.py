@@ -1,4 +1,4 @@
-"""Winograd's algorithm for long signals, whose convolutions are most of a vocoder's work."""
+"""Defines Winograd convolution for long signals, whose convolutions are most of a vocoder's work."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import F32
 
 PATCH = 4
-"""The outputs that one patch gives."""
+"""The number of outputs in one patch."""
 _LONGEST_PIECE = 5
 
 
 @dataclass(frozen=True)
 class Patches:
-    """Cuts a signal into patches of four outputs, each a dilation from the last. A patch is one row of a product.
+    """Cuts a signal into patches of four outputs, spaced by the dilation. A patch is one row of a product.
 
-    A window of over five taps is cut into pieces of four. Each piece then reads the patch after that of the piece
-    before it, so no input is transformed twice.
+    A window of over five taps is cut into pieces of four. Piece n reads the transformed input of the patch n further
+    on, so no input is transformed twice.
     """
 
     signal: Signal
@@ -50,12 +50,12 @@ class Patches:
 
     @property
     def planes(self) -> int:
-        """The inputs of a patch, and the multiplications that each piece takes for it."""
+        """The number of inputs of a patch, which is also the number of multiplications for each piece."""
         return PATCH + self.piece - 1
 
     @property
     def rows(self) -> Dim:
-        """The patches of one line."""
+        """The number of patches in one line."""
         return dims.ceil_div(self.signal.problem.rows, PATCH * self.signal.dilation) * self.signal.dilation
 
     @property
@@ -64,20 +64,21 @@ class Patches:
         return (self.pieces - 1) * self.signal.dilation
 
     def start(self, row: Dim) -> Dim:
-        """Gives a patch's first position."""
+        """Returns a patch's first position."""
         return row + (PATCH - 1) * self.signal.dilation * (row // self.signal.dilation)
 
     def reach(self, rows: Dim) -> Dim:
-        """Gives the input positions that so many patches span, if they begin and end at multiples of the dilation."""
+        """Returns the input positions that this many patches read, if they start and end at multiples of the
+        dilation."""
         return PATCH * (rows + self.overlap) + (self.piece - 1) * self.signal.dilation
 
     def unit(self, tile_rows: int) -> int:
-        """Gives the fewest patches that are whole tiles, and whose outputs have no gaps."""
+        """Returns the fewest patches that fill whole tiles, and whose outputs have no gaps."""
         return math.lcm(tile_rows, self.signal.dilation)
 
 
 class Winograd1d(Tiled):
-    """A convolution along one axis that makes four outputs from `taps` + 3 multiplications, not `taps` each."""
+    """Computes a 1-D convolution with `taps` + 3 multiplications for four outputs, instead of `taps` each."""
 
     name = "cpu.winograd_1d"
     anchors = (nn.Conv,)
@@ -93,7 +94,7 @@ class Winograd1d(Tiled):
         return patches
 
     def layout(self, patches: Patches) -> tuple[int, int, int, int]:
-        """Gives the patches of a block, and in floats: one position, a plane of inputs and a plane of sums.
+        """Returns the patches in a block, then the floats in one position, a plane of inputs and a plane of sums.
 
         A plane is an odd number of cache lines, which spreads the planes over the cache's sets.
         """

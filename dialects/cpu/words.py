@@ -1,4 +1,4 @@
-"""Integer arithmetic that stays within 32-bit words, which is all that a Cortex-M multiplies and shifts quickly."""
+"""Finds the integer arithmetic that stays within 32-bit words, the widest that a Cortex-M handles quickly."""
 
 from __future__ import annotations
 
@@ -20,11 +20,10 @@ _ROOM = 2**31 - 2**18
 
 @dataclass(frozen=True)
 class WordRescale:
-    """An `nn.rescale` as these steps, which give the same bits. Each array has an entry for each channel.
+    """Computes an `nn.rescale` bit for bit by the steps below. Each array has an entry for each channel.
 
-    1. Shift left by `left`.
-    2. Multiply by `multipliers / 2**31`. Round halves upward if `rounds_twice`, and round down otherwise.
-    3. Shift left by `doubled`. That is 1 where step 2 gave the final result, so that step 4 changes nothing.
+    1. Shift left by `left`. 2. Multiply by `multipliers / 2**31`. Round halves upward if `rounds_twice`, and round down
+    otherwise. 3. Shift left by `doubled`. That is 1 where step 2 gave the final result, so that step 4 changes nothing.
     4. Shift right by `right`, which is at least 1. Halves go away from zero if `rounds_twice`, and upward otherwise.
     """
 
@@ -83,14 +82,14 @@ class Words:
         return self.ranges.get(value, (limits.min, limits.max))
 
     def rescale(self, op: nn.Rescale) -> WordRescale | None:
-        """With one factor for all lanes, a left shift can be a bit shorter, or two for a power of two."""
+        """Returns the steps of a rescale. With one factor for all lanes, the left shift can be a bit or two shorter."""
         reach = max(abs(bound - tensor(op.x).zero) for bound in self.range_of(op.x))
         if (steps := WordRescale.of(op, 0)) is None:
             return None
         return WordRescale.of(op, reach / 2 ** min(steps.left.item(), 1 + (op.multipliers[0] == 2**30)))
 
     def unsaturated(self, op: Op) -> tuple[int, int]:
-        """The range of an op's result before it saturates or wraps around."""
+        """Returns the range of an op's result before it saturates or wraps around."""
         first, *others = map(self.range_of, op.operands)
         match op:
             case nn.Rescale():

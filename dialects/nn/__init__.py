@@ -1,4 +1,4 @@
-"""The tensor dialect: what a model computes, with no word of where or how."""
+"""Defines the tensor dialect, which says what a model computes, but not where or how."""
 
 from intarsia.dialects.base import dialect_of
 from intarsia.dialects.nn.bands import ReadRows

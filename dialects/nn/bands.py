@@ -1,4 +1,4 @@
-"""The op by which firmware takes an image a few rows at a time, as a camera gives it."""
+"""Defines the op by which firmware reads an image a few rows at a time, as a camera delivers it."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ from intarsia.dialects.nn.core import NnOp, replaced
 from intarsia.dialects.types import Array
 
 INPUT_BAND = Tag[int]("input_band")
-"""On a graph whose first input is never in memory whole: the rows that the application gives at a time."""
+"""The number of rows that the application supplies at a time, if a graph's first input is never in memory whole."""
 
 
 def inputs_outside(graph: Graph, io_in_arena: bool) -> int:
-    """How many of a graph's first inputs have no place in its arena."""
+    """Returns how many of a graph's leading inputs lie outside its arena."""
     return int(INPUT_BAND.get(graph) is not None) if io_in_arena else len(graph.inputs)
 
 
 class ReadRows(NnOp):
-    """`rows` rows of the input `x`, from row `first` of axis 1.
+    """Reads `rows` rows of the input `x`, from row `first` of axis 1.
 
     The first `kept` of them are the last rows of `previous`. The application is asked for the rest, `band` at a time.
     """

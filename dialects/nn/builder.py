@@ -28,7 +28,7 @@ Operand: TypeAlias = Value | float | dims.Expr
 
 @dataclass
 class Builder:
-    """Adds ops to `block`, ahead of `anchor` or at its end, each named `source`. What is constant folds at once."""
+    """Adds ops to `block`, before `anchor` or at the end, and names each `source`. Constant ops fold at once."""
 
     block: Block
     anchor: Operation | None = None
@@ -36,7 +36,7 @@ class Builder:
 
     @staticmethod
     def before(op: Op) -> Builder:
-        """A builder for what is to replace `op`, which hands on its name."""
+        """Returns a builder that inserts before `op`, and gives its ops the same source name."""
         assert op.parent is not None
         return Builder(op.parent, op, op.source)
 
@@ -58,7 +58,7 @@ class Builder:
         return self.insert(op)[0]
 
     def constant(self, values: Any, dtype: DType | None = None, quant: Quant | None = None) -> Value:
-        """From an array, numbers or dimensions. An array is not copied."""
+        """Builds a constant from an array, numbers or dimensions. An array is not copied."""
         array = np.asarray(values)
         dtype = dtype if dtype is not None else I64 if array.dtype == object else array.dtype
         return self.emit(literal(array, Tensor(array.shape, dtype, quant)))
@@ -69,10 +69,10 @@ class Builder:
     def iota(self, size: Dim, dtype: DType = I64) -> Value:
         return self.emit(Iota(Tensor((size,), dtype)))
 
-    # Elementwise ops, with NumPy's broadcasting.
+    # These elementwise ops broadcast as NumPy does.
 
     def align(self, *operands: Operand) -> Values:
-        """Values of one rank."""
+        """Converts operands to values of the same rank."""
         like = next(tensor(operand) for operand in reversed(operands) if isinstance(operand, Value))
         values = [operand if isinstance(operand, Value) else self._number(operand, like) for operand in operands]
         rank = max(tensor(value).rank for value in values)
@@ -114,7 +114,7 @@ class Builder:
         result = tensor(x).with_dtype(dtype, quant)
         return x if result == tensor(x) else self.emit(ew.Cast(x, result))
 
-    # Movement. An axis may count from the end, and an op that would change nothing is left out.
+    # In these movement ops, an axis may count from the end, and an op that would change nothing is left out.
 
     @staticmethod
     def axis(x: Value, axis: int, extra: int = 0) -> int:
@@ -123,7 +123,7 @@ class Builder:
         return int(axis) % rank
 
     def reshape(self, x: Value, shape: Iterable[Dim]) -> Value:
-        """One size may be -1, for whatever is left."""
+        """Reshapes `x`. One size may be -1, and is then inferred."""
         of, sizes = tensor(x), tuple(size if isinstance(size, dims.Expr) else int(size) for size in shape)
         if -1 in sizes:
             others = dims.product(size for size in sizes if size != -1)
@@ -165,7 +165,7 @@ class Builder:
         return self.transpose(x, perm)
 
     def broadcast(self, x: Value, shape: Sequence[Dim]) -> Value:
-        """To the shape that `x` and `shape` broadcast to."""
+        """Broadcasts `x` to the common shape of `x` and `shape`."""
         x = self.with_rank(x, len(shape))
         full = broadcast_shape([tensor(x).shape, (1,) * (tensor(x).rank - len(shape)) + tuple(shape)])
         return x if full == tensor(x).shape else self.emit(movement.Broadcast(x, tensor(x).with_shape(full)))
@@ -194,7 +194,7 @@ class Builder:
         return reduced if keep else self.squeeze(reduced, *ordered)
 
     def matmul(self, x: Value, weight: Value, bias: Value | None = None) -> Value:
-        """NumPy's `matmul`, vectors included."""
+        """Multiplies as NumPy's `matmul` does, including vectors."""
         require(tensor(x).rank and tensor(weight).rank, "a scalar cannot be multiplied as a matrix")
         if tensor(weight).rank == 1:
             return self.squeeze(self.matmul(x, self.unsqueeze(weight, 1), bias), -1)

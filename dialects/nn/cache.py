@@ -1,4 +1,4 @@
-"""Attention over a cache of keys and values, which `nn.scatter` fills in place."""
+"""Defines attention over a cache of keys and values, which `nn.scatter` fills in place."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from intarsia.dialects.types import F16, F32, I64, Array, Tensor
 
 
 class CacheAttention(NnOp):
-    """Attention of a query [batch, n, heads, d] to the first `filled` rows of keys and values [batch, groups, t, d|e].
+    """Attends a query [batch, n, heads, d] to the first `filled` rows of keys and values [batch, groups, t, d|e].
 
     Neighbouring heads share a group, and the result is [batch, n, heads, e]. `filled` is one integer, or one for each
-    batch entry, and is clamped to `t`. `mask` is added to the scores, and broadcasts to [batch, heads, n, t].
-    A query that sees no row, or only rows that are masked with -inf, gives zeros.
+    batch entry, and is clamped to `t`. `mask` is added to the scores, and broadcasts to [batch, heads, n, t]. A query
+    that sees no row, or only rows that are masked with -inf, gives zeros.
     """
 
     name = "nn.cache_attention"

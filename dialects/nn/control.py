@@ -1,4 +1,4 @@
-"""The graph, and the control flow inside it. The regions of `if` and `loop` may read values from outside."""
+"""Defines the graph, and the control flow inside it. The regions of `if` and `loop` may read values from outside."""
 
 from __future__ import annotations
 
@@ -48,11 +48,11 @@ class Graph(Function):
     outputs: tuple[str, ...] = ()
     states: int = 0
     guards: tuple[tuple[Dim, str], ...] = ()
-    """A run is refused with the message, before it starts, if its inputs' sizes make the formula positive."""
+    """Each guard is a formula and a message. A run whose input sizes make the formula positive is refused with it."""
     entry: str = ""
-    """The entry point that it runs. A model with only one need not name it."""
+    """The entry point that the graph runs. A model with only one need not name it."""
     state_names: tuple[str, ...] = ()
-    """Entry points share the states whose names are equal."""
+    """The names of the states. Entry points share the states whose names are equal."""
 
     @property
     def named_states(self) -> tuple[str, ...]:
@@ -71,7 +71,7 @@ class Graph(Function):
     def parse(cls, parser: Parser) -> Self:
         graph = super().parse(parser)
         block = graph.block
-        if isinstance(graph.states, int) and isinstance(block.last_op, Yield):  # names may be left out of the text
+        if isinstance(graph.states, int) and isinstance(block.last_op, Yield):  # The text may leave the names out.
             inputs = block.args[: len(block.args) - graph.states]
             graph.inputs = graph.inputs or tuple(value.name_hint or f"input{value.index}" for value in inputs)
             graph.outputs = graph.outputs or tuple(f"output{i}" for i in range(len(yielded(block)) - graph.states))

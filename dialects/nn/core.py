@@ -1,4 +1,4 @@
-"""What all `nn` ops share, and the ops that read no tensor."""
+"""Defines what all `nn` ops share, and the ops that read no tensor."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class NnOp(Op):
     """Whether kernels approximate it with a polynomial, which makes it slow and its last bits vary by backend."""
 
     def evaluate(self, *arrays: Any, **_: Any) -> Any:
-        """The op's one meaning, on its operands' stored values. `evaluator` casts it to the result's type."""
+        """Computes the op from its operands' stored values, which defines its meaning. The caller casts the result."""
         raise NotImplementedError(self.name)
 
     @property
@@ -63,7 +63,7 @@ class Constant(NnOp):
 
 
 class Dims(NnOp):
-    """Integers that follow from the symbols: what is left of a shape computation."""
+    """Gives integers that are formulas of the symbols. A folded shape computation ends as this op."""
 
     name = "nn.dims"
     values: Shape
@@ -79,7 +79,7 @@ class Dims(NnOp):
 
 
 class Iota(NnOp):
-    """0, 1, 2, ..."""
+    """Gives the sequence 0, 1, 2, ..."""
 
     name = "nn.iota"
     result: Tensor
@@ -100,12 +100,12 @@ def constant_of(value: Value) -> Array | None:
 
 
 def known(value: Value) -> Array | None:
-    """Like `constant_of`, and for `nn.dims` an array of objects that are dimensions."""
+    """Returns a constant's array, or for `nn.dims` an object array of dimensions, or else None."""
     return value.owner.evaluate() if isinstance(value.owner, Dims) else constant_of(value)
 
 
 def broadcast_shape(shapes: Iterable[Sequence[Dim]]) -> Shape:
-    """Shapes broadcast if they have one rank, and differ only where one has a 1."""
+    """Returns the broadcast of shapes, which must have one rank and differ only where one has a 1."""
     shapes = list(shapes)
     sizes = [set(column) - {1} for column in zip(*shapes)]
     if len(set(map(len, shapes))) != 1 or any(len(column) > 1 for column in sizes):
@@ -131,5 +131,5 @@ def replaced(items: Sequence[Dim], axis: int, item: Dim) -> Shape:
 
 
 def widened(x: Array) -> Array:
-    """Half precision is a way to store: arithmetic on it is done in single precision."""
+    """Widens float16 to float32. Half precision is only a storage format, and arithmetic on it is done in single."""
     return x.astype(F32) if x.dtype == F16 else x

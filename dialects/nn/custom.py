@@ -1,4 +1,4 @@
-"""The ops that stand for one whole operator of the source model, at the user's request."""
+"""Defines the ops that stand for one whole operator of the source model, at the user's request."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Settings: TypeAlias = tuple[tuple[str, object], ...]
 
 
 class Composite(NnOp):
-    """An operator that was kept whole for a backend to take. Anywhere else, its body runs in its place."""
+    """Holds an operator that was kept whole for a backend to take. On any other backend, its body runs instead."""
 
     name = "nn.composite"
     traits = OpTraits(lambda: (IsolatedFromAbove(),))
@@ -39,7 +39,7 @@ class Composite(NnOp):
 
 
 class Custom(NnOp):
-    """Result number `output` of a user's operator, which only a backend of theirs or their C `code` can compute.
+    """Gives result `output` of a user's operator, which only their backend or their C `code` can compute.
 
     The C `function` is called with a pointer to each input and each of `outputs`, and then with `arguments`.
     """
@@ -65,5 +65,5 @@ class Custom(NnOp):
 
 
 def needs_a_backend(op: object) -> bool:
-    """Whether the CPU has no way to compute an op."""
+    """Checks whether the CPU has no way to compute an op."""
     return isinstance(op, Custom) and not op.code

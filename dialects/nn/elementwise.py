@@ -1,4 +1,4 @@
-"""Ops whose every result element comes from the same place in each operand.
+"""Defines the ops whose every result element comes from the same index of each operand.
 
 Operands have one rank and broadcast along their axes of size 1. Integers wrap around.
 """
@@ -97,7 +97,7 @@ class Floor(Unary):
 
 
 class Round(Unary):
-    """Halves go to the even neighbour."""
+    """Rounds to the nearest integer, with ties to even."""
 
     name, function = "nn.round", np.rint
 
@@ -152,7 +152,7 @@ class Gelu(Transcendental):
 
 
 class Clamp(Unary):
-    """`min(max(x, low), high)`, and NaN for NaN. The bounds of a quantized value are stored integers."""
+    """Computes `min(max(x, low), high)`, and keeps NaN. The bounds of a quantized value are stored integers."""
 
     name, kinds, takes_quantized = "nn.clamp", NUMBERS, True
     low: float = -math.inf
@@ -160,7 +160,7 @@ class Clamp(Unary):
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """`low` and `high`, as values of the element type."""
+        """The bounds `low` and `high`, as values of the element type."""
         dtype = tensor(self.x).dtype
         if dtype.kind == "f":
             return self.low, self.high
@@ -185,13 +185,13 @@ class Mul(Binary):
 
 
 class Div(Binary):
-    """Integers round toward zero, and give 0 when divided by 0."""
+    """Divides. An integer quotient rounds toward zero, and is 0 if the divisor is 0."""
 
     name, function, kinds = "nn.div", _divide, NUMBERS
 
 
 class Rem(Binary):
-    """Has the sign of `x`, as in C. Integers give 0 when divided by 0."""
+    """Gives the remainder with the sign of `x`, as in C. An integer remainder is 0 if the divisor is 0."""
 
     name, function, kinds = "nn.rem", np.fmod, NUMBERS
 
@@ -201,13 +201,13 @@ class Pow(Binary):
 
 
 class Max(Binary):
-    """NaN if either is."""
+    """Gives the larger operand, or NaN if either is NaN."""
 
     name, function, kinds, takes_quantized, commutes = "nn.max", np.maximum, NUMBERS, True, True
 
 
 class Min(Binary):
-    """NaN if either is."""
+    """Gives the smaller operand, or NaN if either is NaN."""
 
     name, function, kinds, takes_quantized, commutes = "nn.min", np.minimum, NUMBERS, True, True
 
@@ -231,7 +231,7 @@ class ShiftLeft(Binary):
 
 
 class ShiftRight(Binary):
-    """Arithmetic on signed types. A count outside the type's width shifts every bit out."""
+    """Shifts right, arithmetically on signed types. A count outside the type's width shifts every bit out."""
 
     name, function, kinds = "nn.shift_right", np.right_shift, INTEGERS
 
@@ -276,7 +276,7 @@ class Conversion(Elementwise):
 
 
 class Cast(Conversion):
-    """Converts stored values, and pays no heed to scales.
+    """Converts stored values, and ignores scales.
 
     Floats become integers toward zero, saturating, and NaN becomes 0. Narrower integers keep the low bits.
     """
@@ -299,7 +299,7 @@ class WrapIndex(Elementwise):
     x: Value
     size: Dim
     fault: str = ""
-    """What the failed run says, if there is more to say than that an index is out of range."""
+    """The message of the failed run, if there is more to say than that an index is out of range."""
 
     def infer(self) -> Tensors:
         require(tensor(self.x).dtype.kind in INTEGERS, "indices are integers")

@@ -1,4 +1,7 @@
-"""The fixed-point arithmetic of LiteRT's reference kernels, on NumPy arrays. Qm.n has m whole and n fraction bits."""
+"""Implements the fixed-point arithmetic of LiteRT's reference kernels in NumPy.
+
+The format Qm.n has m integer bits and n fraction bits.
+"""
 
 from __future__ import annotations
 
@@ -14,18 +17,18 @@ from intarsia.dialects.types import F64, I64, Array
 ONE = 2**31 - 1
 """The nearest that Q0.31 comes to 1."""
 FIRST_ESTIMATE = (12 / 17, -8 / 17)
-"""The line that is nearest to `1 / (4 * x)` on [1/2, 1]."""
+"""The intercept and slope of the line that is nearest to `1 / (4 * x)` on [1/2, 1]."""
 
 
 def round_away(x: Any) -> Array:
-    """C's `round`."""
+    """Rounds with ties away from zero, as C's `round` does."""
     x = np.asarray(x, F64)
     whole = np.trunc(x)
     return np.asarray(whole + np.trunc(2 * (x - whole)))
 
 
 def factors(ratios: Any) -> tuple[Array, Array]:
-    """Multipliers and shifts, such that each `multiplier / 2**shift` is as near as can be to a ratio."""
+    """Returns multipliers and shifts such that each `multiplier / 2**shift` is as near as possible to its ratio."""
     ratios = np.asarray(ratios, F64)
     require(((ratios >= 0) & (ratios < 2**29)).all(), "its scales are not positive, or are too far apart")
     fraction, exponent = np.frexp(ratios)
@@ -36,10 +39,10 @@ def factors(ratios: Any) -> tuple[Array, Array]:
 
 
 def exact_factors(ratios: Array, reach: int) -> tuple[Array, Array, bool]:
-    """Factors whose single rounding gives `round_away(x * ratio)` for every integer `x`, up to `reach` steps.
+    """Returns factors whose single rounding equals `round_away(x * ratio)` for results of up to `reach` steps.
 
-    Each step of the result begins at some `x`, which bounds the multiplier from both sides. The flag says whether
-    every ratio had a multiplier within all its bounds. One that has none keeps the nearest.
+    Each step of the result begins at some `x`, which bounds the multiplier from both sides. The flag says whether every
+    ratio had a multiplier within all its bounds. One that has none keeps the nearest.
     """
     multipliers, shifts = factors(ratios)
     ratio, halves = np.maximum(ratios, 2.0**-40)[:, None], np.arange(reach) + 0.5
@@ -54,22 +57,22 @@ def exact_factors(ratios: Array, reach: int) -> tuple[Array, Array, bool]:
 
 
 def shift_up(x: Any, shift: Any) -> Array:
-    """`x / 2**shift`, with halves going upward."""
+    """Returns `x / 2**shift`, with ties rounded up."""
     return np.asarray((x + ((1 << np.asarray(shift, I64)) >> 1)) >> shift)
 
 
 def shift_away(x: Any, shift: Any) -> Array:
-    """`x / 2**shift`, with halves going away from zero."""
+    """Returns `x / 2**shift`, with ties rounded away from zero."""
     return np.asarray(np.sign(x) * shift_up(np.abs(x), shift))
 
 
 def multiply(x: Any, y: Any, bits: int = 31) -> Array:
-    """`x` times a `y` that has so many fraction bits."""
+    """Multiplies `x` by a `y` that has `bits` fraction bits."""
     return shift_up(np.asarray(x, I64) * y, bits)
 
 
 def scale(x: Any, multiplier: Any, shift: Any, twice: bool = True) -> Array:
-    """`x * multiplier / 2**shift`: see `nn.rescale`."""
+    """Returns `x * multiplier / 2**shift`, rounded as `nn.rescale` describes."""
     first = np.minimum(shift, 31) if twice else shift
     return shift_away(shift_up(np.asarray(x, I64) * multiplier, first), shift - first)
 
@@ -79,9 +82,9 @@ def constant(real: float, bits: int = 31) -> int:
 
 
 def exp_of_negative(x: Array, whole: int = 5, bits: int = 31) -> Array:
-    """A Taylor series around -1/8 for the last quarter of `x`, then one factor for each higher bit.
+    """Computes `exp(x)` for `x <= 0`, by a Taylor series around -1/8 and one factor for each bit from 1/4 up.
 
-    Numbers have a sign and `bits` more. `whole` of them are whole bits in `x`, and none in the result.
+    Numbers have a sign and `bits` more bits. Of those, `whole` are integer bits in `x`, and none are in the result.
     """
     times, fraction = partial(multiply, bits=bits), bits - whole
     quarter = (x & (2 ** (fraction - 2) - 1)) - 2 ** (fraction - 2)
@@ -97,7 +100,7 @@ def exp_of_negative(x: Array, whole: int = 5, bits: int = 31) -> Array:
 
 
 def inverse(x: Array, bits: int = 31) -> Array:
-    """`1 / x` with two whole bits, for an `x` in [1/2, 1) with none, by three steps of Newton's method."""
+    """Computes `1 / x` with two integer bits, for an `x` in [1/2, 1) with none, by three steps of Newton's method."""
     times = partial(multiply, bits=bits)
     estimate = constant(FIRST_ESTIMATE[0], bits) + times(x, constant(FIRST_ESTIMATE[1], bits))
     for _ in range(3):
@@ -106,5 +109,5 @@ def inverse(x: Array, bits: int = 31) -> Array:
 
 
 def reciprocal(half: Array) -> Array:
-    """`1 / (2 * half)`, both in Q0.31."""
+    """Computes `1 / (2 * half)`, with the operand and the result in Q0.31."""
     return np.asarray(np.minimum(2 * inverse(half), ONE))

@@ -29,14 +29,14 @@ def result_of(op: NnOp, arrays: Sequence[Array]) -> Array:
 
 
 def literal(array: Array, of: Tensor) -> Constant | Dims:
-    """The op that gives an array of numbers or of dimensions."""
+    """Returns the op that gives an array of numbers or of dimensions."""
     if array.dtype == object and any(isinstance(item, dims.Expr) for item in array.flat):
         return Dims(tuple(array.flat), of)
     return Constant(Payload(array.astype(of.dtype, copy=False)), of)
 
 
 def fold(op: NnOp, max_bytes: int | None = None) -> Constant | Dims | None:
-    """The constant that `op` gives, unless it is larger than `max_bytes`, by default the size of its operands.
+    """Returns the constant that `op` computes, unless it exceeds `max_bytes`, by default its operands' size.
 
     The exception is a half-precision weight, which is widened so that kernels can use it in place.
     """
@@ -54,7 +54,7 @@ def fold(op: NnOp, max_bytes: int | None = None) -> Constant | Dims | None:
         return None
     try:
         result = _on_dims(op, arrays) if any(array.dtype == object for array in arrays) else result_of(op, arrays)
-    except RunError:  # it may lie in a branch that never runs
+    except RunError:  # The op may lie in a branch that never runs.
         return None
     return None if result is None else literal(result, op.tensor)
 
@@ -68,7 +68,7 @@ def _decide(holds: bool, fails: bool) -> bool | None:
 
 
 def _toward_zero(function: Callable[[Dim, Dim], Dim]) -> Callable[[Dim, Dim], Dim | None]:
-    """Dimensions round down and `nn` toward zero, so the positive and the negative part are divided apart."""
+    """Adapts floor division to round toward zero, as `nn` does, by dividing the positive and negative parts apart."""
     return lambda a, b: (
         function(dims.maximum(a, 0), b) - function(dims.maximum(-a, 0), b) if dims.lower(b) > 0 else None
     )
@@ -87,7 +87,7 @@ _AS_FLAGS: Mapping[type[Operation], Callable[..., Dim]] = {
 
 
 def _flags(value: Value) -> Array | None:
-    """A comparison of sizes that only the run decides, as formulas that are 0 or 1."""
+    """Expresses a comparison of sizes that vary as formulas whose value is 0 or 1."""
     op, of = value.owner, tensor(value)
     if not isinstance(op, NnOp) or type(op) not in _AS_FLAGS or of.dtype != BOOL or of.max_bytes > MAX_RANK:
         return None
@@ -99,7 +99,7 @@ def _flags(value: Value) -> Array | None:
 
 
 def _by_flags(op: NnOp) -> Array | None:
-    """Keeps `a if n < 8 else b` and `int(n < 8)` as sizes."""
+    """Folds `a if n < 8 else b` and `int(n < 8)` to size formulas."""
     if not isinstance(op, ew.Select | ew.Cast) or op.tensor.dtype not in (I32, I64):
         return None
     flags, choices = _flags(op.operands[0]), [known(x) for x in op.operands[1:]]

@@ -1,4 +1,4 @@
-"""Integer layers, written in `nn` so that they give the bits of LiteRT's reference kernels.
+"""Builds integer layers in `nn` that match LiteRT's reference kernels bit for bit.
 
 Each takes quantized values and `to`, a tensor with the element type and scale of the result. Its shape is ignored.
 """
@@ -19,7 +19,7 @@ from intarsia.dialects.nn.quantized import saturate
 from intarsia.dialects.types import F32, F64, I32, I64, Array, Payload, Quant, Tensor
 
 SUMS = Tensor((), I32)
-"""As `to`: plain 32-bit integers."""
+"""Passing this as `to` asks for plain 32-bit integers."""
 
 
 def quant_of(of: Value | Tensor) -> Quant:
@@ -36,7 +36,7 @@ def scale_of(of: Value | Tensor) -> float:
 
 
 def stored_values(of: Tensor) -> Array:
-    """Every value of an 8-bit type, lowest first."""
+    """Returns every value of an 8-bit type, lowest first."""
     require(of.dtype.kind in "iu" and of.dtype.itemsize == 1, f"it takes 8-bit integers, not {of.dtype}")
     return np.arange(np.iinfo(of.dtype).min, np.iinfo(of.dtype).max + 1, dtype=I64)
 
@@ -58,12 +58,12 @@ def _rescale(
 def rescale(
     b: nn.Builder, x: Value, to: Tensor, ratio: Any, axis: int = -1, rounding: Literal["single", "double"] = "double"
 ) -> Value:
-    """`x` times a real number, or one for each index of `axis`."""
+    """Multiplies `x` by a real number, or by one for each index of `axis`."""
     return _rescale(b, x, to, *fixed_point.factors(ratio), rounding=rounding, axis=axis)
 
 
 def centred(b: nn.Builder, x: Value) -> Value:
-    """`x` less its zero point, in 32 bits."""
+    """Subtracts the zero point of `x`, and widens to 32 bits."""
     return rescale(b, x, SUMS, 1.0)
 
 
@@ -87,22 +87,22 @@ def _units(x: Value, weight: Value) -> Array:
 
 
 def ratios(x: Value, weight: Value, to: Tensor) -> Array:
-    """What brings the sums of `x` times `weight` to the result's scale, for each channel."""
+    """Returns the factor for each channel that brings the sums of `x` times `weight` to the result's scale."""
     return _units(x, weight) / scale_of(to)
 
 
 def bias(b: nn.Builder, values: Array, x: Value, weight: Value) -> Value:
-    """A real bias, in the units of the sums of `x` times `weight`."""
+    """Quantizes a real bias to the scale of the sums of `x` times `weight`."""
     return b.constant(saturate(fixed_point.round_away(values / _units(x, weight)), I32))
 
 
 def rescale_conv(b: nn.Builder, sums: Value, x: Value, weight: Value, to: Tensor, axis: int = -1) -> Value:
-    """Brings back the sums of a convolution of `x` with `weight`, whose channels are on `axis`."""
+    """Requantizes the sums of a convolution of `x` with `weight`, whose channels are on `axis`."""
     return rescale(b, sums, to, ratios(x, weight, to), axis)
 
 
 def rescale_dense(b: nn.Builder, sums: Value, x: Value, weight: Value, to: Tensor) -> Value:
-    """Brings back the sums of a fully connected layer, which LiteRT scales in double precision and rounds once."""
+    """Requantizes the sums of a fully connected layer, which LiteRT scales in double precision and rounds once."""
     limits = np.iinfo(to.dtype)
     reach = min(max(limits.max - to.zero, to.zero - limits.min), 2**15)
     multipliers, shifts, exact = fixed_point.exact_factors(ratios(x, weight, to), reach)
@@ -112,7 +112,7 @@ def rescale_dense(b: nn.Builder, sums: Value, x: Value, weight: Value, to: Tenso
 
 
 def add(b: nn.Builder, x: Value, y: Value, to: Tensor, combine: type[nn.Add | nn.Sub] = nn.Add) -> Value:
-    """Both operands are shifted left for precision, brought to one scale, combined, and brought back."""
+    """Adds quantized values. Both are shifted left for precision, rescaled to one scale, combined, and requantized."""
     left = 20 if tensor(x).dtype.itemsize == 1 else 15
     common = 2 * max(scale_of(x), scale_of(y))
     back = common / (2**left * scale_of(to))
@@ -145,12 +145,12 @@ def mul(b: nn.Builder, x: Value, y: Value, to: Tensor) -> Value:
 
 
 def reach(of: Tensor) -> int:
-    """The farthest that a stored value can be from its zero point."""
+    """Returns the largest distance of a stored value from its zero point."""
     return int(np.maximum(np.iinfo(of.dtype).max - of.zeros, of.zeros - np.iinfo(of.dtype).min).max())
 
 
 def sums_fit(x: Value, axes: Iterable[int]) -> bool:
-    """Whether 32 bits hold every possible sum of `x` along `axes`, after its zero point is subtracted."""
+    """Checks whether 32 bits hold every possible sum of `x` along `axes`, after its zero point is subtracted."""
     return dims.upper(dims.product(tensor(x).shape[axis] for axis in axes)) * reach(tensor(x)) < 2**31
 
 
@@ -189,14 +189,14 @@ def mean(b: nn.Builder, x: Value, axes: Iterable[int], to: Tensor) -> Value:
 
 
 def lookup(b: nn.Builder, x: Value, to: Tensor, steps: Callable[[Array], Any]) -> Value:
-    """A function of an 8-bit value, from its steps above its zero point to the result's."""
+    """Builds a table of an 8-bit value. `steps` maps its offset from its zero point to the result's offset."""
     with np.errstate(all="ignore"):
         entries = saturate(steps(stored_values(tensor(x)) - tensor(x).zero) + to.zero, to.dtype)
     return b.emit(nn.Table(x, to.with_shape(tensor(x).shape), Payload(entries)))
 
 
 def table(b: nn.Builder, x: Value, to: Tensor, function: Callable[[Array], Any]) -> Value:
-    """A real function of an 8-bit value. It is given float32, and NaN stands for 0."""
+    """Builds a table of a real function of an 8-bit value. The function gets float32, and a NaN result becomes 0."""
 
     def steps(given: Array) -> Array:
         real = np.asarray(function(given.astype(F32) * F32.type(scale_of(x))), F32)
@@ -206,7 +206,7 @@ def table(b: nn.Builder, x: Value, to: Tensor, function: Callable[[Array], Any])
 
 
 def softmax_exponents(x: Value, beta: float = 1.0) -> tuple[Array, Array]:
-    """For 0 to 255 steps below the largest of a row: the real difference in Q5.26, and whether it is near enough."""
+    """For 0 to 255 steps below a row's maximum, returns the real difference in Q5.26 and whether it is in range."""
     ratio = min(beta * scale_of(x) * 2**26, 2.0**31 - 1)
     require(ratio >= 1, "its operand's scale is too small")
     multiplier, shift = fixed_point.factors(ratio / 8)
@@ -216,7 +216,7 @@ def softmax_exponents(x: Value, beta: float = 1.0) -> tuple[Array, Array]:
 
 
 def softmax(b: nn.Builder, x: Value, to: Tensor, beta: float = 1.0) -> Value:
-    """Along the last axis. The result spans its type: for int8, the scale is 1/256 and the zero point -128."""
+    """Builds a softmax along the last axis. The result spans its type, so int8 has scale 1/256 and zero point -128."""
     exponents, near = softmax_exponents(x, beta)
     powers = (fixed_point.exp_of_negative(exponents) * near).astype(I32)
     return b.emit(nn.FixedSoftmax(x, to.with_shape(tensor(x).shape), Payload(powers)))

@@ -1,4 +1,4 @@
-"""The kinds by which a user's rules name an op. A kind covers the quantized forms of its op too."""
+"""Defines the kinds by which a user's rules name an op. A kind covers the quantized forms of its op too."""
 
 from __future__ import annotations
 

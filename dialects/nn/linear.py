@@ -1,6 +1,6 @@
-"""Matrix products.
+"""Defines matrix products.
 
-On 8-bit operands, a product subtracts their zero points and gives plain 32-bit sums, which `nn.rescale` brings back.
+On 8-bit operands, a product subtracts their zero points and gives plain 32-bit sums, which `nn.rescale` requantizes.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from intarsia.dialects.types import F64, I32, I64, Array, DType, Tensor
 
 
 def accumulator(x: Value, weight: Value, bias: Value | None, channel_axis: int) -> DType:
-    """The type in which `x` times `weight` is summed."""
+    """Returns the type in which `x` times `weight` is summed."""
     a, b = tensor(x), tensor(weight)
     narrow = all(t.dtype.kind in "iu" and t.dtype.itemsize == 1 for t in (a, b))
     require(
@@ -32,7 +32,7 @@ def accumulator(x: Value, weight: Value, bias: Value | None, channel_axis: int) 
 
 
 def factor(value: Value, array: Array) -> Array:
-    """An operand as BLAS multiplies it. Doubles hold every sum of 8-bit products exactly."""
+    """Converts an operand for BLAS. 8-bit values become doubles, which hold every sum of their products exactly."""
     of = tensor(value)
     return (array - of.zeros).astype(F64) if of.dtype.itemsize == 1 else widened(array)
 
@@ -44,7 +44,8 @@ def finish(total: Array, bias: Array | None, dtype: DType) -> Array:
 
 
 class MatMul(NnOp):
-    """[..., m, k] times [..., k, n], plus a bias [n]. `weight` is one matrix, or has the rank of `x` and broadcasts."""
+    """Multiplies [..., m, k] by [..., k, n], and adds a bias [n]. `weight` is one matrix, or a batch that
+    broadcasts."""
 
     name = "nn.matmul"
     x: Value
@@ -68,7 +69,7 @@ class MatMul(NnOp):
 
 
 class Attention(NnOp):
-    """`softmax(scale * query @ key.T + mask) @ values`, on [..., s, d], [..., t, d] and [..., t, e]."""
+    """Computes `softmax(scale * query @ key.T + mask) @ values`, on [..., s, d], [..., t, d] and [..., t, e]."""
 
     name = "nn.attention"
     query: Value

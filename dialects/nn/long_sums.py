@@ -1,4 +1,4 @@
-"""How many terms a 32-bit accumulator can take.
+"""Says how many terms a 32-bit accumulator can take.
 
 A float32 total that takes n terms one after another can be off by about n / 10**8 of itself.
 """
@@ -10,12 +10,12 @@ from intarsia.dialects.base import Op, tensor
 
 LONGEST_PRODUCT = 1 << 16
 _LONGEST_AVERAGE = 1 << 13
-"""Lower than for products, because pixels have one sign, so that their rounding errors add up."""
+"""This is lower than for products, because pixels have one sign, so their rounding errors add up."""
 _LONGEST_OF_BYTES = 1 << 22
 
 
 def needs_wide_sums(op: Op) -> bool:
-    """Whether an op's sums are too long for 32 bits. Portable kernels keep such sums in 64.
+    """Checks whether an op's sums are too long for 32 bits. Portable kernels keep such sums in 64.
 
     Reductions are never too long: their kernels sum in blocks, or compensate.
     """

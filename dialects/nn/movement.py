@@ -1,4 +1,4 @@
-"""Ops that move elements and compute none."""
+"""Defines the ops that move elements and compute none."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Movement(NnOp):
 
 
 class Reindex(Movement):
-    """Has one operand, and each index in it follows from the result's index with no test and no lookup."""
+    """A movement of one operand, whose index follows from the result's index with no test and no lookup."""
 
     x: Value
 
@@ -74,7 +74,7 @@ class Broadcast(Reindex):
 
 
 class Slice(Reindex):
-    """Along each axis, `sizes` elements from `starts`, `steps` apart. A step may be negative."""
+    """Takes `sizes` elements from `starts`, `steps` apart, along each axis. A step may be negative."""
 
     name = "nn.slice"
     starts: Shape
@@ -118,7 +118,7 @@ class Concat(Movement):
 
 
 class Pad(Movement):
-    """The modes are NumPy's. `fill` is a stored value."""
+    """Pads `x` in one of NumPy's modes. `fill` is a stored value."""
 
     name = "nn.pad"
     x: Value
@@ -140,7 +140,8 @@ class Pad(Movement):
 
 
 class Gather(Movement):
-    """NumPy's `take`. A negative index counts from the end, and one out of range fails the run."""
+    """Gathers along `axis`, as NumPy's `take` does. A negative index counts from the end, and one out of range fails
+    the run."""
 
     name = "nn.gather"
     x: Value
@@ -159,7 +160,7 @@ class Gather(Movement):
 
 
 class Scatter(NnOp):
-    """`x`, with each `updates[i]` in turn combined into `x[indices[i]]`. Indices are checked as in `nn.gather`."""
+    """Gives `x` with each `updates[i]` in turn combined into `x[indices[i]]`. Indices are checked as in `nn.gather`."""
 
     name = "nn.scatter"
     x: Value
@@ -167,7 +168,7 @@ class Scatter(NnOp):
     updates: Value
     combine: Literal["replace", "add", "mul", "max", "min"] = "replace"
     appends: bool = False
-    """Whether it writes past the filled part of a cache, where a failed run has nothing to put back."""
+    """Whether the op writes past the filled part of a cache, so that a failed run has nothing to restore."""
 
     def infer(self) -> Tensors:
         x, indices = tensor(self.x), tensor(self.indices)
@@ -187,10 +188,10 @@ class Scatter(NnOp):
 
 
 class Truncate(NnOp):
-    """The first `count` entries along `axis`: the one op whose result has a size that depends on data.
+    """Keeps the first `count` entries along `axis`. It is the only op whose result's size depends on data.
 
-    It gives its symbol `length` the value of `count`, clamped to the axis. Every op that mentions the symbol
-    comes after it, which `dataflow` knows.
+    It gives its symbol `length` the value of `count`, clamped to the axis. Every op that mentions the symbol comes
+    after it, which `dataflow` knows.
     """
 
     name = "nn.truncate"

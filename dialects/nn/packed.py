@@ -1,4 +1,4 @@
-"""Ops on a weight matrix that stays small: block-quantized to 4 or 8 bits, or in half precision.
+"""Defines the ops on a packed weight matrix, which is block-quantized to 4 or 8 bits, or in half precision.
 
 The matrix is [rows, depth]: a row belongs to one output of a product, or to one token of an embedding. Each row is cut
 into blocks of equal length, and element `k` of row `r` is `scales[r, b] * (code - zeros[r, b])`, where `b` is the
@@ -32,7 +32,7 @@ _ROWS_AT_ONCE = 1024
 
 @dataclass(frozen=True)
 class PackedMatrix:
-    """The contents of the operands."""
+    """The arrays that hold a packed matrix."""
 
     bits: Bits
     codes: Array
@@ -47,7 +47,7 @@ class PackedMatrix:
 
     @staticmethod
     def of_bytes(bits: Bits, codes: Array, scales: Array, zeros: Array | None = None) -> PackedMatrix:
-        """Like `of_codes`, for codes that are packed already."""
+        """Does what `of_codes` does, for codes that are already packed into bytes."""
         with np.errstate(all="ignore"):
             scales = scales.astype(F16 if np.array_equal(scales.astype(F16), scales) else F32, copy=False)
             if zeros is None or (zeros == 2 ** (bits - 1)).all():
@@ -59,7 +59,7 @@ class PackedMatrix:
         return tuple(array for array in (self.codes, self.scales, self.zeros) if array is not None)
 
     def unpack(self, rows: Array | slice = slice(None)) -> Array:
-        """Gives those rows in float32."""
+        """Returns the given rows in float32."""
         codes = self.codes[rows]
         if self.scales is None:
             return codes.astype(F32)
@@ -114,7 +114,7 @@ class Packed(NnOp):
 
 
 class PackedMatMul(Packed):
-    """Floats [..., k] times the transpose of a packed matrix [n, depth]. Columns of the matrix past `k` are padding."""
+    """Multiplies floats [..., k] by the transpose of a packed matrix [n, depth], whose columns past `k` are padding."""
 
     name = "nn.packed_matmul"
     may_round: bool = False
@@ -138,7 +138,7 @@ class PackedMatMul(Packed):
 
 
 class PackedGather(Packed):
-    """The rows of a packed matrix that the integers `x` name, in float32. They are checked as in `nn.gather`."""
+    """Gathers the rows `x` of a packed matrix, in float32. The indices are checked as in `nn.gather`."""
 
     name = "nn.packed_gather"
 
@@ -152,6 +152,6 @@ class PackedGather(Packed):
 
 
 def packed_product(b: Builder, x: Value, weights: Values, bits: Bits, bias: Value | None, may_round: bool) -> Value:
-    """Stands for `Builder.matmul` on floats of any width, and computes in float32."""
+    """Builds a packed product in place of `Builder.matmul`. It takes floats of any width, and computes in float32."""
     y = b.emit(PackedMatMul(b.cast(x, F32), weights, bits, may_round))
     return b.cast(y if bias is None else b.add(y, b.cast(bias, F32)), tensor(x).dtype)

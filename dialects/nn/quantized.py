@@ -1,4 +1,4 @@
-"""The ops that move values between floats, stored integers and 32-bit accumulators."""
+"""Defines the ops that move values between floats, stored integers and 32-bit accumulators."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def saturate(x: Array, dtype: DType) -> Array:
 
 
 class Quantize(Conversion):
-    """`saturate(round(x / scale) + zero)`, with the division in float32. NaN becomes the zero point."""
+    """Computes `saturate(round(x / scale) + zero)`, with the division in float32. NaN becomes the zero point."""
 
     name = "nn.quantize"
     rounding: Literal["half_even", "half_away"] = "half_even"
@@ -33,7 +33,7 @@ class Quantize(Conversion):
 
 
 class Dequantize(Conversion):
-    """`(x - zero) * scale`, in float32."""
+    """Computes `(x - zero) * scale`, in float32."""
 
     name = "nn.dequantize"
 
@@ -45,11 +45,11 @@ class Dequantize(Conversion):
 
 
 class Rescale(Conversion):
-    """`saturate((x - zero) * multiplier / 2**shift + the result's zero)`, in exact integer arithmetic.
+    """Computes `saturate((x - zero) * multiplier / 2**shift + the result's zero)` in exact integer arithmetic.
 
     There is one multiplier and shift in all, or one for each index of `axis`. A plain integer has zero point 0.
-    `single` rounding takes halves upward. `double` does so down to a shift of 31, and then takes the rest of
-    the shift with halves going away from zero, as LiteRT's convolutions do.
+    `single` rounding takes halves upward. `double` does so down to a shift of 31, and then takes the rest of the shift
+    with halves going away from zero, as LiteRT's convolutions do.
     """
 
     name = "nn.rescale"
@@ -70,11 +70,11 @@ class Rescale(Conversion):
 
     @property
     def widens(self) -> bool:
-        """Whether it brings stored values into plain 32-bit words, as an integer layer begins by doing."""
+        """Whether the op widens stored values to plain 32-bit words, which is how an integer layer begins."""
         return tensor(self.x).dtype.itemsize < 4 and self.result.dtype == I32 and not self.result.quant
 
     def factors(self) -> tuple[Array, Array]:
-        """The multipliers and shifts, shaped to broadcast against the operand."""
+        """Returns the multipliers and shifts, shaped to broadcast against the operand."""
         shape = [-1 if axis == self.axis else 1 for axis in range(self.result.rank)]
         return np.array(self.multipliers, I64).reshape(shape), np.array(self.shifts, I64).reshape(shape)
 
@@ -84,12 +84,13 @@ class Rescale(Conversion):
 
 
 def is_centring(op: object) -> TypeGuard[Rescale]:
-    """Whether an op only subtracts the zero point, into 32 bits."""
+    """Checks whether an op only subtracts the zero point, into 32 bits."""
     return isinstance(op, Rescale) and op.widens and op.axis is None and op.multipliers[0] == 2 ** op.shifts[0]
 
 
 class Table(Conversion):
-    """Any function of an 8-bit value: `entries[x - least]`, where `least` is the lowest value of its type."""
+    """Computes any function of an 8-bit value as `entries[x - least]`, where `least` is the lowest value of its
+    type."""
 
     name = "nn.table"
     entries: Payload
@@ -106,9 +107,10 @@ class Table(Conversion):
 
 
 class FixedSoftmax(NnOp):
-    """LiteRT's softmax of 8-bit values along the last axis. The result spans its type, from 0 to just under 1.
+    """Computes LiteRT's softmax of 8-bit values along the last axis.
 
-    `powers[d]` is the exponential, in Q0.31, of a value `d` steps below the largest of its row.
+    The result spans its type, from 0 to just under 1. `powers[d]` is the exponential, in Q0.31, of a value `d` steps
+    below the largest of its row.
     """
 
     name = "nn.fixed_softmax"

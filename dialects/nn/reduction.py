@@ -1,4 +1,4 @@
-"""Ops that combine or order the elements along axes."""
+"""Defines the ops that combine or order the elements along axes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from intarsia.dialects.types import F32, F64, I64, Array, DType, Ints, Tensor
 
 
 def extremes(dtype: DType) -> tuple[Any, Any]:
-    """The identities of `max` and of `min`."""
+    """Returns the identities of `max` and of `min`."""
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
@@ -54,7 +54,7 @@ class Reduce(NnOp):
 
 
 class ArgReduce(NnOp):
-    """The index of the first largest or least element, or of the first NaN. The axis stays, with size 1."""
+    """Gives the index of the first largest or least element, or of the first NaN. The axis stays, with size 1."""
 
     name = "nn.arg_reduce"
     x: Value
@@ -72,7 +72,7 @@ class ArgReduce(NnOp):
 
 
 class Accumulate(NnOp):
-    """Running sums or products, each including its own element."""
+    """Gives running sums or products, each including its own element."""
 
     name = "nn.accumulate"
     x: Value
@@ -89,7 +89,7 @@ class Accumulate(NnOp):
 
 
 class TopK(NnOp):
-    """The indices of the `k` largest or least elements of the last axis, best first, and ties by index."""
+    """Gives the indices of the `k` largest or least elements of the last axis, best first, with ties in index order."""
 
     name = "nn.top_k"
     x: Value
@@ -102,7 +102,7 @@ class TopK(NnOp):
         return (Tensor((*x.shape[:-1], self.k), I64),)
 
     def evaluate(self, x: Array) -> Any:
-        if self.largest:  # NaN is the largest of all
+        if self.largest:  # NaN counts as the largest value.
             order = x.shape[-1] - 1 - np.argsort(x[..., ::-1], stable=True)[..., ::-1]
         else:
             order = np.argsort(x, stable=True)
@@ -129,7 +129,7 @@ def softmax(x: Array, axis: int) -> Array:
 
 
 class LayerNorm(NnOp):
-    """`(x - mean) / sqrt(variance + epsilon)` along the last axis. Gain and bias are ops of their own.
+    """Computes `(x - mean) / sqrt(variance + epsilon)` along the last axis. Gain and bias are ops of their own.
 
     If not `centred`, the mean is taken to be 0, which is RMS normalization.
     """
@@ -152,10 +152,10 @@ class LayerNorm(NnOp):
 
 
 class Suppress(NnOp):
-    """Non-max suppression, for each batch and class: the indices of up to `limit` boxes, best first, then -1s.
+    """Runs non-max suppression for each batch and class. Gives up to `limit` box indices, best first, then -1s.
 
-    `boxes` is [batch, n, 4], as two opposite corners (y, x, y, x), and `scores` is [batch, classes, n]. A box stays
-    if its score is above `score_threshold` and its overlap with each box before it is not above `iou_threshold`.
+    `boxes` is [batch, n, 4], as two opposite corners (y, x, y, x), and `scores` is [batch, classes, n]. A box stays if
+    its score is above `score_threshold` and its overlap with each box before it is not above `iou_threshold`.
     """
 
     name = "nn.suppress"

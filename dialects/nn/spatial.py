@@ -1,4 +1,7 @@
-"""Ops on images and signals. `nchw` is channels first and `nhwc` channels last, with any number of spatial axes."""
+"""Defines the ops on images and signals.
+
+`nchw` is channels first and `nhwc` channels last, with any number of spatial axes.
+"""
 
 from __future__ import annotations
 
@@ -23,10 +26,10 @@ _PATCH_ELEMENTS = 1 << 24
 
 
 class Spatial(NnOp):
-    """What the ops with a `layout` share."""
+    """The base of the ops that have a `layout`."""
 
     def split(self, shape: Shape) -> tuple[Dim, Shape, Dim]:
-        """The batch, the spatial sizes and the channels."""
+        """Splits a shape into the batch, the spatial sizes and the channels."""
         require(len(shape) >= 3, "it needs a batch, a channel and a spatial axis")
         return (shape[0], shape[1:-1], shape[-1]) if self.is_channels_last else (shape[0], shape[2:], shape[1])
 
@@ -46,7 +49,7 @@ class Spatial(NnOp):
 
 @dataclass(frozen=True)
 class Window:
-    """How a kernel slides: one entry for each spatial axis."""
+    """The geometry of a sliding window. Each field has one entry for each spatial axis."""
 
     kernel: Ints
     strides: Ints
@@ -67,7 +70,7 @@ class Window:
         return tuple(dims.maximum(slack // stride + 1, 0) for slack, stride in zip(room, self.strides))
 
     def input_position(self, axis: int, position: Dim, tap: Dim = 0) -> Dim:
-        """Gives the place along one axis of the input that a tap reads for an output. It may lie in the padding."""
+        """Returns the input index along one axis that a tap reads for an output. It may lie in the padding."""
         return position * self.strides[axis] + tap * self.dilations[axis] - self.before[axis]
 
     def input_index(self, position: Sequence[Dim], tap: Sequence[Dim]) -> Shape:
@@ -75,7 +78,7 @@ class Window:
         return tuple(self.input_position(axis, *pair) for axis, pair in enumerate(zip(position, tap)))
 
     def taps(self, x: Array, fill: Any) -> Iterator[tuple[Ints, Array]]:
-        """Each place in the kernel, with what it sees of the channels-last `x` at every position."""
+        """Yields each tap of the kernel, with the elements of the channels-last `x` that it reads for every output."""
         margins = [(0, 0), *zip(self.before, self.after), (0, 0)]
         padded = np.pad(x, margins, constant_values=fill) if any(self.before + self.after) else x
         counts = self.positions(x.shape[1:-1])
@@ -85,7 +88,7 @@ class Window:
 
 
 class Conv(Spatial):
-    """`weight` is [outputs, kernel..., inputs / groups] in either layout. Padding stands for 0."""
+    """Convolves `x`. `weight` is [outputs, kernel..., inputs / groups] in either layout. Padding stands for 0."""
 
     name = "nn.conv"
     x: Value
@@ -120,7 +123,7 @@ class Conv(Spatial):
         return self.tensor.size * dims.product(tensor(self.weight).shape[1:])
 
     def evaluate(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
-        """Multiplies many taps at once, as far as a copy of what they see stays small."""
+        """Convolves by im2col, with as many taps at a time as keeps the copy small."""
         taps = [seen for _, seen in self.window.taps(self._to_last(factor(self.x, x)), 0)]
         filters = factor(self.weight, weight).reshape(self.groups, len(weight) // self.groups, len(taps), -1)
         batch = 1 if self.is_depthwise else max(_PATCH_ELEMENTS // max(taps[0].size, 1), 1)
@@ -207,7 +210,7 @@ class Resize(Spatial):
         return (x.with_shape(self.join(batch, self.size, channels)),)
 
     def samples(self, axis: int) -> tuple[Array, Array, Array]:
-        """For each result index on a spatial axis: the two indices that it mixes, and the weight of the second."""
+        """Returns the two input indices that each output on a spatial axis mixes, and the weight of the second."""
         source, target = self.split(tensor(self.x).shape)[1][axis], self.size[axis]
         assert isinstance(source, int)
         shrink, half = int(self.coordinates == "align_corners" and target > 1), self.coordinates == "half_pixel"
