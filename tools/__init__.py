@@ -1,1 +1,1 @@
-"""The compile driver, the command lines and the reports."""
+"""Holds the compile driver, the command lines and the reports."""

@@ -1,4 +1,4 @@
-"""`intarsia-opt`: runs passes on IR, and prints what comes of it."""
+"""Defines `intarsia-opt`, which runs passes on IR and prints the result."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def _schedule(passes: str, pipeline: Path | None, system: str | None) -> Schedul
     if not (pipeline or system):
         return Schedule.of(script, Facts())
     from intarsia.tools.driver.configuration import (
-        Configuration,  # slow to import, and a list of passes has no need of it
+        Configuration,  # It is slow to import, and -p alone does not need it.
     )
     from intarsia.tools.driver.options import Options
     from intarsia.tools.driver.pipelines import facts_about

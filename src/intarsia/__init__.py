@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Artifact", "Candidate", "Error", "Operator", "Pass", "Pipeline", "Session", "compile", "jit", "load", "measure", "verify"]
 
-# Each is imported when it is first used, so that running a model never loads the compiler.
+# Each name is imported when it is first used, so that running a model never loads the compiler.
 _HOMES = {
     "Artifact": "tools.driver.results",
     "Candidate": "passes.placement.custom",

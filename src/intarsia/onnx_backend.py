@@ -1,4 +1,4 @@
-"""ONNX's standard backend interface: `intarsia.onnx_backend.prepare(model).run(inputs)`."""
+"""Implements ONNX's standard backend interface: `intarsia.onnx_backend.prepare(model).run(inputs)`."""
 
 from __future__ import annotations
 
@@ -71,12 +71,12 @@ def _named(names: Sequence[str], inputs: Any) -> dict[str, Array]:
 class IntarsiaBackend(Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        """Tensors are in the CPU's memory. The option `backends` chooses what computes them."""
+        """Accepts only the CPU, whose memory holds the tensors. The option `backends` chooses what computes them."""
         return device.partition(":")[0] == "CPU"
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> PreparedModel:
-        """`options` are those of `intarsia.compile`."""
+        """Prepares a model to run. `options` are the keywords of `intarsia.compile`."""
         if not cls.supports_device(device):
             raise OptionError(f"The device cannot be {device}. Use CPU, and choose accelerators with `backends`.")
         return PreparedModel(model, options)

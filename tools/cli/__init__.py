@@ -1,4 +1,4 @@
-"""The `intarsia` command. Each public module here is a subcommand of its name, and defines `command`."""
+"""Defines the `intarsia` command. Each public module here is a subcommand of its name, and defines `command`."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class _Commands(click.Group):
 
 @contextmanager
 def in_sentences() -> Iterator[None]:
-    """Ends a command with a sentence and a status, for whatever a user can cause."""
+    """Turns any failure that a user can cause into a one-sentence message and an exit status."""
     try:
         yield
     except Error as error:
@@ -54,7 +54,7 @@ def in_sentences() -> Iterator[None]:
             raise
         try:
             sys.stdout.flush()
-        except OSError:  # what it still holds would fail again at exit
+        except OSError:  # The buffered output would fail again at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise click.ClickException(
             f"Cannot write: {error.strerror}. Make room for the output, and in TMPDIR."
@@ -66,12 +66,12 @@ def in_sentences() -> Iterator[None]:
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        wipe = "\r\x1b[K" if sys.stderr.isatty() else ""  # a progress line may be showing
+        wipe = "\r\x1b[K" if sys.stderr.isatty() else ""  # A progress line may be showing.
         click.echo(f"{wipe}Note: {printable(record.getMessage())}", err=True)
 
 
 def printable(text: str) -> str:
-    """Names from a model stay text: none can move the cursor, or fail to be encoded."""
+    """Escapes control characters, so that a name from a model cannot move the cursor or fail to be encoded."""
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
 
 

@@ -1,4 +1,4 @@
-"""What several commands take."""
+"""Holds the options and checks that several commands share."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ def assignments(context: click.Context, option: click.Parameter, given: Sequence
 
 
 def named(flag: str, keyword: str, metavar: str, help: str) -> Callable[[F], F]:
-    """A repeated `NAME=VALUE` option."""
+    """Declares a repeated `NAME=VALUE` option."""
     return click.option(flag, keyword, multiple=True, metavar=metavar, callback=assignments, help=help)
 
 
 def check_output(output: Path, *sources: Path) -> None:
-    """Refuses before the work what would fail, or do harm, after it."""
+    """Refuses an output path that is unwritable or is one of the inputs, before any long work is done."""
     if os.path.isdir(output) or not os.path.isdir(output.parent):  # noqa: PTH112 (Path.is_dir raises on a long name)
         raise OptionError(f"Cannot write {output}: it must name a file in a folder that exists.")
     if any(os.path.realpath(source) == os.path.realpath(output) for source in sources):
@@ -54,14 +54,14 @@ driver_option = click.option(
 
 
 def session_options(command: F) -> F:
-    """Adds the artifact, its entry and inputs, and keywords of `intarsia.load`."""
+    """Adds the arguments for the artifact, its entry and inputs, and the keywords of `intarsia.load`."""
     entry = click.option("--entry", metavar="NAME", help="The entry point to run. [default: the first]")
     artifact = click.argument("artifact", type=click.Path(path_type=Path))
     return artifact(input_option(entry(loading_options(command))))
 
 
 def loading_options(command: F) -> F:
-    """Adds keywords of `intarsia.load`."""
+    """Adds an option for each of the common keywords of `intarsia.load`."""
     options = [
         click.option("--threads", type=click.IntRange(1), help="[default: 1, or the big cores of a big.LITTLE chip]"),
         click.option("--fallback/--no-fallback", default=True, help="Whether the CPU takes over from a failed device."),

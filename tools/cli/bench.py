@@ -1,4 +1,4 @@
-"""`intarsia bench`."""
+"""Defines `intarsia bench`."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def command(
     """Times an artifact on this machine. Inputs that are not given are made up, at their largest shapes."""
     if trace:
         check_output(trace, artifact)
-    if profile:  # the limit depends on the number of threads, so the runtime does not choose it
+    if profile:  # The limit depends on the number of threads, so the runtime must not choose it.
         options["threads"] = options["threads"] or 1
     start = time.perf_counter()
     with intarsia.load(artifact, **options) as session, Progress(1, wanted=True) as progress:
@@ -83,6 +83,6 @@ def command(
 
 
 def _encode(session: intarsia.Session) -> None:
-    """A decoder runs only once its encoder has."""
+    """Runs the encoder if there is one, since a decoder cannot run before it."""
     if session.position is not None and (encoder := session.entries.get("encode")):
         session.run(given_or_made_up(encoder.inputs, ()), entry="encode")

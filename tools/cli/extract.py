@@ -1,4 +1,4 @@
-"""`intarsia extract`."""
+"""Defines `intarsia extract`."""
 
 from __future__ import annotations
 

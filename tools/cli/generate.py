@@ -1,4 +1,4 @@
-"""`intarsia generate`."""
+"""Defines `intarsia generate`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`intarsia inspect`."""
+"""Defines `intarsia inspect`."""
 
 from __future__ import annotations
 

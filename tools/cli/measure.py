@@ -1,4 +1,4 @@
-"""`intarsia measure`."""
+"""Defines `intarsia measure`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`intarsia pipeline`."""
+"""Defines `intarsia pipeline`."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`intarsia run`."""
+"""Defines `intarsia run`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`intarsia runtime`."""
+"""Defines `intarsia runtime`."""
 
 from __future__ import annotations
 

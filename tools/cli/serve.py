@@ -1,4 +1,4 @@
-"""`intarsia serve`."""
+"""Defines `intarsia serve`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`intarsia sign`."""
+"""Defines `intarsia sign`."""
 
 from __future__ import annotations
 

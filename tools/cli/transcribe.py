@@ -1,4 +1,4 @@
-"""`intarsia transcribe`."""
+"""Defines `intarsia transcribe`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`intarsia verify`."""
+"""Defines `intarsia verify`."""
 
 from __future__ import annotations
 

@@ -26,10 +26,10 @@ from intarsia.support.errors import Error
 from intarsia.tools.driver.results import Artifact
 
 _MOST_REPEATS, _WORK = 16, 1 << 27
-"""A region repeats a kernel until it does about this many steps, so that its transfers do not drown the difference."""
+"""A trial repeats a kernel until it does about this much work, so that transfers do not hide the differences."""
 _LEAST_TURNS, _MOST_TURNS, _SECONDS = 3, 15, 0.5
 _LARGE_SIZE = 128
-"""A size that varies is timed at its least, and at up to this."""
+"""A size that varies is timed at its minimum, and at its maximum or this, whichever is less."""
 
 
 def tune_gpus(
@@ -39,10 +39,10 @@ def tune_gpus(
     stored: dict[str, str],
     choose: Callable[[Array], int] | None,
 ) -> int:
-    """Gives each kernel its stored schedule. If there is none, `choose` picks one by the times, and it is stored.
+    """Gives each kernel its stored schedule, or else times the candidates and stores the one that `choose` picks.
 
-    The target is no part of a key, so what was measured here serves an artifact for the web too. Returns how many
-    kernels are left without a schedule.
+    Keys omit the target, so a schedule measured here serves an artifact for the web too. Returns how many kernels are
+    left without a tuned schedule.
     """
     unmeasured, broken = set[str](), set[str]()
     for backend, kernel in _kernels(module, backend_of):
@@ -72,7 +72,7 @@ def _describe(schedule: Schedule) -> str:
 
 
 def _times(kernel: gpu.GpuKernel, schedules: Sequence[Schedule], backend: Gpu) -> Array:
-    """Gives each schedule's time, as a geometric mean over the sizes. They take turns, to share any slow spell."""
+    """Returns each schedule's time, as a geometric mean over the sizes. Runs are interleaved to spread any noise."""
     symbols = sorted(dataflow.symbols(kernel), key=repr)
     ends = (
         {each: max(each.low, min(each.high, size)) for each in symbols}
@@ -133,7 +133,7 @@ def _trial(
 
 
 def _made_up(of: Tensor, sizes: Mapping[dims.Symbol, Dim], kernel: gpu.GpuKernel) -> Array:
-    """An integer may be an index, and 0 is always in range. Attention's says how full its cache is."""
+    """Makes up an input. Integers are 0, since they may be indices, except for the fill level of attention's cache."""
     shape = tuple(dims.upper(dims.substitute(size, sizes)) for size in of.shape)
     if of.dtype.kind == "f":
         return np.random.default_rng(0).uniform(0.1, 1, shape).astype(of.dtype)

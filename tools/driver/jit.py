@@ -27,14 +27,14 @@ _LOAD_ONLY = inspect.signature(load).parameters.keys() - {"source", "fallback", 
 
 
 def jit(model: Any, **options: Any) -> Jit:
-    """A session for inputs of any shapes. It takes the keywords of `compile`, and those of `load`."""
+    """Returns a session for inputs of any shapes. It takes the keywords of `compile` and of `load`."""
     if unusable := sorted(options.keys() & {"shapes", "dims", "emit"}):
         raise OptionError(f"jit takes no `{unusable[0]}`: it compiles for the shapes of the arrays that it is given.")
     return Jit(model, options)
 
 
 class Jit:
-    """Each set of shapes has its own session, and so its own state."""
+    """Runs a model on inputs of any shapes. Each set of shapes has its own session, and so its own state."""
 
     def __init__(self, model: Any, options: Mapping[str, Any]) -> None:
         self._model = model
@@ -49,7 +49,7 @@ class Jit:
     __call__ = run
 
     def session(self, inputs: Mapping[str, Any]) -> Session:
-        """The one for inputs of these shapes."""
+        """Returns the session for inputs of these shapes, and compiles it on first use."""
         try:
             shapes = tuple(sorted((name, tuple(np.shape(value))) for name, value in inputs.items()))
         except (AttributeError, TypeError, ValueError):
@@ -62,7 +62,8 @@ class Jit:
     def _open(self, shapes: _Shapes) -> Session:
         path = self._cached_at(shapes)
         if path is not None:
-            with suppress(Error, OSError):  # missing, damaged, or for another processor: it is compiled again
+            # A file that is missing, damaged or for another processor is compiled again.
+            with suppress(Error, OSError):
                 os.utime(path)
                 return load(path, **self._loading)
         artifact: intarsia.Artifact = intarsia.compile(self._model, shapes=dict(shapes), **self._compiling)
@@ -75,8 +76,9 @@ class Jit:
         return load(bytes(artifact), **self._loading)
 
     def _cached_at(self, shapes: _Shapes) -> Path | None:
-        """None where the model or an option has no lasting identity, as an iterator of samples has none."""
-        if self._compiling.get("pipeline"):  # a script may include others, and run any code
+        """Returns the cache path, or None if the model or an option cannot be hashed, as an iterator of samples
+        cannot."""
+        if self._compiling.get("pipeline"):  # A script may include others, and run any code.
             return None
         digest = hashlib.sha256()
         try:
@@ -88,7 +90,7 @@ class Jit:
 
     @cached_property
     def _compiler(self) -> list[tuple[str, int, int]]:
-        """Any upgrade of the compiler, or edit to it, changes this."""
+        """A fingerprint of the compiler's files, which any upgrade or edit changes."""
         folders = os.walk(Path(intarsia.__file__).parent, followlinks=True)
         files = (Path(folder, name) for folder, _, names in folders for name in names if not name.endswith(".pyc"))
         return sorted((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files)
@@ -99,7 +101,7 @@ class _NoIdentity(Exception):
 
 
 def _identity(value: Any) -> Iterator[bytes]:
-    """What decides the artifact in a value. A path stands for the contents of its files."""
+    """Yields the bytes that identify a value in the cache key. A path stands for the contents of its files."""
     if isinstance(value, str | os.PathLike) and os.path.exists(value):  # noqa: PTH110 (any text may come here)
         yield os.fsencode(value)
         yield from _contents(Path(value))
@@ -130,7 +132,7 @@ def _contents(path: Path) -> Iterator[bytes]:
 
 
 def _locations(message: Any) -> Iterator[str]:
-    """The external data files that an ONNX message names, at any depth."""
+    """Yields the external data files that an ONNX message names, at any depth."""
     yield from (entry.value for entry in getattr(message, "external_data", ()) if entry.key == "location")
     for field, value in message.ListFields():
         if field.message_type:
@@ -139,7 +141,7 @@ def _locations(message: Any) -> Iterator[str]:
 
 
 def _make_room(folder: Path) -> None:
-    """Drops the artifacts that were used longest ago."""
+    """Evicts the least recently used artifacts until the cache is within its limit."""
     room = MAX_CACHE_BYTES
     for file in sorted(folder.glob("*.inta"), key=lambda file: -file.stat().st_mtime):
         room -= file.stat().st_size

@@ -1,4 +1,4 @@
-"""The lower phase: each region goes into its backend's dialect, and each device's region gets a fallback."""
+"""Implements the lower phase, which converts each region to its backend's dialect and adds the fallbacks."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ from intarsia.tools.driver import report
 from intarsia.tools.driver.configuration import Configuration
 
 _LEAST_SHRINK = 1.1
-"""Of a device's memory, each time that it overflows: so the attempts are few."""
+"""Each overflow shrinks a device's assumed memory by at least this factor, so that few attempts are needed."""
 
 
 def lower(module: ModuleOp, configuration: Configuration) -> ModuleOp:
-    """The model is placed again if a backend declines a region after all, or if a device's memory overflows."""
+    """Lowers every region, and places the model again if a backend declines one or a device's memory overflows."""
     limits = {name: device.capacity for name, device in configuration.system.devices.items() if device.capacity}
     while True:
         is_certain = all(region.backend in (CPU, PORTABLE) for region in host.regions(module).values())
@@ -50,7 +50,10 @@ def lower(module: ModuleOp, configuration: Configuration) -> ModuleOp:
 
 
 def _overflows(module: ModuleOp, lowered: ModuleOp, limits: Mapping[str, int], system: System) -> dict[str, float]:
-    """How many times over each device would be filled. Placement saw its largest op, but not all that is live then."""
+    """Returns the ratio of use to capacity of each device that overflows.
+
+    Placement counts only a device's largest op, and not the other tensors that are live during it.
+    """
     if not limits:
         return {}
     planned, regions, fullness = lowered.clone(), host.regions(module), dict[str, float]()
@@ -79,7 +82,7 @@ def _with_less_memory(configuration: Configuration, overflows: Mapping[str, floa
 
 
 def _lower_regions(module: ModuleOp, configuration: Configuration) -> dict[str, Reason]:
-    """Why each declined region was. If any was, the module is left half lowered."""
+    """Lowers each region, and returns the reason for each that is declined. If any is, the module is half lowered."""
     ConvertNnToHost().run(module)
     regions = host.regions(module)
     for program in graphs(module):

@@ -21,7 +21,7 @@ PLUGINS = Plugins("intarsia.operators", "operator '{}'")
 
 
 def gathered(given: Any) -> list[Operator]:
-    """Gives the installed operators and then the `given` ones, which are operators or Python files that define some."""
+    """Returns the installed operators, then the `given` ones, each an operator or a Python file that defines some."""
     installed = [PLUGINS.load(name) for name in sorted(PLUGINS.names())]
     items: list[Any] = [*installed, *(given if isinstance(given, list | tuple) else [] if given is None else [given])]
     operators = [each for item in items for each in (_of_file(item) if isinstance(item, str | os.PathLike) else [item])]

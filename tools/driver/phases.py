@@ -1,4 +1,4 @@
-"""Takes a model through the phases that it has not been through."""
+"""Takes a model through the phases that it has not yet been through."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ from intarsia.tools.driver.split import server_halves, server_repository
 from intarsia.tools.reports.report_format import Report
 
 LOWERED_FOR = Tag[tuple[str, ...]]("lowered_for")
-"""On a module: the triple and the features that its schedules were chosen for."""
+"""The triple and the features that a module's schedules were chosen for."""
 _OBJECTS_BETWEEN_COLLECTIONS = 50_021
 
 
@@ -88,7 +88,7 @@ def compile(model: Any, **options: Any) -> Artifact | Ir | CSources:
 
 @contextmanager
 def _seldom_collecting() -> Iterator[None]:
-    """IR is many small objects that live long. At its usual pace, Python's collector would walk them over and over."""
+    """Slows Python's garbage collector, which would otherwise keep walking the IR's many long-lived objects."""
     usual = gc.get_threshold()
     gc.set_threshold(usual[0] and _OBJECTS_BETWEEN_COLLECTIONS)
     try:
@@ -99,7 +99,7 @@ def _seldom_collecting() -> Iterator[None]:
 
 
 def _server_half(module: ModuleOp, options: Mapping[str, Any]) -> Contents:
-    """Its ops are optimized already, and stay those that the device's fallback runs."""
+    """Compiles a server's half. It is not optimized again, so that its ops match those of the device's fallback."""
     PHASE.set(module, "optimize")
     configuration = Configuration(Options.of(options))
     configuration.placement.check()
@@ -126,7 +126,7 @@ def _imported(model: Any, options: Options) -> ModuleOp:
 def _advance_each(
     module: ModuleOp, configuration: Configuration, progress: Progress
 ) -> list[tuple[ModuleOp, Configuration]]:
-    """A module for each instruction-set variant. They part ways after `partition`."""
+    """Returns a module for each instruction-set variant. The variants share all phases up to `partition`."""
     emit, variants = configuration.options.emit, configuration.variants()
     devices = [each.name for each in configuration.placement.offered if each.is_device and each.name != "npu"]
     if configuration.options.is_for_firmware and devices:
@@ -196,7 +196,7 @@ def _place(module: ModuleOp, configuration: Configuration) -> None:
 
 
 def _planned(configuration: Configuration, trial: ModuleOp) -> list[ModuleOp]:
-    """What the remaining phases would make of a module, for each variant."""
+    """Runs the remaining phases on a trial module, and returns the planned module of each variant."""
     _place(trial, configuration)
     return [_plan_memory(lower(trial.clone(), variant), variant) for variant in configuration.variants()]
 
@@ -205,7 +205,7 @@ def _lower(module: ModuleOp, configuration: Configuration) -> ModuleOp:
     LOWERED_FOR.set(module, _target_of(configuration))
     module = lower(module, configuration)
     if (path := configuration.options.tune) is not None:
-        from intarsia.tools.driver.tuning import tune  # it runs artifacts, which compiling otherwise has no need of
+        from intarsia.tools.driver.tuning import tune  # It needs the runtime, which compiling does not.
 
         def finish(trial: ModuleOp) -> Artifact:
             return Artifact(assemble(_plan_memory(trial, configuration), configuration))

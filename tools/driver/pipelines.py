@@ -22,7 +22,7 @@ _LATER_PHASES = ("intarsia.lowering.", "intarsia.passes.outline.", "intarsia.pas
 
 
 def configured(options: Options) -> Configuration:
-    """A script that names no pass, but only rules and assertions, gets the default passes."""
+    """Builds the configuration with its resolved script. A script that names no pass gets the default passes."""
     given = options.pipeline
     if given == BUILT_IN_PYTHON:
         raise OptionError("This IR was made with a pipeline that was built in Python. Give that `pipeline` again.")
@@ -35,7 +35,7 @@ def configured(options: Options) -> Configuration:
 
 
 def check_assertions(schedule: Schedule, report: Report) -> None:
-    """They hold of each plan but those that are made for when a device is absent."""
+    """Checks the script's assertions against every plan, except the plans for an absent device."""
     plans = [plan for plan in (report, *report["other_plans"]) if not plan["without"]]
     for plan in plans:
         schedule.check({**report, **plan}, f" in the plan '{plan['plan']}'" if len(plans) > 1 else "")

@@ -1,4 +1,4 @@
-"""A line on the terminal that says what long work is doing."""
+"""Shows a line on the terminal that says what long work is doing."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _TICK_SECONDS = 0.5
 
 
 class Progress:
-    """Shows nothing unless it is wanted and standard error is a terminal, and nothing of work that ends at once."""
+    """A progress line. It appears only if it is wanted, standard error is a terminal, and the work takes a while."""
 
     def __init__(self, steps: int, wanted: bool) -> None:
         self._steps, self._wanted = steps, wanted and sys.stderr.isatty()

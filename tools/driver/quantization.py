@@ -1,4 +1,4 @@
-"""Post-training quantization as a step of compiling: its options, and its record in the IR."""
+"""Runs post-training quantization as a step of compiling: checks its options, and records its report in the IR."""
 
 from __future__ import annotations
 

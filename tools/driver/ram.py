@@ -1,4 +1,4 @@
-"""`--max-ram`: strips layers, plans a copy to see what that really takes, and tries again until it fits."""
+"""Implements `--max-ram`: cuts layers into strips, plans a copy to see its real size, and retries until it fits."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _NAME_LENGTH = 80
 
 
 def ram_bytes(program: host.Program) -> int:
-    """The arena, the states, the inputs and outputs, and the memory of an NPU, for one thread."""
+    """Returns the RAM that one thread needs: the arena, the states, the inputs and outputs, and an NPU's memory."""
     apart: list[Value] = list(program.block.args[len(program.inputs) * program.io_in_arena :])
     if not program.io_in_arena:
         apart += nn.yielded(program.block)[: len(program.outputs)]
@@ -33,7 +33,7 @@ def ram_bytes(program: host.Program) -> int:
 
 
 def device_bytes(program: host.Program) -> dict[str, int]:
-    """Firmware has an NPU's scratch in its arena, and only the fast scratch apart."""
+    """Returns each device's memory. In firmware an NPU's scratch is in the arena, so only its fast scratch counts."""
     fast_scratch = npu.fast_scratch_bytes(_networks(program))
     return ({"npu": fast_scratch} if fast_scratch else {}) | dict(program.spaces)
 
@@ -58,7 +58,7 @@ def check_input_band(options: Options, module: ModuleOp) -> None:
 def fit(
     module: ModuleOp, limit: int, io_in_arena: bool, plan: Callable[[ModuleOp], list[ModuleOp]], input_band: int = 0
 ) -> None:
-    """Rewrites an optimized module. `plan` takes one through the remaining phases, for each variant."""
+    """Rewrites an optimized module to fit `limit` bytes. `plan` runs the remaining phases on a copy, per variant."""
 
     def largest(budget: int | None) -> host.Program:
         trial = module.clone()

@@ -15,7 +15,7 @@ _MAX_BYTES = 2**31 - 1
 
 
 def repository(requests: Iterable[remote.Request]) -> dict[str, bytes]:
-    """Gives each file by its path in the repository."""
+    """Returns the contents of each file, by its path in the repository."""
     files = {}
     for request in requests:
         name, version = request.address

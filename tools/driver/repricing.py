@@ -1,4 +1,4 @@
-"""Keeps IR that was edited after `partition` from carrying the costs and reasons of its earlier self."""
+"""Detects IR that was edited after `partition`, and replaces its stale costs and reasons."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from intarsia.tools.driver.configuration import Configuration
 from intarsia.tools.driver.options import PHASE
 
 PRICED = Tag[str]("priced")
-"""On partitioned IR: a digest of the text that its costs were worked out for."""
+"""A digest of the partitioned IR that the costs were computed for."""
 
 
 def seal(module: ModuleOp) -> None:
@@ -31,7 +31,7 @@ def seal(module: ModuleOp) -> None:
 
 
 def refresh_if_edited(module: ModuleOp, configuration: Configuration) -> None:
-    """Prices each op where it now stands. The prediction is then that of one step at a time."""
+    """Prices each op again on its current backend, if the IR was edited. The new prediction assumes no overlap."""
     sealed = PRICED.get(module)
     PRICED.set(module, None)
     if sealed is None or sealed == _digest(module):
@@ -40,7 +40,7 @@ def refresh_if_edited(module: ModuleOp, configuration: Configuration) -> None:
         for key in (tags.DECLINED.key, tags.ADVICE.key, tags.PERIOD.key):
             op.attributes.pop(key, None)
     for graph in graphs(module):
-        # The placed costs go last, since each pass leaves its own on the ops.
+        # The placed costs go last, since each pricing overwrites the ops' cost tags.
         for tag, backend in ((tags.HOST_ALONE, CPU), (tags.PREDICTED, None)):
             cost = _price(graph.block, host.regions(module), configuration, backend)
             tag.set(graph, (cost.latency_us, cost.energy_uj))

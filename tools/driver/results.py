@@ -1,4 +1,4 @@
-"""What a compilation gives."""
+"""Defines the results of a compilation."""
 
 from __future__ import annotations
 
@@ -30,11 +30,11 @@ class Artifact:
         self._contents, self._server_halves, self._repository = contents, server_halves, repository
 
     def server_repository(self, path: File) -> Path | None:
-        """The folder that `save(path)` writes the server's halves to, if they are ONNX models."""
+        """Returns the folder that `save(path)` writes the server's halves to, if they are ONNX models."""
         return Path(path).with_suffix(".server") if self._repository else None
 
     def server_halves(self, path: File) -> dict[Path, Artifact]:
-        """What a server must run for the `remote` regions, by the files that `save(path)` writes them to."""
+        """Returns the artifacts that a server runs for the `remote` regions, by the paths that `save(path)` uses."""
         halves = {}
         for index, half in enumerate(self._server_halves):
             halves[Path(path).with_suffix(f".server{index + 1 if index else ''}.inta")] = Artifact(half)
@@ -53,7 +53,7 @@ class Artifact:
         return stream.getvalue()
 
     def report(self) -> dict[str, Any]:
-        """What `intarsia inspect --json` prints."""
+        """Returns the report that `intarsia inspect --json` prints."""
         copied: dict[str, Any] = json.loads(json.dumps(self._contents.report))
         return copied
 
@@ -65,7 +65,7 @@ class CSources:
         self._firmware, self._report, self._name = firmware, report, name
 
     def save(self, path: File) -> list[Path]:
-        """Into a folder, under the model's name; or as NAME.c, under that name. Gives the files."""
+        """Writes the files into a folder under the model's name, or beside a NAME.c under that name. Returns them."""
         path = Path(path)
         folder, name = (path.parent, path.stem) if path.suffix == ".c" else (path, self._name)
         files = self._firmware.files(name)
@@ -78,13 +78,13 @@ class CSources:
 
 
 class Ir:
-    """A model after some phase. `intarsia.compile` goes on from its file."""
+    """A model's IR after some phase. `intarsia.compile` can resume from it, or from its file."""
 
     def __init__(self, module: ModuleOp) -> None:
         self.module = module
 
     def save(self, path: File) -> None:
-        """Large constants go to `path` + `.npz`."""
+        """Writes the IR as text. Large constants go to `path` + `.npz`."""
         text.save(self.module, Path(path))
 
     def __str__(self) -> str:

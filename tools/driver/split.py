@@ -1,4 +1,4 @@
-"""The server's halves of a split model, each compiled as a model of its own."""
+"""Compiles each of the server's halves of a split model as a model of its own."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from intarsia.tools.reports.report_format import ServerHalf
 def server_halves(
     module: ModuleOp, configuration: Configuration, build: Callable[[ModuleOp, dict[str, Any]], Artifact]
 ) -> list[Artifact]:
-    """`build` compiles a module with some options."""
+    """Returns the artifact of each half. `build` compiles a module with the given options."""
     halves = []
     for (model, version), request in _requests(module, "intarsia").items():
         server = configuration.placement.backend(RemoteBackend.name)
@@ -39,7 +39,7 @@ def server_repository(module: ModuleOp) -> dict[str, bytes]:
 
 
 def _requests(module: ModuleOp, format: remote.Format) -> dict[tuple[str, str], remote.Request]:
-    """Plans that share a half get it once."""
+    """Returns the requests in a format by their address, so that a half which several plans share appears once."""
     regions = (region for region in host.regions(module).values() if region.backend == RemoteBackend.name)
     requests = (op for region in regions for op in region.block.ops if isinstance(op, remote.Request))
     return {request.address: request for request in requests if request.format == format}

@@ -1,4 +1,4 @@
-"""`--weights` and `--context`: the steps of compiling that language models need."""
+"""Implements `--weights` and `--context`, the steps of compiling that language models need."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from intarsia.tools.driver.options import Options
 
 
 def imported(model: Any, options: Options) -> ModuleOp:
-    """Exports `model` if it is a Hugging Face folder or name, or reads it. Small weights come with a float16 cache."""
+    """Imports a model file, or exports a Hugging Face folder or name. With `--weights`, caches are float16."""
     if options.context is not None and not (type(options.context) is int and 0 < options.context < 2**31):
         raise OptionError(f"The context cannot be {options.context!r}. Give a number of tokens, such as 2048.")
     cache = F16 if options.weights else F32
@@ -31,7 +31,7 @@ def imported(model: Any, options: Options) -> ModuleOp:
 
 
 def pack(module: ModuleOp, configuration: Configuration) -> bool:
-    """Packs the weights that are ready for it, and says whether there were any.
+    """Packs the weights that can be packed by now, and returns whether there were any.
 
     Without `--weights`, tied weights are still stored once, unless that would keep them from calibration or a device.
     """

@@ -1,1 +1,1 @@
-"""`intarsia generate`: text in, text out, with what a language model's artifact carries."""
+"""Implements `intarsia generate`, using the tokenizer and settings that a language model's artifact carries."""

@@ -16,14 +16,14 @@ from intarsia.support.errors import Error
 from intarsia.support.text_metadata import TextSettings
 
 Message: TypeAlias = Mapping[str, str]
-"""Has a `role` and a `content`."""
+"""A message has a `role` and a `content`."""
 
 _TRAINING_MARK = re.compile(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})")
 """transformers has a tag of its own that marks the assistant's text for training, and changes none of it."""
 
 
 def render(settings: TextSettings, messages: Sequence[Message]) -> str:
-    """Gives the prompt that asks for the assistant's next message. The template is a stranger's, so it is sandboxed."""
+    """Returns the prompt for the assistant's next message. The template is untrusted, so it runs in a sandbox."""
     if settings.chat_template is None:
         raise Error("The model has no chat template, so it can only continue text. Leave out --chat and --system.")
     environment = ImmutableSandboxedEnvironment(

@@ -1,4 +1,4 @@
-"""The terminal's side of `intarsia generate`. Only the model's text goes to standard output."""
+"""Handles the terminal for `intarsia generate`. Only the model's text goes to standard output."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from intarsia.tools.generation.sampling import Sampling
 
 _RESET = "/reset"
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-"""A model's text stays text: it cannot move a terminal's cursor."""
+"""These control characters are escaped, so that a model's text cannot move a terminal's cursor."""
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Dialogue:
 
     @staticmethod
     def typed(raw: bytes) -> str:
-        """Gives the same text whatever its editor's BOM and line ends, less the last line's end."""
+        """Decodes typed or piped text, whatever its BOM and line ends, and drops the final newline."""
         try:
             text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         except UnicodeError:
@@ -46,7 +46,7 @@ class Dialogue:
             raise ContextFullError(f"{error} Shorten the text, or compile with a larger --context.") from None
 
     def chat(self, first: str | None) -> None:
-        """A message that does not fit is refused, and the conversation stays as it was."""
+        """Answers each line of input. A message that does not fit is refused, and the conversation stays as it was."""
         refusal = None
         for message in self._lines(first):
             if message == _RESET:
@@ -75,7 +75,7 @@ class Dialogue:
                 yield message
 
     def _take_turn(self, message: str) -> None:
-        """Whatever part of the answer was shown stays in the conversation, even if it is cut short."""
+        """Answers one message. Whatever was shown stays in the conversation, even if the answer is cut short."""
         question, pieces = {"role": "user", "content": message}, list[str]()
         try:
             for piece in self.generator.text(self._prompt(question), self.sampling, self.limit, self.stops):

@@ -17,7 +17,7 @@ from intarsia.support.errors import Error, RunError
 from intarsia.tools.generation.sampling import Sampling
 
 _TOKENS_AT_ONCE = 512
-"""A long prompt goes in pieces, whose activations stay in the processor's caches, and between which Ctrl-C works."""
+"""A long prompt is fed in pieces, so that activations stay in the processor's caches and Ctrl-C works."""
 _LEAD_TOKENS = 4
 """Whether a token's text begins with a space can depend on the tokens before it."""
 _BROKEN_CHARACTER = "\ufffd"
@@ -53,12 +53,12 @@ class Generator:
             raise Error("The artifact does not take `input_ids` and give `logits`. Compile a Hugging Face folder.")
         self.context = session.inputs[0].shape[-1]
         self.reading, self.writing = Speed(), Speed()
-        """How fast the last prompt was read, and how fast the model went on from it."""
+        """The speeds of reading the last prompt, and of writing its continuation."""
         self._session, self._rng = session, np.random.default_rng(seed)
         self._cached: list[int] = []
 
     def encode(self, text: str, is_templated: bool = False) -> list[int]:
-        """A chat template has spelled out the special tokens that plain text still needs."""
+        """Tokenizes text. Special tokens are added only to plain text, since a chat template spells out its own."""
         if text != text.encode(errors="replace").decode():
             raise Error("The text is not UTF-8. Set the terminal to UTF-8.")
         tokens: list[int] = self.tokenizer.encode(text, add_special_tokens=not is_templated).ids
@@ -91,7 +91,7 @@ class Generator:
             logits = self._feed([token], self.writing)
 
     def _pieces(self, lead: Sequence[int], tokens: Iterable[int]) -> Iterator[str]:
-        """Decodes each token after its neighbours, and waits where one ends inside a character."""
+        """Decodes each token in the context of those before it, and holds back a token that ends inside a character."""
         before, waiting = list(lead), list[int]()
 
         def added() -> str:

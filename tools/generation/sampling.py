@@ -13,7 +13,7 @@ from intarsia.support.errors import RunError
 
 @dataclass(frozen=True)
 class Sampling:
-    """The options mean what they do in transformers, and are applied in its order."""
+    """The sampling options. They mean what they do in transformers, and are applied in its order."""
 
     repetition_penalty: float = 1.0
     temperature: float = 0.0
@@ -28,7 +28,7 @@ class Sampling:
 
     @staticmethod
     def of(recommended: Mapping[str, float], given: Mapping[str, float]) -> Sampling:
-        """The user's options win over the model's. One that only matters to sampling turns sampling on."""
+        """Merges the user's options over the model's. Giving `top_k`, `top_p` or `min_p` turns sampling on."""
         implied = {"temperature": 1.0} if given.keys() & {"top_k", "top_p", "min_p"} else {}
         chosen = implied | {name: recommended[name] for name in Sampling.names() if name in recommended} | dict(given)
         return Sampling(top_k=int(chosen.pop("top_k", 0)), **chosen)
@@ -38,7 +38,7 @@ class Sampling:
         return int(tokens[0] if len(tokens) == 1 else rng.choice(tokens, p=chances))
 
     def candidates(self, logits: Array, earlier: Sequence[int]) -> tuple[Array, Array]:
-        """Gives the tokens that may come next, and the probability of each."""
+        """Returns the tokens that may come next, and the probability of each."""
         scores = logits.ravel()
         if self.repetition_penalty != 1:
             scores, seen = scores.copy(), np.array(earlier, int)
@@ -56,7 +56,7 @@ class Sampling:
 
 
 def _least_in_nucleus(weights: Array, share: float) -> float:
-    """Gives the smallest of the largest weights that together reach `share` of all."""
+    """Returns the cutoff of the nucleus: the smallest of the largest weights that together reach `share`."""
     if share >= 1:
         return 0
     total = weights.sum()

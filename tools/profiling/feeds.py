@@ -1,4 +1,4 @@
-"""Inputs for an artifact, from files or made up, and its outputs in a file."""
+"""Reads or makes up an artifact's inputs, and saves its outputs."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from intarsia.tools.profiling.media import IMAGE_SUFFIXES, SOUND_SUFFIXES, Media
 
 
 def read_inputs(expected: Sequence[TensorInfo], given: Sequence[str], media: Media | None = None) -> Arrays:
-    """Each item is `NAME=FILE`, a file for the only input, or an .npz file of several."""
+    """Reads one run's inputs. Each item is `NAME=FILE`, a file for the only input, or an .npz file of several."""
     first, *others = read_runs(expected, given, media or Media())
     if others:
         raise RunError("The sound is longer than the model's input. Shorten it, or use `intarsia run`.")
@@ -49,7 +49,7 @@ def read_runs(expected: Sequence[TensorInfo], given: Sequence[str], media: Media
 
 
 def _named(arrays: Arrays, name: str | None, names: Sequence[str], item: str) -> Arrays:
-    """Says which inputs a file's arrays are for."""
+    """Returns a file's arrays by the names of the inputs that they are for."""
     if name is None and (len(arrays) != 1 or len(names) != 1):
         if "" in arrays:
             raise _unnamed(item, names)
@@ -64,7 +64,7 @@ def _unnamed(file: str | Path, names: Sequence[str]) -> RunError:
 
 
 def _read(path: Path) -> Arrays:
-    """The array of a .npy file is named ""."""
+    """Reads a .npy or .npz file. The one array of a .npy file is named ""."""
     try:
         if isinstance(loaded := np.load(path, allow_pickle=False), np.ndarray):
             return {"": loaded}
@@ -77,7 +77,7 @@ def _read(path: Path) -> Arrays:
 
 
 def made_up(tensor: TensorInfo, rng: np.random.Generator) -> Array:
-    """At its largest shape. Plain integers may be indices, so they are 0 or 1."""
+    """Makes up an input at its largest shape. Plain integers may be indices, so they are 0 or 1."""
     if tensor.dtype.kind == "f":
         return np.asarray(rng.standard_normal(tensor.shape), tensor.dtype)
     if tensor.scale or (tensor.dtype.kind != "b" and tensor.dtype.itemsize == 1):
@@ -92,7 +92,7 @@ def given_or_made_up(expected: Sequence[TensorInfo], given: Sequence[str]) -> Ar
 
 
 def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    """As .npz. `numpy.savez` takes names as keywords, so it cannot write an output named "file"."""
+    """Writes an .npz file. `numpy.savez` takes names as keywords, so it cannot write an output named "file"."""
     with atomic_write(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:

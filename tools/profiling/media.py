@@ -18,7 +18,7 @@ SOUND_SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
 
 @dataclass(frozen=True)
 class Media:
-    """How files are to be prepared. The artifact's metadata may say so, under the names of these fields."""
+    """Says how to prepare image and sound files. The artifact's metadata may supply these fields by name."""
 
     image_scaling: str | None = None
     sample_rate: int | None = None
@@ -29,7 +29,7 @@ class Media:
         return Media(self.image_scaling or metadata.get("image_scaling"), self.sample_rate or stored_rate)
 
     def image(self, path: Path, tensor: TensorInfo) -> Array:
-        """The image is turned upright, then scaled and cropped about its centre to the input's largest shape."""
+        """Reads an image, turns it upright, and scales and crops it about its centre to the input's largest shape."""
         from intarsia.dialects.types import F32, Tensor
         from intarsia.passes.quantize import images
 

@@ -1,4 +1,4 @@
-"""`intarsia bench --profile`: each kernel's time, beside the least that its multiplications or its bytes allow."""
+"""Implements `intarsia bench --profile`, which sets each kernel's time beside its roofline limit."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class KernelProfile:
 def launches(
     session: Session, report: Mapping[str, Any]
 ) -> Iterator[tuple[RegionRun, list[tuple[KernelReport, Launch]]]]:
-    """Each region of the last run with its kernels. One that skipped any, as for an empty tensor, names none."""
+    """Yields each region of the last run with its kernels' launches. A region that skipped a kernel has none."""
     record = session.last_run
     assert record is not None
     plan = next(plan for plan in (report, *report["other_plans"]) if plan["plan"] == record.plan)
@@ -45,7 +45,7 @@ def launches(
 def kernel_times(
     session: Session, report: Mapping[str, Any], feed: Mapping[str, Array], seconds: float
 ) -> list[tuple[KernelReport, float]]:
-    """The median microseconds of each launch of a run."""
+    """Returns each kernel launch of a run, with its median microseconds."""
     samples: dict[tuple[int, str, int], list[float]] = defaultdict(list)
     kernels = {}
 
@@ -63,7 +63,7 @@ def kernel_times(
 def profiled(
     session: Session, report: Mapping[str, Any], feed: Mapping[str, Array], seconds: float, threads: int
 ) -> list[KernelProfile]:
-    from intarsia.tools.profiling.peaks import Peaks  # it needs the compiler, which a plain `bench` does not load
+    from intarsia.tools.profiling.peaks import Peaks  # It needs the compiler, which a plain `bench` does not load.
 
     timed, peaks = kernel_times(session, report, feed, seconds), Peaks()
     all_weights = sum(kernel["weight_bytes"] for kernel, _ in timed)
@@ -84,7 +84,7 @@ def fraction_of_limit(kernels: Sequence[KernelProfile]) -> float:
 
 
 def profile_text(kernels: Sequence[KernelProfile]) -> str:
-    """The largest loss comes first."""
+    """Formats the profile as a table, with the kernels furthest over their limits first."""
     total = sum(kernel.time_us for kernel in kernels) or 1
     rows = [
         (

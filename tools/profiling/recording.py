@@ -36,7 +36,7 @@ class _File(msgspec.Struct):
 
 
 def recorded(session: Session, feed: Mapping[str, Array], seconds: float) -> list[RunRecord]:
-    """Runs a session for so long, and gives the record of each run but the first, which only warms the caches."""
+    """Runs a session for `seconds`, and returns the record of each run but the first, which warms the caches."""
     records: list[RunRecord | None] = []
     time_runs(lambda: (run_again(session, feed), records.append(session.last_run)), seconds)  # type: ignore[func-returns-value]
     return [record for record in records[1:] if record]
@@ -69,7 +69,7 @@ class Profile:
         return summarized(self.records)
 
     def applied_to(self, board: System) -> System:
-        """Gives the system with the time of each profiled op, on the backend that ran it."""
+        """Returns the system with each profiled op's time added to the device that ran it."""
         devices, timed = dict(board.devices), self.op_times()
         for name in {op["backend"] for op, _ in timed if op["backend"]}:
             own = [(op, time_us) for op, time_us in timed if op["backend"] == name]
@@ -96,7 +96,7 @@ class Profile:
                 predicted = sum(op["latency_us"] for op in ops) or 1
                 for op in ops:
                     shares[id(op)] += time_us * op["latency_us"] / predicted
-            # What is left of a device's region, once its launch and its transfers are paid, is the ops' own.
+            # The ops get the time of a device's region that is left after its launch and its transfers.
             overhead = region["latency_us"] - sum(op["latency_us"] for op in own)
             each_call = seen["time_us"] / seen["calls"]
             scale = max(each_call - overhead, each_call / 20) / (sum(shares.values()) or 1)

@@ -9,7 +9,7 @@ LEAST_RUNS = 5
 
 
 def time_runs(run: Callable[[], object], seconds: float, runs: int | None = None) -> list[float]:
-    """The microseconds of each call, after one that warms up: `runs` of them, or as many as fill `seconds`."""
+    """Returns the microseconds of each call after a warm-up: `runs` calls, or as many as fill `seconds`."""
     run()
     times: list[float] = []
     end = time.perf_counter() + seconds

@@ -1,4 +1,4 @@
-"""`intarsia bench --trace`: one run in the Trace Event format, which Perfetto opens, with a track for each device."""
+"""Implements `intarsia bench --trace`, which writes one run as Trace Events for Perfetto, a track per device."""
 
 from __future__ import annotations
 

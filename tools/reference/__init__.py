@@ -19,7 +19,7 @@ _NOTICE = "<!-- Generated: python -m intarsia.tools.reference docs -->"
 
 
 def pages() -> dict[str, str]:
-    """Gives each generated file's text, by its path from docs/."""
+    """Returns each generated file's text, by its path from docs/."""
     written = {name: "\n\n".join([f"# {title}", _NOTICE, *body()]) + "\n" for name, (title, body) in _PAGES.items()}
     return written | {"../support/op_kinds.py": _op_kinds()}
 
@@ -35,7 +35,7 @@ def _commands() -> Iterator[str]:
     commands = {f"intarsia {name}": cli.main.get_command(root, name) for name in cli.main.list_commands(root)}
     for name, command in (commands | {"intarsia-opt": opt.main}).items():
         assert command is not None
-        # Without the help option, whose names click fixes at a command's first use in the process.
+        # The help option is left out, since click fixes its names at a command's first use in the process.
         context = click.Context(command, info_name=name, terminal_width=120, help_option_names=[])
         yield f"## {name}\n\n```text\n{command.get_help(context)}\n```"
 

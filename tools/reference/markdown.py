@@ -1,4 +1,4 @@
-"""Markdown for the generated pages."""
+"""Formats Markdown for the generated pages."""
 
 from collections.abc import Iterable, Sequence
 

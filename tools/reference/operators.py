@@ -1,4 +1,4 @@
-"""The operators that each importer takes."""
+"""Lists the operators that each importer takes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The measured times that a report sets beside its predictions."""
+"""Summarizes the measured times that a report sets beside its predictions."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from intarsia.tools.reports.report_format import KernelReport, OpReport, PlanRep
 class MeasuredRegion(TypedDict):
     time_us: float
     calls: float
-    """How often a run calls it."""
+    """The number of times that a run calls the region."""
     kernels_us: list[float]
     fallback: str | None
-    """Why it last ran on the CPU instead of its device."""
+    """The reason why the region last ran on the CPU instead of its device, if it did."""
 
 
 class Measured(TypedDict):
-    """Medians over runs. What a loop repeats is summed within each run."""
+    """The median times over several runs. The repeats of a loop are summed within each run."""
 
     plan: str
     runs: int
@@ -31,7 +31,7 @@ class Measured(TypedDict):
 
 
 def summarized(records: Sequence[RunRecord], devices: Mapping[str, str] | None = None) -> Measured:
-    """Summarizes those of the runs that took the last one's plan."""
+    """Summarizes the runs that used the same plan as the last one."""
     records = [record for record in records if record.plan == records[-1].plan]
     calls: dict[str, list[list[RegionRun]]] = defaultdict(list)
     for record in records:
@@ -49,7 +49,7 @@ def summarized(records: Sequence[RunRecord], devices: Mapping[str, str] | None =
 
 
 def _region(runs: Sequence[Sequence[RegionRun]]) -> MeasuredRegion:
-    """Each of `runs` holds the region's calls in one run. A kernel's time is known only if none was ever skipped."""
+    """Summarizes a region's calls in each of `runs`. Kernel times are known only if no kernel was ever skipped."""
     counts = {len(call.launches) for calls in runs for call in calls}
     kernels = range(counts.pop() if len(counts) == 1 else 0)
     return MeasuredRegion(
@@ -61,6 +61,6 @@ def _region(runs: Sequence[Sequence[RegionRun]]) -> MeasuredRegion:
 
 
 def ops_of(plan: PlanReport, region: RegionReport, kernel: KernelReport) -> list[OpReport]:
-    """Gives the ops of a region that come from the layers that a kernel computes."""
+    """Returns the ops of a region that come from the layers that a kernel computes."""
     layers = {plan["ops"][position]["name"] for position in kernel.get("layers", ())} or {kernel["name"]}
     return [op for op in plan["ops"] if op["region"] == region["name"] and op["name"] in layers]

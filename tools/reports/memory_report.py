@@ -1,4 +1,4 @@
-"""What the report says of the arena over time, from what the plan's checker saw."""
+"""Reports the arena's use over time, from what the plan's checker saw."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from intarsia.tools.reports.report_format import Timeline
 
 
 def timeline(uses: Sequence[Use]) -> Timeline:
-    """Goes backwards, as the checker does: a buffer opens at its last use, and closes where it is written."""
+    """Finds each buffer's live range by walking backward, as the checker does, from its last use to its write."""
     lives: list[tuple[int, int, Span]] = []
     covers, last = Counter[Span](), dict[Span, int]()
     for step, use in reversed(list(enumerate(uses))):
@@ -24,7 +24,7 @@ def timeline(uses: Sequence[Use]) -> Timeline:
                 last.setdefault(span, step)
             elif span in last:
                 lives.append((step + 1, last.pop(span), span))
-        if not isinstance(use.op, host.Wait):  # its results have been the device's since the submit
+        if not isinstance(use.op, host.Wait):  # A wait's results have been live since the submit.
             lives += [(step, last.pop(span), span) for span in use.written if span in last]
     lives += [(0, end, span) for span, end in last.items()]
     buffers = [(a, b, s.low, s.high - s.low) for a, b, s in lives if s.place == "arena" and s.high > s.low]

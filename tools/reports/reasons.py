@@ -11,7 +11,7 @@ from intarsia.tools.reports.report_format import DeclinedOp, PlanReport
 
 PASSED_OVER = "not worth the transfer"
 _LEAST_SHARE = 0.01
-"""A reason that costs less than this share of a run is listed only to make up the first few."""
+"""A reason that costs less than this share of a run is listed only if it is among the first `_FEW`."""
 _FEW, _MOST = 2, 6
 
 
@@ -48,7 +48,7 @@ def cause(group: Sequence[DeclinedOp]) -> str:
 
 
 def grouped(declined: Iterable[DeclinedOp]) -> list[list[DeclinedOp]]:
-    """Groups ops by cause, the costliest first. Ops that were not worth moving share one, whatever their figures."""
+    """Groups ops by reason, the costliest first. All ops that were not worth moving to a backend form one group."""
     groups: dict[tuple[str, ...], list[DeclinedOp]] = {}
     for entry in declined:
         text = "" if entry["category"] == PASSED_OVER else entry["reason"]

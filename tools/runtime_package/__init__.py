@@ -1,1 +1,1 @@
-"""`intarsia runtime`: the C runtime built for a device, and whether an artifact will run on such a build."""
+"""Implements `intarsia runtime`, which builds the C runtime for a device and checks artifacts against a build."""

@@ -82,7 +82,8 @@ class Package:
         return list(dict.fromkeys(map(LinkedCode.of, blobs)))
 
     def _native(self, library: Library) -> dict[str, bytes]:
-        """The C library of Android, iOS or a firmware comes with the application's toolchain, so they get sources."""
+        """Returns a native package's files. Android, iOS and firmware get sources, since only their toolchains have a
+        libc."""
         system = self.target.system
         is_prebuilt = system in (*_DESKTOPS, "wasi")
         files = {f"include/{path.name}": path.read_bytes() for path in sorted(sources.INCLUDE.glob("*.h"))}

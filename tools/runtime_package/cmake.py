@@ -1,4 +1,4 @@
-"""The CMake package, which gives the target Intarsia::runtime."""
+"""Writes the CMake package, which gives the target Intarsia::runtime."""
 
 from intarsia.runtime import sources
 from intarsia.tools.runtime_package.library import Library

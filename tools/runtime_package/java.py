@@ -1,4 +1,4 @@
-"""The Java binding, as a Gradle module for Android and as a jar for a desktop."""
+"""Packages the Java binding, as a Gradle module for Android and as a jar for a desktop."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def jdk() -> Path:
 
 
 def jar(build: Build, home: Path) -> bytes:
-    """Returns the classes, with the native library beside them."""
+    """Returns a jar of the binding's classes, with the native library beside them."""
     write_files(build.folder, {_JNI: (_FOLDER / "jni.c").read_bytes()})
     includes = (f"-I{header.parent}" for header in (home / "include").rglob("jni*.h"))
     name = _LIBRARY_NAMES[build.target.system]

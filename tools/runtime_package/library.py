@@ -1,4 +1,4 @@
-"""The C library for one target: its sources and flags, and what zig builds from them."""
+"""Gathers the C library's sources and flags for one target, and builds them with zig."""
 
 from __future__ import annotations
 

@@ -41,7 +41,7 @@ class LinkedCode:
 
 
 def object_table(linked: Sequence[LinkedCode]) -> str:
-    """Returns C that lists the entries of WebAssembly objects."""
+    """Returns C source for a table of the entry points of WebAssembly objects."""
     text, rows = '#include "linked.h"\n', ""
     for each in linked:
         entries = ", ".join(f"{each.name}inta_entry_{index}" for index in range(each.wasm_entries or 0))
@@ -51,7 +51,7 @@ def object_table(linked: Sequence[LinkedCode]) -> str:
 
 
 def image_table(linked: Sequence[LinkedCode]) -> str:
-    """Returns C that holds each image among the program's own code, where it is signed and mapped with the rest."""
+    """Returns C source that embeds each image in the program's text section, to be signed and mapped with it."""
     images = "".join(_IMAGE.format(name=each.name, lines=_data_lines(each.code)) for each in linked)
     rows = "".join(f"{{{each.name}, {len(each.code)}}}, " for each in linked)
     return f'#include "linked.h"\n{images}const inta_image inta_linked_images[] = {{{rows}{{0}}}};\n'

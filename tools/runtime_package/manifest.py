@@ -1,4 +1,4 @@
-"""What a build of the runtime can run."""
+"""Records what a build of the runtime can run, and checks artifacts against that."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Manifest:
             raise Error(f"{folder} has no valid {FILE_NAME}. Name a folder that `intarsia runtime` wrote.") from None
 
     def problems(self, artifact: Path) -> list[str]:
-        """Why the artifact would be refused, or would not run as planned: a sentence each."""
+        """Returns a sentence for each reason why the artifact would be refused, or would not run as planned."""
         contents = Contents(artifact)
         if contents.version > self.artifact_format:
             return [f"Its format is {contents.version}, and the runtime reads {self.artifact_format}. Rebuild that."]
@@ -56,7 +56,7 @@ class Manifest:
 
     def _misfits(self, blob: StoredBlob) -> Iterator[str]:
         target = Target(self.target, "")
-        # A build that links some code in is taken to be for a place that can run no other.
+        # A build that links some code in is assumed to be for a platform that cannot load any other.
         loads_code = target.system not in ("wasi", "ios") and not self.linked
         if blob.architecture != target.image_kind:
             yield f"Its code is for {blob.architecture}. Compile it with --target {self.target}."

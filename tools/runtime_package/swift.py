@@ -1,4 +1,4 @@
-"""The Swift package, for macOS and iOS."""
+"""Builds the Swift package, for macOS and iOS."""
 
 from string import Template
 

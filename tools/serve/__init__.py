@@ -1,1 +1,1 @@
-"""`intarsia serve`: artifacts behind the Open Inference Protocol."""
+"""Implements `intarsia serve`, which serves artifacts by the Open Inference Protocol."""

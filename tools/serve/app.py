@@ -1,4 +1,4 @@
-"""The protocol's routes, and the checks that a request passes before its body is read."""
+"""Defines the protocol's routes, and the checks that a request passes before its body is read."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ class Service:
         model = self._model(request)
         self._require_room()
         asked = await self._body(request)
-        self._require_room()  # Only a request that has arrived whole takes a place.
+        self._require_room()  # A request takes a place in the queue only once it has fully arrived.
         self._requests += 1
         try:
             body, json_length = await model.infer(asked, request.headers.get(JSON_LENGTH))
@@ -105,7 +105,7 @@ class Service:
             raise HTTPException(503, "The queue is full. Try again later.", {"Retry-After": "1"})
 
     async def _health(self, request: Request) -> Response:
-        """Needs no token, as an orchestrator's probes have none."""
+        """Answers a health check. It needs no token, since an orchestrator's probes have none."""
         if request.url.path.endswith("/ready"):
             self._require_room()
         return JSONResponse({"live": True, "ready": self._requests < self.max_requests})

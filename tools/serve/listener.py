@@ -1,4 +1,4 @@
-"""Where the server listens, and who may be heard there."""
+"""Opens the server's socket, and checks that its token and TLS settings suit the address."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Listener:
             )
 
     def serve(self, service: Service, announce: Callable[[str], None]) -> None:
-        """Until a signal ends it. `announce` is given the URL once connections are accepted."""
+        """Serves until a signal ends it. `announce` is given the URL once connections are accepted."""
         config = uvicorn.Config(
             service.app(),
             log_level="warning",

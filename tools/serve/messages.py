@@ -1,4 +1,4 @@
-"""The protocol's inference requests and responses: JSON, which binary tensors may follow."""
+"""Decodes and encodes the protocol's inference messages, which are JSON followed by any binary tensors."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class _Request(Struct):
 class Request:
     inputs: Arrays
     outputs: Mapping[str, bool]
-    """Those to send back, each with whether in binary."""
+    """Maps each output to send back to whether it goes in binary."""
     id: str | None
 
 
@@ -68,7 +68,7 @@ def describe(tensor: TensorInfo) -> dict[str, object]:
 
 
 def decode(body: bytes, json_length: str | None, outputs: Sequence[str]) -> Request:
-    """`outputs` are the names of the model's."""
+    """Parses an inference request. `outputs` are the names of the model's outputs."""
     try:
         at = len(body) if json_length is None else int(json_length)
         request = msgspec.json.decode(body[: max(at, 0)], type=_Request)
@@ -91,7 +91,10 @@ def decode(body: bytes, json_length: str | None, outputs: Sequence[str]) -> Requ
 
 
 def _wants_binary(output: _Output) -> bool | None:
-    """Unknown parameters are ignored, but two of Triton's ask for another answer than the tensor that would be sent."""
+    """Returns whether an output is asked for in binary.
+
+    Unknown parameters are ignored, except for two of Triton's that would change what the answer is.
+    """
     asked = output.parameters or _OutputParameters()
     if asked.classification or asked.shared_memory_region:
         raise RunError(f"Output '{output.name}' asks for classification or shared memory, and this server has neither.")
@@ -115,7 +118,7 @@ def _array(given: _Input, binary: memoryview | None) -> Array:
 
 
 def encode(model: str, version: str, request: Request, results: Arrays) -> tuple[bytes, int | None]:
-    """The body, and the length of its JSON if binary tensors follow."""
+    """Returns the response's body, and the length of its JSON if binary tensors follow."""
     outputs, binaries = [], []
     for name, is_binary in request.outputs.items():
         array = results[name]

@@ -1,4 +1,4 @@
-"""The artifacts that a server runs, by name and version."""
+"""Holds the artifacts that a server runs, by name and version."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from intarsia.tools.serve import messages
 
 
 class Model:
-    """The server's half of a split model has the name and version that its device asks for; any other, its file's."""
+    """A served artifact. A split model's half has the name and version that its device asks for, and others their
+    file's."""
 
     def __init__(self, path: Path, workers: int, threads: int) -> None:
         session = load(path, threads)
@@ -37,7 +38,7 @@ class Model:
 
     def _infer(self, session: Session, body: bytes, json_length: str | None) -> tuple[bytes, int | None]:
         request = messages.decode(body, json_length, [output.name for output in self.outputs])
-        session.reset()  # no client sees the state that another left
+        session.reset()  # No client may see the state that another left.
         return messages.encode(self.name, self.version, request, session.run(request.inputs))
 
 

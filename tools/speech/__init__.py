@@ -18,7 +18,7 @@ from intarsia.tools.speech.decoding import Decoder, Reading, Span
 
 _TEMPERATURES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 _MOST_COMPRESSION = 2.4
-"""Text that zlib shrinks by more than this is a loop. This and the next two are the thresholds of OpenAI's decoder."""
+"""Text that zlib shrinks by more than this is repeating itself. This and the next two are OpenAI's thresholds."""
 _DOUBTFUL_LOG_PROBABILITY = -1.0
 _LIKELY_SILENCE = 0.6
 _INAUDIBLE = 1e-4
@@ -28,13 +28,13 @@ _INAUDIBLE = 1e-4
 class Segment:
     start: float
     end: float
-    """In seconds, from the start of the recording."""
+    """Both times are in seconds from the start of the recording."""
     text: str
     tokens: list[int]
 
 
 class Transcriber:
-    """With no `language`, it takes the one that the model hears in the first window of speech."""
+    """Transcribes recordings. With no `language`, it uses the one that the model detects in the first speech."""
 
     def __init__(self, session: Session, language: str | None = None, translate: bool = False) -> None:
         self.settings = settings = speech_metadata.decode(session.metadata)
@@ -50,7 +50,8 @@ class Transcriber:
         self.language = language
 
     def segments(self, blocks: Iterable[Sound], timestamps: bool = False) -> Iterator[Segment]:
-        """A window that is not the last always has timestamps, so that the next one starts between two sentences."""
+        """Yields the transcript. Every window but the last uses timestamps, so that the next starts between
+        sentences."""
         window, rate = self.settings.sound.samples, self.settings.sound.rate
         unread, sound, offset = iter(blocks), np.zeros(0, np.float32), 0
         while True:
@@ -65,7 +66,7 @@ class Transcriber:
             sound, offset = sound[heard:], offset + heard
 
     def _hear(self, sound: Sound, timed: bool) -> tuple[list[Span], int]:
-        """Gives the spans of a window, and the number of samples that they account for."""
+        """Returns the spans of a window, and the number of samples that they cover."""
         if not np.isfinite(loudest := np.abs(sound).max()):
             raise RunError("The sound has samples that are not numbers. Save it again.")
         if loudest < _INAUDIBLE:
@@ -81,7 +82,7 @@ class Transcriber:
         return reading.spans(self.settings, len(sound))
 
     def _read(self, language: str | None, timed: bool) -> Reading:
-        """Decodes greedily. If that falls into a loop, it samples at rising temperatures."""
+        """Decodes greedily. If the text keeps repeating, it samples at rising temperatures instead."""
         for temperature in _TEMPERATURES:
             reading = self._decoder.read(language, self._task, timed, temperature)
             text = self._tokenizer.decode([token for token in reading.tokens if token < self.settings.stop]).encode()

@@ -18,7 +18,7 @@ _LEAST_CONTEXT = 8
 class Span:
     start: int
     end: int
-    """In samples, from the start of the window."""
+    """Both times are in samples from the start of the window."""
     tokens: list[int]
 
 
@@ -28,10 +28,10 @@ class Reading:
     is_complete: bool
     """Whether the model stopped before the context was full."""
     log_probability: float
-    """The mean over its tokens."""
+    """The mean log probability of the tokens."""
 
     def spans(self, settings: SpeechSettings, length: int) -> tuple[list[Span], int]:
-        """Splits the text at its timestamps, and gives the samples that are done with.
+        """Splits the text at its timestamps. Returns the spans, and the number of samples that they cover.
 
         A span that has begun and not ended is cut by the window's edge, and is left to the next window.
         """
@@ -66,7 +66,7 @@ class Decoder:
         return max(languages, key=lambda name: logits[languages[name]])
 
     def silence(self) -> float:
-        """The probability that no one speaks."""
+        """Returns the probability that no one speaks."""
         logits = self._opening()
         return float(np.exp(logits[self._settings.no_timestamps - 1] - _log_sum(logits)))
 
@@ -99,7 +99,7 @@ class Decoder:
 
 
 def _keep_timestamps_in_order(logits: Array, tokens: list[int], settings: SpeechSettings) -> None:
-    """Rules out all but text in spans, each between two timestamps, that follow one another."""
+    """Masks the logits so that text comes in spans between two timestamps, and times never go back."""
     first = settings.no_timestamps + 1
     logits[settings.no_timestamps] = -np.inf
     times = [token for token in tokens if token >= first]

@@ -1,4 +1,4 @@
-"""`intarsia verify`: whether a compiled model gives the model's answer, and if not, what changed it."""
+"""Implements `intarsia verify`, which checks a compiled model's answer and finds what changed it."""
 
 from __future__ import annotations
 
@@ -115,7 +115,7 @@ _SPENT = ("shapes", "dims", "emit", "context", "weights", "quantize", *COMPANION
 
 
 def _phase_of(model: Any) -> str:
-    """IR that is given is the measure as it stands, if it is still in `nn`."""
+    """Returns the phase whose IR is the reference. IR that the user gives is used as it is, if it is still in `nn`."""
     if not str(model if isinstance(model, str | os.PathLike) else "").lower().endswith(".mlir"):
         return "import"
     if (phase := phases_done(importers.load(model))[-1]) not in ("import", "optimize"):
@@ -130,7 +130,10 @@ def _references_by_entry(
     runs: int,
     tolerance: float,
 ) -> dict[str, list[Reference]]:
-    """A given input goes to each entry that has one of its name. An older artifact may lack the later entries."""
+    """Builds each entry's references. A given input goes to every entry that has an input of its name.
+
+    An older artifact may lack the later entries.
+    """
     names = list(dict.fromkeys(graph.entry for graph in models))
     if len(entries) > 1 and list(entries) != names:
         raise OptionError("The artifact has other entries than the model. Give the one that was compiled from it.")
@@ -149,7 +152,8 @@ def _references_by_entry(
 def _references(
     models: Sequence[nn.Graph], expected: Sequence[TensorInfo], given: Mapping[str, object], runs: int, tolerance: float
 ) -> list[Reference]:
-    """For each graph that the given inputs fit: its largest shapes, its least, and then random ones."""
+    """Builds references for each graph that the given inputs fit: at its largest shapes, its least, then random
+    ones."""
     rng, found = np.random.default_rng(0), []
     shapes = {name: np.shape(array) for name, array in given.items()}  # type: ignore[call-overload]
     for graph in models:
@@ -196,7 +200,7 @@ def _ask_oracle(model: Any, references: Sequence[Reference]) -> Verdict:
         names = reference.graph.outputs
         try:
             answer: Arrays = dict(zip(names, oracle.run(model, reference.inputs, names), strict=True))
-        except Exception as error:  # each framework has exceptions of its own
+        except Exception as error:  # Each framework has exceptions of its own.
             return Verdict((f"{oracle.name} was not compared, as it cannot run the model: {str(error).strip()[:300]}",))
         if differences := reference.differences(answer):
             culprit = Culprit(f"the import of the model, unless the fault is {oracle.name}'s")

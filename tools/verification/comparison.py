@@ -1,4 +1,4 @@
-"""When two answers count as the same."""
+"""Decides when two answers count as the same."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ Arrays = Mapping[str, Array]
 TOLERANCE = 5e-4
 HALF_PRECISION_TOLERANCE = 1e-2
 JITTER = 1e-5
-"""Well above what the order of a float32 sum changes, and well below any fault."""
+"""This is well above the error of reordering a float32 sum, and well below that of any fault."""
 
 _INEXACT = (nn.Conv, nn.MatMul, nn.PackedMatMul, nn.Attention, nn.LayerNorm, nn.Softmax, nn.Resize, nn.Accumulate)
 
 
 @dataclass(frozen=True)
 class Difference:
-    """Of one output."""
+    """A mismatch in one output."""
 
     output: str
     largest: float
@@ -40,11 +40,11 @@ class Difference:
 
 @dataclass(frozen=True)
 class Reference:
-    """What a graph gives on the evaluator, as the measure of other answers.
+    """Holds the evaluator's answer for a graph, which other answers are compared with.
 
-    A float may be off by `tolerance` times its output's largest magnitude, and an integer not at all. But where a
-    model rounds or compares floats that it computed, their last bits decide whole steps. So an output may also be
-    off by twice what a slight jitter of those floats does to it.
+    A float may be off by `tolerance` times its output's largest magnitude, and an integer not at all. But where a model
+    rounds or compares floats that it computed, their last bits decide whole steps. So an output may also be off by
+    twice what a slight jitter of those floats does to it.
     """
 
     graph: nn.Graph
@@ -77,7 +77,7 @@ class Reference:
         return [found for name in self.outputs if (found := self._difference(name, actual[name]))]
 
     def share_of_error(self, name: str, actual: Array) -> float:
-        """Gives an output's largest error, as a share of its largest magnitude."""
+        """Returns an output's largest error, as a share of its largest magnitude."""
         expected = self.outputs[name]
         if actual.shape != expected.shape:
             return np.inf
@@ -115,19 +115,19 @@ class Reference:
                 _Jittery(seed, self.jitter).run(self.graph.block, arguments(self.graph, self.inputs, results))
                 for seed, results in enumerate(earlier)
             ]
-        except RunError:  # the jitter moved an index out of range
+        except RunError:  # The jitter moved an index out of range.
             return []
 
 
 def arguments(graph: nn.Graph, inputs: Arrays, earlier: Sequence[Array] | None = None) -> list[Array]:
-    """The states are the last of an `earlier` run's results. In a first run they are zero."""
+    """Returns a run's inputs and states. The states are the last results of the `earlier` run, or else zeros."""
     zeros = (np.zeros(of.static_shape, of.dtype) for of in map(tensor, graph.block.args[len(graph.inputs) :]))
     states = earlier[len(earlier) - graph.states :] if earlier else zeros
     return [*(np.asarray(inputs[name]) for name in graph.inputs), *states]
 
 
 def _errors(actual: Array, expected: Array) -> Array:
-    """NaN and the infinities must be matched exactly."""
+    """Returns the absolute error of each element. NaN and the infinities must match exactly."""
     same = (actual == expected) | ((actual != actual) & (expected != expected))
     with np.errstate(all="ignore"):
         gaps = np.nan_to_num(np.abs(actual.astype(F64) - expected), nan=np.inf, posinf=np.inf)
@@ -135,7 +135,7 @@ def _errors(actual: Array, expected: Array) -> Array:
 
 
 class _Jittery(Evaluator):
-    """Jitters the floats that another implementation may round otherwise."""
+    """Jitters the floats that another implementation may round differently."""
 
     def __init__(self, seed: int, jitter: float) -> None:
         super().__init__()

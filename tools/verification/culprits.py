@@ -43,7 +43,7 @@ class Culprit:
     flags: tuple[str, ...] = ()
 
     def save(self, folder: Path) -> list[str]:
-        """Writes the reproducer, and gives the command that runs it."""
+        """Writes the reproducer, and returns the command that runs it."""
         assert self.excerpt is not None
         try:
             folder.mkdir(exist_ok=True)
@@ -128,7 +128,7 @@ class Inquiry:
         return Culprit(", with ".join(blamed), excerpt, script, self._flags(list(placed)))
 
     def _run(self, excerpt: Excerpt) -> Arrays:
-        """Compiles the ops as they are, each for the backend that it had."""
+        """Runs an excerpt, compiled without optimization and with each op on the backend that it had."""
         module, configuration = excerpt.module.clone(), self._configuration
         placed = _by_backend(graph := graphs(module)[0])
         _name_by_backend(graph)
@@ -171,7 +171,7 @@ def _pins(placed: Mapping[str, object]) -> list[str]:
 
 
 def _listed(members: list[Op]) -> str:
-    """The op that does most of the work, and the kinds of the others."""
+    """Names the op that does most of the work, and the kinds of the others."""
     main = next((op for op in reversed(members) if isinstance(op, ANCHORS)), members[-1])
     others = list(dict.fromkeys(op.kind for op in members if op is not main))
     return label(main) + (f" (with {', '.join(others)})" if others else "")

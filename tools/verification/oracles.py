@@ -21,7 +21,7 @@ class Oracle:
     name: str
     package: str
     run: Callable[[Any, Mapping[str, Array], Sequence[str]], list[Array]]
-    """From the model, its inputs and the names of its outputs."""
+    """Computes the outputs from the model, its inputs and the names of its outputs."""
 
     @property
     def is_installed(self) -> bool:
@@ -29,14 +29,14 @@ class Oracle:
 
 
 def oracle_for(model: Any) -> Oracle | None:
-    """IR has none. Nor has a .pt2 file, because PyTorch may unpickle what is in it."""
+    """Returns a model's framework. IR has none, and nor has a .pt2 file, which PyTorch might unpickle."""
     if isinstance(model, str | os.PathLike):
         return {"onnx": _ONNX_RUNTIME, "tflite": _LITERT}.get(formats.of_file(Path(model)))
     return {"ModelProto": _ONNX_RUNTIME, "ExportedProgram": _PYTORCH}.get(type(model).__name__)
 
 
 def run_onnx(model: Any, inputs: Mapping[str, Array], outputs: Sequence[str]) -> list[Array]:
-    """With the optimizer off, which has faults of its own."""
+    """Runs a model in ONNX Runtime. Its optimizer is off, since that has faults of its own."""
     runtime = import_module("onnxruntime")
     options = runtime.SessionOptions()
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL

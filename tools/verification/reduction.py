@@ -35,7 +35,10 @@ class Excerpt:
 
 
 def reduced(whole: Reference, shows_fault: Callable[[Excerpt], bool]) -> Excerpt | None:
-    """The first groups of ops that show it, less the ops that it can do without. None if not even all do."""
+    """Finds the shortest prefix of groups that shows the fault, and drops the ops that it does not need.
+
+    Returns None if not even the whole graph shows the fault.
+    """
     graph, given = whole.graph, arguments(whole.graph, whole.inputs)
     seen = dict[Value, Array](zip(graph.block.args, given))
     Evaluator(seen.__setitem__).run(graph.block, given)
@@ -43,7 +46,7 @@ def reduced(whole: Reference, shows_fault: Callable[[Excerpt], bool]) -> Excerpt
     def fails(units: Sequence[Sequence[Op]]) -> bool:
         try:
             return shows_fault(_excerpt(whole, list(chain(*units)), seen))
-        except Error:  # cut here, the ops make no model that compiles
+        except Error:  # These ops alone make no model that compiles.
             return False
 
     units = groups(graph.block)
@@ -64,7 +67,8 @@ def _excerpt(whole: Reference, members: list[Op], seen: dict[Value, Array]) -> E
     inside = set(members)
     read = dict.fromkeys(value for op in members for value in dataflow.reads(op) if value.owner not in inside)
     constants = [value.owner for value in read if isinstance(value.owner, nn.Constant)]
-    sized = [value for value in whole.graph.block.args if not tensor(value).is_static]  # they give symbols their values
+    # They give the symbols their values.
+    sized = [value for value in whole.graph.block.args if not tensor(value).is_static]
     taken = [value for value in dict.fromkeys([*sized, *read]) if not isinstance(value.owner, nn.Constant)]
     given = [r for op in members for r in op.results if any(use.operation not in inside for use in r.uses)]
     block = new_block(map(tensor, taken))

@@ -1,4 +1,4 @@
-"""Runs that follow one another, so that what each leaves in the state is checked by those after it."""
+"""Builds sequences of runs, so that the state which each run leaves is checked by the runs after it."""
 
 from __future__ import annotations
 

@@ -112,7 +112,7 @@ def _system(probes: Sequence[Probe], where: str) -> System:
 
 @dataclass(frozen=True)
 class _Campaign:
-    """All that one measurement times."""
+    """The backends and models that one measurement times."""
 
     configuration: Configuration
     models: Sequence[Ir]
@@ -166,7 +166,7 @@ def _optimized(network: Network) -> Ir:
 
 @contextmanager
 def _without_notes() -> Iterator[None]:
-    """Notes on how the built-in networks compiled are of no use to anyone."""
+    """Silences the compiler's notes, which would only be about the built-in networks."""
 
     def is_error(record: logging.LogRecord) -> bool:
         return record.levelno >= logging.ERROR

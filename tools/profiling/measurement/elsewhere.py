@@ -64,7 +64,8 @@ def write_folder(
 
 
 def _runner(target: Target, drivers: Sequence[str]) -> bytes:
-    """A static runner works on any Linux and on Android, but only a dynamic one can load a device's library."""
+    """Builds the runner. A static one works on any Linux or Android, but only a dynamic one can load a GPU's
+    library."""
     if not drivers:
         target = target_of(f"{target.architecture}-linux-musl{'eabihf' * (target.architecture == 'arm')}")
     elif "linux-gnu" not in target.triple:
@@ -73,7 +74,7 @@ def _runner(target: Target, drivers: Sequence[str]) -> bytes:
 
 
 def run_folder(folder: Path, shell: str | None, emulator: str | None) -> None:
-    """`shell` takes a script as its last argument, as `ssh HOST` and `adb shell` do. `emulator` starts each program."""
+    """Runs the probes through `shell`, which takes a script as `ssh HOST` does. `emulator` starts each program."""
     command = [*shlex.split(shell or "sh -c"), _VISIT.format(emulator=shlex.quote(emulator or ""))]
     with TemporaryFile() as sent, TemporaryFile() as received:
         with tarfile.open(fileobj=sent, mode="w", format=tarfile.USTAR_FORMAT) as archive:
@@ -98,7 +99,7 @@ def run_folder(folder: Path, shell: str | None, emulator: str | None) -> None:
 
 
 def read_folder(folder: Path) -> Manifest:
-    """Gives the probes with their times. The largest probes of memory may be missing, as a small board lacks room."""
+    """Reads the probes with their times. Memory probes may be missing, since a small board cannot hold the largest."""
     try:
         manifest = msgspec.json.decode((folder / MANIFEST).read_bytes(), type=Manifest)
     except (OSError, msgspec.DecodeError):

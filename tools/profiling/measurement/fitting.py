@@ -15,15 +15,15 @@ from intarsia.passes.placement.system import Arithmetic, Cache, Device, Link, Th
 from intarsia.tools.profiling.measurement.probes import Probe, Sample
 
 _WHOLE_WEIGHT = 3.0
-"""A model's regions as they are count for more than its groups, which cannot show fusion between them."""
+"""Whole regions weigh this much more in the fit than single groups, which cannot show fusion between groups."""
 _LEAST, _MOST = 1e-4, 1e4
-"""Every figure stays between these. One that reaches a bound could not be told apart from the others."""
+"""Every fitted figure stays between these bounds. One that reaches a bound was not determined by the probes."""
 _SAME_LEVEL = 1.2
 """Two footprints whose bandwidths differ by less than this factor are served by the same level of memory."""
 
 
 def memory_levels(probes: Sequence[Probe]) -> dict[str, Any]:
-    """Gives a device's `caches` and `bandwidth_gb_s`, from products that do little but read their weights."""
+    """Returns a device's `caches` and `bandwidth_gb_s`, from products that do little but read their weights."""
     reads = sorted(
         (sum(work.weight_bytes for _, work in sample.ops), sample.time_us)
         for probe in probes
@@ -37,7 +37,7 @@ def memory_levels(probes: Sequence[Probe]) -> dict[str, Any]:
 
 
 def fitted(probes: Sequence[Probe], watts: float, memory: Mapping[str, Any]) -> Device:
-    """Minimizes relative error, with each region weighted by its share of its probe's time.
+    """Fits a device to its probes by least relative error, weighting each region by its share of its probe's time.
 
     `memory` is what `memory_levels` found. Where it is empty, one bandwidth is fitted with the rest.
     """
@@ -66,7 +66,7 @@ def fitted(probes: Sequence[Probe], watts: float, memory: Mapping[str, Any]) -> 
 
 
 def own_ops(device: Device, probes: Sequence[Probe]) -> dict[str, float]:
-    """Gives microseconds by signature. A group's time is shared among its ops, and scaled so that a model's add up."""
+    """Returns each op signature's microseconds. A group's time is shared among its ops, scaled to the model's total."""
 
     def computing(sample: Sample) -> float:
         return max(sample.time_us - _overhead_us(device, sample), sample.time_us / 20)
@@ -95,7 +95,7 @@ def _region_us(device: Device, sample: Sample) -> float:
 
 
 def _overhead_us(device: Device, sample: Sample) -> float:
-    """Gives what `Prices` charges for a region's launch and for its crossings."""
+    """Returns what `Prices` charges for a region's launch and for its crossings."""
     copying = 1e-3 / device.link.bandwidth_gb_s if device.link.bandwidth_gb_s else 0
     return device.launch_us + sum(
         size * copying + conversions * (device.kernel_us + device.streaming_us(2 * size, 2 * size))
@@ -104,7 +104,7 @@ def _overhead_us(device: Device, sample: Sample) -> float:
 
 
 def _least_squares(errors: Callable[[Array], Array], point: Array) -> Array:
-    """The method of Levenberg and Marquardt, with derivatives by differences."""
+    """Minimizes the squared errors by the Levenberg-Marquardt method, with finite differences."""
     damping, step, now = 0.1, 1e-4, errors(point)
     for _ in range(40):
         slopes = np.stack([(errors(point + step * axis) - now) / step for axis in np.eye(len(point))], 1)

@@ -16,7 +16,7 @@ from intarsia.tools.profiling.recording import recorded
 from intarsia.tools.profiling.timing import time_runs
 
 _SLOWED = 1.4
-"""Two processors that slow each other by this much in all are not worth overlapping."""
+"""Two processors are not worth overlapping if the product of their slowdowns reaches this."""
 
 
 @dataclass(frozen=True)
@@ -24,14 +24,14 @@ class ThisMachine:
     seconds: float
     """Each artifact runs for this long."""
     loading: Mapping[str, Any]
-    """Keywords of `intarsia.load`."""
+    """The keywords for `intarsia.load`."""
 
     def records(self, artifact: bytes) -> list[RunRecord]:
         with self._session(artifact) as session:
             return recorded(session, given_or_made_up(session.inputs, ()), self.seconds)
 
     def run_side_by_side(self, first: bytes, second: bytes) -> bool:
-        """Whether two artifacts keep their speeds when they run at once, as they do not if their device is one CPU."""
+        """Checks whether two artifacts keep their speed when they run at once. They do not if they share one CPU."""
         with self._session(first) as one, self._session(second) as other:
             runs = [_runner(one), _runner(other)]
             slowdowns = [self._median_beside(run, rival) / self._median(run) for run, rival in (runs, runs[::-1])]

@@ -1,4 +1,4 @@
-"""Small networks, with random weights, that are made as real ones are. Their timings calibrate the cost model."""
+"""Builds small networks with random weights, shaped like real ones, whose timings calibrate the cost model."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def _perceptron(b: _Layers, x: Value) -> Value:
 
 
 def _head(b: _Layers, x: Value) -> Value:
-    """What follows the layers of a detector: no multiply-adds."""
+    """Builds a detector's post-processing, which has no multiply-adds."""
     scores = b.emit(nn.Softmax(b.emit(nn.Sigmoid(x)), 2))
     joined = b.concat([scores, b.emit(nn.Exp(b.slice(x, 2, 0, 16)))], 2)
     return b.emit(nn.Tanh(b.transpose(joined, (1, 0, 2))))
@@ -87,7 +87,7 @@ class Network:
     shape: Ints
     layers: Callable[[_Layers, Value], Value]
     is_small: bool = False
-    """Whether it is quick even on portable kernels."""
+    """Whether the network is quick even on portable kernels."""
     quantized: bool = False
 
     def module(self) -> ModuleOp:

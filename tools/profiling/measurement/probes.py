@@ -27,22 +27,23 @@ from intarsia.runtime.record import RunRecord
 from intarsia.tools.driver.results import Ir
 
 Role: TypeAlias = Literal["network", "model", "memory"]
-"""A built-in network calibrates the rates, a user's model is remembered op by op, and the rest find the caches."""
+"""A built-in network calibrates the rates, a user's model has each op's time stored, and a memory probe finds
+caches."""
 
 
 class Sample(Struct):
-    """One region."""
+    """The work and the measured time of one region."""
 
     ops: list[tuple[str, Workload]]
-    """Each comes with its signature."""
+    """The signature and the workload of each op."""
     crossings: list[tuple[int, int]]
-    """On a device: the bytes of each operand and result, and how many conversions it goes through."""
+    """The bytes and the number of conversions of each tensor that enters or leaves a device's region."""
     time_us: float = 0
     calls: float = 1
 
 
 class Probe(Struct):
-    """One artifact."""
+    """One artifact to time, with a sample for each of its regions."""
 
     backend: str
     is_device: bool
@@ -53,11 +54,11 @@ class Probe(Struct):
     regions: dict[str, Sample]
 
     def timed(self, records: Sequence[RunRecord]) -> Probe:
-        """Gives the probe with the median time of a call for each region that ran."""
+        """Returns the probe with the median time of a call for each region that ran."""
         times: dict[str, list[float]] = {}
         for record in records:
             own = [each for each in record.regions if each.region in self.regions]
-            # Whatever time no region accounts for was spent in handing them over.
+            # The time that no region accounts for was spent in handing regions to the device.
             rest = max(record.time_us - sum(each.time_us for each in record.regions), 0) * self.is_device
             for each in own:
                 times.setdefault(each.region, []).append(each.time_us + rest * record.complete / len(own))
@@ -77,7 +78,7 @@ class Prober:
     """The `target` and `cpu` keywords of `intarsia.compile`."""
 
     def probes(self, subject: str, role: Role, model: Ir) -> Iterator[tuple[Probe, bytes]]:
-        """Gives nothing if the backend takes no op of the model."""
+        """Yields a model's probes with their artifacts, or nothing if the backend takes none of its ops."""
         # On a user's model, portable kernels get only the ops that the CPU's own kernels leave to them.
         leftovers = self.backend.name == PORTABLE and role == "model"
         backends: list[str | Backend] = [CPU] if leftovers else [self.backend, *[CPU] * self.backend.is_device]

@@ -1,4 +1,4 @@
-"""`intarsia inspect --html`: a report as one page that needs no network."""
+"""Implements `intarsia inspect --html`, which writes a report as one page that needs no network."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _SCRIPTS = ("elements.js", "graph.js", "details.js", "tables.js", "memory.js", "
 
 
 def page(title: str, report: Report, measured: Measured | None = None) -> str:
-    """Names from the model reach the page only as JSON, which its scripts only make into text nodes."""
+    """Returns the page. Names from the model enter it only as JSON, which its scripts turn only into text nodes."""
     data = json.dumps({"title": title, "report": report, "measured": measured}, separators=(",", ":"))
     return Template(_read("page.html")).substitute(
         style=_read("page.css"), script="\n".join(map(_read, _SCRIPTS)), data=data.replace("<", "\\u003c")

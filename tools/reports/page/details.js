@@ -1,4 +1,4 @@
-// The pane beside the graph.
+// Fills the pane beside the graph with the details of an op or a region.
 
 const costText = (item) => item?.latency_us !== undefined && `${timeText(item.latency_us)}, ${energyText(item.energy_uj)}`;
 

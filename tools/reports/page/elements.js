@@ -1,4 +1,4 @@
-// Elements, colours and figures. Every string becomes a text node, so no name from a model is ever markup.
+// Builds elements, colours and figures. Every string becomes a text node, so no name from a model is ever markup.
 
 function filled(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -13,7 +13,7 @@ const html = (tag, attributes = {}, ...children) => filled(document.createElemen
 const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-// Okabe and Ito's colours, which stay apart for colour-blind readers. Other backends take the spare ones in turn.
+// These are Okabe and Ito's colours, which colour-blind readers can tell apart. Other backends take the spare ones.
 const COLOURS = new Map([
   ["cpu", "#0072b2"], ["gpu", "#009e73"], ["npu", "#e69f00"], ["dsp", "#cc79a7"], ["remote", "#d55e00"],
   ["webgpu", "#56b4e9"], ["portable", "#8a939e"], [null, "#8a939e"],

@@ -1,4 +1,4 @@
-// The graph, drawn as a history is: a row for each op, with its edges in lanes at the left.
+// Draws the graph like a commit history: a row for each op, with its edges in lanes at the left.
 
 const ROW = 24, LANE = 14, WIDEST_GUTTER = 220, MOST_OPS_UNFOLDED = 400;
 
@@ -14,7 +14,7 @@ function assignLanes(rows, edges) {
   return busyUntil.length;
 }
 
-// Pairs of row numbers, in the order of their readers.
+// Returns the edges as pairs of row numbers, sorted by reader.
 function edgesOf(rows) {
   const rowOf = new Map(rows.flatMap((row, index) => row.ops.map((op) => [op, index])));
   return rows.flatMap((row, to) => {
@@ -55,7 +55,7 @@ class Graph {
     this.draw();
   }
 
-  // A row's `ops` are those that its node stands for: none for the heading of an open region.
+  // Returns the rows to draw. A row's `ops` are those that its node stands for, so an open region's heading has none.
   visibleRows() {
     const query = this.search.value.trim().toLowerCase(), isFiltered = query || this.onlyDeclined.checked;
     const texts = (op) => [op.name, op.op, op.backend, op.region, ...op.declined.flatMap((d) => [d.category, d.reason])];
@@ -119,7 +119,7 @@ class Graph {
     this.details.replaceChildren(item.members ? regionDetails(item) : opDetails(item, (other) => this.reveal(other)));
   }
 
-  // Shows an op or a region, whatever was hiding it.
+  // Shows an op or a region, clearing any filter or fold that hid it.
   reveal(item) {
     if (!this.rowOf.has(item)) {
       [this.search.value, this.onlyDeclined.checked] = ["", false];

@@ -27,7 +27,7 @@ const overTrips = ({ trips, latency_us, energy_uj }) =>
 const withoutTimes = (plan) =>
   JSON.parse(JSON.stringify(plan, (key, value) => (/^(latency_us|energy_uj|(cost|saving)_us)$/.test(key) ? undefined : value)));
 
-// A kernel has the name of one of its ops. Several ops may have come from the node of that name.
+// Attaches each kernel to the op that it is named after. Several ops may share a name, so kinds are compared too.
 function attachKernels(call) {
   const named = Map.groupBy(call.members, (op) => op.name);
   call.kernels?.forEach((kernel, position) => {

@@ -1,4 +1,4 @@
-// The arena over time: steps run to the right, and offsets upward.
+// Draws the arena over time. Steps run to the right, and offsets upward.
 
 const MOST_STEPS_OUTLINED = 300;
 

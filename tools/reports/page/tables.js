@@ -1,4 +1,4 @@
-// The summary, the regions and the boundaries.
+// Builds the summary, and the tables of regions and boundaries.
 
 function summary(plan, report) {
   const { measured, coverage } = plan;
@@ -26,7 +26,7 @@ function summary(plan, report) {
       ` ${percent(row.cost_share)} of the work: ${plural(row.ops, "op")} in ${plural(row.regions, "region")}`))));
 }
 
-// `columns` gives, by title, what makes an item's cell.
+// Builds a table. `columns` maps each title to a function that makes an item's cell.
 function table(id, title, items, columns) {
   const rows = items.map((item) => html("tr", {}, Object.values(columns).map((cell) => cell(item))));
   const titles = Object.keys(columns).map((name, index) =>
