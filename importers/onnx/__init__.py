@@ -30,7 +30,7 @@ def read(source: Path | onnx.ModelProto, sizes: Sizes) -> nn.Graph:
     constants = {constant.name for constant in graph.initializer} | {s.values.name for s in graph.sparse_initializer}
     inputs = [value for value in graph.input if value.name not in constants]
     block = new_block(map(_tensor, inputs, sizes.resolve([_declared(value) for value in inputs])))
-    model = Model(RULES, local, files.Weights(source if isinstance(source, Path) else None), bool(sizes.context))
+    model = Model(RULES, local, files.TensorReader(source if isinstance(source, Path) else None), bool(sizes.context))
     b = Node(block, room=sizes.room, scope=Scope(model, opsets))
     results = b.run(graph, block.args)
     b.insert(nn.Yield(tuple(_output(*pair, model) for pair in zip(graph.output, results))))

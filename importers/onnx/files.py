@@ -62,7 +62,7 @@ def code_of(dtype: DType) -> int:
     return helper.np_dtype_to_tensor_dtype(dtype)
 
 
-class Weights:
+class TensorReader:
     """Reads the tensors of the model at `path`, which is None for one that is only in memory."""
 
     def __init__(self, path: Path | None) -> None:

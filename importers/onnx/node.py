@@ -27,7 +27,7 @@ Stored: TypeAlias = onnx.TensorProto | onnx.SparseTensorProto
 class Model:
     rules: Mapping[str, rules.Rule]
     functions: Mapping[functions.Key, onnx.FunctionProto]
-    weights: files.Weights
+    weights: files.TensorReader
     keeps_past: bool = False
     """Whether `--context` will make caches of the inputs that hold past keys and values."""
     narrow: dict[Value, tuple[int, int]] = field(default_factory=dict)
