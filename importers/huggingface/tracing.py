@@ -102,7 +102,7 @@ def trace(
     ]
 
 
-def _with_shared_weights(exported: torch.export.ExportedProgram) -> archive.Program:
+def _with_shared_weights(exported: torch.export.ExportedProgram) -> archive.SavedProgram:
     """Serializes the graph alone. Its parameters stay in the memory of torch, so that they are never copied."""
     parameters = {}
     for name, path in exported.graph_signature.inputs_to_parameters.items():

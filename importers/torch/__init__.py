@@ -21,7 +21,7 @@ from intarsia.importers.refusals import blaming, refuse_missing
 from intarsia.importers.sizes import DEFAULT_ROOM, Input, Sizes
 from intarsia.importers.torch import archive, guards
 from intarsia.importers.torch.aliasing import Storage
-from intarsia.importers.torch.archive import Name, Program
+from intarsia.importers.torch.archive import Name, SavedProgram
 from intarsia.importers.torch.node import Node
 from intarsia.importers.torch.table import TABLE
 
@@ -47,7 +47,7 @@ def read(source: Any, sizes: Sizes) -> nn.Graph:
         return graph
 
 
-def _inputs(program: Program, sizes: Sizes) -> dict[str, Tensor]:
+def _inputs(program: SavedProgram, sizes: Sizes) -> dict[str, Tensor]:
     names = [name.text for name in program.body.inputs if isinstance(name, Name) and name.text not in program.weights]
     metas = [(meta := program.body.tensors.get(name)) and meta.as_real for name in names]
     declared = [Input(name, meta.sizes, meta.example) if meta else Input(name, ()) for name, meta in zip(names, metas)]
@@ -56,7 +56,7 @@ def _inputs(program: Program, sizes: Sizes) -> dict[str, Tensor]:
 
 
 def _graph(
-    program: Program, inputs: dict[str, Tensor], states: Collection[str], room: int = DEFAULT_ROOM
+    program: SavedProgram, inputs: dict[str, Tensor], states: Collection[str], room: int = DEFAULT_ROOM
 ) -> tuple[nn.Graph, list[str]]:
     """The graph with those weights as its state, and the weights that it changes.
 

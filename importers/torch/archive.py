@@ -124,7 +124,7 @@ class Body:
 
 
 @dataclass(frozen=True)
-class Program:
+class SavedProgram:
     body: Body
     weights: Mapping[str, Array]
     """By the name of the body's input."""
@@ -138,7 +138,7 @@ class Program:
     """Conditions on the inputs, as Python text."""
 
 
-def read(source: Path | bytes) -> Program:
+def read(source: Path | bytes) -> SavedProgram:
     label = source if isinstance(source, Path) else "The exported program"
     try:
         data = np.asarray(np.memmap(source, U8, "r")) if isinstance(source, Path) else np.frombuffer(source, U8)
@@ -166,7 +166,7 @@ class _Archive:
         return self._data[start : start + info.file_size]
 
 
-def _program(archive: _Archive) -> Program:
+def _program(archive: _Archive) -> SavedProgram:
     models = [match[1] for name in archive.entries if (match := re.fullmatch(r"models/([^/]+)\.json", name))]
     if len(models) != 1 or f"data/weights/{models[0]}_weights_config.json" not in archive.entries:
         raise Unsupported("it is cut short, or does not hold one exported graph with raw weights")
@@ -188,7 +188,7 @@ def _program(archive: _Archive) -> Program:
             raise Unsupported(f"it has an input that is a {kind.replace('_', ' ')}")
     results = list(map(_choice, module["signature"]["output_specs"]))
     weights = {holder: _weight(archive, *stored[name]) for name, holder in holders.items()}
-    return Program(
+    return SavedProgram(
         *_with_inner_tensors(_body(module["graph"], 0), weights),
         {
             holders[spec[kind.replace("mutation", "name")]]: Name(spec["arg"]["name"])

@@ -14,7 +14,7 @@ from intarsia.dialects import dims
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import Tensor
 from intarsia.importers.guarding import Assumption, distance
-from intarsia.importers.torch.archive import Program
+from intarsia.importers.torch.archive import SavedProgram
 from intarsia.support.errors import OptionError
 
 _TRIALS = 4096
@@ -43,7 +43,7 @@ _SHORTFALLS: Mapping[type[ast.AST], Callable[[Dim, Dim], Dim]] = {
 }
 
 
-def check(program: Program, inputs: Mapping[str, Tensor]) -> list[Assumption]:
+def check(program: SavedProgram, inputs: Mapping[str, Tensor]) -> list[Assumption]:
     """Refuses the shapes that export ruled out. Gives the conditions that must wait for a run's sizes."""
     for name, of in inputs.items():
         declared = meta.sizes if (meta := program.body.tensors.get(name)) else ()
