@@ -33,11 +33,11 @@ def native_entries(regions: Sequence[Function], generators: Generators, target: 
     if not regions:
         return []
     if isinstance(tables, SourceTables):
-        first_entry, program = len(tables.entries), Program(generators, tables, tables.kernels, tables.entries)
+        first_entry, program = len(tables.entries), NativeSource(generators, tables, tables.kernels, tables.entries)
         for region in regions:
             program.add_region(region)
         return [Entry(Blob(NATIVE_DRIVER, b""), first_entry + index) for index in range(len(regions))]
-    program = Program(generators, tables)
+    program = NativeSource(generators, tables)
     names = [program.add_region(region) for region in regions]
     if target.image_kind == "wasm32":
         image = _linkable(program, names, target)
@@ -49,7 +49,7 @@ def native_entries(regions: Sequence[Function], generators: Generators, target: 
     return [Entry(blob, index) for index in range(len(names))]
 
 
-def _linkable(program: Program, names: Sequence[str], target: Target) -> bytes:
+def _linkable(program: NativeSource, names: Sequence[str], target: Target) -> bytes:
     """WASI cannot load code. After a table of zeros come a name and an object, for `runtime --link`."""
     text = unit_of([*program.kernels.values(), *program.entries])
     prefix = f"inta_{xxhash.xxh64_hexdigest((text + repr(target)).encode())}_"
@@ -75,7 +75,7 @@ class SourceTables(Tables):
 
 
 @dataclass
-class Program:
+class NativeSource:
     """The C of some regions: an `inta_entry` for each, and every distinct kernel once."""
 
     generators: Generators

@@ -10,7 +10,7 @@ from intarsia.codegen import loops, toolchain
 from intarsia.codegen.cache import cached
 from intarsia.codegen.dsp import depthwise, product, resize
 from intarsia.codegen.kernel_source import KernelSource
-from intarsia.codegen.native import Generators, Program
+from intarsia.codegen.native import Generators, NativeSource
 from intarsia.codegen.tables import Tables
 from intarsia.codegen.vector import maps, sweep
 from intarsia.codegen.weights import Weights
@@ -73,7 +73,7 @@ class _HvxSource(KernelSource):
 def serialize(regions: Sequence[Function], tables: Tables) -> bytes:
     """Its entries are the regions, in order."""
     uploads = _Uploads(tables.weights)
-    program = Program(_GENERATORS, Tables(uploads, tables.symbols, tables.messages), source_kind=_HvxSource)
+    program = NativeSource(_GENERATORS, Tables(uploads, tables.symbols, tables.messages), source_kind=_HvxSource)
     names = [program.add_region(region) for region in regions]
     first, *others = program.units()
     server = f'\n#define INTA_ENTRIES {", ".join(names)}\n#include "dsp/include/server.h"\n'
