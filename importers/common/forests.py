@@ -77,8 +77,8 @@ def leaves(b: Builder, x: Value, forest: Forest) -> Value:
             nodes = b.gather(child, b.select(inside, first, b.add(first, 1)))
         return nodes
 
-    def iteration(b: Builder, _: Value, carried: Values) -> loops.Step:
-        return loops.Step([descend(b, carried[0], _LEVELS_PER_ITERATION)])
+    def iteration(b: Builder, _: Value, carried: Values) -> loops.IterationResult:
+        return loops.IterationResult([descend(b, carried[0], _LEVELS_PER_ITERATION)])
 
     iterations, rest = divmod(forest.depth(), _LEVELS_PER_ITERATION)
     nodes = descend(b, b.broadcast(b.constant(forest.roots[None], I32), (rows, len(forest.roots))), rest)

@@ -99,7 +99,7 @@ def determinant(b: Builder, x: Value) -> Value:
     require(size == width, f"{tensor(x)} is not square")
     rows = indexing.positions(b, shape, -2)
 
-    def eliminate(b: Builder, k: Value, carried: Values) -> loops.Step:
+    def eliminate(b: Builder, k: Value, carried: Values) -> loops.IterationResult:
         matrix, total = carried
         at = b.unsqueeze(k, 0)
         sizes = b.select(b.less(rows, k), -1, b.apply(nn.Abs, b.gather(matrix, at, -1)))
@@ -109,7 +109,7 @@ def determinant(b: Builder, x: Value) -> Value:
         pivot = b.gather(row, at, -1)
         factors = b.select(b.equal(pivot, 0), 0, b.div(b.gather(matrix, at, -1), pivot))
         signed = b.select(b.equal(best, k), pivot, b.apply(nn.Neg, pivot))
-        return loops.Step([b.sub(matrix, b.mul(factors, row)), b.mul(total, signed)])
+        return loops.IterationResult([b.sub(matrix, b.mul(factors, row)), b.mul(total, signed)])
 
     (_, total), _ = loops.scan(b, size, [x, b.full((*batch, 1, 1), 1, tensor(x).dtype)], eliminate)
     return b.reshape(total, batch)

@@ -27,7 +27,7 @@ UNROLLED_STEPS = 4
 
 
 @dataclass(frozen=True)
-class Step:
+class IterationResult:
     """What one iteration gives."""
 
     carried: Sequence[Value]
@@ -62,7 +62,7 @@ def loop(
     b: B,
     limit: Operand,
     carried: Sequence[Value],
-    body: Callable[[B, Value, Values], Step],
+    body: Callable[[B, Value, Values], IterationResult],
     room: Dim = 0,
     proceed: Value | None = None,
 ) -> tuple[Value, Values, Values]:
@@ -94,7 +94,7 @@ def loop(
 
 
 def scan(
-    b: B, length: Dim, carried: Sequence[Value], body: Callable[[B, Value, Values], Step]
+    b: B, length: Dim, carried: Sequence[Value], body: Callable[[B, Value, Values], IterationResult]
 ) -> tuple[Values, Values]:
     """Runs `body` exactly `length` times. Gives the carried values and the stacked rows."""
     if not isinstance(length, int) or not 0 < length <= UNROLLED_STEPS:

@@ -39,15 +39,15 @@ def recur(
     steps, *_ = ranked(projected, 3)
     ends = None if lengths is None else b.unsqueeze(b.cast(lengths, I64), 1)
 
-    def body(b: Builder, index: Value, states: Values) -> loops.Step:
+    def body(b: Builder, index: Value, states: Values) -> loops.IterationResult:
         time = b.sub(steps - 1, index) if reverse else index
         fixed = nn.constant_of(time)
         x = b.gather(projected, time) if fixed is None else indexing.pick(b, projected, 0, fixed.item())
         following = cell(b, x, states)
         if ends is None:
-            return loops.Step(following, following[:1])
+            return loops.IterationResult(following, following[:1])
         live = b.less(time, ends)
-        return loops.Step(
+        return loops.IterationResult(
             [b.select(live, new, old) for new, old in zip(following, states)], [b.select(live, following[0], 0)]
         )
 

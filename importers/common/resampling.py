@@ -208,10 +208,10 @@ def _smoothed_in_a_loop(b: Builder, x: Value, stretch: Stretch, place: Value, ho
     def spread(b: Builder, weight: Value) -> Value:
         return indexing.along(b, b.cast(weight, tensor(x).dtype), axis, rank)
 
-    def add_taps(b: Builder, index: Value, sums: Values) -> loops.Step:
+    def add_taps(b: Builder, index: Value, sums: Values) -> loops.IterationResult:
         for offset in range(_TAPS_AT_ONCE):
             sums = add_tap(b, b.add(first, affine(b, b.cast(index, F32), _TAPS_AT_ONCE, offset)), sums)
-        return loops.Step(sums)
+        return loops.IterationResult(sums)
 
     def add_tap(b: Builder, at: Value, sums: Values) -> Values:
         weight = _filter(b, b.mul(b.apply(nn.Abs, b.sub(at, place)), shrink), how.mode, how.cubic_coeff_a)

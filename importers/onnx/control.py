@@ -140,7 +140,7 @@ def _rolled(
         trips = room_for(b) + 1  # the extra iteration shows that the room ran out
         bound = b.clamp(bound, high=trips)
 
-    def body(b: Node, index: Value, carried: Values) -> loops.Step:
+    def body(b: Node, index: Value, carried: Values) -> loops.IterationResult:
         if has_sizes and is_bounded:  # Sizes that the body works out from its counters become formulas.
             turn = b.size_from(index, max(dims.upper(trips) - 1, 0))
             index = b.constant(turn, I64)
@@ -153,7 +153,7 @@ def _rolled(
         if any(dims.symbols(tensor(row).size) & own for row in _tensors(rows)):
             raise Unsupported("the rows that it collects differ in size")
         sure.append(nn.constant_of(again) == 1)
-        return loops.Step(_tensors(following), _tensors(rows), again)
+        return loops.IterationResult(_tensors(following), _tensors(rows), again)
 
     count, carried, stacks = loops.loop(b, bound, carried, body, trips, proceed)
     if may_overflow:
@@ -217,9 +217,9 @@ def scan(
         inputs = tuple(fit(b, x, (shape_of(inputs[0])[0], *shape_of(x)[1:])) for x in inputs)
         require(len({shape_of(x)[0] for x in inputs}) == 1, "its inputs differ in length")
 
-        def step(b: Node, index: Value, states: Values) -> loops.Step:
+        def step(b: Node, index: Value, states: Values) -> loops.IterationResult:
             results = _tensors(b.run(body, [*states, *(b.gather(x, index) for x in inputs)]))
-            return loops.Step(results[: len(states)], results[len(states) :])
+            return loops.IterationResult(results[: len(states)], results[len(states) :])
 
         states, stacks = loops.scan(b, shape_of(inputs[0])[0], states, step)
         outputs = zip(_flipped(b, stacks, scan_output_directions), scan_output_axes or (0,) * len(stacks), strict=True)
@@ -231,8 +231,8 @@ def scan(
         raise Unsupported("it has sequence lengths")
     batched = _tensors(operands[1:])  # in opset 8, everything has a batch axis
 
-    def each(b: Node, index: Value, _: Values) -> loops.Step:
-        return loops.Step((), run(b, tuple(b.gather(x, index) for x in batched)))
+    def each(b: Node, index: Value, _: Values) -> loops.IterationResult:
+        return loops.IterationResult((), run(b, tuple(b.gather(x, index) for x in batched)))
 
     return loops.scan(b, shape_of(batched[0])[0], (), each)[1]
 

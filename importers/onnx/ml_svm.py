@@ -104,13 +104,13 @@ def _coupled(b: Node, chances: Value, classes: int) -> Value:
     def is_unsettled(b: Node, shares: Value) -> Value:
         return b.apply(nn.LessEqual, 0.005 / classes, b.reduce(b.apply(nn.Abs, residuals(b, shares)), "max", [1]))
 
-    def improve(b: Node, index: Value, carried: Values) -> loops.Step:
+    def improve(b: Node, index: Value, carried: Values) -> loops.IterationResult:
         step = b.div(residuals(b, carried[0]), b.reduce(b.mul(form, eye), "sum", [2], keep=False))
         moved = b.add(carried[0], b.mul(step, b.gather(eye, index)))
-        return loops.Step([b.div(moved, b.reduce(moved, "sum", [1]))])
+        return loops.IterationResult([b.div(moved, b.reduce(moved, "sum", [1]))])
 
-    def sweep(b: Node, _: Value, carried: Values) -> loops.Step:
+    def sweep(b: Node, _: Value, carried: Values) -> loops.IterationResult:
         shares = b.select(is_unsettled(b, carried[0]), loops.scan(b, classes, carried, improve)[0][0], carried[0])
-        return loops.Step([shares], (), b.reduce(indexing.flatten(b, is_unsettled(b, shares)), "max", [0]))
+        return loops.IterationResult([shares], (), b.reduce(indexing.flatten(b, is_unsettled(b, shares)), "max", [0]))
 
     return loops.loop(b, 100, [b.full(shape_of(chances)[:2], 1 / classes, F32)], sweep)[1][0]

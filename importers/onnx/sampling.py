@@ -143,14 +143,16 @@ def roi_align(
     batch, pixels = indexing.along(b, indexing.checked(b, batch_indices, images), 0, 3), b.move_axis(x, 1, -1)
     combine = nn.Add if mode == "avg" else nn.Max
 
-    def sample(b: Node, index: Value, carried: Values) -> loops.Step:
+    def sample(b: Node, index: Value, carried: Values) -> loops.IterationResult:
         cell = [b.cast(part, dtype) for part in (b.div(index, columns), b.apply(nn.Rem, index, columns))]
         places = [b.add(origin, b.mul(b.add(i, 0.5), step)) for origin, i, step in zip(origins, cell, steps)]
         inside = b.apply(nn.And, *(arithmetic.between(b, place, -1, size) for place, size in zip(places, space)))
         places = [arithmetic.clip(b, place, 0, size - 1) for place, size in zip(places, space)]
         seen = arithmetic.fold_over(b, combine, *resampling.corners(b, pixels, batch, places, "linear", "border"))
         total = b.apply(combine, carried[0], b.select(b.unsqueeze(inside, -1), seen, 0))
-        return loops.Step([b.select(b.unsqueeze(b.apply(nn.And, *map(b.less, cell, grids)), -1), total, carried[0])])
+        return loops.IterationResult(
+            [b.select(b.unsqueeze(b.apply(nn.And, *map(b.less, cell, grids)), -1), total, carried[0])]
+        )
 
     start_value = b.full((*bins, channels), 0 if mode == "avg" else -math.inf, dtype)
     _, (total,), _ = loops.loop(b, b.mul(rows, columns), [start_value], sample)

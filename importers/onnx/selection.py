@@ -90,9 +90,9 @@ def _lexical_order(b: Node, rows: Value) -> Value:
     """A stable sort by each column, from the last."""
     count, width = shape_of(rows)
 
-    def by_column(b: Node, index: Value, carried: Values) -> loops.Step:
+    def by_column(b: Node, index: Value, carried: Values) -> loops.IterationResult:
         keys = b.gather(b.gather(rows, b.sub(width - 1, index), 1), carried[0])
-        return loops.Step([b.gather(carried[0], b.emit(nn.TopK(keys, count, largest=False)))])
+        return loops.IterationResult([b.gather(carried[0], b.emit(nn.TopK(keys, count, largest=False)))])
 
     return loops.scan(b, width, [b.iota(count)], by_column)[0][0]
 

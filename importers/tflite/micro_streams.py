@@ -81,13 +81,15 @@ def _overlap_add(n: Node) -> Value:
     x, step = n.plain(n[0]), n.operator.named_options["frame_step"]
     *batch, count, _ = shape_of(x)
 
-    def add_frame(b: nn.Builder, index: Value, carried: Values) -> loops.Step:
+    def add_frame(b: nn.Builder, index: Value, carried: Values) -> loops.IterationResult:
         frame = b.gather(x, index, -2)
         if tensor(x).dtype == I16:
             total = b.cast(b.clamp(b.add(b.cast(carried[0], I32), b.cast(frame, I32)), -(2**15), 2**15 - 1), I16)
         else:
             total = b.add(carried[0], frame)
-        return loops.Step([movement.pad_axis(b, total, len(batch), -step, step)], [b.slice(total, -1, 0, step)])
+        return loops.IterationResult(
+            [movement.pad_axis(b, total, len(batch), -step, step)], [b.slice(total, -1, 0, step)]
+        )
 
     pending, (finished,) = loops.scan(n.b, count, _recalled(n), add_frame)
     _remember(n, *pending)

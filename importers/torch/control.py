@@ -41,9 +41,9 @@ def cond(b: Node, condition: Operand, then: Body, otherwise: Body, operands: Any
 
 @RULES("higher_order.while_loop")
 def while_loop(b: Node, condition: Body, body: Body, carried: Any, captured: Any = ()) -> Values:
-    def step(b: Node, _: Value, carried: Values) -> loops.Step:
+    def step(b: Node, _: Value, carried: Values) -> loops.IterationResult:
         following = _results(b, body, (*carried, *captured))
-        return loops.Step(following, (), *_results(b, condition, (*following, *captured)))
+        return loops.IterationResult(following, (), *_results(b, condition, (*following, *captured)))
 
     start = [item if isinstance(item, Value) else b.constant(item) for item in carried]
     (proceed,) = _results(b, condition, (*start, *captured))
