@@ -26,7 +26,7 @@ _MOST_PASSES, _MOST_PASSED_VECTORS = 16, 200
 
 
 @dataclass(frozen=True)
-class Step:
+class SweepPosition:
     """One vector of a sweep. `place` counts along the swept axes, and `slot` is its floats' offset in the scratch."""
 
     lanes: Lanes
@@ -55,18 +55,18 @@ class Line:
         kept = iter(unravel(self.kept, [size for axis, size in enumerate(shape) if axis not in axes]))
         return tuple(next(swept if axis in axes else kept) for axis in range(len(shape)))
 
-    def steps(self, start: Dim = 0) -> Iterator[Step]:
+    def steps(self, start: Dim = 0) -> Iterator[SweepPosition]:
         length, width = self.kernel.length, self.kernel.lanes
         for position, count in spans(self.lanes.source, start, length, length, width if self.is_along else 1):
             yield self._step(position, count)
 
-    def _step(self, position: Dim, count: Dim) -> Step:
+    def _step(self, position: Dim, count: Dim) -> SweepPosition:
         if not self.is_along:
-            return Step(self.lanes, self.index(position), position, position * self.kernel.lanes)
+            return SweepPosition(self.lanes, self.index(position), position, position * self.kernel.lanes)
         lanes = self.lanes.body.lanes(count)
-        return Step(lanes, self.index(position + lanes.lane), position, position)
+        return SweepPosition(lanes, self.index(position + lanes.lane), position, position)
 
-    def fold(self, combine: str, dtype: DType, term: Callable[[Step], str]) -> str:
+    def fold(self, combine: str, dtype: DType, term: Callable[[SweepPosition], str]) -> str:
         """The terms combined by `add`, `mul`, `max` or `min`, in every lane that the line has."""
         source, kind, length = self.lanes.source, vector_type(dtype), self.kernel.length
         identity = splat({"add": 0, "mul": 1}.get(combine, nn.extremes(dtype)[combine == "min"]), dtype).text
@@ -91,7 +91,7 @@ class Line:
             source.line(f"{total} = {kind}_{combine}({total}, {text});")
         return source.define(kind, f"{kind}_{combine}_across({total})" if self.is_along else total)
 
-    def read(self, step: Step) -> Vector:
+    def read(self, step: SweepPosition) -> Vector:
         return step.lanes.at(self.kernel.anchor.x, step.index)
 
     def finish(self, total: Vector) -> None:
@@ -105,12 +105,12 @@ class Saved:
     source: KernelSource
     pointer: str
 
-    def put(self, step: Step, text: str) -> str:
+    def put(self, step: SweepPosition, text: str) -> str:
         name = self.source.define("vf", text)
         self.source.line(f"store_float32((float *){self.pointer} + ({self.source.index(step.slot)}), {name}, LANES);")
         return name
 
-    def get(self, step: Step) -> str:
+    def get(self, step: SweepPosition) -> str:
         return f"load_float32((float *){self.pointer} + ({self.source.index(step.slot)}), LANES)"
 
 
@@ -165,7 +165,7 @@ def _reduce(op: nn.Reduce, line: Line) -> None:
 def _arg_reduce(op: nn.ArgReduce, line: Line) -> None:
     source, dtype = line.lanes.source, tensor(op.x).dtype
 
-    def place(step: Step) -> str:
+    def place(step: SweepPosition) -> str:
         start = f"(int32_t)({source.index(step.place)})"
         return f"(vi_lanes() + {start})" if line.is_along else f"vi_splat({start})"
 
@@ -176,7 +176,7 @@ def _arg_reduce(op: nn.ArgReduce, line: Line) -> None:
         return
     best = line.fold(op.combine, dtype, lambda step: line.read(step).less())
 
-    def place_if_best(step: Step) -> str:
+    def place_if_best(step: SweepPosition) -> str:
         x = line.read(step).less()
         is_best = f"({x} == {best}) | ({x} != {x})" if dtype == F32 else f"{x} == {best}"
         return f"vi_select({is_best}, {place(step)}, vi_splat({WORD.max}))"
@@ -189,7 +189,7 @@ def _top_k(op: nn.TopK, line: Line, keys: str) -> None:
     source.include("vector/include/selection.h")
     pointer, offset = line.lanes.body.output.locate(line.index(0))
 
-    def rank(step: Step) -> str:
+    def rank(step: SweepPosition) -> str:
         return f"{'' if op.largest else '~'}{'vi_rank' if tensor(op.x).dtype == F32 else ''}({line.read(step).less()})"
 
     k, vectors = dims.upper(op.k), dims.ceil_div(dims.upper(line.kernel.length), line.kernel.lanes)
@@ -204,21 +204,21 @@ def _top_k(op: nn.TopK, line: Line, keys: str) -> None:
     source.line(f"ranking_sort({best}, {pointer} + ({source.index(offset)}));")
 
 
-def _select_in_passes(op: nn.TopK, line: Line, rank: Callable[[Step], str], indices: str) -> None:
+def _select_in_passes(op: nn.TopK, line: Line, rank: Callable[[SweepPosition], str], indices: str) -> None:
     """Finds the best of what is left, again and again. A short row is done sooner so than by a heap's branches."""
     source = line.lanes.source
     last, chosen = source.variable("vi", f"vi_splat({WORD.max})"), source.variable("vi", "vi_splat(-1)")
 
-    def candidates(step: Step) -> tuple[str, str, str]:
+    def candidates(step: SweepPosition) -> tuple[str, str, str]:
         ranks = source.define("vi", rank(step))
         places = source.define("vi", f"vi_lanes() + (int32_t)({source.index(step.place)})")
         return ranks, places, f"(({ranks} < {last}) | (({ranks} == {last}) & ({places} > {chosen})))"
 
-    def rank_if_left(step: Step) -> str:
+    def rank_if_left(step: SweepPosition) -> str:
         ranks, _, is_left = candidates(step)
         return f"vi_select({is_left}, {ranks}, vi_splat(INT32_MIN))"
 
-    def place_if_best(step: Step) -> str:
+    def place_if_best(step: SweepPosition) -> str:
         ranks, places, is_left = candidates(step)
         return f"vi_select({is_left} & ({ranks} == {best}), {places}, vi_splat({WORD.max}))"
 
@@ -241,7 +241,7 @@ def _layer_norm(op: nn.LayerNorm, line: Line, saved: Saved) -> None:
     total = line.fold("add", F32, lambda step: saved.put(step, line.read(step).text))
     mean = source.define("vf", f"{total} / {_count(line)}" if op.centred else "{0}")
 
-    def square(step: Step) -> str:
+    def square(step: SweepPosition) -> str:
         centred = source.define("vf", f"{saved.get(step)} - {mean}")
         return f"{centred} * {centred}"
 
