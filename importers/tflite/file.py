@@ -34,7 +34,7 @@ _INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8
 
 
 @dataclass(frozen=True)
-class Blocks:
+class BlockQuantization:
     """Each `size` elements of a row share a scale and a zero point, which are in the tensors of these numbers."""
 
     scales: int
@@ -80,7 +80,7 @@ class Declared:
         return Quant.of(scales, zeros if zeros.size else 0, table.QuantizedDimension() if len(self.shape) > 1 else 0)
 
     @cached_property
-    def blocks(self) -> Blocks | None:
+    def blocks(self) -> BlockQuantization | None:
         """Reads schema.fbs's `BlockwiseQuantization`, which the `tflite` package is too old to know."""
         if (table := self.table.Quantization()) is None or table.DetailsType() != _BLOCKWISE:
             return None
@@ -92,7 +92,7 @@ class Declared:
                 raise Unsupported(f"tensor '{self.name}' is quantized in blocks that span several rows")
         if not self.is_constant:
             raise Unsupported(f"tensor '{self.name}' is quantized in blocks, and is not a constant")
-        return Blocks(scales, zeros, size)
+        return BlockQuantization(scales, zeros, size)
 
     @property
     def is_constant(self) -> bool:
