@@ -30,7 +30,7 @@ _EPSILON = float(np.finfo(F32).eps)
 _LEAST_OBSERVED_SCALE = 6.1e-5
 
 
-class Blocks:
+class BlockGrid:
     """Divides a tensor into blocks of `sizes`, each with its own scale and zero point."""
 
     def __init__(self, x: Value, sizes: Sequence[Dim]) -> None:
@@ -49,15 +49,15 @@ class Blocks:
                 self.split.append(size)
 
     @staticmethod
-    def along(x: Value, axis: int | None) -> Blocks:
+    def along(x: Value, axis: int | None) -> BlockGrid:
         """Makes a block of each index of an axis, or one of the whole tensor."""
         rank = tensor(x).rank
-        return Blocks(x, [1 if axis is not None and i == axis % rank else n for i, n in enumerate(shape_of(x))])
+        return BlockGrid(x, [1 if axis is not None and i == axis % rank else n for i, n in enumerate(shape_of(x))])
 
     @staticmethod
-    def in_rows(x: Value, size: Dim | None = None) -> Blocks:
+    def in_rows(x: Value, size: Dim | None = None) -> BlockGrid:
         *rows, length = shape_of(x)
-        return Blocks(x, [1] * len(rows) + [length if size is None else dims.minimum(size, length)])
+        return BlockGrid(x, [1] * len(rows) + [length if size is None else dims.minimum(size, length)])
 
     def spread(self, b: Node, parameter: Operand) -> Value:
         """Shapes a scale or a zero point to broadcast against the split tensor."""
@@ -75,7 +75,7 @@ class Blocks:
 
 
 def _quantize(
-    b: Node, x: Value, blocks: Blocks, scale: Operand, zero: Operand | None, bounds: tuple[int, int], dtype: DType
+    b: Node, x: Value, blocks: BlockGrid, scale: Operand, zero: Operand | None, bounds: tuple[int, int], dtype: DType
 ) -> Value:
     x, limits = b.cast(x, F32), np.iinfo(dtype)
     if quant := blocks.quant(b, scale, zero):
@@ -86,7 +86,7 @@ def _quantize(
     return b.reshape(b.cast(b.clamp(steps, *bounds), dtype), blocks.shape)
 
 
-def _dequantize(b: Node, x: Value, blocks: Blocks, scale: Operand, zero: Operand | None) -> Value:
+def _dequantize(b: Node, x: Value, blocks: BlockGrid, scale: Operand, zero: Operand | None) -> Value:
     if tensor(x).dtype.kind != "f" and (quant := blocks.quant(b, scale, zero)):
         return b.emit(nn.Dequantize(retyped(b, x, quant), tensor(x).with_dtype(F32)))
     stored, scales, zeros = (nn.constant_of(p) if isinstance(p, Value) else None for p in (x, scale, zero))
@@ -98,7 +98,7 @@ def _dequantize(b: Node, x: Value, blocks: Blocks, scale: Operand, zero: Operand
     return b.reshape(b.mul(steps, blocks.spread(b, scale)), blocks.shape)
 
 
-def _there_and_back(b: Node, x: Value, blocks: Blocks, scale: Operand, zero: Operand, low: int, high: int) -> Value:
+def _there_and_back(b: Node, x: Value, blocks: BlockGrid, scale: Operand, zero: Operand, low: int, high: int) -> Value:
     dtype = next(of for of in (I8, U8, I16, U16, I32) if np.iinfo(of).min <= low and high <= np.iinfo(of).max)
     return _dequantize(b, _quantize(b, x, blocks, scale, zero, (low, high), dtype), blocks, scale, zero)
 
@@ -108,43 +108,43 @@ def _there_and_back(b: Node, x: Value, blocks: Blocks, scale: Operand, zero: Ope
 
 @RULES("quantized_decomposed.quantize_per_tensor")
 def quantize_per_tensor(b: Node, x: Value, scale: Operand, zero: Operand, low: int, high: int, *_: Any) -> Value:
-    return _quantize(b, x, Blocks.along(x, None), scale, zero, (low, high), b.dtype)
+    return _quantize(b, x, BlockGrid.along(x, None), scale, zero, (low, high), b.dtype)
 
 
 @RULES("quantized_decomposed.dequantize_per_tensor")
 def dequantize_per_tensor(b: Node, x: Value, scale: Operand, zero: Operand, *_: Any) -> Value:
-    return _dequantize(b, x, Blocks.along(x, None), scale, zero)
+    return _dequantize(b, x, BlockGrid.along(x, None), scale, zero)
 
 
 @RULES("quantized_decomposed.quantize_per_channel")
 def quantize_per_channel(
     b: Node, x: Value, scale: Value, zero: Value, axis: int, low: int, high: int, *_: Any
 ) -> Value:
-    return _quantize(b, x, Blocks.along(x, axis), scale, zero, (low, high), b.dtype)
+    return _quantize(b, x, BlockGrid.along(x, axis), scale, zero, (low, high), b.dtype)
 
 
 @RULES("quantized_decomposed.dequantize_per_channel")
 def dequantize_per_channel(b: Node, x: Value, scale: Value, zero: Value | None, axis: int, *_: Any) -> Value:
-    return _dequantize(b, x, Blocks.along(x, axis), scale, zero)
+    return _dequantize(b, x, BlockGrid.along(x, axis), scale, zero)
 
 
 @RULES("quantized_decomposed.quantize_per_token", "quantized_decomposed.quantize_per_channel_group")
 def quantize_in_rows(
     b: Node, x: Value, scale: Value, zero: Value, low: int, high: int, _: Any, group: int | None = None
 ) -> Value:
-    return _quantize(b, x, Blocks.in_rows(x, group), scale, zero, (low, high), b.dtype)
+    return _quantize(b, x, BlockGrid.in_rows(x, group), scale, zero, (low, high), b.dtype)
 
 
 @RULES("quantized_decomposed.dequantize_per_token")
 def dequantize_per_token(b: Node, x: Value, scale: Value, zero: Value, *_: Any) -> Value:
-    return _dequantize(b, x, Blocks.in_rows(x), scale, zero)
+    return _dequantize(b, x, BlockGrid.in_rows(x), scale, zero)
 
 
 @RULES("quantized_decomposed.dequantize_per_channel_group")
 def dequantize_in_groups(
     b: Node, x: Value, scale: Value, zero: Value | None, low: int, high: int, stored: Any, group: int, *_: Any
 ) -> Value:
-    return _dequantize(b, x, Blocks.in_rows(x, group), scale, zero)
+    return _dequantize(b, x, BlockGrid.in_rows(x, group), scale, zero)
 
 
 @RULES("quantized_decomposed.embedding_byte")
@@ -155,17 +155,17 @@ def embedding(
     rows, (count, width) = b.gather(table, ids), shape_of(table)
     scale = b.gather(b.reshape(scale, (count, -1)), ids)
     zero = zero and b.gather(b.reshape(zero, (count, -1)), ids)
-    return _dequantize(b, rows, Blocks.in_rows(rows, width // shape_of(scale)[-1]), scale, zero)
+    return _dequantize(b, rows, BlockGrid.in_rows(rows, width // shape_of(scale)[-1]), scale, zero)
 
 
-def _range(b: Node, x: Value, blocks: Blocks) -> tuple[Value, Value]:
+def _range(b: Node, x: Value, blocks: BlockGrid) -> tuple[Value, Value]:
     """Finds the least and the largest of each block, counting 0 among them."""
     split = b.reshape(b.cast(x, F32), blocks.split)
     least, most = b.reduce(split, "min", blocks.inner), b.reduce(split, "max", blocks.inner)
     return b.clamp(least, high=0), b.clamp(most, low=0)
 
 
-def _chosen(b: Node, x: Value, blocks: Blocks, mapping: str, low: int, high: int, epsilon: float) -> list[Value]:
+def _chosen(b: Node, x: Value, blocks: BlockGrid, mapping: str, low: int, high: int, epsilon: float) -> list[Value]:
     """Chooses the scale and the zero point of each block, and shapes them as export recorded."""
     least, most = _range(b, x, blocks)
     if mapping == "ASYMMETRIC":
@@ -183,7 +183,7 @@ def _chosen(b: Node, x: Value, blocks: Blocks, mapping: str, low: int, high: int
 
 def _choose_for_tensor(mapping: str) -> Rule:
     def rule(b: Node, x: Value, low: int, high: int, epsilon: float, _: Any) -> list[Value]:
-        return _chosen(b, x, Blocks.along(x, None), mapping, low, high, epsilon)
+        return _chosen(b, x, BlockGrid.along(x, None), mapping, low, high, epsilon)
 
     return rule
 
@@ -194,7 +194,7 @@ RULES["quantized_decomposed.choose_qparams_symmetric"] = _choose_for_tensor("SYM
 
 @RULES("quantized_decomposed.choose_qparams_per_token")
 def choose_per_token(b: Node, x: Value, _: Any) -> list[Value]:
-    return _chosen(b, x, Blocks.in_rows(x), "SYMMETRIC", -127, 127, 1e-5 / 127)
+    return _chosen(b, x, BlockGrid.in_rows(x), "SYMMETRIC", -127, 127, 1e-5 / 127)
 
 
 @RULES(
@@ -202,7 +202,7 @@ def choose_per_token(b: Node, x: Value, _: Any) -> list[Value]:
     "quantized_decomposed._choose_qparams_per_token_asymmetric_impl",
 )
 def choose_per_token_asymmetric(b: Node, x: Value, _: Any) -> list[Value]:
-    return _chosen(b, x, Blocks.in_rows(x), "ASYMMETRIC", -128, 127, _EPSILON)
+    return _chosen(b, x, BlockGrid.in_rows(x), "ASYMMETRIC", -128, 127, _EPSILON)
 
 
 def _bounds(dtype: DType, low: int | None, high: int | None) -> tuple[int, int]:
@@ -221,7 +221,7 @@ def choose_affine(
     epsilon: float = float(np.finfo(F32).tiny),
     *_: Any,
 ) -> list[Value]:
-    return _chosen(b, x, Blocks(x, sizes), mapping, *_bounds(dtype_of(stored), low, high), epsilon)
+    return _chosen(b, x, BlockGrid(x, sizes), mapping, *_bounds(dtype_of(stored), low, high), epsilon)
 
 
 @RULES("torchao.quantize_affine")
@@ -235,12 +235,12 @@ def quantize_affine(
     low: int | None = None,
     high: int | None = None,
 ) -> Value:
-    return _quantize(b, x, Blocks(x, sizes), scale, zero, _bounds(b.dtype, low, high), b.dtype)
+    return _quantize(b, x, BlockGrid(x, sizes), scale, zero, _bounds(b.dtype, low, high), b.dtype)
 
 
 @RULES("torchao.dequantize_affine")
 def dequantize_affine(b: Node, x: Value, sizes: Shape, scale: Value, zero: Value | None, *_: Any) -> Value:
-    return _dequantize(b, x, Blocks(x, sizes), scale, zero)
+    return _dequantize(b, x, BlockGrid(x, sizes), scale, zero)
 
 
 @RULES(
@@ -261,7 +261,9 @@ def fake_quantize(
     grad_factor: Any = None,
 ) -> Value:
     zero = b.clamp(b.apply(nn.Round, b.typed(zero_point, F32)), quant_min, quant_max)
-    return _there_and_back(b, x, Blocks.along(x, axis), scale, zero, quant_min, quant_max) if fake_quant_enabled else x
+    return (
+        _there_and_back(b, x, BlockGrid.along(x, axis), scale, zero, quant_min, quant_max) if fake_quant_enabled else x
+    )
 
 
 @RULES("fused_moving_avg_obs_fake_quant")
@@ -302,4 +304,4 @@ def integer_product(b: Node, x: Value, mat2: Value) -> Value:
 
 @RULES("_weight_int8pack_mm")
 def product_with_bytes(b: Node, x: Value, mat2: Value, scales: Value) -> Value:
-    return b.matmul(b.cast(x, F32), b.transpose(_dequantize(b, mat2, Blocks.along(mat2, 0), scales, None), (1, 0)))
+    return b.matmul(b.cast(x, F32), b.transpose(_dequantize(b, mat2, BlockGrid.along(mat2, 0), scales, None), (1, 0)))
