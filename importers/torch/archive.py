@@ -102,14 +102,14 @@ class Call:
     operator: str
     overload: str
     arguments: tuple[tuple[str, Any], ...]
-    """Each is a `Name`, a `Body`, a literal or a tuple of them. Trailing defaults are left out."""
+    """Each is a `Name`, a `SavedGraph`, a literal or a tuple of them. Trailing defaults are left out."""
     results: tuple[Name | None, ...]
     module: str
     line: str
 
 
 @dataclass(frozen=True)
-class Body:
+class SavedGraph:
     inputs: tuple[Any, ...]
     calls: tuple[Call, ...]
     outputs: tuple[Any, ...]
@@ -119,13 +119,13 @@ class Body:
         for call in self.calls:
             yield call
             for _, argument in call.arguments:
-                if isinstance(argument, Body):
+                if isinstance(argument, SavedGraph):
                     yield from argument.walk()
 
 
 @dataclass(frozen=True)
 class SavedProgram:
-    body: Body
+    body: SavedGraph
     weights: Mapping[str, Array]
     """By the name of the body's input."""
     updates: Mapping[str, Any]
@@ -202,7 +202,7 @@ def _program(archive: _Archive) -> SavedProgram:
     )
 
 
-def _with_inner_tensors(body: Body, given: subclasses.Parts) -> tuple[Body, dict[str, Array]]:
+def _with_inner_tensors(body: SavedGraph, given: subclasses.Parts) -> tuple[SavedGraph, dict[str, Array]]:
     """Makes a weight of each plain tensor that the graph takes out of a tensor subclass."""
     found, calls = dict(given), []
     for call in body.calls:
@@ -256,11 +256,11 @@ def _choice(union: Any) -> tuple[str, Any]:
     return kind, value
 
 
-def _body(graph: Any, depth: int) -> Body:
+def _body(graph: Any, depth: int) -> SavedGraph:
     check_limits(len(graph["nodes"]), depth)
     inputs, outputs = (tuple(_argument(item, depth) for item in graph[side]) for side in ("inputs", "outputs"))
     tensors = {name: _meta(meta) for name, meta in graph["tensor_values"].items()}
-    return Body(inputs, tuple(_call(node, depth) for node in graph["nodes"]), outputs, tensors)
+    return SavedGraph(inputs, tuple(_call(node, depth) for node in graph["nodes"]), outputs, tensors)
 
 
 def _call(node: Any, depth: int) -> Call:

@@ -14,7 +14,7 @@ from intarsia.dialects.types import BOOL, F64, I64
 from intarsia.importers.common import arithmetic, loops
 from intarsia.importers.rules import Rule, Rules
 from intarsia.importers.torch import elementwise
-from intarsia.importers.torch.archive import Body
+from intarsia.importers.torch.archive import SavedGraph
 from intarsia.importers.torch.node import Node
 
 NAMESPACES = ("higher_order.", "_operator.", "torch.", "math.", "intarsia.", "torchao.", "quantized_decomposed.")
@@ -22,13 +22,13 @@ NAMESPACES = ("higher_order.", "_operator.", "torch.", "math.", "intarsia.", "to
 RULES = Rules()
 
 
-def _results(b: Node, body: Body, operands: Any) -> Values:
+def _results(b: Node, body: SavedGraph, operands: Any) -> Values:
     frame = b.run(body, operands)
     return tuple(frame.place(name).read() for name in body.outputs)
 
 
 @RULES("higher_order.cond")
-def cond(b: Node, condition: Operand, then: Body, otherwise: Body, operands: Any = ()) -> Values:
+def cond(b: Node, condition: Operand, then: SavedGraph, otherwise: SavedGraph, operands: Any = ()) -> Values:
     condition = b.typed(condition, BOOL)
     if (fixed := nn.constant_of(condition)) is not None:
         return _results(b, then if fixed.item() else otherwise, operands)
@@ -40,7 +40,7 @@ def cond(b: Node, condition: Operand, then: Body, otherwise: Body, operands: Any
 
 
 @RULES("higher_order.while_loop")
-def while_loop(b: Node, condition: Body, body: Body, carried: Any, captured: Any = ()) -> Values:
+def while_loop(b: Node, condition: SavedGraph, body: SavedGraph, carried: Any, captured: Any = ()) -> Values:
     def step(b: Node, _: Value, carried: Values) -> loops.IterationResult:
         following = _results(b, body, (*carried, *captured))
         return loops.IterationResult(following, (), *_results(b, condition, (*following, *captured)))

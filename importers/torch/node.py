@@ -18,7 +18,7 @@ from intarsia.importers.common import ratios
 from intarsia.importers.refusals import Unsupported, blaming
 from intarsia.importers.torch import complex_numbers
 from intarsia.importers.torch.aliasing import Place, Storage, View
-from intarsia.importers.torch.archive import Body, Call, Meta, Name
+from intarsia.importers.torch.archive import Call, Meta, Name, SavedGraph
 
 _OF_NO_CONSEQUENCE = {
     *("dtype", "output_dtype", "half_to_float"),  # the result's type is recorded
@@ -44,7 +44,7 @@ class Table:
         names = (plain, *([viewing] if (viewing := plain.removesuffix("_copy")) in self.views else []))
         return next((key for name in names for key in (f"{name}.{call.overload}", name) if key in self.rules), None)
 
-    def missing(self, body: Body) -> Iterator[tuple[str, str]]:
+    def missing(self, body: SavedGraph) -> Iterator[tuple[str, str]]:
         for call in body.walk():
             if not (self.key(call) or call.operator in _BLOCKS):
                 yield call.operator, f"{_name_of(call)} at {call.line}" if call.line else _name_of(call)
@@ -79,7 +79,7 @@ class Node(rules.Emitter):
         with np.errstate(over="ignore"):
             return ratios.cast(self, item if isinstance(item, Value) else self.constant(item), dtype)
 
-    def run(self, body: Body, arguments: Sequence[Any]) -> Frame:
+    def run(self, body: SavedGraph, arguments: Sequence[Any]) -> Frame:
         frame = Frame(self, body, {})
         for name, argument in zip(body.inputs, arguments, strict=True):
             if isinstance(name, Name):
@@ -99,7 +99,7 @@ class Frame:
     """The names of one body."""
 
     b: Node
-    body: Body
+    body: SavedGraph
     places: dict[str, Place]
 
     def place(self, name: Name) -> Place:
@@ -198,7 +198,7 @@ class Frame:
     def _inline(self, b: Node, call: Call) -> None:
         """A block under `no_grad` or `autocast`, which works on the same tensors as the code around it."""
         arguments = [argument for _, argument in call.arguments]
-        start = next(index for index, argument in enumerate(arguments) if isinstance(argument, Body))
+        start = next(index for index, argument in enumerate(arguments) if isinstance(argument, SavedGraph))
         operands = [self.place(item) if isinstance(item, Name) else item for item in arguments[start + 1 :]]
         inner = b.run(arguments[start], operands)
         for name, output in zip(call.results, inner.body.outputs):
