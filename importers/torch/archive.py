@@ -97,7 +97,7 @@ class Name:
 
 
 @dataclass(frozen=True)
-class Call:
+class SavedCall:
     name: str
     operator: str
     overload: str
@@ -111,11 +111,11 @@ class Call:
 @dataclass(frozen=True)
 class SavedGraph:
     inputs: tuple[Any, ...]
-    calls: tuple[Call, ...]
+    calls: tuple[SavedCall, ...]
     outputs: tuple[Any, ...]
     tensors: Mapping[str, Meta]
 
-    def walk(self) -> Iterator[Call]:
+    def walk(self) -> Iterator[SavedCall]:
         for call in self.calls:
             yield call
             for _, argument in call.arguments:
@@ -263,7 +263,7 @@ def _body(graph: Any, depth: int) -> SavedGraph:
     return SavedGraph(inputs, tuple(_call(node, depth) for node in graph["nodes"]), outputs, tensors)
 
 
-def _call(node: Any, depth: int) -> Call:
+def _call(node: Any, depth: int) -> SavedCall:
     space, operator, *overload = node["target"].removeprefix("torch.ops.").split(".")
     outputs = (_argument(item, depth) for item in node["outputs"])
     flat = (item for output in outputs for item in (output if isinstance(output, tuple) else (output,)))
@@ -274,7 +274,7 @@ def _call(node: Any, depth: int) -> Call:
     own = [frame for frame in frames if not re.search(r"[/\\]torch[/\\]", frame[0])] or frames
     arguments = tuple((str(item["name"]), _argument(item["arg"], depth)) for item in node["inputs"])
     line = ":".join(own[-1]) if own else ""
-    return Call(str(name), f"{space}.{operator}", ".".join(overload), arguments, results, "".join(module), line)
+    return SavedCall(str(name), f"{space}.{operator}", ".".join(overload), arguments, results, "".join(module), line)
 
 
 def _argument(union: Any, depth: int) -> Any:

@@ -18,7 +18,7 @@ from intarsia.importers.common import ratios
 from intarsia.importers.refusals import Unsupported, blaming
 from intarsia.importers.torch import complex_numbers
 from intarsia.importers.torch.aliasing import Place, Storage, View
-from intarsia.importers.torch.archive import Call, Meta, Name, SavedGraph
+from intarsia.importers.torch.archive import Meta, Name, SavedCall, SavedGraph
 
 _OF_NO_CONSEQUENCE = {
     *("dtype", "output_dtype", "half_to_float"),  # the result's type is recorded
@@ -38,7 +38,7 @@ class Table:
     spectral: Container[str]
     """The operators whose own rules take and give complex tensors."""
 
-    def key(self, call: Call) -> str | None:
+    def key(self, call: SavedCall) -> str | None:
         """An in-place operator has the rule of its namesake, and so has the copying form of a view."""
         plain = re.sub(r"(?<!_)_$|(?<=\.__)i", "", call.operator) if _is_in_place(call) else call.operator
         names = (plain, *([viewing] if (viewing := plain.removesuffix("_copy")) in self.views else []))
@@ -50,11 +50,11 @@ class Table:
                 yield call.operator, f"{_name_of(call)} at {call.line}" if call.line else _name_of(call)
 
 
-def _is_in_place(call: Call) -> bool:
+def _is_in_place(call: SavedCall) -> bool:
     return bool(re.fullmatch(r"aten\.(.*[^_]_|__i[a-z]+__)", call.operator))
 
 
-def _name_of(call: Call) -> str:
+def _name_of(call: SavedCall) -> str:
     return f"{call.module}/{call.name}" if call.module else call.name
 
 
@@ -116,7 +116,7 @@ class Frame:
         value = self.place(argument).read()
         return known.item() if argument.is_number and (known := nn.known(value)) is not None else value
 
-    def apply(self, call: Call) -> None:
+    def apply(self, call: SavedCall) -> None:
         first = call.arguments[0][1] if call.arguments else None
         metas = [
             self.body.tensors.get(name.text) if isinstance(name, Name) else None for name in (first, *call.results)
@@ -151,7 +151,7 @@ class Frame:
             self.places[name.text] = place
         return None
 
-    def _described(self, call: Call) -> tuple[list[Any], dict[str, Any]]:
+    def _described(self, call: SavedCall) -> tuple[list[Any], dict[str, Any]]:
         """Parts a call's tensors from its other arguments."""
         arguments = {name: self.read(argument) for name, argument in call.arguments}
         tensors = {
@@ -167,13 +167,13 @@ class Frame:
         meta = self.body.tensors.get(argument.text) if isinstance(argument, Name) else None
         return meta is not None and meta.is_complex
 
-    def _is_complex(self, call: Call, key: str) -> bool:
+    def _is_complex(self, call: SavedCall, key: str) -> bool:
         if key in self.b.table.spectral or not key.startswith("aten."):
             return False
         has_no_real_rule = self.b.table.rules[key] in complex_numbers.RULES.values()
         return has_no_real_rule or self._holds_complex((call.arguments, call.results))
 
-    def _build_complex(self, b: Node, call: Call, key: str, operands: Any, named: Mapping[str, Any]) -> list[Any]:
+    def _build_complex(self, b: Node, call: SavedCall, key: str, operands: Any, named: Mapping[str, Any]) -> list[Any]:
         def marked(item: Any, argument: Any) -> Any:
             if isinstance(argument, tuple):
                 return tuple(map(marked, item, argument))
@@ -186,7 +186,7 @@ class Frame:
         results = complex_numbers.apply(b, key.split(".")[1], rule, key in self.b.table.views, dtype, operands, named)
         return [complex_numbers.stored(b, *pair) for pair in zip(results, map(self._holds_complex, call.results))]
 
-    def _is_view(self, call: Call, key: str, b: Node) -> bool:
+    def _is_view(self, call: SavedCall, key: str, b: Node) -> bool:
         if b.operand is None or b.result is None or call.operator.endswith("_copy"):
             return False
         if key in _VIEWS_IF_STRIDES_ALLOW:
@@ -195,7 +195,7 @@ class Frame:
             return b.operand == b.result and ("copy", True) not in call.arguments
         return key in self.b.table.views
 
-    def _inline(self, b: Node, call: Call) -> None:
+    def _inline(self, b: Node, call: SavedCall) -> None:
         """A block under `no_grad` or `autocast`, which works on the same tensors as the code around it."""
         arguments = [argument for _, argument in call.arguments]
         start = next(index for index, argument in enumerate(arguments) if isinstance(argument, SavedGraph))
