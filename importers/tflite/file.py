@@ -44,7 +44,7 @@ class BlockQuantization:
 
 
 @dataclass(frozen=True)
-class Declared:
+class TensorDeclaration:
     """What the file says of a tensor."""
 
     name: str
@@ -141,7 +141,7 @@ class Operator:
 
 @dataclass(frozen=True)
 class Subgraph:
-    tensors: tuple[Declared, ...]
+    tensors: tuple[TensorDeclaration, ...]
     operators: tuple[Operator, ...]
     inputs: Ints
     outputs: Ints
@@ -243,9 +243,9 @@ def _subgraph(table: Any, kinds: list[tuple[str, int]], buffers: list[Array]) ->
     return Subgraph(tensors, operators, indices(table.InputsAsNumpy()), indices(table.OutputsAsNumpy()))
 
 
-def _declared(index: int, table: Any, buffers: list[Array]) -> Declared:
+def _declared(index: int, table: Any, buffers: list[Array]) -> TensorDeclaration:
     shape, signature = ints(table.ShapeAsNumpy()), ints(table.ShapeSignatureAsNumpy())
-    return Declared(
+    return TensorDeclaration(
         text(table.Name()) or f"tensor{index}",
         _TYPES.get(table.Type(), f"values of type {table.Type()}"),
         shape,

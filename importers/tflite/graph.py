@@ -40,7 +40,7 @@ from intarsia.importers.tflite import (
     signal,
     variables,
 )
-from intarsia.importers.tflite.file import Declared, Model, Operator, Subgraph
+from intarsia.importers.tflite.file import Model, Operator, Subgraph, TensorDeclaration
 from intarsia.importers.tflite.node import Complex, Handle, Item, Node, Rules, State
 from intarsia.support.errors import ModelError, OptionError
 from intarsia.support.format import DEFAULT_ENTRY
@@ -119,12 +119,12 @@ def _by_tensor_names(sizes: Sizes, aliases: Mapping[str, str], names: Sequence[s
     return replace(sizes, shapes={n if n in names else aliases.get(n, n): shape for n, shape in sizes.shapes.items()})
 
 
-def _refuse_complex(declared: Declared) -> None:
+def _refuse_complex(declared: TensorDeclaration) -> None:
     if declared.kind == "COMPLEX64":
         raise Unsupported("it is complex")
 
 
-def _input(declared: Declared) -> Input:
+def _input(declared: TensorDeclaration) -> Input:
     """A converter stores 1 for a size that it does not know, so only larger stored sizes mean anything."""
     signature = declared.signature
     shape: list[int | str | None] = [None if size < 0 else size for size in signature]
@@ -158,7 +158,7 @@ class _Scope:
             self.items[index] = self._constant(declared)
         return self.items[index]
 
-    def _constant(self, declared: Declared) -> Value:
+    def _constant(self, declared: TensorDeclaration) -> Value:
         if (blocks := declared.blocks) is None:
             return self.b.constant(declared.array(), quant=declared.element.quant)
         require(blocks.scales >= 0, f"tensor '{declared.name}' is quantized in blocks, and has no scales")

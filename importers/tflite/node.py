@@ -16,7 +16,7 @@ from intarsia.dialects.nn import integer
 from intarsia.dialects.types import F32, Array, Ints, Tensor
 from intarsia.importers.refusals import Unsupported
 from intarsia.importers.rules import Emitter
-from intarsia.importers.tflite.file import Declared, Model, Operator, Subgraph, names_of
+from intarsia.importers.tflite.file import Model, Operator, Subgraph, TensorDeclaration, names_of
 
 
 @dataclass(frozen=True)
@@ -101,11 +101,11 @@ class Node:
         if tensor(self.scope.state[handle]) != before:
             raise Unsupported(f"it changes a variable from {before} to {tensor(value)}")
 
-    def declared(self, position: int) -> Declared:
+    def declared(self, position: int) -> TensorDeclaration:
         return self.scope.subgraph.tensors[self.operator.inputs[position]]
 
     @property
-    def output(self) -> Declared:
+    def output(self) -> TensorDeclaration:
         return self.scope.subgraph.tensors[self.operator.outputs[0]]
 
     @property
