@@ -16,7 +16,7 @@ from intarsia.dialects.base import Function, Op, Value, tensor
 from intarsia.dialects.dataflow import users
 from intarsia.dialects.types import F16, F32
 from intarsia.lowering.gpu.large_matrices import split_columns
-from intarsia.lowering.gpu.schedules import Device, shared_row
+from intarsia.lowering.gpu.schedules import GpuModel, shared_row
 from intarsia.lowering.portable import fit_to_loops, functions_of, is_view
 from intarsia.passes.base import Pass
 from intarsia.passes.decompose import Decompose
@@ -57,7 +57,7 @@ class ConvertNnToGpu(Pass):
             kernel.scratch = 0
             if isinstance(kernel, gpu.Gemm) and not isinstance(op := kernel.multiplying, nn.PackedMatMul):
                 kernel.half = (self.fp16 or op.tensor.dtype == F16) and _has_half_weights(op)
-            kernel.adopt(Device(self.compute_units, self.max_group).schedules(kernel)[0])
+            kernel.adopt(GpuModel(self.compute_units, self.max_group).schedules(kernel)[0])
 
 
 def _kind(group: list[Op]) -> type[gpu.GpuKernel]:

@@ -39,7 +39,7 @@ _LONGEST_SERIAL_SUM = 256
 
 
 @dataclass(frozen=True)
-class Device:
+class GpuModel:
     compute_units: int
     max_group: int
 

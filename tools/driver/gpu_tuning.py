@@ -18,7 +18,7 @@ from intarsia.dialects import dataflow, dims, gpu, host, nn
 from intarsia.dialects.base import Op, Value, new_block, ops, tensor, tensors_of
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import I64, U8, Array, Tensor
-from intarsia.lowering.gpu.schedules import Device, Schedule
+from intarsia.lowering.gpu.schedules import GpuModel, Schedule
 from intarsia.passes.backend import Backend
 from intarsia.passes.plan import plan_passes
 from intarsia.runtime.session import load
@@ -47,7 +47,7 @@ def tune_gpus(
     unmeasured, broken = set[str](), set[str]()
     for backend, kernel in _kernels(module, backend_of):
         key = key_of(kernel, (backend.name, backend.fp16))
-        named = {_describe(each): each for each in Device(backend.compute_units, backend.max_group).schedules(kernel)}
+        named = {_describe(each): each for each in GpuModel(backend.compute_units, backend.max_group).schedules(kernel)}
         if len(named) > 1 and stored.get(key) not in named:
             if choose is None:
                 unmeasured.add(key)
