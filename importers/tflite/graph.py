@@ -98,7 +98,7 @@ def _graph(model: Model, subgraph: int, entry: str, sizes: Sizes) -> nn.Graph:
     b, arguments = Emitter(block), tuple(block.args)
     scope = _Scope(model, main, b, {}, _Budget())
     with blaming("variables", "their first values"):
-        kept = variables.Kept.of(model, scope)
+        kept = variables.VariableStates.of(model, scope)
     results = scope.run(arguments)
     for declared in outputs:
         with blaming(declared.name, "an output"):

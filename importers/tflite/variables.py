@@ -44,14 +44,14 @@ def _variables(model: Model) -> Iterator[tuple[Handle, Tensor, int]]:
 
 
 @dataclass
-class Kept:
+class VariableStates:
     """The graph's states. They start as zeros, so one more says whether the variables have their values yet."""
 
     handles: list[Handle] = field(default_factory=list)
     has_flag: bool = False
 
     @staticmethod
-    def of(model: Model, scope: Scope) -> Kept:
+    def of(model: Model, scope: Scope) -> VariableStates:
         """Adds the states to the graph's arguments, and fills `scope.state`."""
         b, first = scope.b, {}
         for handle, of, fill in _variables(model):
@@ -62,7 +62,7 @@ class Kept:
         for subgraph in dict.fromkeys(op.options(tflite.CallOnceOptions).InitSubgraphIndex() for op in once):
             scope.call(subgraph, [], b, first)
         is_zero = {handle: _is_zero(value) for handle, value in first.items()}
-        kept = Kept(list(first), not all(is_zero.values()))
+        kept = VariableStates(list(first), not all(is_zero.values()))
         stored = {handle: _argument(b, tensor(value)) for handle, value in first.items()}
         scope.state |= stored
         if kept.has_flag:
@@ -99,5 +99,5 @@ RULES: Rules = {
     "VAR_HANDLE": lambda n: _resource(n.operator),
     "READ_VARIABLE": lambda n: n[0],
     "ASSIGN_VARIABLE": _assign,
-    "CALL_ONCE": lambda n: [],  # `Kept` has translated it
+    "CALL_ONCE": lambda n: [],  # `VariableStates` has translated it
 }
