@@ -38,7 +38,7 @@ _ACTIVATIONS: dict[str, Rule] = {
 
 
 @dataclass(frozen=True)
-class Layer(Attributes):
+class RecurrentAttributes(Attributes):
     hidden_size: int | None = None
     direction: Literal["forward", "reverse", "bidirectional"] = "forward"
     layout: Literal[0, 1] = 0
@@ -126,7 +126,7 @@ def rnn(
     lengths: Value | None = None,
     hidden: Value | None = None,
     *,
-    layer: Layer,
+    layer: RecurrentAttributes,
 ) -> list[Value]:
     def cell(direction: int, recurrence: Value) -> tuple[Cell, Value | None]:
         (activation,) = layer.functions("tanh")[direction]
@@ -146,7 +146,7 @@ def gru(
     hidden: Value | None = None,
     *,
     linear_before_reset: bool = False,
-    layer: Layer,
+    layer: RecurrentAttributes,
 ) -> list[Value]:
     def cell(direction: int, recurrence: Value) -> tuple[Cell, Value | None]:
         gate, candidate = map(layer.clipped, layer.functions("sigmoid", "tanh")[direction])
@@ -169,7 +169,7 @@ def lstm(
     peepholes: Value | None = None,
     *,
     input_forget: bool = False,
-    layer: Layer,
+    layer: RecurrentAttributes,
 ) -> list[Value]:
     cell = _lstm_cells(b, biases, peepholes, input_forget, layer, [recurrent.plain_product] * 2)
     return layer.run(b, x, weights, recurrences, lengths, [hidden, memory], cell)
@@ -188,7 +188,7 @@ def dynamically_quantized_lstm(
     peepholes: Value | None,
     *scales_and_zeros: Value,
     input_forget: bool = False,
-    layer: Layer,
+    layer: RecurrentAttributes,
 ) -> list[Value]:
     """Quantizes the whole input once, and the hidden state in each step, as ONNX Runtime does."""
 
@@ -203,7 +203,12 @@ def dynamically_quantized_lstm(
 
 
 def _lstm_cells(
-    b: Node, biases: Value | None, peepholes: Value | None, coupled: bool, layer: Layer, products: Sequence[Product]
+    b: Node,
+    biases: Value | None,
+    peepholes: Value | None,
+    coupled: bool,
+    layer: RecurrentAttributes,
+    products: Sequence[Product],
 ) -> Callable[[int, Value], tuple[Cell, Value | None]]:
     def cell(direction: int, recurrence: Value) -> tuple[Cell, Value | None]:
         gate, candidate, output = layer.functions("sigmoid", "tanh", "tanh")[direction]
