@@ -14,7 +14,7 @@ from intarsia.dialects.dims import Shape
 from intarsia.dialects.types import Tensor
 from intarsia.importers import custom, metadata
 from intarsia.importers.onnx import files, functions
-from intarsia.importers.onnx.node import Model, Node, Scope
+from intarsia.importers.onnx.node import ModelContext, Node, Scope
 from intarsia.importers.onnx.table import RULES
 from intarsia.importers.refusals import blaming, refuse_missing
 from intarsia.importers.sizes import Input, Sizes
@@ -30,7 +30,9 @@ def read(source: Path | onnx.ModelProto, sizes: Sizes) -> nn.Graph:
     constants = {constant.name for constant in graph.initializer} | {s.values.name for s in graph.sparse_initializer}
     inputs = [value for value in graph.input if value.name not in constants]
     block = new_block(map(_tensor, inputs, sizes.resolve([_declared(value) for value in inputs])))
-    model = Model(RULES, local, files.TensorReader(source if isinstance(source, Path) else None), bool(sizes.context))
+    model = ModelContext(
+        RULES, local, files.TensorReader(source if isinstance(source, Path) else None), bool(sizes.context)
+    )
     b = Node(block, room=sizes.room, scope=Scope(model, opsets))
     results = b.run(graph, block.args)
     b.insert(nn.Yield(tuple(_output(*pair, model) for pair in zip(graph.output, results))))
@@ -66,7 +68,7 @@ def _tensor(value: onnx.ValueInfoProto, shape: Shape) -> Tensor:
         return Tensor(shape, files.dtype_of(value.type.tensor_type.elem_type))
 
 
-def _output(declared: onnx.ValueInfoProto, value: object, model: Model) -> Value:
+def _output(declared: onnx.ValueInfoProto, value: object, model: ModelContext) -> Value:
     if not isinstance(value, Value):
         raise ModelError(f"Output '{declared.name}' is not a tensor. Export the model with tensors for its outputs.")
     if (code := declared.type.tensor_type.elem_type) == onnx.TensorProto.STRING:

@@ -24,7 +24,7 @@ Stored: TypeAlias = onnx.TensorProto | onnx.SparseTensorProto
 
 
 @dataclass
-class Model:
+class ModelContext:
     rules: Mapping[str, rules.Rule]
     functions: Mapping[functions.Key, onnx.FunctionProto]
     weights: files.TensorReader
@@ -42,7 +42,7 @@ class Model:
 
 @dataclass(frozen=True)
 class Scope:
-    model: Model
+    model: ModelContext
     opsets: Mapping[str, int]
     items: ChainMap[str, Item] = field(default_factory=ChainMap)
     attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
