@@ -14,7 +14,7 @@ from intarsia.dialects.base import Value, Values, new_block, require, tensor
 from intarsia.dialects.types import BOOL
 from intarsia.importers.refusals import NodeError, Unsupported
 from intarsia.importers.rules import Emitter
-from intarsia.importers.tflite.file import Model, Subgraph
+from intarsia.importers.tflite.file import Subgraph, TfliteModel
 from intarsia.importers.tflite.node import Handle, Item, Node, Rules, State
 
 MAX_UNROLLED = 4096
@@ -27,7 +27,7 @@ _CALLEES: Mapping[str, tuple[Any, tuple[str, ...]]] = {
 }
 
 
-def reachable(model: Model, first: int) -> list[Subgraph]:
+def reachable(model: TfliteModel, first: int) -> list[Subgraph]:
     """A subgraph, and all that it may run."""
     found = [first]
     for number in found:

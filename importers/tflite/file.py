@@ -148,7 +148,7 @@ class Subgraph:
 
 
 @dataclass(frozen=True)
-class Model:
+class TfliteModel:
     subgraphs: tuple[Subgraph, ...]
     signatures: Mapping[str, int]
     """The subgraph of each entry point."""
@@ -165,7 +165,7 @@ def reading(path: Path) -> Iterator[None]:
         raise ModelError(f"{path} is damaged or cut short ({error}). Download or export it again.") from error
 
 
-def parse(path: Path) -> Model:
+def parse(path: Path) -> TfliteModel:
     with path.open("rb") as stream:
         contents = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
     if contents[4:8] != b"TFL3":
@@ -178,7 +178,7 @@ def parse(path: Path) -> Model:
         raise ValueError("it has no graph")
     signatures = {text(signature.SignatureKey()): signature for signature in _tables(root, "SignatureDefs")}
     aliases = {key: (_aliases(each, "Inputs"), _aliases(each, "Outputs")) for key, each in signatures.items()}
-    return Model(subgraphs, {key: each.SubgraphIndex() for key, each in signatures.items()}, aliases)
+    return TfliteModel(subgraphs, {key: each.SubgraphIndex() for key, each in signatures.items()}, aliases)
 
 
 def _aliases(signature: Any, side: str) -> dict[str, int]:

@@ -40,7 +40,7 @@ from intarsia.importers.tflite import (
     signal,
     variables,
 )
-from intarsia.importers.tflite.file import Model, Operator, Subgraph, TensorDeclaration
+from intarsia.importers.tflite.file import Operator, Subgraph, TensorDeclaration, TfliteModel
 from intarsia.importers.tflite.node import Complex, Handle, Item, Node, Rules, State
 from intarsia.support.errors import ModelError, OptionError
 from intarsia.support.format import DEFAULT_ENTRY
@@ -61,7 +61,7 @@ def read(path: Path, sizes: Sizes) -> list[nn.Graph]:
         return graphs
 
 
-def _signatures(model: Model, first: str, others: Mapping[str, int], sizes: Sizes) -> list[nn.Graph]:
+def _signatures(model: TfliteModel, first: str, others: Mapping[str, int], sizes: Sizes) -> list[nn.Graph]:
     """A further signature that cannot be read, such as one that trains the model, is left out with a warning."""
     siblings, first = sizes.siblings or Siblings(), first or DEFAULT_ENTRY
     graphs = [_graph(model, 0, first, sizes.of_entry(first, siblings))]
@@ -78,7 +78,7 @@ def _signatures(model: Model, first: str, others: Mapping[str, int], sizes: Size
     return graphs
 
 
-def _graph(model: Model, subgraph: int, entry: str, sizes: Sizes) -> nn.Graph:
+def _graph(model: TfliteModel, subgraph: int, entry: str, sizes: Sizes) -> nn.Graph:
     main = model.subgraphs[subgraph]
     operators = (operator for each in control.reachable(model, subgraph) for operator in each.operators)
     refuse_missing(((each.kind, each.name) for each in operators if each.kind not in RULES), custom.defined())
@@ -141,7 +141,7 @@ class _Budget:
 
 @dataclass
 class _Scope:
-    model: Model
+    model: TfliteModel
     subgraph: Subgraph
     b: Emitter
     state: State

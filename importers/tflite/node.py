@@ -16,7 +16,7 @@ from intarsia.dialects.nn import integer
 from intarsia.dialects.types import F32, Array, Ints, Tensor
 from intarsia.importers.refusals import Unsupported
 from intarsia.importers.rules import Emitter
-from intarsia.importers.tflite.file import Model, Operator, Subgraph, TensorDeclaration, names_of
+from intarsia.importers.tflite.file import Operator, Subgraph, TensorDeclaration, TfliteModel, names_of
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Scope(Protocol):
     """A subgraph that is being translated."""
 
     b: Emitter
-    model: Model
+    model: TfliteModel
     subgraph: Subgraph
     state: State
 

@@ -14,11 +14,11 @@ from intarsia.dialects.syntax import TensorType
 from intarsia.dialects.types import BOOL, Tensor
 from intarsia.importers.common.states import stored_or_first
 from intarsia.importers.tflite import micro_streams
-from intarsia.importers.tflite.file import Model, Operator, Subgraph, text
+from intarsia.importers.tflite.file import Operator, Subgraph, TfliteModel, text
 from intarsia.importers.tflite.node import Handle, Node, Rules, Scope, State
 
 
-def handle_of(model: Model, subgraph: Subgraph, index: int) -> Handle:
+def handle_of(model: TfliteModel, subgraph: Subgraph, index: int) -> Handle:
     number = next(number for number, other in enumerate(model.subgraphs) if other is subgraph)
     return Handle(f"tensor {index} of subgraph {number}")
 
@@ -28,7 +28,7 @@ def _resource(operator: Operator) -> Handle:
     return Handle(f"{text(options.Container())}/{text(options.SharedName())}")
 
 
-def _variables(model: Model) -> Iterator[tuple[Handle, Tensor, int]]:
+def _variables(model: TfliteModel) -> Iterator[tuple[Handle, Tensor, int]]:
     """Each variable with its type and the stored value that fills it at first, some more than once."""
     for subgraph in model.subgraphs:
         for index, declared in enumerate(subgraph.tensors):
@@ -51,7 +51,7 @@ class VariableStates:
     has_flag: bool = False
 
     @staticmethod
-    def of(model: Model, scope: Scope) -> VariableStates:
+    def of(model: TfliteModel, scope: Scope) -> VariableStates:
         """Adds the states to the graph's arguments, and fills `scope.state`."""
         b, first = scope.b, {}
         for handle, of, fill in _variables(model):
