@@ -25,7 +25,7 @@ from intarsia.tools.driver.progress import Progress
 from intarsia.tools.driver.results import Ir
 from intarsia.tools.profiling.measurement import elsewhere, fitting
 from intarsia.tools.profiling.measurement.here import ThisMachine
-from intarsia.tools.profiling.measurement.networks import MEMORY_NETWORKS, NETWORKS, Network
+from intarsia.tools.profiling.measurement.networks import MEMORY_NETWORKS, NETWORKS, ProbeNetwork
 from intarsia.tools.profiling.measurement.probes import Probe, Prober, Role
 
 SIMULATED = ("npu", "dsp")
@@ -140,7 +140,7 @@ class _Campaign:
     def probes(self, backend: Backend) -> Iterator[tuple[Probe, bytes]]:
         options, is_used = self.configuration.options, False
         prober = Prober(backend, {"target": options.target, "cpu": options.cpu})
-        networks: list[tuple[Role, Network]] = [("network", network) for network in NETWORKS]
+        networks: list[tuple[Role, ProbeNetwork]] = [("network", network) for network in NETWORKS]
         networks += [("memory", network) for network in MEMORY_NETWORKS if backend.name == CPU]
         for role, network in networks:
             self.progress.begin(f"{backend.name}: {network.name}")
@@ -157,7 +157,7 @@ class _Campaign:
             raise OptionError(f"{backend.name} takes no op of the networks that are timed. Give a model that it runs.")
 
 
-def _optimized(network: Network) -> Ir:
+def _optimized(network: ProbeNetwork) -> Ir:
     if not network.quantized:
         return intarsia.compile(network.module(), emit="optimize")
     samples = [np.random.default_rng(0).standard_normal(network.shape, np.float32)]

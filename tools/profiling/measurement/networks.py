@@ -82,7 +82,7 @@ def _pointwise(b: _Layers, x: Value) -> Value:
 
 
 @dataclass(frozen=True)
-class Network:
+class ProbeNetwork:
     name: str
     shape: Ints
     layers: Callable[[_Layers, Value], Value]
@@ -97,24 +97,24 @@ class Network:
 
 
 NETWORKS = (
-    Network("one tiny op", (1, 16), _pointwise, is_small=True),
-    Network("one large op", (1, 128, 128, 16), _pointwise, is_small=True),
-    Network("perceptron", (1, 512), _perceptron, is_small=True),
-    Network("head", (16, 64, 48), _head, is_small=True),
-    Network("small separable", (1, 96, 96, 3), partial(_separable, width=8, expansion=1), is_small=True),
-    Network("small residual", (1, 48, 48, 3), partial(_residual, width=16), is_small=True),
-    Network("separable", (1, 160, 160, 3), partial(_separable, width=16, expansion=4)),
-    Network("residual", (1, 64, 64, 3), partial(_residual, width=64)),
-    Network("encoder", (96, 256), _encoder),
-    Network("int8 perceptron", (1, 512), _perceptron, quantized=True),
-    Network("int8 small separable", (1, 96, 96, 3), partial(_separable, width=8, expansion=1), True, True),
-    Network("int8 separable", (1, 160, 160, 3), partial(_separable, width=16, expansion=4), quantized=True),
-    Network("int8 small residual", (1, 48, 48, 3), partial(_residual, width=16), quantized=True),
+    ProbeNetwork("one tiny op", (1, 16), _pointwise, is_small=True),
+    ProbeNetwork("one large op", (1, 128, 128, 16), _pointwise, is_small=True),
+    ProbeNetwork("perceptron", (1, 512), _perceptron, is_small=True),
+    ProbeNetwork("head", (16, 64, 48), _head, is_small=True),
+    ProbeNetwork("small separable", (1, 96, 96, 3), partial(_separable, width=8, expansion=1), is_small=True),
+    ProbeNetwork("small residual", (1, 48, 48, 3), partial(_residual, width=16), is_small=True),
+    ProbeNetwork("separable", (1, 160, 160, 3), partial(_separable, width=16, expansion=4)),
+    ProbeNetwork("residual", (1, 64, 64, 3), partial(_residual, width=64)),
+    ProbeNetwork("encoder", (96, 256), _encoder),
+    ProbeNetwork("int8 perceptron", (1, 512), _perceptron, quantized=True),
+    ProbeNetwork("int8 small separable", (1, 96, 96, 3), partial(_separable, width=8, expansion=1), True, True),
+    ProbeNetwork("int8 separable", (1, 160, 160, 3), partial(_separable, width=16, expansion=4), quantized=True),
+    ProbeNetwork("int8 small residual", (1, 48, 48, 3), partial(_residual, width=16), quantized=True),
 )
 
 _DEPTH = 512
 MEMORY_NETWORKS = tuple(
-    Network(f"{kib} KiB of weights", (1, _DEPTH), partial(_Layers.dense, channels=kib * 256 // _DEPTH))
+    ProbeNetwork(f"{kib} KiB of weights", (1, _DEPTH), partial(_Layers.dense, channels=kib * 256 // _DEPTH))
     for kib in (96, 384, 768, 1536, 6144, 16384, 32768, 98304)
 )
 """A product with one row reads each weight once, so its speed is that of the memory that holds them."""
