@@ -114,7 +114,7 @@ class TensorDeclaration:
 
 
 @dataclass(frozen=True)
-class Operator:
+class SavedOperator:
     kind: str
     name: str
     """That of its first result."""
@@ -142,7 +142,7 @@ class Operator:
 @dataclass(frozen=True)
 class Subgraph:
     tensors: tuple[TensorDeclaration, ...]
-    operators: tuple[Operator, ...]
+    operators: tuple[SavedOperator, ...]
     inputs: Ints
     outputs: Ints
 
@@ -234,10 +234,10 @@ def _subgraph(table: Any, kinds: list[tuple[str, int]], buffers: list[Array]) ->
             raise ValueError("it names a tensor that it lacks")
         return ints(vector)
 
-    def operator(index: int, entry: Any) -> Operator:
+    def operator(index: int, entry: Any) -> SavedOperator:
         (kind, version), outputs = kinds[entry.OpcodeIndex()], indices(entry.OutputsAsNumpy())
         name = tensors[outputs[0]].name if outputs else f"{kind}_{index}"
-        return Operator(kind, name, indices(entry.InputsAsNumpy(), -1), outputs, entry, version)
+        return SavedOperator(kind, name, indices(entry.InputsAsNumpy(), -1), outputs, entry, version)
 
     operators = tuple(operator(*entry) for entry in enumerate(_tables(table, "Operators")))
     return Subgraph(tensors, operators, indices(table.InputsAsNumpy()), indices(table.OutputsAsNumpy()))

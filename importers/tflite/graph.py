@@ -40,7 +40,7 @@ from intarsia.importers.tflite import (
     signal,
     variables,
 )
-from intarsia.importers.tflite.file import Operator, Subgraph, TensorDeclaration, TfliteModel
+from intarsia.importers.tflite.file import SavedOperator, Subgraph, TensorDeclaration, TfliteModel
 from intarsia.importers.tflite.node import Complex, Handle, Item, Node, Rules, State
 from intarsia.support.errors import ModelError, OptionError
 from intarsia.support.format import DEFAULT_ENTRY
@@ -193,7 +193,7 @@ class _Scope:
                 )
         return results
 
-    def _translate(self, operator: Operator) -> None:
+    def _translate(self, operator: SavedOperator) -> None:
         node = Node(operator, self, tuple(None if index < 0 else self.item(index) for index in operator.inputs))
         if operator.kind in movement.RULES and any(isinstance(item, Complex) for item in node.items):
             real, imaginary = (control.values(_results(_part(node, part))) for part in ("real", "imaginary"))

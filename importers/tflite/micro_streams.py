@@ -12,7 +12,7 @@ from intarsia.dialects.base import Value, Values, require, tensor
 from intarsia.dialects.types import BOOL, I16, I32, U32, U64, Tensor
 from intarsia.importers.common import fourier, loops, movement
 from intarsia.importers.rules import shape_of
-from intarsia.importers.tflite.file import Operator, Subgraph
+from intarsia.importers.tflite.file import SavedOperator, Subgraph
 from intarsia.importers.tflite.micro_signal import left, low_word, right
 from intarsia.importers.tflite.node import Handle, Node, Rules
 
@@ -25,7 +25,7 @@ def _history(options: Mapping[str, Any]) -> int:
     return int((size if options["prefill"] else size + -size % step) - step)
 
 
-def memories(operator: Operator, subgraph: Subgraph) -> Iterator[tuple[Handle, Tensor]]:
+def memories(operator: SavedOperator, subgraph: Subgraph) -> Iterator[tuple[Handle, Tensor]]:
     """Lists what an operator keeps from run to run. It all starts as zeros."""
     if operator.kind not in RULES:
         return

@@ -16,7 +16,7 @@ from intarsia.dialects.nn import integer
 from intarsia.dialects.types import F32, Array, Ints, Tensor
 from intarsia.importers.refusals import Unsupported
 from intarsia.importers.rules import Emitter
-from intarsia.importers.tflite.file import Operator, Subgraph, TensorDeclaration, TfliteModel, names_of
+from intarsia.importers.tflite.file import SavedOperator, Subgraph, TensorDeclaration, TfliteModel, names_of
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ BOUNDS: Mapping[str, tuple[float, float]] = {
 
 @dataclass(frozen=True)
 class Node:
-    operator: Operator
+    operator: SavedOperator
     scope: Scope
     items: tuple[Item | None, ...]
 

@@ -14,7 +14,7 @@ from intarsia.dialects.syntax import TensorType
 from intarsia.dialects.types import BOOL, Tensor
 from intarsia.importers.common.states import stored_or_first
 from intarsia.importers.tflite import micro_streams
-from intarsia.importers.tflite.file import Operator, Subgraph, TfliteModel, text
+from intarsia.importers.tflite.file import SavedOperator, Subgraph, TfliteModel, text
 from intarsia.importers.tflite.node import Handle, Node, Rules, Scope, State
 
 
@@ -23,7 +23,7 @@ def handle_of(model: TfliteModel, subgraph: Subgraph, index: int) -> Handle:
     return Handle(f"tensor {index} of subgraph {number}")
 
 
-def _resource(operator: Operator) -> Handle:
+def _resource(operator: SavedOperator) -> Handle:
     options = operator.options(tflite.VarHandleOptions)
     return Handle(f"{text(options.Container())}/{text(options.SharedName())}")
 
