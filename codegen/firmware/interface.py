@@ -17,7 +17,7 @@ from intarsia.support.format import POSITION_STATE
 
 
 @dataclass(frozen=True)
-class Port:
+class FirmwarePort:
     role: str
     number: int
     described: a.Tensor
@@ -69,7 +69,7 @@ class EntryInterface:
                 extents = (size(dim, self.plan.symbols, f"{prefix}_dims") for dim in port.described.shape)
                 yield f"size_t {prefix}_{port.name}_count(void) {{ return (size_t)({' * '.join(extents)}); }}"
 
-    def _ports(self) -> Iterator[Port]:
+    def _ports(self) -> Iterator[FirmwarePort]:
         roles: Sequence[tuple[str, Sequence[a.Tensor], Sequence[Value]]] = [
             ("input", self.plan.inputs, self.program.block.args),
             ("output", self.plan.outputs, nn.yielded(self.program.block)),
@@ -77,7 +77,7 @@ class EntryInterface:
         for role, described, values in roles:
             for number, pair in enumerate(zip(described, values)):
                 band = INPUT_BAND.get(self.program) if (role, number) == ("input", 0) else None
-                yield Port(role, number, *pair, band)
+                yield FirmwarePort(role, number, *pair, band)
 
 
 @dataclass(frozen=True)
@@ -184,11 +184,11 @@ class Interface:
         return "\n".join([*lines, f"void {name}_reset(void) {{{clear}}}"]) + "\n"
 
 
-def _pointer(name: str, port: Port) -> str:
+def _pointer(name: str, port: FirmwarePort) -> str:
     return f"{'const ' * (port.role == 'output')}{port.element} *{name}_{port.name}(void)"
 
 
-def _port_lines(name: str, port: Port) -> Iterator[str]:
+def _port_lines(name: str, port: FirmwarePort) -> Iterator[str]:
     of, macro = tensor(port.value), f"{name}_{port.name}".upper()
     yield f"/* {string(port.described.name)}, {string(str(of))} */"
     yield f"#define {macro}_BYTES {of.max_bytes}"
