@@ -143,7 +143,7 @@ def _resize(op: nn.Resize) -> Objections:
     if op.mode == "bilinear" or op.offset:
         yield "it rounds as float32 does, which the NPU cannot reproduce"
     if (
-        not all(spatial.Sampling.of(op, axis) for axis in (0, 1))
+        not all(spatial.ResizeAxis.of(op, axis) for axis in (0, 1))
         or max(*op.size, *tensor(op.x).static_shape[1:3]) >= 16384
     ):
         yield "TOSA has no scale that picks the same samples"

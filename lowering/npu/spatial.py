@@ -119,7 +119,7 @@ def sum_of_pixels(w: Writer, op: nn.Reduce) -> Value | None:
 
 
 @dataclass(frozen=True)
-class Sampling:
+class ResizeAxis:
     """Along one axis, result `i` lies at `(i * step + offset) / unit`."""
 
     unit: int
@@ -128,7 +128,7 @@ class Sampling:
     border: int
 
     @staticmethod
-    def of(op: nn.Resize, axis: int) -> Sampling | None:
+    def of(op: nn.Resize, axis: int) -> ResizeAxis | None:
         """None if no such line gives the samples of `nn.resize`."""
         source, target = tensor(op.x).static_shape[1 + axis], op.size[axis]
         shrink, half = int(op.coordinates == "align_corners" and target > 1), op.coordinates == "half_pixel"
@@ -146,11 +146,11 @@ class Sampling:
         unit, step, offset = unit // common, step // common, offset // common
         border = (target - 1) * step + offset - (source - 1) * unit
         fits = unit <= 2048 and 0 < step < 16 * unit and -unit <= offset < 16 * unit and -16 * unit <= border < unit
-        return Sampling(unit, step, offset, border) if fits and unit <= 256 * step else None
+        return ResizeAxis(unit, step, offset, border) if fits and unit <= 256 * step else None
 
 
 def resize(w: Writer, op: nn.Resize) -> Value:
-    rows, columns = Sampling.of(op, 0), Sampling.of(op, 1)
+    rows, columns = ResizeAxis.of(op, 0), ResizeAxis.of(op, 1)
     assert rows and columns
     scale = (rows.unit, rows.step, columns.unit, columns.step)
     geometry = scale, (rows.offset, columns.offset), (rows.border, columns.border)
