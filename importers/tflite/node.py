@@ -36,7 +36,7 @@ Item: TypeAlias = Value | Complex | Handle
 State: TypeAlias = dict[Handle, Value]
 
 
-class Scope(Protocol):
+class SubgraphScope(Protocol):
     """A subgraph that is being translated."""
 
     b: Emitter
@@ -63,7 +63,7 @@ BOUNDS: Mapping[str, tuple[float, float]] = {
 @dataclass(frozen=True)
 class Node:
     operator: SavedOperator
-    scope: Scope
+    scope: SubgraphScope
     items: tuple[Item | None, ...]
 
     @property

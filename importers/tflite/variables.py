@@ -15,7 +15,7 @@ from intarsia.dialects.types import BOOL, Tensor
 from intarsia.importers.common.states import stored_or_first
 from intarsia.importers.tflite import micro_streams
 from intarsia.importers.tflite.file import SavedOperator, Subgraph, TfliteModel, text
-from intarsia.importers.tflite.node import Handle, Node, Rules, Scope, State
+from intarsia.importers.tflite.node import Handle, Node, Rules, State, SubgraphScope
 
 
 def handle_of(model: TfliteModel, subgraph: Subgraph, index: int) -> Handle:
@@ -51,7 +51,7 @@ class VariableStates:
     has_flag: bool = False
 
     @staticmethod
-    def of(model: TfliteModel, scope: Scope) -> VariableStates:
+    def of(model: TfliteModel, scope: SubgraphScope) -> VariableStates:
         """Adds the states to the graph's arguments, and fills `scope.state`."""
         b, first = scope.b, {}
         for handle, of, fill in _variables(model):
