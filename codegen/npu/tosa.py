@@ -28,7 +28,7 @@ class Byte:
 
 
 @dataclass(frozen=True)
-class Sizes:
+class ShapeOperand:
     """An operand of TOSA's shape type."""
 
     values: Sequence[int]
@@ -36,7 +36,7 @@ class Sizes:
 
 Field: TypeAlias = "int | Byte | str | Array | Table | list[Table] | list[str] | None"
 Table: TypeAlias = tuple[Field, ...]
-Encoding: TypeAlias = tuple[int, Sequence[Array | Sizes], Table]
+Encoding: TypeAlias = tuple[int, Sequence[Array | ShapeOperand], Table]
 """An operator's number, the constant operands that follow its own, and its attribute."""
 
 
@@ -69,7 +69,7 @@ def _extents(op: npu.Declared) -> list[tuple[int, int]]:
 
 def _pad(op: npu.Pad) -> Encoding:
     amounts = [n for (size, padded), before in zip(_extents(op), op.before) for n in (before, padded - size - before)]
-    return 56, [Sizes(amounts), _one(op.fill, op.result.dtype)], ()
+    return 56, [ShapeOperand(amounts), _one(op.fill, op.result.dtype)], ()
 
 
 _ENCODINGS: Mapping[type[npu.Tosa], Callable[[Any], Encoding]] = {
@@ -93,12 +93,12 @@ _ENCODINGS: Mapping[type[npu.Tosa], Callable[[Any], Encoding]] = {
     npu.ReduceSum: lambda op: (54, [], (op.axis,)),
     npu.Concat: lambda op: (55, [], (op.axis,)),
     npu.Pad: _pad,
-    npu.Reshape: lambda op: (57, [Sizes(op.result.shape)], ()),
+    npu.Reshape: lambda op: (57, [ShapeOperand(op.result.shape)], ()),
     npu.Reverse: lambda op: (58, [], (op.axis,)),
-    npu.Slice: lambda op: (59, [Sizes(op.starts), Sizes(op.result.shape)], ()),
-    npu.Tile: lambda op: (60, [Sizes([tiled // size for size, tiled in _extents(op)])], ()),
+    npu.Slice: lambda op: (59, [ShapeOperand(op.starts), ShapeOperand(op.result.shape)], ()),
+    npu.Tile: lambda op: (60, [ShapeOperand([tiled // size for size, tiled in _extents(op)])], ()),
     npu.Transpose: lambda op: (61, [], (_ints(op.perm),)),
-    npu.Resize: lambda op: (64, [*map(Sizes, (op.scale, op.offset, op.border))], (1 + (op.mode == "bilinear"),)),
+    npu.Resize: lambda op: (64, [*map(ShapeOperand, (op.scale, op.offset, op.border))], (1 + (op.mode == "bilinear"),)),
     npu.Cast: lambda op: (65, [], ()),
     npu.Rescale: _rescale,
     npu.Identity: lambda op: (68, [], ()),
@@ -128,12 +128,12 @@ class _Graph:
     def operator(self, number: int, attribute: Table, inputs: list[str], output: str) -> None:
         self.operators.append((number, Byte(number), attribute, inputs, [output]))
 
-    def constant(self, name: str, contents: Array | Sizes) -> str:
-        if isinstance(contents, Sizes):
+    def constant(self, name: str, contents: Array | ShapeOperand) -> str:
+        if isinstance(contents, ShapeOperand):
             self.shapes.append((name, len(contents.values), _bytes(np.array(contents.values, I64))))
         else:
             self.tensor(name, contents.shape, contents.dtype, contents)
-        self.operator(_CONST_SHAPE if isinstance(contents, Sizes) else _CONST, (), [], name)
+        self.operator(_CONST_SHAPE if isinstance(contents, ShapeOperand) else _CONST, (), [], name)
         return name
 
 
