@@ -19,7 +19,7 @@ RULES = Rules()
 
 
 @dataclass(frozen=True)
-class Sliding(Attributes):
+class WindowAttributes(Attributes):
     """The attributes that every operator with a window has."""
 
     kernel_shape: Ints = ()
@@ -55,7 +55,9 @@ class Sliding(Attributes):
 
 
 @RULES("Conv")
-def conv(b: Node, x: Value, weight: Value, bias: Value | None = None, *, group: int = 1, sliding: Sliding) -> Value:
+def conv(
+    b: Node, x: Value, weight: Value, bias: Value | None = None, *, group: int = 1, sliding: WindowAttributes
+) -> Value:
     x, window = sliding.over(b, x, weight)
     return convolution.conv(b, x, weight, bias, window, group)
 
@@ -70,7 +72,7 @@ def conv_transpose(
     group: int = 1,
     output_padding: Ints = (),
     output_shape: Ints = (),
-    sliding: Sliding,
+    sliding: WindowAttributes,
 ) -> Value:
     window, source = sliding.explicit(weight), shape_of(x)[2:]
     require(len(source) == len(window.kernel), f"{tensor(x)} does not fit {tensor(weight)}")
@@ -86,7 +88,7 @@ def conv_transpose(
 
 @RULES("AveragePool")
 def average_pool(
-    b: Node, x: Value, *, ceil_mode: bool = False, count_include_pad: bool = False, sliding: Sliding
+    b: Node, x: Value, *, ceil_mode: bool = False, count_include_pad: bool = False, sliding: WindowAttributes
 ) -> Value:
     x, window = sliding.over(b, x)
     overhangs = ceil_mode and not sliding.is_same and convolution.rounded_up(shape_of(x)[2:], window) != window
@@ -97,7 +99,7 @@ def average_pool(
 
 @RULES("LpPool")
 @in_single_precision
-def lp_pool(b: Node, x: Value, *, p: float = 2, ceil_mode: bool = False, sliding: Sliding) -> Value:
+def lp_pool(b: Node, x: Value, *, p: float = 2, ceil_mode: bool = False, sliding: WindowAttributes) -> Value:
     x, window = sliding.over(b, x)
     window = convolution.rounded_up(shape_of(x)[2:], window) if ceil_mode and not sliding.is_same else window
     mean = convolution.pool(b, b.apply(nn.Pow, b.apply(nn.Abs, x), p), "average", window, count_padding=True)
@@ -106,7 +108,7 @@ def lp_pool(b: Node, x: Value, *, p: float = 2, ceil_mode: bool = False, sliding
 
 @RULES("MaxPool")
 def max_pool(
-    b: Node, x: Value, *, ceil_mode: bool = False, storage_order: bool = False, sliding: Sliding
+    b: Node, x: Value, *, ceil_mode: bool = False, storage_order: bool = False, sliding: WindowAttributes
 ) -> list[Value]:
     x, window = sliding.over(b, x)
     batch, channels, *space = shape_of(x)
@@ -122,7 +124,7 @@ def max_pool(
 
 
 @RULES("MaxUnpool")
-def max_unpool(b: Node, x: Value, indices: Value, output_shape: Shape = (), *, sliding: Sliding) -> Value:
+def max_unpool(b: Node, x: Value, indices: Value, output_shape: Shape = (), *, sliding: WindowAttributes) -> Value:
     window = sliding.explicit()
     steps = zip(shape_of(x)[2:], window.strides, window.kernel, window.before, window.after, strict=True)
     shape = output_shape or (*shape_of(x)[:2], *((n - 1) * s + k - head - tail for n, s, k, head, tail in steps))
@@ -131,7 +133,7 @@ def max_unpool(b: Node, x: Value, indices: Value, output_shape: Shape = (), *, s
 
 
 @RULES("Col2Im")
-def col2im(b: Node, x: Value, image_shape: Shape, block_shape: Ints, *, sliding: Sliding) -> Value:
+def col2im(b: Node, x: Value, image_shape: Shape, block_shape: Ints, *, sliding: WindowAttributes) -> Value:
     return convolution.overlap_add(b, x, image_shape, replace(sliding, kernel_shape=block_shape).explicit())
 
 

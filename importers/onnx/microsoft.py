@@ -92,7 +92,7 @@ def fused_conv(
     activation: str = "",
     activation_params: Floats = (),
     group: int = 1,
-    sliding: layers.Sliding,
+    sliding: layers.WindowAttributes,
 ) -> Value:
     y = affine(b, layers.conv(b, x, weight, bias, group=group, sliding=sliding), None, residual)
     return _activated(b, y, activation, activation_params) if activation else y
@@ -155,12 +155,12 @@ def group_norm(
 
 @RULES("com.microsoft.NhwcConv")
 def channels_last_conv(
-    b: Node, x: Value, weight: Value, bias: Value | None = None, *, group: int = 1, sliding: layers.Sliding
+    b: Node, x: Value, weight: Value, bias: Value | None = None, *, group: int = 1, sliding: layers.WindowAttributes
 ) -> Value:
     y = layers.conv(b, b.move_axis(x, -1, 1), b.move_axis(weight, -1, 1), bias, group=group, sliding=sliding)
     return b.move_axis(y, 1, -1)
 
 
 @RULES("com.microsoft.NhwcMaxPool")
-def channels_last_max_pool(b: Node, x: Value, *, ceil_mode: bool = False, sliding: layers.Sliding) -> Value:
+def channels_last_max_pool(b: Node, x: Value, *, ceil_mode: bool = False, sliding: layers.WindowAttributes) -> Value:
     return b.move_axis(layers.max_pool(b, b.move_axis(x, -1, 1), ceil_mode=ceil_mode, sliding=sliding)[0], 1, -1)

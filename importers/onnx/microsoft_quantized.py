@@ -72,7 +72,7 @@ def qlinear_where(b: Node, condition: Value, *operands: Value) -> Value:
 
 @RULES("com.microsoft.QLinearConv")
 def qlinear_conv(
-    b: Node, x: Value, *operands: Value, channels_last: bool = False, group: int = 1, sliding: layers.Sliding
+    b: Node, x: Value, *operands: Value, channels_last: bool = False, group: int = 1, sliding: layers.WindowAttributes
 ) -> Value:
     x = b.move_axis(x, channel := -1 if channels_last else 1, 1)
     return b.move_axis(quantized.qlinear_conv(b, x, *operands, group=group, sliding=sliding), 1, channel)
@@ -101,7 +101,7 @@ def qlinear_average_pool(
     ceil_mode: bool = False,
     count_include_pad: bool = False,
     channels_last: bool = False,
-    sliding: layers.Sliding,
+    sliding: layers.WindowAttributes,
 ) -> Value:
     def pool(x: Value) -> Value:
         x = b.move_axis(x, channel := -1 if channels_last else 1, 1)

@@ -16,7 +16,7 @@ from intarsia.dialects.types import F32, I32, I64, U8, DType, Quant
 from intarsia.importers.common import arithmetic, convolution, indexing, movement, packed
 from intarsia.importers.common.quantization import retyped
 from intarsia.importers.onnx import files
-from intarsia.importers.onnx.layers import Sliding
+from intarsia.importers.onnx.layers import WindowAttributes
 from intarsia.importers.onnx.node import Node
 from intarsia.importers.rules import Rules, shape_of
 
@@ -151,7 +151,7 @@ def conv_integer(
     weight_zero: Value | None = None,
     *,
     group: int = 1,
-    sliding: Sliding,
+    sliding: WindowAttributes,
     bias: Value | None = None,
 ) -> Value:
     typed = _offset(b, weight, weight_zero, 0)
@@ -211,7 +211,7 @@ def qlinear_conv(
     bias: Value | None = None,
     *,
     group: int = 1,
-    sliding: Sliding,
+    sliding: WindowAttributes,
 ) -> Value:
     sums = conv_integer(b, x, weight, x_zero, weight_zero, group=group, sliding=sliding, bias=bias)
     return requantized(b, sums, _factor(b, sums, (x_scale, 0), (weight_scale, 1)), scale, zero)

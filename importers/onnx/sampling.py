@@ -14,7 +14,7 @@ from intarsia.dialects.types import F32, I64, Ints
 from intarsia.importers import rules
 from intarsia.importers.common import arithmetic, indexing, linear, loops, resampling, room
 from intarsia.importers.common.resampling import Border, Mode, Resampling, Stretch
-from intarsia.importers.onnx.layers import Sliding
+from intarsia.importers.onnx.layers import WindowAttributes
 from intarsia.importers.onnx.node import Node
 from intarsia.importers.refusals import Unsupported
 from intarsia.importers.rules import Rules, in_single_precision, ranked, shape_of
@@ -172,7 +172,7 @@ def deform_conv(
     *,
     group: int = 1,
     offset_group: int = 1,
-    sliding: Sliding,
+    sliding: WindowAttributes,
 ) -> Value:
     window, (batch, channels, *space) = sliding.explicit(weight), shape_of(x)
     counts, taps, rank = window.positions(tuple(space)), dims.product(window.kernel), len(space)
