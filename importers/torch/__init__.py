@@ -20,7 +20,7 @@ from intarsia.importers.common.states import stored_or_first
 from intarsia.importers.refusals import blaming, refuse_missing
 from intarsia.importers.sizes import DEFAULT_ROOM, Input, Sizes
 from intarsia.importers.torch import archive, guards
-from intarsia.importers.torch.aliasing import Storage
+from intarsia.importers.torch.aliasing import AliasedStorage
 from intarsia.importers.torch.archive import Name, SavedProgram
 from intarsia.importers.torch.node import Node
 from intarsia.importers.torch.table import TABLE
@@ -70,7 +70,7 @@ def _graph(
     flags = dict(zip(flagged, block.args[len(inputs) + len(states) :]))
     for name, argument in zip([*inputs, *states], block.args):
         start[name] = stored_or_first(b, flags[name], argument, start[name]) if name in flags else argument
-    places = {name: Storage(value, name in states) for name, value in start.items()}
+    places = {name: AliasedStorage(value, name in states) for name, value in start.items()}
     frame = b.run(program.body, [places[item.text] if isinstance(item, Name) else item for item in program.body.inputs])
 
     results = [frame.place(name).read() for name in program.outputs.values()]

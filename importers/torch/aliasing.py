@@ -13,7 +13,7 @@ from intarsia.importers.rules import shape_of
 
 
 @dataclass
-class Storage:
+class AliasedStorage:
     value: Value
     is_state: bool = False
 
@@ -26,7 +26,7 @@ class Storage:
 
 @dataclass
 class View:
-    base: Storage | View
+    base: AliasedStorage | View
     look: Callable[[Value], Value]
     """Builds the view of any tensor that is shaped like the base."""
     seen: Value
@@ -50,7 +50,7 @@ class View:
             self.seen, self.value = self.base.read(), value
 
 
-Place = Storage | View
+Place = AliasedStorage | View
 
 
 def written(b: nn.Builder, whole: Value, look: Callable[[Value], Value], part: Value) -> Value:

@@ -17,7 +17,7 @@ from intarsia.importers import custom, rules
 from intarsia.importers.common import ratios
 from intarsia.importers.refusals import Unsupported, blaming
 from intarsia.importers.torch import complex_numbers
-from intarsia.importers.torch.aliasing import Place, Storage, View
+from intarsia.importers.torch.aliasing import AliasedStorage, Place, View
 from intarsia.importers.torch.archive import Meta, Name, SavedCall, SavedGraph
 
 _OF_NO_CONSEQUENCE = {
@@ -84,7 +84,7 @@ class Node(rules.Emitter):
         for name, argument in zip(body.inputs, arguments, strict=True):
             if isinstance(name, Name):
                 is_place = isinstance(argument, Place)
-                frame.places[name.text] = argument if is_place else Storage(self._value(argument))
+                frame.places[name.text] = argument if is_place else AliasedStorage(self._value(argument))
         for call in body.calls:
             with blaming(_name_of(call), call.operator, call.line):
                 frame.apply(call)
@@ -142,7 +142,7 @@ class Frame:
             if name is None or result is None:
                 continue
             value = _as_recorded(b, result if isinstance(result, Value) else b.constant(result), meta and meta.as_real)
-            place: Place = Storage(value)
+            place: Place = AliasedStorage(value)
             if isinstance(first, Name) and self._is_view(call, key, b):
                 place = View(self.place(first), lambda x, i=index: build(x)[i], operands[0], value)  # type: ignore[misc]
             elif isinstance(first, Name) and _is_in_place(call):
