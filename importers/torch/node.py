@@ -31,7 +31,7 @@ _SAME_TENSOR_IF_UNCHANGED = {"aten.contiguous", "aten.to", "aten.type_as"}
 
 
 @dataclass(frozen=True)
-class Table:
+class RuleTable:
     rules: Mapping[str, rules.Rule]
     """By operator, or by operator and overload."""
     views: Container[str]
@@ -62,7 +62,7 @@ def _name_of(call: SavedCall) -> str:
 class Node(rules.Emitter):
     """The builder that a rule gets."""
 
-    table: Table = field(kw_only=True)
+    table: RuleTable = field(kw_only=True)
     operand: Meta | None = None
     result: Meta | None = None
 

@@ -17,7 +17,7 @@ from intarsia.importers.torch import (
     spectra,
     views,
 )
-from intarsia.importers.torch.node import Table
+from intarsia.importers.torch.node import RuleTable
 
 # Most rules for complex numbers have a namesake for real ones, which comes later and so takes its place in the table.
 TOPICS = (
@@ -30,7 +30,7 @@ def _qualified(operator: str) -> str:
     return operator if operator.startswith(control.NAMESPACES) else f"aten.{operator}"
 
 
-TABLE = Table(
+TABLE = RuleTable(
     {_qualified(operator): rule for topic in TOPICS for operator, rule in topic.RULES.items()},
     set(map(_qualified, (*views.RULES, *complex_numbers.VIEWS))),
     set(map(_qualified, spectra.RULES)),
