@@ -25,8 +25,8 @@ class AliasedStorage:
 
 
 @dataclass
-class View:
-    base: AliasedStorage | View
+class AliasView:
+    base: AliasedStorage | AliasView
     look: Callable[[Value], Value]
     """Builds the view of any tensor that is shaped like the base."""
     seen: Value
@@ -50,7 +50,7 @@ class View:
             self.seen, self.value = self.base.read(), value
 
 
-Place = AliasedStorage | View
+Place = AliasedStorage | AliasView
 
 
 def written(b: nn.Builder, whole: Value, look: Callable[[Value], Value], part: Value) -> Value:

@@ -17,7 +17,7 @@ from intarsia.importers import custom, rules
 from intarsia.importers.common import ratios
 from intarsia.importers.refusals import Unsupported, blaming
 from intarsia.importers.torch import complex_numbers
-from intarsia.importers.torch.aliasing import AliasedStorage, Place, View
+from intarsia.importers.torch.aliasing import AliasedStorage, AliasView, Place
 from intarsia.importers.torch.archive import Meta, Name, SavedCall, SavedGraph
 
 _OF_NO_CONSEQUENCE = {
@@ -144,7 +144,7 @@ class Frame:
             value = _as_recorded(b, result if isinstance(result, Value) else b.constant(result), meta and meta.as_real)
             place: Place = AliasedStorage(value)
             if isinstance(first, Name) and self._is_view(call, key, b):
-                place = View(self.place(first), lambda x, i=index: build(x)[i], operands[0], value)  # type: ignore[misc]
+                place = AliasView(self.place(first), lambda x, i=index: build(x)[i], operands[0], value)  # type: ignore[misc]
             elif isinstance(first, Name) and _is_in_place(call):
                 place = self.place(first)
                 place.write(b, value)
