@@ -10,7 +10,7 @@ from intarsia.dialects.base import Op, Value, tensor
 from intarsia.dialects.syntax import TensorType
 from intarsia.dialects.types import I32, Ints
 from intarsia.lowering.npu import softmax, spatial
-from intarsia.lowering.npu.writer import Writer
+from intarsia.lowering.npu.writer import TosaWriter
 
 
 def shifts_of(op: nn.Rescale) -> Ints:
@@ -18,7 +18,7 @@ def shifts_of(op: nn.Rescale) -> Ints:
     return tuple(shift if multiplier else 32 for multiplier, shift in zip(op.multipliers, op.shifts))
 
 
-def _rescale(w: Writer, op: nn.Rescale) -> Value:
+def _rescale(w: TosaWriter, op: nn.Rescale) -> Value:
     x = w.as_it_is(op.x)
     if op.axis is not None and tensor(x).shape[-1] != op.tensor.shape[-1]:
         x = w.take(op.x)
@@ -27,21 +27,21 @@ def _rescale(w: Writer, op: nn.Rescale) -> Value:
     return w.emit(npu.Rescale(x, result, op.multipliers, shifts_of(op), zeros, rounding))
 
 
-def _clamp(w: Writer, op: nn.Clamp) -> Value:
+def _clamp(w: TosaWriter, op: nn.Clamp) -> Value:
     x, (low, high) = w.as_it_is(op.x), map(int, op.bounds)
     if op.tensor.dtype == I32:
         return w.apply(npu.Minimum, w.apply(npu.Maximum, x, low), high)
     return w.emit(npu.Clamp(x, min(low, high), high))
 
 
-def _binary(kind: type[npu.Binary]) -> Callable[[Writer, nn.Binary], Value]:
-    def rule(w: Writer, op: nn.Binary) -> Value:
+def _binary(kind: type[npu.Binary]) -> Callable[[TosaWriter, nn.Binary], Value]:
+    def rule(w: TosaWriter, op: nn.Binary) -> Value:
         return w.cast(w.apply(kind, w.cast(w.take(op.x), I32), w.cast(w.take(op.y), I32)), op.tensor.dtype)
 
     return rule
 
 
-def _reduce(w: Writer, op: nn.Reduce) -> Value:
+def _reduce(w: TosaWriter, op: nn.Reduce) -> Value:
     if (total := spatial.sum_of_pixels(w, op)) is not None:
         return total
     x, kind = w.take(op.x), {"sum": npu.ReduceSum, "max": npu.ReduceMax, "min": npu.ReduceMin}[op.combine]
@@ -50,7 +50,7 @@ def _reduce(w: Writer, op: nn.Reduce) -> Value:
     return x
 
 
-def _slice(w: Writer, op: nn.Slice) -> Value:
+def _slice(w: TosaWriter, op: nn.Slice) -> Value:
     sizes = op.tensor.static_shape
     starts = tuple(dims.upper(start) - (size - 1) * (step < 0) for start, size, step in zip(op.starts, sizes, op.steps))
     x = w.take(op.x)
@@ -61,7 +61,7 @@ def _slice(w: Writer, op: nn.Slice) -> Value:
     return x
 
 
-RULES: Mapping[type[Op], Callable[[Writer, Any], Value]] = {
+RULES: Mapping[type[Op], Callable[[TosaWriter, Any], Value]] = {
     nn.Conv: spatial.conv,
     nn.MatMul: spatial.matmul,
     nn.Pool: spatial.pool,
@@ -86,9 +86,9 @@ RULES: Mapping[type[Op], Callable[[Writer, Any], Value]] = {
 }
 
 
-def translate(inputs: Sequence[Value], members: Sequence[Op], outputs: Sequence[Value]) -> Writer:
+def translate(inputs: Sequence[Value], members: Sequence[Op], outputs: Sequence[Value]) -> TosaWriter:
     """`members` are in order, and hold no constants."""
-    w = Writer()
+    w = TosaWriter()
     for value in inputs:
         w.twins[value] = w.block.insert_arg(TensorType(npu.plain(tensor(value))), len(w.block.args))
     for op in members:

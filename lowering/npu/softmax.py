@@ -6,13 +6,13 @@ from intarsia.dialects import nn, npu
 from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.nn import fixed_point
 from intarsia.dialects.types import I8, I32, Payload
-from intarsia.lowering.npu.writer import Writer
+from intarsia.lowering.npu.writer import TosaWriter
 
 MAX_LENGTH = 4095
 """Past this, the sum of a row's exponentials may not fit."""
 
 
-def softmax(w: Writer, op: nn.FixedSoftmax) -> Value:
+def softmax(w: TosaWriter, op: nn.FixedSoftmax) -> Value:
     of = tensor(op.x)
     x = w.take(op.x, (1, 1, of.max_bytes // of.static_shape[-1], of.static_shape[-1]))
     below = w.apply(npu.Sub, w.moved(w.emit(npu.ReduceMax(x, 3)), I32), w.moved(x, I32))
@@ -28,7 +28,7 @@ def softmax(w: Writer, op: nn.FixedSoftmax) -> Value:
     return w.moved(w.apply(npu.ArithmeticRightShift, share, shift), I8, (0, -128))
 
 
-def _powers(w: Writer, index: Value, op: nn.FixedSoftmax) -> Value:
+def _powers(w: TosaWriter, index: Value, op: nn.FixedSoftmax) -> Value:
     """A table holds bytes, so each exponential is put together from four."""
 
     def byte(shift: int) -> Value:
@@ -41,7 +41,7 @@ def _powers(w: Writer, index: Value, op: nn.FixedSoftmax) -> Value:
     return powers
 
 
-def _reciprocal(w: Writer, half: Value) -> Value:
+def _reciprocal(w: TosaWriter, half: Value) -> Value:
     """As `fixed_point.reciprocal`."""
     start, slope = (fixed_point.constant(real) for real in fixed_point.FIRST_ESTIMATE)
     estimate = w.apply(npu.Add, w.apply(npu.Mul, half, slope, shift=31), start)

@@ -11,7 +11,7 @@ from intarsia.dialects import nn, npu
 from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.nn.quantized import is_centring
 from intarsia.dialects.types import I8, I32, Ints, Tensor
-from intarsia.lowering.npu.writer import Writer
+from intarsia.lowering.npu.writer import TosaWriter
 
 MAX_AXIS = 2**16
 _TALLEST_WINDOW, _LARGEST_WINDOW = 64, 4096
@@ -37,7 +37,7 @@ def window_of(op: nn.Conv | nn.Pool) -> nn.Window:
     return nn.Window(kernel, strides, dilations, before, tuple(end - start for end, start in zip(reach, before)))
 
 
-def _fitted(w: Writer, op: nn.Conv | nn.Pool) -> tuple[Value, nn.Window, Ints]:
+def _fitted(w: TosaWriter, op: nn.Conv | nn.Pool) -> tuple[Value, nn.Window, Ints]:
     """TOSA's windows end exactly at the padding's edge, so what no window reaches is cut off."""
     x, window = w.take(op.x, image_shape(tensor(op.x))), window_of(op)
     if min(window.after) < 0:
@@ -46,7 +46,7 @@ def _fitted(w: Writer, op: nn.Conv | nn.Pool) -> tuple[Value, nn.Window, Ints]:
     return x, window, tuple(max(amount, 0) for pair in zip(window.before, window.after) for amount in pair)
 
 
-def _bias(w: Writer, op: nn.Conv | nn.MatMul) -> Value:
+def _bias(w: TosaWriter, op: nn.Conv | nn.MatMul) -> Value:
     return w.constant(np.zeros(op.tensor.static_shape[-1], I32)) if op.bias is None else w.take(op.bias)
 
 
@@ -54,7 +54,7 @@ def _zeros(op: nn.Conv | nn.MatMul) -> Ints:
     return tensor(op.x).zero, tensor(op.weight).zero
 
 
-def conv(w: Writer, op: nn.Conv) -> Value:
+def conv(w: TosaWriter, op: nn.Conv) -> Value:
     x, window, pad = _fitted(w, op)
     kind, weight = npu.Conv2d, np.reshape(np.asarray(nn.constant_of(op.weight)), image_shape(tensor(op.weight)))
     if op.groups > 1:
@@ -67,7 +67,7 @@ def is_dense(op: nn.MatMul) -> bool:
     return tensor(op.weight).rank == 2 and nn.constant_of(op.weight) is not None
 
 
-def matmul(w: Writer, op: nn.MatMul) -> Value:
+def matmul(w: TosaWriter, op: nn.MatMul) -> Value:
     (*outer, depth), width = tensor(op.x).static_shape, op.tensor.static_shape[-1]
     if is_dense(op):
         rows = math.prod(outer)
@@ -83,7 +83,7 @@ def matmul(w: Writer, op: nn.MatMul) -> Value:
     return product if op.bias is None else w.apply(npu.Add, product, w.take(op.bias, (1, 1, width)))
 
 
-def pool(w: Writer, op: nn.Pool) -> Value:
+def pool(w: TosaWriter, op: nn.Pool) -> Value:
     x, window, pad = _fitted(w, op)
     result = Tensor(image_shape(op.tensor), I8)
     if op.combine == "max":
@@ -94,7 +94,7 @@ def pool(w: Writer, op: nn.Pool) -> Value:
     return w.emit(npu.AvgPool2d(x, result, window.strides, pad, window.kernel, -op.offset))
 
 
-def sum_of_pixels(w: Writer, op: nn.Reduce) -> Value | None:
+def sum_of_pixels(w: TosaWriter, op: nn.Reduce) -> Value | None:
     """A sum of int8 values over neighbouring axes but the last, as a depthwise convolution with weights of 1.
 
     The NPU reduces only along channels, so Vela would transpose the 32-bit values there and back, 25 times as slowly.
@@ -149,7 +149,7 @@ class ResizeAxis:
         return ResizeAxis(unit, step, offset, border) if fits and unit <= 256 * step else None
 
 
-def resize(w: Writer, op: nn.Resize) -> Value:
+def resize(w: TosaWriter, op: nn.Resize) -> Value:
     rows, columns = ResizeAxis.of(op, 0), ResizeAxis.of(op, 1)
     assert rows and columns
     scale = (rows.unit, rows.step, columns.unit, columns.step)

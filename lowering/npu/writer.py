@@ -14,7 +14,7 @@ from intarsia.dialects.types import I32, Array, DType, Ints, Payload, Tensor
 
 
 @dataclass
-class Writer:
+class TosaWriter:
     """A value is reshaped only when an operator needs that, so that Vela sees a rescale right after its product."""
 
     block: Block = field(default_factory=new_block)
