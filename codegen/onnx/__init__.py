@@ -7,7 +7,7 @@ from onnx import helper
 from xdsl.ir import Block
 
 from intarsia.codegen.onnx.rules import RULES, obstacle
-from intarsia.codegen.onnx.writer import Writer, computed_type
+from intarsia.codegen.onnx.writer import OnnxWriter, computed_type
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, ops, tensor
 from intarsia.dialects.kernel import Kernel
@@ -19,7 +19,7 @@ OPSET, IR_VERSION = 20, 9
 
 def export(block: Block, name: str) -> onnx.ModelProto:
     """The model's inputs are x0, x1, ... and its outputs y0, y1, ..., in the block's order."""
-    writer = Writer()
+    writer = OnnxWriter()
     inputs = [_declared(f"x{index}", value) for index, value in enumerate(block.args)]
     widened = [
         writer.cast(each.name, tensor(x).dtype, computed_type(tensor(x).dtype)) for each, x in zip(inputs, block.args)
@@ -37,7 +37,7 @@ def _declared(name: str, value: Value) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(of.dtype), of.static_shape)
 
 
-def _written(writer: Writer, block: Block, arguments: list[str]) -> list[str]:
+def _written(writer: OnnxWriter, block: Block, arguments: list[str]) -> list[str]:
     names: dict[Value, str] = dict(zip(block.args, arguments))
     for op in ops(block)[:-1]:
         operands = [names[value] for value in op.operands]

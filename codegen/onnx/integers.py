@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from intarsia.codegen.onnx.writer import Writer, computed_type
+from intarsia.codegen.onnx.writer import OnnxWriter, computed_type
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.types import F32, F64, I32, I64, U8, Array
@@ -34,7 +34,7 @@ def obstacle(op: nn.NnOp) -> str | None:
     return None
 
 
-def _unsigned(w: Writer, value: Value, name: str) -> tuple[str, str]:
+def _unsigned(w: OnnxWriter, value: Value, name: str) -> tuple[str, str]:
     """Gives 8-bit values and their zero point as uint8, which every runtime multiplies without saturating."""
     of = tensor(value)
     offset = 128 * (of.dtype.kind == "i")
@@ -44,39 +44,39 @@ def _unsigned(w: Writer, value: Value, name: str) -> tuple[str, str]:
     return w.cast(w.node("Add", name, w.constant(offset, I32)), I32, U8), zero
 
 
-def _conv(w: Writer, op: nn.Conv, x: str, weight: str, *bias: str) -> str:
+def _conv(w: OnnxWriter, op: nn.Conv, x: str, weight: str, *bias: str) -> str:
     (x, x_zero), (weight, weight_zero), rank = _unsigned(w, op.x, x), _unsigned(w, op.weight, weight), op.tensor.rank
     sums = w.windowed("ConvInteger", op, x, w.channels_first(weight, rank), x_zero, weight_zero, group=op.groups)
     along = w.constant([-1] if op.is_channels_last else [-1, *[1] * (rank - 2)])
     return w.node("Add", sums, w.node("Reshape", *bias, along)) if bias else sums
 
 
-def _matmul(w: Writer, op: nn.MatMul, x: str, weight: str, *bias: str) -> str:
+def _matmul(w: OnnxWriter, op: nn.MatMul, x: str, weight: str, *bias: str) -> str:
     (x, x_zero), (weight, weight_zero) = _unsigned(w, op.x, x), _unsigned(w, op.weight, weight)
     sums = w.node("MatMulInteger", x, weight, x_zero, weight_zero)
     return w.node("Add", sums, *bias) if bias else sums
 
 
-def _floor_divided(w: Writer, x: str, divisor: Array, addend: Array) -> str:
+def _floor_divided(w: OnnxWriter, x: str, divisor: Array, addend: Array) -> str:
     """Computes `(x + addend) // divisor`. ONNX's Div goes toward zero, but its Mod has the sign of the divisor."""
     x, by = w.node("Add", x, w.constant(addend)), w.constant(divisor)
     return w.node("Div", w.node("Sub", x, w.node("Mod", x, by)), by)
 
 
-def _divided_away(w: Writer, x: str, divisor: Array) -> str:
+def _divided_away(w: OnnxWriter, x: str, divisor: Array) -> str:
     """Divides, with halves going away from zero."""
     magnitude = w.node("Div", w.node("Add", w.node("Abs", x), w.constant(divisor // 2)), w.constant(divisor))
     return w.node("Where", w.node("Less", x, w.constant(0)), w.node("Neg", magnitude), magnitude)
 
 
-def _saturated(w: Writer, op: nn.Conversion, x: str, wide: np.dtype[Any]) -> str:
+def _saturated(w: OnnxWriter, op: nn.Conversion, x: str, wide: np.dtype[Any]) -> str:
     limits = np.iinfo(op.tensor.dtype)
     x = w.node("Add", x, w.constant(op.tensor.zeros, wide))
     x = w.node("Clip", x, w.constant(limits.min, wide), w.constant(limits.max, wide))
     return w.cast(x, wide, computed_type(op.tensor.dtype))
 
 
-def _rescale(w: Writer, op: nn.Rescale, x: str) -> str:
+def _rescale(w: OnnxWriter, op: nn.Rescale, x: str) -> str:
     of, (multipliers, shifts) = tensor(op.x), op.factors()
     first = np.minimum(shifts, 31) if op.rounding == "double" else shifts
     x = w.node("Sub", w.cast(x, computed_type(of.dtype), I64), w.constant(of.zeros))
@@ -84,7 +84,7 @@ def _rescale(w: Writer, op: nn.Rescale, x: str) -> str:
     return _saturated(w, op, _divided_away(w, x, 1 << (shifts - first)) if (shifts > first).any() else x, I64)
 
 
-def _quantize(w: Writer, op: nn.Quantize, x: str) -> str:
+def _quantize(w: OnnxWriter, op: nn.Quantize, x: str) -> str:
     steps = w.node("Div", x, w.constant(op.tensor.scales, F32))
     steps = w.cast(w.node("Where", w.node("IsNaN", steps), w.constant(0, F32), steps), F32, F64)
     if op.rounding == "half_even":
@@ -93,18 +93,18 @@ def _quantize(w: Writer, op: nn.Quantize, x: str) -> str:
     return _saturated(w, op, w.node("Mul", magnitude, w.node("Sign", steps)), F64)
 
 
-def _dequantize(w: Writer, op: nn.Dequantize, x: str) -> str:
+def _dequantize(w: OnnxWriter, op: nn.Dequantize, x: str) -> str:
     of = tensor(op.x)
     steps = w.node("Sub", w.cast(x, computed_type(of.dtype), I64), w.constant(of.zeros))
     return w.node("Mul", w.cast(steps, I64, F32), w.constant(of.scales, F32))
 
 
-def _table(w: Writer, op: nn.Table, x: str) -> str:
+def _table(w: OnnxWriter, op: nn.Table, x: str) -> str:
     index = w.node("Sub", x, w.constant(np.iinfo(tensor(op.x).dtype).min, I32))
     return w.node("Gather", w.constant(op.entries.array, computed_type(op.tensor.dtype)), index)
 
 
-def _pool(w: Writer, op: nn.Pool, x: str) -> str:
+def _pool(w: OnnxWriter, op: nn.Pool, x: str) -> str:
     """Floats hold these sums exactly. An average is a convolution with ones, divided by each window's count."""
     x = w.cast(x, I32, F32)
     if op.combine == "max":

@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 
 from intarsia.codegen.onnx import integers
-from intarsia.codegen.onnx.writer import Writer, computed_type
+from intarsia.codegen.onnx.writer import OnnxWriter, computed_type
 from intarsia.dialects import nn
 from intarsia.dialects.base import touched
 from intarsia.dialects.types import F32, I32, I64, Array
@@ -36,13 +36,13 @@ def obstacle(op: nn.NnOp) -> str | None:
     return None if is_float else integers.obstacle(op)
 
 
-def _conv(w: Writer, op: nn.Conv, x: str, weight: str, *bias: str) -> str:
+def _conv(w: OnnxWriter, op: nn.Conv, x: str, weight: str, *bias: str) -> str:
     if op.tensor.dtype != F32:
         return integers.RULES[nn.Conv](w, op, x, weight, *bias)
     return w.windowed("Conv", op, x, w.channels_first(weight, op.tensor.rank), *bias, group=op.groups)
 
 
-def _pool(w: Writer, op: nn.Pool, x: str) -> str:
+def _pool(w: OnnxWriter, op: nn.Pool, x: str) -> str:
     if op.tensor.dtype != F32:
         return integers.RULES[nn.Pool](w, op, x)
     if op.combine == "max":
@@ -50,39 +50,39 @@ def _pool(w: Writer, op: nn.Pool, x: str) -> str:
     return w.windowed("AveragePool", op, x, count_include_pad=int(op.count_padding))
 
 
-def _matmul(w: Writer, op: nn.MatMul, x: str, weight: str, *bias: str) -> str:
+def _matmul(w: OnnxWriter, op: nn.MatMul, x: str, weight: str, *bias: str) -> str:
     if op.tensor.dtype != F32:
         return integers.RULES[nn.MatMul](w, op, x, weight, *bias)
     product = w.node("MatMul", x, weight)
     return w.node("Add", product, *bias) if bias else product
 
 
-def _clamp(w: Writer, op: nn.Clamp, x: str) -> str:
+def _clamp(w: OnnxWriter, op: nn.Clamp, x: str) -> str:
     if op.bounds == (0, np.inf):
         return w.node("Relu", x)
     return w.node("Clip", x, *(w.constant(bound, computed_type(op.tensor.dtype)) for bound in op.bounds))
 
 
-def _reduce(w: Writer, op: nn.Reduce, x: str) -> str:
+def _reduce(w: OnnxWriter, op: nn.Reduce, x: str) -> str:
     return w.node(f"Reduce{op.combine.title()}", x, w.constant(op.axes), noop_with_empty_axes=1)
 
 
-def _layer_norm(w: Writer, op: nn.LayerNorm, x: str) -> str:
+def _layer_norm(w: OnnxWriter, op: nn.LayerNorm, x: str) -> str:
     return w.node("LayerNormalization", x, w.constant(np.ones(op.tensor.static_shape[-1]), F32), epsilon=op.epsilon)
 
 
-def _slice(w: Writer, op: nn.Slice, x: str) -> str:
+def _slice(w: OnnxWriter, op: nn.Slice, x: str) -> str:
     ends = np.add(np.array(op.starts), np.multiply(op.tensor.static_shape, op.steps))
     ends = np.where(ends < 0, np.iinfo(I64).min, ends)  # ONNX counts a negative end from the back
     return w.node("Slice", x, *map(w.constant, (op.starts, ends, range(len(ends)), op.steps)))
 
 
-def _pad(w: Writer, op: nn.Pad, x: str) -> str:
+def _pad(w: OnnxWriter, op: nn.Pad, x: str) -> str:
     fill = w.constant(op.fill, computed_type(op.tensor.dtype))
     return w.node("Pad", x, w.constant(op.before + op.after), fill, mode=op.mode)
 
 
-def _resize(w: Writer, op: nn.Resize, x: str) -> str:
+def _resize(w: OnnxWriter, op: nn.Resize, x: str) -> str:
     """Gathers the very samples that the op names, since ONNX's Resize decides ties in its own way."""
     (top, bottom, down), (left, right, across), rows = op.samples(0), op.samples(1), 2 - op.is_channels_last
 
@@ -98,7 +98,7 @@ def _resize(w: Writer, op: nn.Resize, x: str) -> str:
     return reduce(partial(w.node, "Add"), (corner(row, column, v, h) for (column, h), (row, v) in sides))
 
 
-def _attention(w: Writer, op: nn.Attention, query: str, key: str, values: str, *mask: str) -> str:
+def _attention(w: OnnxWriter, op: nn.Attention, query: str, key: str, values: str, *mask: str) -> str:
     rank = op.tensor.rank
     scores = w.node("MatMul", query, w.node("Transpose", key, perm=[*range(rank - 2), rank - 1, rank - 2]))
     scores = w.node("Mul", scores, w.constant(op.scale, F32))

@@ -19,7 +19,7 @@ def computed_type(dtype: DType) -> DType:
 
 
 @dataclass
-class Writer:
+class OnnxWriter:
     nodes: list[onnx.NodeProto] = field(default_factory=list)
     constants: dict[str, tuple[Array, DType]] = field(default_factory=dict)
 
