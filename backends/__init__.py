@@ -1,4 +1,4 @@
-"""One module for each backend, whose `BACKEND` is its class. `passes/backend_registry.py` finds them by name."""
+"""Each backend is one module, which names its class `BACKEND`. `passes/backend_registry.py` finds them by name."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from intarsia.dialects.base import Function
 
 @runtime_checkable
 class Serializer(Protocol):
-    """The last step of a backend, which the passes know nothing of."""
+    """Turns a backend's regions into bytes. It runs after the passes, which do not depend on it."""
 
     def serialize(self, regions: Sequence[Function], tables: Tables) -> Sequence[Entry]:
-        """An entry for each of one plan's lowered and planned regions, in their order. They may share a blob."""
+        """Returns an entry for each of a plan's lowered and planned regions, in order. Entries may share a blob."""

@@ -19,9 +19,9 @@ from intarsia.passes.contract import QuantizationContract
 
 _ON_THE_SCALAR_CORE = (nn.FixedSoftmax, nn.Arithmetic, nn.Transpose, nn.Slice, nn.Pad, nn.Pool, nn.Reduce)
 _MAX_BYTES = 1 << 28
-"""Addresses have 32 bits, and a layer needs several tensors at once."""
+"""The largest tensor. Addresses have 32 bits, and a layer needs several tensors at once."""
 _EXACT_WEIGHTS = 128
-"""A float holds every product of an 8-bit sample and two multiples of one over this."""
+"""An 8-bit sample times two weights is exact in float32, if each weight is a multiple of 1/128."""
 
 
 def _types(op: nn.NnOp) -> Reason | None:
@@ -57,7 +57,10 @@ _RULES: Sequence[Callable[[nn.NnOp], Reason | None]] = (_types, needs_static_sha
 
 
 def _is_same_in_fixed_point(op: nn.Resize, fixed: nn.Resize) -> bool:
-    """Whether no float step rounds, no value is negative, and both ops mix the same samples by the same weights."""
+    """Checks that the float and fixed-point resizes agree exactly.
+
+    They do if no float step rounds, no value is negative, and both mix the same samples by the same weights.
+    """
     dtype = op.tensor.dtype
     if dtype.itemsize != 1 or op.offset != -np.iinfo(dtype).min:
         return False

@@ -25,9 +25,9 @@ _LAYERS = (nn.Conv, nn.MatMul, nn.Packed, nn.Attention, nn.CacheAttention, nn.Po
 _ROWS = (nn.Reduce, nn.ArgReduce, nn.Accumulate, nn.Softmax, nn.FixedSoftmax, nn.LayerNorm)
 _OTHERS = (nn.Elementwise, nn.Movement, nn.Iota, nn.Dims)
 _MAX_ELEMENTS = 1 << 28
-"""Indices have 32 bits, and a tile may reach past the end."""
+"""The largest tensor. Indices have 32 bits, and a tile may reach past the tensor's end."""
 _MAX_OPERANDS = 56
-"""A kernel may have 1024 bytes of arguments, and an operand takes 16. Its result and its tables need some."""
+"""OpenCL allows 1024 bytes of kernel arguments. An operand takes 16, and the result and tables need some too."""
 _MAX_HEAD = 512
 _MAX_MIB = 1024
 
@@ -70,9 +70,9 @@ class Gpu(Backend):
     language: ClassVar[Language] = OPENCL
 
     fp16: bool = False
-    """Keeps layers' weights and results in half precision."""
+    """Whether layers' weights and results are stored in half precision."""
     compute_units: int = 16
-    """How many the device has, roughly. With more, work is cut into smaller tiles."""
+    """Roughly how many compute units the device has. With more, work is cut into smaller tiles."""
     max_group: int = 128
     """The most work items in a group. Many phones allow no more."""
     max_buffer_mib: int = 128

@@ -37,12 +37,12 @@ class NpuBackend(Backend):
     contract = QuantizationContract(types=(I8, I32))
 
     chip: npu.Chip = npu.DEFAULT_CHIP
-    """The Ethos-U, and its multiply-adds in a cycle."""
+    """The model of Ethos-U, with its number of multiply-adds per cycle."""
     config: str = ""
     """Vela's .ini file for the board. By default, the one that comes with Vela."""
     system_config: str = ""
     memory_mode: str = ""
-    """These two are sections of that file. Their defaults suit the chip."""
+    """`system_config` and `memory_mode` name sections of that file. Their defaults suit the chip."""
     tosa: bool = False
     """Whether an artifact for another machine keeps its TOSA, which only the simulator reads."""
     target: Target = field(default_factory=host_target)
@@ -58,7 +58,7 @@ class NpuBackend(Backend):
         return admission.decline(op, self.chip)
 
     def estimate(self, ops: Sequence[Op]) -> Mapping[Op, float]:
-        """Vela's cycles for all of the ops as one network, shared out by its figures for each layer."""
+        """Compiles the ops as one network, and divides Vela's total time among them by its cycles for each layer."""
         inside = set(ops)
         read = dict.fromkeys(value for op in ops for value in op.operands if value.owner not in inside)
         inputs = [value for value in read if nn.constant_of(value) is None]
@@ -116,7 +116,10 @@ class NpuBackend(Backend):
         return entries
 
     def _fitted(self, operators: Block, limit: int | None) -> tuple[int | None, Manifest]:
-        """Gives the budget at which Vela's fastest schedule fits `limit` bytes, or else its smallest schedule."""
+        """Returns a memory budget for Vela, and the manifest that results.
+
+        The schedule is Vela's fastest that fits in `limit` bytes, or its smallest if none fits.
+        """
         manifest = self.vela.compile(operators).manifest
         if limit is None or manifest.scratch.size + manifest.fast_scratch.size <= limit:
             return None, manifest
@@ -149,7 +152,7 @@ def _network(region: Function) -> npu.Network:
 
 
 def _memory(manifest: Manifest, input_count: int) -> dict[str, Any]:
-    """The parameters of an `npu.network` that tell the planner what it needs."""
+    """Returns the parameters of an `npu.network` that tell the memory planner its scratch sizes and port offsets."""
     inputs = {port.index: port.memory.offset for port in manifest.inputs}
     ports = (*(inputs.get(index, -1) for index in range(input_count)), *(p.memory.offset for p in manifest.outputs))
     scratch, fast_scratch = in_lines(manifest.scratch.size), in_lines(manifest.fast_scratch.size)

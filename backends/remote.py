@@ -29,14 +29,14 @@ class RemoteBackend(Backend):
     private_input: bool = False
     """Whether the model's inputs stay on the device until a layer with weights has transformed them."""
     private_layers: str = ""
-    """Patterns, with commas between, for layers that stay on the device with all that comes before them."""
+    """Comma-separated name patterns. The layers that match stay on the device, as does all that feeds them."""
     model: str = "split"
     """The name that the server offers its half under."""
     server_format: remote.Format = "intarsia"
     server_target: str = ""
     server_cpu: str = ""
     server_backends: str = ""
-    """These three are `--target`, `--cpu` and `--backends` for the server's half."""
+    """The three `server_` options above are `--target`, `--cpu` and `--backends` for the server's half."""
 
     def __post_init__(self) -> None:
         if not remote.MODEL_NAME.fullmatch(self.model):
@@ -71,7 +71,7 @@ class RemoteBackend(Backend):
 
     @cached_property
     def _privacy(self) -> dict[Op, Reason | None]:
-        """For each op of the graphs that it has been asked about."""
+        """Caches why each op must stay on the device, or None if it may leave."""
         return {}
 
     def _private_ops(self, graph: nn.Graph) -> dict[Op, Reason | None]:

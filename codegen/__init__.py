@@ -1,1 +1,1 @@
-"""Target dialects to bytes."""
+"""Generates code from the target dialects, and writes the artifact."""

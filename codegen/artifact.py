@@ -14,7 +14,7 @@ from intarsia.support.format import DEFAULT_ENTRY, Operator, Place
 
 @dataclass(frozen=True)
 class Symbol:
-    """A size known at run time: from the input dimension that is just its name, or else set by a kernel."""
+    """A size that is known at run time. It comes from an input dimension of its name, or else a kernel sets it."""
 
     name: str
     low: int
@@ -28,7 +28,7 @@ class Formula:
     right: Size
 
 
-Size = int | str | Formula  # a str is a symbol's name
+Size = int | str | Formula  # A str is a symbol's name.
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Buffer:
     place: Place
     size: Size
     offset: int = 0
-    index: int = 0  # which input, output or state
+    index: int = 0  # This numbers the input, output or state.
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ class Blob:
 
     driver: str
     data: bytes
-    architecture: str = ""  # native only: x86_64, aarch64, arm, riscv64 or wasm32
-    features: tuple[str, ...] = ()  # native only: avx2, fma, neon, dotprod... (runtime/core/cpu_features.c)
+    architecture: str = ""  # Native code is for x86_64, aarch64, arm, riscv64 or wasm32.
+    features: tuple[str, ...] = ()  # The features that native code needs, as runtime/core/cpu_features.c names them.
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Cost:
-    """Predicted; zero where there is no prediction."""
+    """A predicted cost. A field is zero if there is no prediction."""
 
     latency_us: float = 0.0
     energy_uj: float = 0.0
@@ -81,8 +81,8 @@ class Region:
     name: str
     backend: str
     entry: Entry
-    ops: Sequence[str] = ()  # the kinds of its ops, for the denylist
-    fallback: Entry | None = None  # native code with the same arguments, for a device's region
+    ops: Sequence[str] = ()  # The kinds of its ops, which the denylist is matched against.
+    fallback: Entry | None = None  # Native code with the same arguments, which runs if the device fails.
     cost: Cost = Cost()
 
 
@@ -94,7 +94,7 @@ class Call:
     inputs: Sequence[Buffer]
     outputs: Sequence[Buffer]
     spared: Collection[int] = ()
-    """The states that it only reads, or preserves itself. Any other among its buffers is saved whole before it."""
+    """The states that the call only reads, or journals itself. Any other that it is passed is saved whole first."""
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ class Jump:
 
 @dataclass(frozen=True)
 class JumpUnless:
-    condition: Buffer  # one bool
+    condition: Buffer  # This holds one bool.
     target: Label
 
 
@@ -180,20 +180,21 @@ class Plan:
     outputs: Sequence[Tensor]
     steps: Sequence[Step]
     arena_bytes: int = 0
-    scratch_bytes: int = 0  # for each thread but the caller, whose scratch is planned in the arena
-    device_bytes: Mapping[str, int] = field(default_factory=dict)  # by driver: its transfers and intermediates
-    symbols: Sequence[Symbol] = ()  # in the order of `inta_frame.dims`
-    messages: Sequence[str] = ()  # `inta_frame.fault` is 1 + an index here
+    scratch_bytes: int = 0  # Each worker thread gets this much. The caller's scratch is in the arena.
+    # The memory that each driver needs for transfers and intermediates.
+    device_bytes: Mapping[str, int] = field(default_factory=dict)
+    symbols: Sequence[Symbol] = ()  # They are in the order of `inta_frame.dims`.
+    messages: Sequence[str] = ()  # `inta_frame.fault` is 1 + an index into these.
     name: str = "default"
     cost: Cost = Cost()
     entry: str = DEFAULT_ENTRY
-    preserved_bytes: int = 0  # the most that its kernels add to the journal, through `inta_frame.preserve`
+    preserved_bytes: int = 0  # The most that kernels add to the journal through `inta_frame.preserve`.
 
 
 @dataclass(frozen=True)
 class Artifact:
     plans: Sequence[Plan]
     weights: Weights
-    states: Sequence[Tensor] = ()  # of fixed shape; zero bytes at first and after a reset
-    report: Mapping[str, object] = field(default_factory=dict)  # JSON: what `inspect --json` prints
+    states: Sequence[Tensor] = ()  # Each has a fixed shape, and is zeroed at first and on a reset.
+    report: Mapping[str, object] = field(default_factory=dict)  # This is what `inspect --json` prints.
     metadata: Mapping[str, str] = field(default_factory=dict)

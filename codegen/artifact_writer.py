@@ -1,4 +1,4 @@
-"""Turns an `Artifact` into the bytes of docs/format.md."""
+"""Serializes `ArtifactContents` in the format of docs/format.md."""
 
 import json
 import math
@@ -51,7 +51,7 @@ def _pieces(artifact: a.Artifact) -> Iterator[bytes]:
 
 
 def _saved_states(step: a.Step) -> list[int]:
-    """The states that go to the journal whole before a step, because it may write any part of them."""
+    """Lists the states to save whole in the journal before a step, because it may write any part of them."""
     match step:
         case a.Call():
             written = [buffer for buffer in (*step.inputs, *step.outputs) if buffer.index not in step.spared]

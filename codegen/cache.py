@@ -1,4 +1,4 @@
-"""Compiled code, kept on disk under the digest of all that made it. The cache is a help, and never a need."""
+"""Caches compiled code on disk, under a digest of its inputs. A compile still works if the cache fails."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-/* The functions that a C compiler may call of its own accord. A blob has no library, so it carries them. */
+/* The library functions that a C compiler may emit calls to. A blob has no C library, so it carries them. */
 #ifndef INTARSIA_FREESTANDING_H
 #define INTARSIA_FREESTANDING_H
 

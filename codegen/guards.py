@@ -1,4 +1,4 @@
-"""Guards code with tests on indices. A test that the bounds of its symbols decide is never written."""
+"""Guards code with bounds checks on indices. A check that the symbols' ranges decide is never emitted."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from intarsia.dialects import dims
 from intarsia.dialects.dims import Dim
 
 Inequality: TypeAlias = tuple[Dim, Dim]
-"""Says that the first is at most the second."""
+"""A pair `(a, b)` stands for `a <= b`."""
 
 
 def within(index: Sequence[Dim], shape: Sequence[Dim]) -> list[Inequality]:

@@ -85,7 +85,7 @@ FOLDS: Mapping[str, Callable[[Dim, Dim], Dim]] = {
     "reflect": lambda position, size: _mirrored(position, dims.maximum(2 * size - 2, 1), 2 * size - 2),
     "symmetric": lambda position, size: _mirrored(position, 2 * size, 2 * size - 1),
 }
-"""By a pad's mode: where a position outside an axis of some size finds its element."""
+"""Each padding mode's map from a position outside an axis of some size to the element that it repeats."""
 
 
 def _without_mod(atom: dims.Atom) -> Dim:

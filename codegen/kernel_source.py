@@ -20,7 +20,7 @@ _INNER = "inner_kernel"
 
 @dataclass(frozen=True)
 class Operand:
-    """A pointer that a kernel is given: to a value of its region, or to an offset in the weights."""
+    """A kernel's pointer argument, which points to a value of its region or to an offset in the weights."""
 
     name: str
     dtype: DType
@@ -43,7 +43,7 @@ class KernelSource(Source):
         self._inner: Sequence[str] = ()
 
     def pointer(self, value: Value) -> str:
-        """The elements of an argument, a result or a constant of the kernel's body."""
+        """Returns a pointer to an argument, a result or a constant of the kernel's body."""
         if value in self.kernel.outputs and value.owner is not self.kernel.block and nn.constant_of(value) is None:
             return self.result(self.kernel.outputs.index(value))
         if (array := nn.constant_of(value)) is not None:
@@ -55,7 +55,7 @@ class KernelSource(Source):
         return self._operand(tensor(result).dtype, result, is_written=True)
 
     def constant(self, array: Array) -> str:
-        """A pointer to these elements, 64-byte aligned among the artifact's weights."""
+        """Adds an array to the artifact's weights, 64-byte aligned, and returns a pointer to it."""
         return self._operand(array.dtype, self.tables.weights.add(array))
 
     def _operand(self, dtype: DType, target: Value | int, is_written: bool = False) -> str:
@@ -67,14 +67,14 @@ class KernelSource(Source):
 
     @contextmanager
     def task_loop(self, shape: Sequence[Dim]) -> Iterator[Shape]:
-        """Makes each index of `shape` a task, and loops over this thread's."""
+        """Makes each index of `shape` a task, and loops over the tasks of the current thread."""
         self.tasks = dims.product(shape)
         name = self.fresh("i")
         with self.block(f"for (inta_index {name} = first; {name} < last; {name}++)"):
             yield self.unravel(self.local(name, 0, dims.upper(self.tasks) - 1), shape)
 
     def inner_kernel(self, *statements: str) -> str:
-        """Defines a second `inta_kernel`, for a kernel of one task to launch itself, and gives its name."""
+        """Defines a second `inta_kernel`, which a single-task kernel can launch itself, and returns its name."""
         self._inner = statements
         return _INNER
 
@@ -99,7 +99,7 @@ class KernelSource(Source):
         return f"{'const ' * (not operand.is_written)}{type_name} *{'restrict ' * (operand.target not in shared)}{name}"
 
     def text(self, name: str) -> str:
-        """The definition of `void name(...)`. Its pointers become parameters, where compilers heed `restrict`."""
+        """Returns the definition of `void name(...)`. Pointers become parameters, where compilers heed `restrict`."""
         statements = self.statements()
         used = set(IDENTIFIER.findall(statements))
         passed = [(slot, operand) for slot, operand in enumerate(self.operands) if operand.name in used]

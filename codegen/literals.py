@@ -13,12 +13,12 @@ _NAMED_TYPES: Mapping[DType, str] = {BOOL: "uint8_t", F16: "inta_half", F32: "fl
 
 
 def c_type(dtype: DType) -> str:
-    """The type in which an element is stored. inta_half holds the bits of a float16."""
+    """Returns the C type in which an element is stored. `inta_half` holds the bits of a float16."""
     return _NAMED_TYPES.get(dtype) or f"{dtype.name}_t"
 
 
 def c_literal(number: float, dtype: DType) -> str:
-    """Exactly this value of the type. A float16 is written as the float that equals it."""
+    """Returns a C literal for exactly this value of `dtype`. A float16 is written as the float that equals it."""
     if dtype.kind != "f":
         whole, wide = int(number), dtype.itemsize == 8
         if dtype.kind == "i" and whole == np.iinfo(dtype).min:

@@ -26,7 +26,7 @@ Generators: TypeAlias = Mapping[type[Kernel], Generator]
 # How code is split does not depend on the machine, because the blob depends on the split.
 _KERNELS_IN_A_UNIT = 10
 _MAX_UNITS = 16
-_LAUNCHES_IN_A_FUNCTION = 64  # a C compiler's time grows faster than the length of a function
+_LAUNCHES_IN_A_FUNCTION = 64  # A C compiler's time grows faster than a function's length.
 
 
 def native_entries(regions: Sequence[Function], generators: Generators, target: Target, tables: Tables) -> list[Entry]:
@@ -50,7 +50,7 @@ def native_entries(regions: Sequence[Function], generators: Generators, target: 
 
 
 def _linkable(program: NativeSource, names: Sequence[str], target: Target) -> bytes:
-    """WASI cannot load code. After a table of zeros come a name and an object, for `runtime --link`."""
+    """Builds a blob for `runtime --link`, since WASI cannot load code: a zeroed table, a name prefix and an object."""
     text = unit_of([*program.kernels.values(), *program.entries])
     prefix = f"inta_{xxhash.xxh64_hexdigest((text + repr(target)).encode())}_"
     renamed = [*(kernel.name for kernel in program.kernels.values()), *names]
@@ -81,12 +81,12 @@ class NativeSource:
     generators: Generators
     tables: Tables
     kernels: dict[str, Definition] = field(default_factory=dict)
-    """By their text, less the name."""
+    """The distinct kernels, keyed by their text without the name."""
     entries: list[Definition] = field(default_factory=list)
     source_kind: type[KernelSource] = KernelSource
 
     def add_region(self, region: Function) -> str:
-        """Gives the name of its entry."""
+        """Adds a region's kernels and entry function, and returns that function's name."""
         name = f"inta_entry_{len(self.entries)}"
         kernels = [op for op in region.block.ops if isinstance(op, Kernel)]
         starts = range(0, len(kernels), _LAUNCHES_IN_A_FUNCTION)
@@ -101,10 +101,10 @@ class NativeSource:
         return name
 
     def units(self) -> list[str]:
-        """Translation units that take about as long to compile as each other."""
+        """Splits the code into translation units that take about equally long to compile."""
         kernels = list(self.kernels.values())
         count = min(len(kernels) // _KERNELS_IN_A_UNIT + 1, _MAX_UNITS)
-        # Hidden, or Arm and RISC-V would reach a kernel of another unit through a table of addresses.
+        # Without hidden visibility, Arm and RISC-V would reach a kernel of another unit through the GOT.
         declarations = "".join(f'__attribute__((visibility("hidden"))) inta_kernel {k.name};\n' for k in kernels)
         first = [Definition("", declarations, ["prelude.h"]), *kernels[::count], *self.entries]
         return [unit_of(first), *(unit_of(kernels[number::count]) for number in range(1, count))]

@@ -28,7 +28,7 @@ _FLOAT_BLOCK = 32
 
 @dataclass(frozen=True)
 class Panels:
-    """The sizes of a record's parts are in bytes for one row. This is `packed_format` in packed.h."""
+    """The layout of a record, as `packed_format` in packed.h has it. Each part's size is in bytes for one row."""
 
     bits: int
     block: int
@@ -86,7 +86,7 @@ class Panels:
         return (panel * self.blocks + block) * (self.record_bytes // self.zero_bytes) + start + lane
 
     def code_offset(self, panel: Dim, lane: Dim, block: Dim, k: Dim) -> Dim:
-        """Of the byte, or the float, that holds element `k` of a block."""
+        """Returns the offset of the byte, or the float, that holds element `k` of a block."""
         if self.bits > 8:
             return ((panel * self.blocks + block) * self.block + k) * PANEL + lane
         start = (panel * self.blocks + block) * self.record_bytes + PANEL * (self.scale_bytes + self.zero_bytes)

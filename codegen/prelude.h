@@ -7,7 +7,7 @@
 
 #include "kernel_abi.h"
 
-/* As wide as an address: 64 bits on a workstation, and no burden on a microcontroller. */
+/* An index is as wide as an address, so that a microcontroller needs no 64-bit arithmetic. */
 typedef ptrdiff_t inta_index;
 typedef uint16_t inta_half;
 

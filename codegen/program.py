@@ -29,7 +29,7 @@ def translate(
     ops: Mapping[str, Sequence[str]] | None = None,
     costs: Mapping[str, a.Cost] | None = None,
 ) -> a.Plan:
-    """`entries`, `ops` and `costs` go by the symbols of the program's regions."""
+    """Builds the plan of a program. `entries`, `ops` and `costs` are keyed by the symbols of its regions."""
     if program.arena is None:
         raise ModelError(f"@{program.symbol} has no memory plan. Run the plan phase first.")
     regions = host.regions(program.parent_op())
@@ -67,7 +67,7 @@ def states_of(program: nn.Graph) -> list[a.Tensor]:
 
 
 def symbols_of(program: nn.Graph) -> list[dims.Symbol]:
-    """The sizes that vary in a program and its regions, in the order of `inta_frame.dims`."""
+    """Lists the symbolic sizes of a program and its regions, in the order of `inta_frame.dims`."""
     found = {symbol for value in program.block.args for dim in tensor(value).shape for symbol in dims.symbols(dim)}
     for function in (program, *host.called(program, host.regions(program.parent_op()))):
         found |= dataflow.symbols(function)

@@ -1,4 +1,4 @@
-"""The blob of a remote region: all of its request but the tensors. runtime/drivers/remote.c reads it."""
+"""Writes a remote region's blob, which is its request without the tensors. runtime/drivers/remote.c reads it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ MAGIC = "intarsia remote 1"
 
 
 def request_blob(request: remote.Request) -> bytes:
-    """The magic, the model's name, its version and the request's JSON, each ended by a zero."""
+    """Joins the magic, the model's name, its version and the request's JSON, each ended by a zero byte."""
     half = request.half()
     inputs = [
         {

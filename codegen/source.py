@@ -14,7 +14,7 @@ from intarsia.dialects.dims import Dim, Shape
 
 IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
 _LOCAL = "\0"
-"""Begins the symbols of C variables. No name from a model does: the artifact could not hold it."""
+"""The prefix of the symbols that stand for C variables. No name in a model can contain it."""
 
 
 class Source:
@@ -25,12 +25,13 @@ class Source:
         self.headers: list[str] = ["prelude.h"]
         self.shared: dict[str, str] = {}
         """The static functions that it calls, by name. A translation unit defines each once, for all its callers."""
-        self._lines: list[tuple[str, str | None]] = []  # each with the name that it defines, if that is all it does
+        # Each line is paired with the name that it defines, if it does nothing else.
+        self._lines: list[tuple[str, str | None]] = []
         self._scopes: list[dict[Hashable, str]] = [{}]
         self._counts: Counter[str] = Counter()
 
     def include(self, header: str) -> None:
-        """A header by its path under codegen/, such as "loops/math.h"."""
+        """Includes a header by its path under codegen/, such as "loops/scalars.h"."""
         if header not in self.headers:
             self.headers.append(header)
 
@@ -50,7 +51,7 @@ class Source:
         self.line("}")
 
     def recall(self, key: Hashable) -> str | None:
-        """What was remembered under `key`, in this block or one around it."""
+        """Returns what was remembered under `key`, in this block or an enclosing one."""
         return next((scope[key] for scope in reversed(self._scopes) if key in scope), None)
 
     def remember(self, key: Hashable, text: str) -> str:
@@ -69,7 +70,7 @@ class Source:
         return name
 
     def let(self, value: Dim | str, low: int | None = None, high: int | None = None) -> Dim:
-        """An index that is worked out here. The bounds are a promise, and C text needs both."""
+        """Assigns an index to a variable. The caller guarantees the bounds, and must give both for C text."""
         if not isinstance(value, str):
             low = dims.lower(value) if low is None else max(low, dims.lower(value))
             high = dims.upper(value) if high is None else min(high, dims.upper(value))
@@ -80,12 +81,12 @@ class Source:
 
     @staticmethod
     def local(name: str, low: int, high: int) -> Dim:
-        """A C variable of type inta_index, as an index. Empty bounds mean that the code is never reached."""
+        """Wraps a C variable of type `inta_index` as an index. Empty bounds mean that the code is never reached."""
         return dims.symbol(_LOCAL + name, low, max(low, high))
 
     @contextmanager
     def loop(self, start: Dim, stop: Dim, step: int = 1) -> Iterator[Dim]:
-        """A loop that is sure to run once is a plain block, and its index is `start`."""
+        """Opens a loop, and yields its index. One that runs exactly once becomes a plain block."""
         if dims.at_most(start + 1, stop) and dims.at_most(stop, start + step):
             with self.block():
                 yield start
@@ -97,16 +98,16 @@ class Source:
 
     @contextmanager
     def loops(self, shape: Sequence[Dim]) -> Iterator[Shape]:
-        """A nest over every index of `shape`, in row-major order."""
+        """Opens a loop nest over every index of `shape`, in row-major order."""
         with ExitStack() as nest:
             yield tuple(0 if size == 1 else nest.enter_context(self.loop(0, size)) for size in shape)
 
     def unravel(self, flat: Dim, shape: Sequence[Dim]) -> Shape:
-        """Like `indexing.unravel`, but each division is done once and given a name."""
+        """Works like `indexing.unravel`, but each division is done once and kept in a variable."""
         return tuple(map(self.named, unravel(flat, shape), shape))
 
     def named(self, index: Dim, size: Dim) -> Dim:
-        """An index below `size`, given a name if it takes a division or a comparison to work out."""
+        """Returns an index that is below `size`, in a variable if it takes a division or a comparison to compute."""
         if not any(isinstance(atom, dims.Call) for monomial, _ in dims.terms(index) for atom in monomial):
             return index
         high, key = dims.upper(size) - 1, ("index", index)
@@ -114,7 +115,7 @@ class Source:
         return self.local(name, max(dims.lower(index), 0), min(dims.upper(index), high))
 
     def index(self, dim: Dim) -> str:
-        """C text, which may be a sum: put it in parentheses before multiplying it."""
+        """Returns an index as C text. It may be a sum, so put it in parentheses before multiplying it."""
         return dims.render(dim, self._symbol_text, _call_text)
 
     def _text(self, value: Dim | str) -> str:
@@ -126,7 +127,7 @@ class Source:
         return self.size_text(self.tables.symbol(symbol))
 
     def size_text(self, number: int) -> str:
-        """The value of one of the model's symbols."""
+        """Returns C for the value of one of the model's symbols."""
         return f"(inta_index)frame->dims[{number}]"
 
     def statements(self) -> str:

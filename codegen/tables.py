@@ -14,7 +14,7 @@ class Tables:
 
     weights: Weights = field(default_factory=Weights)
     symbols: list[dims.Symbol] = field(default_factory=list)
-    """In the order of `inta_frame.dims`."""
+    """The symbolic sizes, in the order of `inta_frame.dims`."""
     messages: list[str] = field(default_factory=list)
 
     def symbol(self, symbol: dims.Symbol) -> int:
@@ -23,7 +23,7 @@ class Tables:
         return self.symbols.index(symbol)
 
     def fault(self, message: str) -> int:
-        """The value of `inta_frame.fault` that reports the message."""
+        """Returns the value of `inta_frame.fault` that reports the message."""
         if message not in self.messages:
             self.messages.append(message)
         return self.messages.index(message) + 1

@@ -45,7 +45,7 @@ ASSERT(SIZEOF(.relocations) == 0, "a native blob has no relocations")
 
 @contextmanager
 def workspace() -> Iterator[Path]:
-    """A folder to build in."""
+    """Yields a temporary folder to build in."""
     try:
         with TemporaryDirectory(prefix="intarsia-") as name:
             yield Path(name)
@@ -87,7 +87,7 @@ def build_module(units: Sequence[str], entries: Sequence[str], target: Target) -
 
 
 def build_object(unit: str, target: Target) -> bytes:
-    """One relocatable object, for a target that cannot load code and has to link it in."""
+    """Builds one relocatable object, for a target that cannot load code and has to link it in."""
 
     def build() -> bytes:
         with TemporaryDirectory(prefix="intarsia-") as name:
@@ -98,7 +98,7 @@ def build_object(unit: str, target: Target) -> bytes:
 
 
 def helpers(target: Target) -> bytes:
-    """compiler-rt, for a 32-bit Arm. The linker keeps only what the kernels call."""
+    """Builds compiler-rt for a 32-bit Arm. The linker keeps only what the kernels call."""
     triple = f"{target.architecture}-freestanding-{'eabihf' if target.triple.endswith('hf') else 'eabi'}"
     cpu = target.cpu.replace("-", "_") if target.is_microcontroller else "generic+v7a+vfp3d16-neon-d32"
 
@@ -124,5 +124,5 @@ def compile_units(units: Sequence[str], flags: Sequence[str], folder: Path) -> l
 
 
 def headers() -> list[str]:
-    """The text of every header that generated code can include."""
+    """Returns the text of every header that generated code can include."""
     return [path.read_text("utf-8") for folder in INCLUDE_FOLDERS for path in sorted(folder.rglob("*.h"))]

@@ -22,13 +22,13 @@ class Weights:
     def __init__(self) -> None:
         self.size = 0
         self.sizes: dict[int, int] = {}
-        """Of each chunk, by its offset."""
+        """The size of each chunk, keyed by its offset."""
         self._offsets: dict[bytes, int] = {}
         self._store = SpooledTemporaryFile(_KEPT_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self._store.close)
 
     def add(self, data: npt.NDArray[Any] | bytes) -> int:
-        """The offset of `data`, in row-major order, from `inta_frame.weights`."""
+        """Stores `data` in row-major order, and returns its offset from `inta_frame.weights`."""
         content = memoryview(data) if isinstance(data, bytes) else np.ravel(data).view(np.uint8).data
         digest = xxhash.xxh3_128_digest(content)
         if digest not in self._offsets:
@@ -43,7 +43,7 @@ class Weights:
         return self._store.read(size)
 
     def pieces(self) -> Iterator[bytes]:
-        """The whole pool, a few megabytes at a time."""
+        """Yields the whole pool, a few megabytes at a time."""
         return (self.read(offset, _PIECE) for offset in range(0, self.size, _PIECE))
 
     def _append(self, content: memoryview) -> None:

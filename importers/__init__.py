@@ -1,4 +1,4 @@
-"""Model files to `nn`.
+"""Imports model files into the `nn` dialect.
 
 Each format has a reader: a module with `read(path, sizes) -> nn.Graph`, which is imported when it is first needed.
 Another package names such a function in an `intarsia.importers` entry point.
@@ -37,7 +37,7 @@ def load(
     context: int | None = None,
     cache: DType = F32,
 ) -> ModuleOp:
-    """A module with a graph for each entry point and each combination of listed dimensions.
+    """Returns a module with a graph for each entry point and each combination of listed dimensions.
 
     `model` is a path, an `onnx.ModelProto`, a `torch.export.ExportedProgram`, or a mapping from entries' names to
     such models. IR comes back as it was written. With a `context`, past keys and values become state of type `cache`.
@@ -85,7 +85,7 @@ def _read_at(sizes: Sizes, kind: str, source: Any) -> nn.Graph | list[nn.Graph]:
 
 
 def finished(graph: nn.Graph, seed: int = 0) -> nn.Graph:
-    """Checks a graph that a reader has built, clears its scaffolding away, and guards its sizes."""
+    """Checks a graph that a reader has built, erases its dead ops, and adds guards on its sizes."""
     if not graph.outputs and not graph.states:
         raise ModelError("The model has no outputs, so there is nothing to compile. Export it again with its outputs.")
     sweep(graph.block)
@@ -97,7 +97,7 @@ def finished(graph: nn.Graph, seed: int = 0) -> nn.Graph:
 
 
 def sweep(block: Block) -> None:
-    """Erases the scaffolding of folded shape computations, and the weights that folding has replaced."""
+    """Erases dead ops, such as shape computations and weights that constant folding has replaced."""
     for op in reversed(ops(block)):
         if all(result.first_use is None for result in op.results) and not dataflow.has_effect(op):
             block.erase_op(op)

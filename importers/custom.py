@@ -1,4 +1,4 @@
-"""Operators that the user defines, and those that they keep whole. docs/custom.md is the manual."""
+"""Operators that the user defines, or asks to keep undecomposed. docs/custom.md is the manual."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Operator:
 
     name: str
     decompose: Callable[..., Value | Sequence[Value]] | None = field(default=None, kw_only=True)
-    """Builds the results with the `nn.Builder` that it gets first."""
+    """Builds the results. Its first argument is an `nn.Builder`."""
     shapes: Callable[..., Tensor | Sequence[Tensor]] | None = field(default=None, kw_only=True)
     """Gives the types of the results from those of the inputs."""
     kernel: str = field(default="", kw_only=True)
@@ -68,7 +68,7 @@ _REQUESTS = ContextVar("requests", default=_Requests())  # noqa: B039
 
 @contextmanager
 def defining(operators: Sequence[Operator], whole: Collection[str]) -> Iterator[None]:
-    """Models that are read inside this block know `operators`, and keep those that `whole` names as one op each."""
+    """Inside this block, importers know `operators`, and keep each operator that `whole` names as one op."""
     token = _REQUESTS.set(requests := _Requests({operator.name: operator for operator in operators}, whole))
     try:
         yield
@@ -139,7 +139,7 @@ def _listed(returned: Any, kind: type) -> list[Any]:
 
 
 def _settings(attributes: Mapping[str, Any]) -> Settings:
-    """IR holds numbers, text and lists of them. Any other attribute is stored as its text."""
+    """Converts attributes to what IR can hold: numbers, text and lists of them. Anything else becomes its text."""
 
     def storable(value: Any) -> Any:
         if isinstance(value, list | tuple | bytes | np.ndarray):

@@ -40,7 +40,7 @@ def read_entries(models: Mapping[Any, Any], listed: Sequence[Sizes], read: ReadG
 
 
 def _renamed(graphs: list[nn.Graph], name: str) -> list[nn.Graph]:
-    """A model that has several entries of its own keeps their names, after this one."""
+    """Names a model's entry `name`, or its entries `name.ENTRY` if it has several."""
     has_several = len({graph.entry for graph in graphs}) > 1
     for graph in graphs:
         graph.symbol = graph.entry = f"{name}.{graph.entry}" if has_several else name
@@ -59,7 +59,10 @@ def graphs_of_ir(module: ModuleOp) -> list[nn.Graph]:
 
 
 def distinct_plans(graphs: Sequence[nn.Graph]) -> list[nn.Graph]:
-    """Drops an entry's repeats, which a listed size that it does not have leaves, and numbers its other graphs."""
+    """Drops an entry's duplicate graphs, and numbers the rest.
+
+    Duplicates arise when `--dim` lists sizes for a dimension that the entry does not have.
+    """
     kept: dict[object, nn.Graph] = {}
     for graph in graphs:
         kept.setdefault((graph.entry, tensors_of(graph.block.args), tensors_of(nn.yielded(graph.block))), graph)
@@ -95,7 +98,7 @@ def join_entries(module: ModuleOp) -> None:
 
 
 def _name_entries(graphs: Sequence[nn.Graph]) -> None:
-    """A graph that names no entry is one, unless it is another plan of an earlier graph, as @main_1 is of @main."""
+    """Makes each unassigned graph an entry, unless it is another plan of an earlier graph, as @main_1 is of @main."""
     heads: list[nn.Graph] = []
     entries: dict[nn.Graph, str] = {}
     for graph in (graph for graph in graphs if not graph.entry):

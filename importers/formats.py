@@ -1,4 +1,4 @@
-"""Which reader a model needs, with a sentence for each ordinary way in which a file is not a model."""
+"""Chooses the reader for a model, and explains the common ways in which a file is not a model."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ _ADVICE: Mapping[str, str] = {
 
 
 def of_file(path: Path) -> str:
-    """One of ours by its name, or another package's by its extension, with the dot."""
+    """Returns the name of the built-in reader for a file, or the extension, with its dot, that a plugin reads."""
     try:
         with path.open("rb") as stream:
             head = stream.read(HEAD_BYTES)
@@ -89,7 +89,7 @@ def reader(kind: str) -> Reader:
 
 
 def of_object(model: object) -> str:
-    """Goes by the name of the class, so that neither framework is imported to ask."""
+    """Chooses a reader by the name of the model's class, so that neither framework has to be imported."""
     kind = type(model).__name__
     if reader := {"ModelProto": "onnx", "ExportedProgram": "torch"}.get(kind):
         return reader

@@ -17,7 +17,7 @@ from intarsia.dialects.nn.elementwise import Arithmetic
 
 
 class Assumption(nn.NnOp):
-    """Says that `shortfall` is not positive. It lasts only until the import ends, so it belongs to no dialect."""
+    """Assumes that `shortfall` is not positive. This op lasts only until the import ends, so it is in no dialect."""
 
     name = "import.assumption"
     has_effect = True
@@ -33,7 +33,7 @@ def distance(a: Dim, b: Dim) -> Dim:
 
 
 def fit(b: nn.Builder, x: Value, shape: Sequence[Dim]) -> Value:
-    """Gives `x` the sizes of `shape` wherever the two can be equal. The op that reads it refuses the rest."""
+    """Gives `x` the sizes of `shape` wherever the two can be equal. Its consumer reports any other mismatch."""
     own = tensor(x).shape
     if len(own) != len(shape):
         return x
@@ -84,7 +84,7 @@ class GuardingBuilder(nn.Builder):
         return super().squeeze(fit(self, x, shape), *axes)
 
     def squeeze_ones(self, x: Value) -> Value:
-        """Drops every axis of size 1. The rank cannot vary, so a size that does is assumed not to be 1."""
+        """Drops every axis of size 1. The rank cannot vary, so a symbolic size is assumed not to be 1."""
         shape = tensor(x).shape
         for size in shape:
             if size != 1 and _can_equal(size, 1):
@@ -139,14 +139,14 @@ def _simplest(sizes: Iterable[Dim]) -> Dim:
 
 
 def _within(shape: Sequence[Dim], target: Sequence[Dim]) -> Shape:
-    """The shape that an operand needs to broadcast to `target`. A size that cannot exceed 1 is taken to be 1."""
+    """Returns the shape that an operand needs to broadcast to `target`. A size that cannot exceed 1 counts as 1."""
     return tuple(
         size if wanted in (1, size) else 1 if dims.upper(size) == 1 else wanted for size, wanted in zip(shape, target)
     )
 
 
 def _left_over(shape: Shape, others: Sequence[Dim]) -> Dim:
-    """The size that -1 stands for in a reshape. Sizes on both sides cancel first, since they may be 0."""
+    """Returns the size that -1 stands for in a reshape. Sizes on both sides cancel first, since they may be 0."""
     kept, divisors = list(shape), []
     for size in others:
         if size in kept:

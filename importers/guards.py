@@ -36,7 +36,7 @@ class _Condition:
 
 
 def guard(graph: nn.Graph) -> None:
-    """A condition on the inputs' sizes is tested before the run. The others are tested where they arise."""
+    """Adds the graph's guards. Conditions on input sizes are tested before the run, and others where they arise."""
     given = {symbol for value in graph.block.args for size in tensor(value).shape for symbol in dims.symbols(size)}
     valid, conditions = ValidSizes(), _conditions(graph.block)
     early = sorted((each for each in conditions if given >= set(each.symbols)), key=lambda each: len(each.symbols))
@@ -58,7 +58,7 @@ def _reason(condition: _Condition, verdict: str, valid: ValidSizes) -> str:
 
 
 def _test_in_place(block: Block, conditions: list[_Condition], valid: ValidSizes, given: Set[Symbol]) -> None:
-    """Each test goes where its symbols first have their values, so that it parts as few layers as it can."""
+    """Inserts each test as soon as its symbols have values, so that it separates as few layers as possible."""
     members = ops(block)
     defined = {op.symbol: place + 1 for place, op in enumerate(members) if isinstance(op, nn.Truncate)}
     for condition in conditions:
@@ -87,7 +87,7 @@ def _conditions(block: Block) -> list[_Condition]:
 
 
 def _excesses(op: Op) -> Iterator[tuple[Dim, Dim | None, str]]:
-    """By how much the op asks too much of its operand, and a count that excuses this where it is 0."""
+    """Yields each of an op's conditions: a size that must not be positive, a count that waives it if 0, a message."""
     match op:
         case Assumption():
             yield op.shortfall, None, op.complaint

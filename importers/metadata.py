@@ -27,7 +27,7 @@ def attach(op: Operation, entries: Mapping[str, str]) -> None:
 
 
 def attach_aliases(graph: nn.Graph, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> None:
-    """Gives inputs and outputs further names. They become metadata once the graph's entry has its last name."""
+    """Adds aliases for inputs and outputs. They become metadata once the graph's entry has its final name."""
     sides = ("input", inputs, graph.inputs), ("output", outputs, graph.outputs)
     found = (
         (f"{side}/{alias}", name)
@@ -45,7 +45,7 @@ def aliases_of(graph: nn.Graph, side: str) -> dict[str, str]:
 
 
 def input_aliases(module: ModuleOp) -> tuple[tuple[str, str], ...]:
-    """Lists each further name of an input, in any entry, with the input's own."""
+    """Lists the aliases of the inputs of all entries, each paired with the input's real name."""
     found = ((key.partition("/input/")[2], name) for key, name in of(module).items() if key.startswith(ALIAS_PREFIX))
     return tuple((alias, name) for alias, name in found if alias)
 

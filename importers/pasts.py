@@ -91,7 +91,10 @@ def note_pasts(graph: nn.Graph) -> None:
 
 
 def keep_pasts(graph: nn.Graph, context: int, narrowest: DType) -> None:
-    """Drops the pasts, the mask of padding and the positions from the graph's inputs. A float32 past is `narrowest`."""
+    """Turns past inputs into caches, and drops the padding mask and the positions from the graph's inputs.
+
+    A float32 past is stored as `narrowest`.
+    """
     past = dims.symbol(_PAST, 0, context - 1)
     pairs = [pair for pair in _pairs(graph) if tensor(pair[2].parts[0]).shape[pair[2].axis] == past]
     if not pairs and all(past not in tensor(given).shape for given in graph.block.args):

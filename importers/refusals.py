@@ -1,4 +1,4 @@
-"""How every reader says no: all missing operators at once, limits up front, and faults by their node."""
+"""The errors that all readers share. They list missing operators together, and name the node at fault."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from intarsia.support.errors import ModelError, OptionError, ShapeError
 
 
 class Unsupported(ModelError):
-    """A valid use of an operator that has no rule. Its message is a clause, which `blaming` completes."""
+    """A valid use of an operator that its rule cannot build. The message is a clause, which `blaming` completes."""
 
 
 def refuse_missing(missing: Iterable[tuple[str, str]], defined: Container[str] = ()) -> None:
-    """Takes the operator and the name of every node that has no rule, and the operators that the user has defined."""
+    """Raises one error that lists every `missing` pair of operator and node, unless the user has `defined` it."""
     nodes: dict[str, list[str]] = defaultdict(list)
     for operator, node in missing:
         if operator not in defined:
@@ -43,7 +43,7 @@ def check_limits(ops: int, nesting: int = 0) -> None:
 
 
 class NodeError(ModelError):
-    """A fault that names its node already."""
+    """An error whose message already names its node."""
 
 
 class InvalidNode(NodeError, ShapeError):
@@ -55,7 +55,7 @@ class InvalidNode(NodeError, ShapeError):
 
 
 def no_size_suits(symbols: Iterable[dims.Symbol], node: str, complaint: str) -> OptionError:
-    """Blames the ranges, since the model may well be valid at other sizes."""
+    """Returns an error that blames the `--dim` ranges, since the model may be valid at other sizes."""
     ranges = " and ".join(f"{symbol.name}={symbol.low}..{symbol.high}" for symbol in symbols)
     return OptionError(
         f"No size in {ranges} suits the model: at {node}, {complaint}. "
@@ -69,7 +69,7 @@ MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError
 
 @contextmanager
 def blaming(node: str, operator: str, where: str = "") -> Iterator[None]:
-    """Makes a sentence that names the node of whatever goes wrong in a rule. `where` is its place in the source."""
+    """Turns any error in a rule into one that names the node. `where` is the node's place in the source."""
     subject = f"Node '{node}' ({operator}{f', {where}' if where else ''})"
     try:
         yield

@@ -39,15 +39,15 @@ _LONGEST_FORMULA = 24
 
 @dataclass
 class Emitter(GuardingBuilder):
-    """A builder that can also make sizes which depend on data. Those of one graph share its fields."""
+    """A builder that can also create data-dependent sizes. The emitters of one graph share these fields."""
 
     serials: Iterator[int] = field(default_factory=itertools.count)
     selections: dict[tuple[Block, Value], Value] = field(default_factory=dict)
-    """What each mask has selected, so that all which it selects has one size."""
+    """The offsets that each mask has selected, so that all tensors selected by one mask get the same size."""
     room: int = DEFAULT_ROOM
     """How many entries are planned for a size that nothing bounds."""
     is_trial: bool = False
-    """Whether what it builds will be thrown away, and so deserves no notes."""
+    """Whether its ops will be thrown away, in which case it logs no warnings."""
 
     def truncate(self, x: Value, count: Value, axis: int = 0) -> Value:
         axis = self.axis(x, axis)
@@ -56,7 +56,7 @@ class Emitter(GuardingBuilder):
         return self._counted(x, count, axis)
 
     def size_from(self, count: Value, most: int) -> Dim:
-        """A symbol that has the value of `count`, which must lie between 0 and `most`."""
+        """Returns a symbol that has the value of `count`, which must lie between 0 and `most`."""
         return shape_of(self.truncate(self.constant(np.empty((most, 0), BOOL)), count))[0]
 
     def abbreviate(self, x: Value) -> Value:
@@ -97,7 +97,7 @@ class Attributes:
 
 
 def in_single_precision(rule: R) -> R:
-    """For a decomposition into several steps, which would round after each if it kept to half precision."""
+    """Makes a rule compute in float32, since a decomposition in float16 would round after every step."""
 
     def converted(b: nn.Builder, item: Any, source: Any, target: Any) -> Any:
         if isinstance(item, tuple | list):
@@ -114,7 +114,7 @@ def in_single_precision(rule: R) -> R:
 
 
 def call(rule: Rule, b: nn.Builder, operands: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
-    """An operand or attribute that is None is absent, and its parameter takes its default."""
+    """Calls a rule on a node's operands and attributes. Any that is None gets its parameter's default."""
     signature, hints = _declaration(rule)
     given = list(operands)
     while given and given[-1] is None:

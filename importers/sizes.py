@@ -16,10 +16,10 @@ from intarsia.support.errors import ModelError, OptionError
 from intarsia.support.names import quoted
 
 ShapeOptions: TypeAlias = Mapping[str, str | Sequence[int | str]]
-"""By input: `(1, 3, 224, 224)`, "1x3x224x224" or "1,3,224,224". An entry may be the name of a dimension."""
+"""Each input's shape: `(1, 3, 224, 224)`, "1x3x224x224" or "1,3,224,224". An entry may name a dimension."""
 
 DimOptions: TypeAlias = Mapping[str, str | int | range | Sequence[int]]
-"""By dimension: 128 or "128"; `range(1, 513)` or "1..512"; `[1, 8]` or "1,8"."""
+"""Each dimension's sizes: 128 or "128"; `range(1, 513)` or "1..512"; `[1, 8]` or "1,8"."""
 
 MAX_VARIANTS = 64
 DEFAULT_ROOM = 4096
@@ -32,22 +32,22 @@ _LENGTH = re.compile(r"(?i).*(seq|len|time|frame|sample|token).*")
 
 @dataclass(frozen=True)
 class Input:
-    """What a model says of an input. A free dimension is its name, or None. So is the shape, if the rank is open."""
+    """An input as its model declares it. A free dimension is a name or None, and an unranked shape is None."""
 
     name: str
     shape: tuple[int | str | None, ...] | None
     example: tuple[int, ...] | None = None
-    """The shape that it was saved with, which stands for the free dimensions that are not set."""
+    """The shape that the input was saved with. It supplies the free dimensions that the user does not set."""
 
 
 @dataclass
 class Siblings:
-    """What the readers of a model's several entries tell each other."""
+    """The information that is shared between the entries of one model while they are read."""
 
     inputs: dict[str, None] = field(default_factory=dict)
     dims: dict[str, None] = field(default_factory=dict)
     constants: dict[str, set[str]] = field(default_factory=dict)
-    """By entry: the named buffers that it takes to be constants."""
+    """The named buffers that each entry treats as constants."""
     states: set[str] = field(default_factory=set)
     """The buffers that some entry changes."""
 
@@ -64,12 +64,12 @@ class Sizes:
     dims: Mapping[str, Dim]
     entry: str = ""
     siblings: Siblings | None = None
-    """With several entries, a name that this one lacks may be another's."""
+    """Set if the model has several entries, because a name that this entry lacks may belong to another."""
     context: int | None = None
-    """How many positions the session is to keep, of a model that passes its past keys and values in and out."""
+    """How many positions the session caches, for a model that passes its past keys and values in and out."""
 
     def of_entry(self, entry: str, siblings: Siblings) -> Sizes:
-        """A shape that is given for `ENTRY/INPUT` holds for that entry alone."""
+        """Returns one entry's sizes. A shape that is given for `ENTRY/INPUT` holds for that entry alone."""
         prefix = f"{entry}/"
         own = {name.removeprefix(prefix): shape for name, shape in self.shapes.items() if name.startswith(prefix)}
         return replace(self, shapes={**self.shapes, **own}, entry=entry, siblings=siblings)
@@ -117,7 +117,7 @@ class Sizes:
             )
 
     def _given(self, input: Input, named: dict[str, Dim]) -> Shape:
-        """The shape from `--shape`, which also sets the dimensions that the model names."""
+        """Returns the shape from `--shape`, and records in `named` the sizes that it gives to named dimensions."""
         entries = self.shapes[input.name]
         flag = f"--shape {input.name}={'x'.join(map(str, entries))}"
         if unset := [entry for entry in entries if isinstance(entry, str) and entry not in self.dims]:
@@ -133,7 +133,7 @@ class Sizes:
 
 
 def _declared(input: Input, named: dict[str, Dim]) -> tuple[Dim | None, ...]:
-    """The model's own shape, with None for each size that nothing sets."""
+    """Returns the shape that the model declares, with None for each size that nothing sets."""
     if input.shape is None:
         return (None,)
     shape: list[Dim | None] = []
@@ -187,7 +187,7 @@ def _text(input: Input) -> str:
 
 
 def variants(shapes: ShapeOptions, dims: DimOptions) -> list[Sizes]:
-    """One for each combination of the listed dimensions."""
+    """Returns one `Sizes` for each combination of the listed dimensions."""
     parsed = {name: _parse_shape(name, shape) for name, shape in shapes.items()}
     choices = itertools.product(*(_parse_dim(name, value) for name, value in dims.items()))
     found = [Sizes(parsed, dict(zip(dims, choice))) for choice in itertools.islice(choices, MAX_VARIANTS + 1)]

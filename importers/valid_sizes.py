@@ -39,9 +39,9 @@ class ValidSizes:
         return self.narrowed[symbol] if symbol in self.narrowed else np.arange(symbol.low, _last_tried(symbol) + 1)
 
     def impose(self, shortfall: Dim) -> Literal["always", "never", "each", "together"]:
-        """Drops the values at which `shortfall` is positive, and says when it is not.
+        """Drops the values at which `shortfall` is positive, and returns when the condition holds.
 
-        "each" means that the values left to each of its symbols tell the whole story, and "together" that they do not.
+        "each" means that it restricts each symbol independently, and "together" that it relates them.
         """
         if dims.upper(shortfall) <= 0:
             return "always"
@@ -56,7 +56,7 @@ class ValidSizes:
         return "each" if passes.sum() == math.prod(mask.sum() for mask in kept) else "together"
 
     def rule(self, symbol: Symbol) -> str:
-        """Such as "h must be a multiple of 32"."""
+        """Describes a symbol's valid sizes, as in "h must be a multiple of 32"."""
         return f"{symbol.name} must be {_pattern(self.of(symbol), symbol)}"
 
     def relation(self, shortfall: Dim) -> str:
@@ -82,7 +82,7 @@ class ValidSizes:
         return f"{names} must fit together, as with {' or '.join(examples)}"
 
     def _table(self, shortfall: Dim) -> tuple[list[Symbol], Array, bool]:
-        """Whether each combination of values passes, with an axis for each symbol, and whether none was left out."""
+        """Returns the symbols, a table of the combinations of values that pass, and whether it is complete."""
         symbols = sorted(dims.symbols(shortfall), key=repr)
         columns = [self.of(symbol) for symbol in symbols]
         is_whole = all(symbol.high == _last_tried(symbol) for symbol in symbols)

@@ -1,1 +1,1 @@
-"""`nn` to the dialect of each target, and to `host`."""
+"""Lowers `nn` to the dialect of each target, and to `host`."""

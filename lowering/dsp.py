@@ -1,4 +1,4 @@
-"""From `nn` to HVX kernels."""
+"""Lowers `nn` to HVX kernels."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from intarsia.passes.rewriting import erase_dead, rewrite
 
 _MACHINE = Machine(lanes=dsp.LANES, registers=32, fused=False, byte_multiply="u8_dot")
 _EPILOGUE_STEPS = 12
-"""Rescaling and storing a vector takes about as long as so many steps of a product."""
+"""Rescaling and storing a vector takes about as long as this many steps of a product."""
 _BLOCK_BYTES = 64 * 1024
 """A block of rows and a panel of weights share the L2 cache, which is what HVX loads from."""
 _WIDEST_PANEL = 4
@@ -40,7 +40,7 @@ class ConvertNnToDsp(Pass):
 
 
 def _compute_in_words(op: nn.Add | nn.Sub | nn.Mul | nn.Neg | nn.Abs, b: nn.Builder) -> Value | None:
-    """Narrow integers wrap around just as the low bits of words do."""
+    """Widens narrow integer arithmetic to 32 bits. The low bits wrap around just as the narrow type would."""
     of = op.tensor
     if of.dtype.kind not in "iu" or of.dtype.itemsize >= 4:
         return None
@@ -80,7 +80,7 @@ def _wrap(group: list[Op]) -> None:
         return
     core = [op for op in group if op is product or (op.value is product.x and dsp.samples_of(product) is not op.value)]
     rest = [op for op in group if op not in core]
-    _wrap(core)  # the product matters more than the fusion
+    _wrap(core)  # Vectorizing the product matters more than fusing it.
     _wrap(rest)
 
 

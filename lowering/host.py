@@ -1,4 +1,4 @@
-"""What is left of a graph after outlining becomes the host program."""
+"""Turns what is left of a graph after outlining into the host program."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class ConvertNnToHost(Pass):
 
 
 def _lift_views(call: host.CallDelegate, regions: Mapping[str, host.Region]) -> None:
-    """A result that is an argument, a constant or an earlier result again is taken from there by the caller."""
+    """Removes each result that is only an argument, a constant or a duplicate. The caller uses the original."""
     region = regions[call.callee]
     twins = [region] + ([regions[region.fallback]] if region.fallback else [])
     origins = [host.viewed(value) for value in nn.yielded(region.block)]

@@ -1,4 +1,4 @@
-"""From `nn` to portable kernels, which take every op."""
+"""Lowers `nn` to portable kernels, which take every op."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class ConvertNnToPortable(Pass):
 
 
 def functions_of(root: Operation, backend: str) -> list[Function]:
-    """A backend's regions, and any graph, so that a lowering can be tried by itself."""
+    """Returns a backend's regions, and also any plain graph, so that a lowering can be tested by itself."""
     functions = (op for op in root.walk() if isinstance(op, Function))
     return [each for each in functions if not isinstance(each, host.Region) or each.backend == backend]
 

@@ -61,7 +61,7 @@ def target_of(triple: str, cpu: str | None = None, *precisions: Precision) -> Ta
 
 
 def _canonical(triple: str) -> str:
-    """An architecture alone stands for its first system, and a vendor or a system's version is dropped."""
+    """Normalizes a triple. An architecture alone gets its default system, and a vendor or a version is dropped."""
     spelled = triple.strip().lower().replace("x86-64", "x86_64")
     name, *rest = ("wasm32-web" if spelled == "web" else spelled).split("-")
     system = "-".join(part for part in rest if part not in _VENDORS)
@@ -76,7 +76,7 @@ def _canonical(triple: str) -> str:
 
 
 def _macros(target: Target, cpu_option: str) -> dict[str, str]:
-    """What clang defines for a processor, or nothing if it knows no such."""
+    """Returns the macros that clang defines for a processor, or none if it does not know the processor."""
     try:
         lines = llvm.clang("-target", target.llvm_triple, cpu_option, "-dM", "-E", "-x", "c", "-").splitlines()
     except llvm.ToolFailed:

@@ -1,4 +1,4 @@
-"""`nn` to `remote`."""
+"""Lowers `nn` to `remote`."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""The C of each `dsp` kernel: `cpu`'s generator over include/hvx.h, with HVX's own products and resize."""
+"""Generates C for `dsp` kernels: the CPU's vector generator on include/hvx.h, plus HVX products and resizing."""

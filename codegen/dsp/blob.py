@@ -21,8 +21,9 @@ from intarsia.dialects.types import Array
 from intarsia.support import llvm
 
 MAGIC, VERSION = b"INHX", 1
-_SPAN = Struct("<QII")  # its offset in the artifact's weights, its offset on the device, its size
-_FOOTER = Struct("<4I4s")  # the counts of spans and entries, the bytes of weights, version, magic
+_SPAN = Struct("<QII")  # A span is an offset in the artifact's weights, an offset on the device, and a size.
+# The footer is the number of spans and of entries, the weights' size, the version and the magic.
+_FOOTER = Struct("<4I4s")
 
 _FLAGS = (
     *("-target", "hexagon-unknown-linux-musl", "-mcpu=hexagonv66", "-mhvx=v66", "-mhvx-length=128B"),
@@ -54,7 +55,7 @@ class _Uploads(Weights):
 
 
 class _HvxSource(KernelSource):
-    """Tells the compiler what is aligned. Otherwise a vector takes two loads, and a word four."""
+    """Tells the compiler which pointers are aligned. Otherwise a vector takes two loads, and a word four."""
 
     def __init__(self, kernel: Kernel, tables: Tables) -> None:
         super().__init__(kernel, tables)
@@ -71,7 +72,7 @@ class _HvxSource(KernelSource):
 
 
 def serialize(regions: Sequence[Function], tables: Tables) -> bytes:
-    """Its entries are the regions, in order."""
+    """Builds a blob whose entries are the regions, in order."""
     uploads = _Uploads(tables.weights)
     program = NativeSource(_GENERATORS, Tables(uploads, tables.symbols, tables.messages), source_kind=_HvxSource)
     names = [program.add_region(region) for region in regions]

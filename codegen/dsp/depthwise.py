@@ -43,7 +43,7 @@ def generate(kernel: dsp.Depthwise, source: KernelSource) -> None:
 
 
 def _words(layer: dsp.Layer) -> Array:
-    """The weights as [steps down the window, taps across it, channels], with the rows of a step in one word."""
+    """Packs the weights as [steps down the window, taps across it, channels], with a step's rows in one word."""
     channels, window = len(layer.weights), layer.window
     weights = packing.padded(layer.weights.reshape(channels, *window.kernel), 1, layer.per_step)
     parts = weights.reshape(channels, -1, layer.per_step, window.kernel[1]).transpose(1, 3, 0, 2)
@@ -60,7 +60,7 @@ def _interleave(kernel: dsp.Depthwise, sums: Sums, to: str, image: Dim, row: Dim
 
 
 def _vectors(source: KernelSource, width: int, channels: int, stride: int) -> Iterator[tuple[Dim, Dim, Dim, Dim]]:
-    """For each vector of a row: where it reads and writes, the channel of its first lane, and its lanes."""
+    """Yields, for each vector of a row, its read offset, write offset, first lane's channel and number of lanes."""
     if stride == 1 and channels % dsp.LANES:
         for position, count in spans(source, 0, width * channels, width * channels, dsp.LANES):
             yield position, position, source.named(position % channels, channels), count

@@ -1,4 +1,4 @@
-"""What the product and depthwise kernels share: how samples are read, and where sums begin and end."""
+"""What the product and depthwise kernels share: reading samples, initializing accumulators, and the epilogue."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Sums:
     format: str
     """The `sample_format` of windows.h."""
     initial: Array
-    """For each output: its bias, less what the zero point of the samples will add."""
+    """Each output's initial accumulator: its bias, minus the contribution of the samples' zero point."""
     reach: int
 
     @staticmethod
@@ -46,13 +46,13 @@ class Sums:
         )
 
     def row(self, image: Dim, place: Shape, length: int) -> str:
-        """The `sample_row` of `length` samples at a place, which is empty in the padding."""
+        """Returns C for the `sample_row` of `length` samples at `place`. The row is empty if it lies in the padding."""
         source, shape = self.body.source, self.layer.shape[: 1 + len(place)]
         tests = [f"{source.index(a)} <= {source.index(b)}" for a, b in unproved(within(place, shape[1:]))]
         start, inside = source.index(ravel((image, *place), shape) * length), " && ".join(tests) or "1"
         return f"row_at({self.format}, {source.pointer(self.layer.samples)}, {start}, {inside} ? {length} : 0)"
 
     def finish(self, lanes: Lanes, first: Dim, total: str) -> None:
-        """Runs the epilogue on the sums of the result's elements from number `first` on."""
+        """Runs the epilogue on a vector of accumulators, whose first lane is element `first` of the result."""
         index = unravel(first + lanes.lane, self.op.tensor.shape)
         finish(lanes, self.op, index, Vector(total, 0, -self.reach, self.reach), has_bias=True)

@@ -1,4 +1,4 @@
-"""`dsp.product`: for each block of rows, every panel of weights; for each panel, every tile of the block."""
+"""Generates `dsp.product`, which loops over blocks of rows, then panels of weights, then the block's tiles."""
 
 from __future__ import annotations
 
@@ -27,20 +27,20 @@ def generate(kernel: dsp.Product, source: KernelSource) -> None:
         with counted(source, count, unroll=False) as slot:
             _gather(kernel, sums, f"{block} + {source.index(slot * product.runs.row_stride)}", batch, top + slot)
         for panel in product.panels(batch=batch):
-            # The last tile is whole too: its spare rows hold stale samples, whose sums are dropped.
+            # The last tile is computed whole. Its spare rows hold stale samples, and their results are dropped.
             with source.loop(0, count, height) as slot:
                 tile = product.multiply(panel, height, pointers, slot * product.runs.row_stride)
                 _finish(kernel, sums, panel, tile, top + slot, smaller(source, count - slot, height))
 
 
 def _grid(kernel: dsp.Product, sums: Sums) -> Ints:
-    """The rows of the product: the result's pixels, of which those along the width go several to a row."""
+    """Returns the grid of the product's rows. A row covers `kernel.pixels` neighbouring pixels of the result."""
     *lines, width, _ = sums.layer.result_shape
     return (*lines, dims.ceil_div(width, kernel.pixels))
 
 
 def _matrix(layer: dsp.Layer, pixels: int) -> Array:
-    """The weights as [batches, runs, length, columns]."""
+    """Arranges the weights as [batches, runs, length, columns]."""
     outputs, *_, taps, depth = layer.weights.shape
     weights = np.moveaxis(layer.weights.reshape(layer.groups, outputs // layer.groups, -1, taps, depth), 1, -1)
     if layer.batches < layer.groups:
@@ -67,7 +67,7 @@ def _packed(kernel: dsp.Product, sums: Sums) -> Product:
 
 
 def _gather(kernel: dsp.Product, sums: Sums, to: str, batch: Dim, row: Dim) -> None:
-    """Copies what one row multiplies, a run of neighbouring samples at a time."""
+    """Copies the samples that one row of the product multiplies (im2col), a contiguous run at a time."""
     source, layer, window = sums.body.source, sums.layer, sums.layer.window
     image, *place, column = source.unravel(row, _grid(kernel, sums))
     (count, length), (*_, width, channels) = layer.runs(kernel.pixels), layer.shape
@@ -82,7 +82,7 @@ def _gather(kernel: dsp.Product, sums: Sums, to: str, batch: Dim, row: Dim) -> N
 
 
 def _finish(kernel: dsp.Product, sums: Sums, panel: Panel, tile: str, top: Dim, rows: Dim) -> None:
-    """One copy of the epilogue serves the whole tile."""
+    """Runs the epilogue in a loop over the tile, so that its code is emitted only once."""
     source, (*_, width, outputs) = sums.body.source, sums.layer.result_shape
     tile, across = spilled(sums.body, "vi", tile, kernel.tile[0] * panel.vectors), _grid(kernel, sums)[-1]
     with counted(source, panel.vectors, unroll=False) as vector, counted(source, rows, unroll=False) as row:

@@ -1,4 +1,4 @@
-"""`dsp.resize`: the lanes run along a whole row, pixels and channels alike."""
+"""Generates `dsp.resize`, whose lanes run along a whole row, across pixels and channels alike."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def generate(kernel: dsp.Resize, source: KernelSource) -> None:
             return f"load_int32({pairs} + {text(vector * dsp.LANES)}, LANES)"
 
         def pairs(line: Array) -> str:
-            """Each lane's two samples, counted from the least of their type."""
+            """Returns C for each lane's two samples, offset to be unsigned."""
             start = f"({text(image * lines)} + {entry(line, text(row))}) * {pixels * channels}"
             pointer = f"{source.pointer(op.x)} + {start} + {entry(starts, text(vector))}"
             return f"pick_pairs({pointer}, {kernel.windows}, {halves(picks - starts[:, None, None])}, {int(low < 0)})"

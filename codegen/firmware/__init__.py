@@ -34,7 +34,7 @@ class Firmware:
     tables: SourceTables
 
     def files(self, name: str) -> dict[str, str]:
-        """By file name. Every public identifier begins with `name`, so several models link into one program."""
+        """Returns each file's text by its name. Public identifiers begin with `name`, so models can link together."""
         name = identifier(name)
         return {
             f"{name}.h": self.interface.header(name),
@@ -47,7 +47,7 @@ class Firmware:
         module = self.interface.program.parent_op()
         assert module is not None
         widths = {op.lanes for op in module.walk() if isinstance(op, cpu.Vectorized)}
-        macros = [f"#define LANES {width}\n" for width in widths]  # whatever flags it is compiled with
+        macros = [f"#define LANES {width}\n" for width in widths]  # The width must not follow the compiler's flags.
         macros += self.interface.kernel_macros(name)
         parts = [*macros, '#include "prelude.h"\n', _private("inta_kernel", kernels), _COLD]
         code = with_headers("".join([*parts, _private("inta_entry", entries)]))

@@ -1,4 +1,4 @@
-"""A model's header, and the memory and the small functions that it declares."""
+"""Writes a model's header, and defines the memory and the small functions that it declares."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class EntryInterface:
 
     @property
     def given_symbols(self) -> list[int]:
-        """Those that the caller sets. The others depend on data."""
+        """The indices of the symbols that the caller sets. The others depend on data."""
         named = {dim for each in self.plan.inputs for dim in each.shape if isinstance(dim, str)}
         return [index for index, symbol in enumerate(self.plan.symbols) if symbol.name in named]
 
@@ -88,12 +88,12 @@ class Interface:
 
     @property
     def program(self) -> host.Program:
-        """That of the first entry. All have the same states and alignment."""
+        """The first entry's program. All entries have the same states and alignment."""
         return self.entries[0].program
 
     @property
     def state_offsets(self) -> list[int]:
-        """Where each state begins, and last where they end."""
+        """The offset of each state, followed by their total size."""
         sizes = (tensor(value).max_bytes for value in self.program.block.args[len(self.program.inputs) :])
         return list(accumulate((size + -size % 8 for size in sizes), initial=0))
 
@@ -108,7 +108,7 @@ class Interface:
         return npu.networks(module)
 
     def prefixed(self, name: str) -> dict[str, EntryInterface]:
-        """The first entry goes by the model's name, and each of several also by the model's and its own."""
+        """Maps identifier prefixes to entries. The first is `name`, and each of several is also `name_ENTRY`."""
         found = {name: self.entries[0]}
         for number, entry in enumerate(self.entries if len(self.entries) > 1 else ()):
             prefix = identifier(f"{name}_{entry.plan.entry}")
@@ -140,7 +140,7 @@ class Interface:
         return "\n".join([*lines, "\n#ifdef __cplusplus\n}\n#endif\n#endif\n"])
 
     def kernel_macros(self, name: str) -> Iterator[str]:
-        """Kernels do not know the model's name, so they reach what bears it through these."""
+        """Yields macros for the symbols that include the model's name, which kernels do not know."""
         if INPUT_BAND.get(self.program) is not None:
             yield f"#define INTA_READ_ROWS {name}_read_input_0\n"
         if size := npu.fast_scratch_bytes(self.networks):
@@ -148,7 +148,7 @@ class Interface:
             yield f"#define INTA_FAST_SCRATCH {name.upper()}_FAST_SCRATCH\n"
 
     def _memory(self, name: str, size: int) -> str:
-        """An array that the application may place in a section, or replace with its own."""
+        """Defines an array that the application may place in a section, or replace with its own."""
         macro = name.upper()
         return (
             f"#ifdef {macro}\nextern uint8_t {macro}[];\n#else\n"

@@ -1,4 +1,4 @@
-"""A plan's steps as one C function."""
+"""Writes a plan's steps as one C function."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ static void inta_launch(inta_frame *frame, inta_kernel *kernel, void *const *ope
 
 
 def run_functions(name: str, entries: Sequence[str], interface: Interface) -> str:
-    """`entries` names the function of each region."""
+    """Writes each entry point's run function. `entries` names the C function of each region."""
     writers = (
         _run_function(prefix, entry, _Steps(name, entry.plan, entries, interface.state_offsets))
         for prefix, entry in interface.prefixed(name).items()

@@ -24,7 +24,7 @@ _FORMULAS = {
 
 
 def with_headers(source: str) -> str:
-    """With the text of our own headers in place of each `#include "..."`."""
+    """Returns `source` with each `#include "..."` replaced by the text of that header."""
     guarded: set[Path] = set()
 
     def expand(text: str, folders: Sequence[Path]) -> str:
@@ -42,17 +42,17 @@ def with_headers(source: str) -> str:
 
 
 def string(text: str) -> str:
-    """A literal that is safe in a comment too."""
+    """Returns a C string literal that is also safe inside a comment."""
     return '"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\?*' else f"\\{b:03o}" for b in text.encode()) + '"'
 
 
 def words(data: bytes) -> str:
-    """Lines of an initializer. Every target is little-endian."""
+    """Formats bytes as an initializer of 32-bit words. Every target is little-endian."""
     return "".join(",".join(map(hex, row)) + ",\n" for row in np.frombuffer(data, "<u4").reshape(-1, 8).tolist())
 
 
 def size(formula: a.Size, symbols: Sequence[a.Symbol], dims: str) -> str:
-    """`dims` names the array of the symbols' values."""
+    """Writes a size as a C expression. `dims` names the array of the symbols' values."""
     if isinstance(formula, a.Formula):
         return _FORMULAS[formula.operator].format(size(formula.left, symbols, dims), size(formula.right, symbols, dims))
     if isinstance(formula, str):

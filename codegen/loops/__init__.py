@@ -1,4 +1,4 @@
-"""The one loop generator: C for any kernel, from its body in `nn`."""
+"""The loop generator, which writes scalar C for any kernel from its body in `nn`."""
 
 from intarsia.codegen.loops.elements import Elements
 from intarsia.codegen.loops.generator import generate, write_stages

@@ -1,8 +1,8 @@
-/* The activations of a float type T, given its exp and erf. It is also OpenCL C. */
+/* Defines the activations of a float type T, given its exp and erf. This header is also valid OpenCL C. */
 #ifndef INTARSIA_ACTIVATIONS_H
 #define INTARSIA_ACTIVATIONS_H
 
-/* SUFFIX makes a literal a T. The power is of a negative number, so that it cannot overflow. */
+/* SUFFIX makes a literal a T. The sigmoid's exponent is negative, so that it cannot overflow. */
 #define INTA_ACTIVATIONS(N, T, SUFFIX)                                                                      \
   static inline T inta_sigmoid_##N(T x) {                                                                   \
     const T power = inta_exp_##N(-inta_abs_##N(x));                                                         \

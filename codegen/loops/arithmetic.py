@@ -1,4 +1,4 @@
-"""The element of each op that computes: elementwise ops, and those that change a value's quantization."""
+"""The element rules of elementwise ops, and of the ops that change a value's quantization."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def _zero(of: Tensor, elements: Elements, index: Shape, dtype: DType) -> str | N
 
 
 def centred(value: Value, elements: Elements, index: Shape, stored: str | None = None) -> str:
-    """A stored integer less its zero point, in a type that holds the difference."""
+    """Returns C for a stored integer minus its zero point, in a type that holds the difference."""
     wide = I32 if tensor(value).dtype.itemsize <= 2 else I64
     text, zero = f"({held(wide)}){stored or elements.at(value, index)}", _zero(tensor(value), elements, index, wide)
     return f"({text} - {zero})" if zero else text

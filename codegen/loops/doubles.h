@@ -12,11 +12,11 @@
 #endif
 
 #define INTA_HALF_PI 0x1.921fb54442d18p+0
-#define INTA_LN2_HIGH 0x1.62e42feep-1 /* short enough for its product with any exponent to be exact */
+#define INTA_LN2_HIGH 0x1.62e42feep-1 /* Its product with any exponent is exact. */
 #define INTA_LN2_LOW 0x1.a39ef35793c76p-33
 #define INTA_MANTISSA ((UINT64_C(1) << 52) - 1)
 
-/* A sum that a double is too short for. */
+/* A double-double: the unevaluated sum of two doubles. */
 typedef struct {
   double high, low;
 } inta_pair;
@@ -33,13 +33,13 @@ static inline inta_pair inta_exact_product(double a, double b) {
   return (inta_pair){product, ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2};
 }
 
-/* x * 2^n, for n up to twice the range of exponents. */
+/* Computes x * 2^n, for n up to twice the range of exponents. */
 static inline double inta_scale(double x, int n) {
   const int half = n / 2;
   return x * inta_from_bits_f64((uint64_t)(1023 + half) << 52) * inta_from_bits_f64((uint64_t)(1023 + n - half) << 52);
 }
 
-/* The 53 bits of a finite x that is not 0, and the exponent of the last of them. */
+/* Returns the 53-bit mantissa of a finite nonzero x, and sets the exponent of its last bit. */
 static inline uint64_t inta_mantissa(double x, int *exponent) {
   const int boost = inta_abs_f64(x) < 0x1p-1022 ? 54 : 0;
   const uint64_t bits = inta_bits_f64(boost ? x * 0x1p54 : x);
@@ -47,7 +47,7 @@ static inline uint64_t inta_mantissa(double x, int *exponent) {
   return (bits & INTA_MANTISSA) | UINT64_C(1) << 52;
 }
 
-/* e^x - 1, for |x| < 0.35. */
+/* Computes e^x - 1, for |x| < 0.35. */
 static inline double inta_small_expm1(double x) {
   double tail = 0;
   INTA_ROLLED for (int n = 14; n > 1; n--) tail = (1 + tail) * (x / n);
@@ -62,7 +62,7 @@ static inline double inta_exp_pair(double x, double extra) {
 
 static inline double inta_exp_f64(double x) { return inta_exp_pair(x, 0); }
 
-/* Of a finite positive x = m 2^n: n log 2 + 2 atanh((m - 1) / (m + 1)). */
+/* Computes the logarithm of a finite positive x = m 2^n, as n log 2 + 2 atanh((m - 1) / (m + 1)). */
 static inline inta_pair inta_log_pair(double x) {
   int n;
   double m = (double)(int64_t)inta_mantissa(x, &n) * 0x1p-52, tail = 0;
@@ -103,7 +103,7 @@ static inline double inta_pow_f64(double x, double y) {
   return is_odd ? inta_copysign_f64(result, x) : result;
 }
 
-/* Exact, by long division. */
+/* Computes the exact remainder by long division. */
 static inline double inta_rem_f64(double x, double y) {
   if (!(inta_abs_f64(x) < (double)INTA_INF) || y != y || y == 0) return (double)INTA_NAN;
   if (inta_abs_f64(x) < inta_abs_f64(y)) return x;
@@ -116,14 +116,14 @@ static inline double inta_rem_f64(double x, double y) {
   }
 }
 
-/* x less its nearest multiple of pi/2, and that multiple modulo 4, for a finite x >= 0. */
+/* Reduces a finite x >= 0 by its nearest multiple of pi/2. `turns` gets that multiple, modulo 4. */
 static inline double inta_less_quarter_turns(double x, uint32_t *turns) {
   if (x < 0x1p17) {
     const double n = inta_round_f64(x / INTA_HALF_PI);
     *turns = (uint32_t)n;
     return ((x - n * 0x1.921fb544p+0) - n * 0x1.0b4611a6p-34) - n * 0x1.3198a2e037073p-69;
   }
-  /* Payne and Hanek's way: of the bits of 2/pi, only a window of 192 bears on the product modulo 4. */
+  /* This is Payne-Hanek reduction: only a window of 192 bits of 2/pi affects the product modulo 4. */
   static const uint32_t BITS[] = {
       0,          0,          0xa2f9836e, 0x4e441529, 0xfc2757d1, 0xf534ddc0, 0xdb629599, 0x3c439041,
       0xfe5163ab, 0xdebbc561, 0xb7246e3a, 0x424dd2e0, 0x06492eea, 0x09d1921c, 0xfe1deb1c, 0xb129a73e,
@@ -144,7 +144,7 @@ static inline double inta_less_quarter_turns(double x, uint32_t *turns) {
   return ((double)(int64_t)(high << 2 | low >> 62) + (double)(int64_t)(low << 2 >> 1) * 0x1p-63) * 0x1p-64 * INTA_HALF_PI;
 }
 
-/* The sine of x >= 0 plus some quarter turns. */
+/* Computes sin(x + extra * pi/2), for x >= 0. */
 static inline double inta_turned_sin(double x, uint32_t extra) {
   if (!(x < (double)INTA_INF)) return (double)INTA_NAN;
   uint32_t turns;
@@ -174,7 +174,7 @@ static inline double inta_tanh_f64(double x) {
   return inta_copysign_f64(growth / (growth + 2), x);
 }
 
-/* By the series whose terms are all of one sign. */
+/* Sums the series whose terms all have one sign, so that nothing cancels. */
 static inline double inta_erf_f64(double x) {
   if (!(inta_abs_f64(x) < 6)) return x != x ? x : inta_copysign_f64(1, x);
   const double square = x * x;

@@ -10,14 +10,14 @@ static inline float inta_exp_f32(float x) {
   const float tame = x < -104 ? -104 : x > 89 ? 89 : x, shifted = tame * 1.44269504f + 0x1.8p23f;
   const float n = shifted - 0x1.8p23f, r = (tame - n * 0.693115234375f) - n * 3.1946185e-5f;
   const float tail = 1.f / 2 + r * (1.f / 6 + r * (1.f / 24 + r * (1.f / 120 + r * (1.f / 720 + r * (1.f / 5040)))));
-  /* 2^n in two factors, each in range. The sum's last bits are n. */
+  /* 2^n is applied as two factors, each in range. The low bits of `shifted` are n. */
   const uint32_t exponents = inta_bits_f32(shifted) - 0x4b400000u + 254, half = exponents >> 1;
   return (1 + (r + r * r * tail)) * inta_from_bits_f32(half << 23) * inta_from_bits_f32((exponents - half) << 23);
 }
 
 static inline float inta_log_f32(float x) {
   const int is_tiny = x < 0x1p-126f;
-  const uint32_t bits = inta_bits_f32(is_tiny ? x * 0x1p24f : x) + 0x004afb0du; /* carries from the root of 2 up */
+  const uint32_t bits = inta_bits_f32(is_tiny ? x * 0x1p24f : x) + 0x004afb0du; /* Mantissas above sqrt(2) carry. */
   const float n = (float)((int32_t)(bits >> 23) - (is_tiny ? 151 : 127));
   const float f = inta_from_bits_f32((bits & 0x007fffffu) + 0x3f3504f3u) - 1, s = f / (2 + f), z = s * s;
   const float tail = z * (2.f / 3 + z * (2.f / 5 + z * (2.f / 7 + z * (2.f / 9))));

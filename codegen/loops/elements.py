@@ -1,4 +1,4 @@
-"""The pull model: the C expression for one element of a value, through every op that has one."""
+"""Builds the C expression for one element of a value, by inlining the ops that produce it."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def rule_for(op: Op, rules: Mapping[type[Op], T]) -> T:
 
 
 class Elements:
-    """Works out each element once in a block of C, and gives its name."""
+    """Computes each element once in a block of C, and remembers the variable that holds it."""
 
     def __init__(self, source: KernelSource) -> None:
         self.source = source
@@ -35,12 +35,12 @@ class Elements:
         source.include("loops/scalars.h")
 
     def at(self, value: Value, index: Shape) -> str:
-        """Axes of size 1 broadcast. A float16 is given as a float."""
+        """Returns C for the element of `value` at `index`. Axes of size 1 broadcast, and a float16 comes as a float."""
         index = broadcast(index, tensor(value).shape)
         return self.source.recall((self, value, index)) or self.bind(value, index, self.compute(value, index))
 
     def bind(self, value: Value, index: Shape, text: str) -> str:
-        """Says what an element is, for the rest of this block."""
+        """Records `text` as the value of an element, for the rest of this block."""
         name = text if text.isalnum() else self.source.define(held(tensor(value).dtype), text)
         return self.source.remember((self, value, broadcast(index, tensor(value).shape)), name)
 
@@ -53,13 +53,13 @@ class Elements:
         return self.load(pointer, ravel(index, tensor(value).shape), tensor(value).dtype)
 
     def lookup(self, array: Array, index: Shape) -> str:
-        """An element of an array that broadcasts to the index: a literal, if they are all one."""
+        """Returns C for an element of a constant array that broadcasts to `index`. A splat becomes a literal."""
         if array.size == 1 or (array.size and not any(array.strides)):
             return c_literal(array.flat[0], array.dtype)
         return self.load(self.source.constant(array), ravel(index, array.shape), array.dtype)
 
     def per_channel(self, array: Array, index: Shape) -> str:
-        """Like `lookup`, for scales and the like, which are often all the same."""
+        """Works like `lookup`, but scans the array, since per-channel scales are often all equal."""
         return c_literal(array.flat[0], array.dtype) if (array == array.flat[0]).all() else self.lookup(array, index)
 
     def load(self, pointer: str, offset: Dim, dtype: DType) -> str:
@@ -76,7 +76,7 @@ class Elements:
         return call("div", dtype, x, y)
 
     def position(self, op: nn.NnOp, indices: Value, index: Shape, size: Dim) -> Dim:
-        """An element of `indices` as a place on an axis. One that is out of range fails the run."""
+        """Reads an element of `indices` as a position on an axis of `size`. One that is out of range fails the run."""
         given = self.at(indices, index)
         if tensor(indices).dtype == U64:
             given = f"(int64_t)inta_min_u64({given}, {c_literal(2**63 - 1, I64)})"

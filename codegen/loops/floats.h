@@ -1,8 +1,8 @@
-/* What `nn` means on a float type T, given its abs, round, trunc and copysign. It is also OpenCL C. */
+/* Defines `nn`'s ops on a float type T, given its abs, round, trunc and copysign. It is also valid OpenCL C. */
 #ifndef INTARSIA_FLOATS_H
 #define INTARSIA_FLOATS_H
 
-/* A limit that T rounds up is one that no value below it exceeds. */
+/* Converts to an integer with saturation. If T rounds MOST up, every T below that still fits the integer. */
 #define INTA_SATURATE(N, T, TO_N, TO, LEAST, MOST)                                       \
   static inline TO inta_saturate_##TO_N##_##N(T x) {                                     \
     return x >= (T)(MOST) ? (TO)(MOST) : x <= (T)(LEAST) ? (TO)(LEAST) : x != x ? 0 : (TO)x; \

@@ -28,7 +28,7 @@ def generate(kernel: Kernel, source: KernelSource) -> None:
 
 
 def result_homes(source: KernelSource) -> dict[Value, list[str]]:
-    """The pointers at which each of the body's outputs is stored."""
+    """Returns the pointers at which each of the body's outputs is stored."""
     homes: dict[Value, list[str]] = {}
     for position, value in enumerate(source.kernel.outputs):
         homes.setdefault(value, []).append(source.result(position))
@@ -65,7 +65,7 @@ def _write_stage(stage: Stage, nest: Nest, homes: Mapping[Value, list[str]]) -> 
 
 
 def finish(stage: Stage, elements: Elements, index: Shape, text: str, homes: Mapping[Value, list[str]]) -> None:
-    """Takes one element of the anchor through the ops that follow it, and stores what comes out."""
+    """Runs the epilogue: takes one element of the anchor through the ops that follow it, and stores the results."""
     assert stage.anchor is not None
     elements.bind(stage.anchor.value, index, text)
     places: dict[Value, Shape] = {stage.anchor.value: index}

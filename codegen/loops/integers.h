@@ -1,8 +1,8 @@
-/* The integer arithmetic of `nn`, with a result wherever C has none. It is also OpenCL C. */
+/* The integer arithmetic of `nn`, which is defined even where C's is not. It is also valid OpenCL C. */
 #ifndef INTARSIA_INTEGERS_H
 #define INTARSIA_INTEGERS_H
 
-/* What is the same for every type T, whose functions' names end in N. */
+/* Defines the comparisons of a type T, as functions whose names end in N. */
 #define INTA_COMPARISONS(N, T)                                            \
   static inline uint8_t inta_equal_##N(T x, T y) { return x == y; }       \
   static inline uint8_t inta_less_##N(T x, T y) { return x < y; }         \
@@ -69,7 +69,7 @@ INTA_UNSIGNED(u64, uint64_t, uint64_t)
 
 static inline uint8_t inta_not_i1(uint8_t x) { return !x; }
 
-/* An index that may count from the end, or -1 if it is out of range. */
+/* Wraps an index that may count from the end. Returns -1 if it is out of range. */
 static inline inta_index inta_wrap_index(int64_t index, inta_index size) {
   return index < -size || index >= size ? -1 : (inta_index)(index < 0 ? index + size : index);
 }
@@ -87,7 +87,7 @@ static inline int64_t inta_rescale_double(int64_t x, int32_t multiplier, int shi
   return inta_shift_half_away(inta_rescale_single(x, multiplier, 31), shift - 31);
 }
 
-/* The reciprocal of a fixed-point softmax's total: a multiplier with 31 fractional bits, and the total's width. */
+/* These give the reciprocal of a fixed-point softmax's total: its bit width, and a Q0.31 multiplier. */
 static inline int32_t inta_bit_length(int64_t x) {
   int32_t length = 0;
   for (; x > 0; x >>= 1) length++;

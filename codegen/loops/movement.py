@@ -1,4 +1,4 @@
-"""The element of each op that finds it by its index: movement, resizing, and the ops that read no tensor."""
+"""The element rules of the ops that compute an index: movement, resizing, and the ops that read no tensor."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def _gather(op: nn.Gather, elements: Elements, index: Shape) -> str:
 
 
 def _samples(op: nn.Resize, elements: Elements, axis: int, position: Dim) -> list[tuple[Dim, str]]:
-    """Along one axis, the two places that an element mixes, each with its weight."""
+    """Returns the two positions along one axis that an element interpolates, each with its weight."""
     low, high, weight = op.samples(axis)
     places = [
         elements.source.let(elements.lookup(table.astype(I32), (position,)), int(table.min()), int(table.max()))

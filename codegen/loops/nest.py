@@ -1,4 +1,4 @@
-"""The loops around an anchor: which of them are tasks, and how many results are accumulated side by side."""
+"""The loop nest around an anchor op: which loops become tasks, and how many results accumulate side by side."""
 
 from __future__ import annotations
 
@@ -20,17 +20,17 @@ from intarsia.dialects.nn.core import replaced
 from intarsia.dialects.types import F64, DType, Ints
 
 Produced: TypeAlias = Iterator[tuple[Shape, str]]
-"""An anchor's elements, each as its index and its expression, given from inside the loops that make it."""
+"""Yields an anchor's element, as an index and a C expression, from inside the loops that compute it."""
 Producer: TypeAlias = Callable[[Any, "Nest"], Produced]
 
 _TASK_WORK = 16384
-"""The steps in a task: enough to pay for handing it to a thread."""
+"""The least work in a task, in inner-loop steps. It is enough to pay for handing the task to a thread."""
 SHORT_SUM = 256
 
 
 @dataclass(frozen=True)
 class Strip:
-    """Up to `width` neighbours along one axis, from `first`, whose sums advance together."""
+    """Up to `width` neighbouring results along one axis, from `first`, which are accumulated together."""
 
     source: Source
     first: Shape
@@ -54,7 +54,7 @@ class Strip:
 
 @dataclass
 class Nest:
-    """For a processor with threads. A subclass lays the same loops over another kind."""
+    """Writes loop nests for a processor with threads. A subclass maps the same loops onto another, such as a GPU."""
 
     max_strip: ClassVar[int] = 16
     widest: ClassVar[DType] = F64
@@ -68,7 +68,7 @@ class Nest:
 
     @contextmanager
     def over(self, shape: Shape, work: Dim = 1) -> Iterator[Shape]:
-        """The outermost loops, whose iterations are independent and take about `work` steps each."""
+        """Opens the outermost loops, whose iterations are independent and take about `work` steps each."""
         source, inner = self.source, max(dims.upper(work), 1)
         for axis in reversed(range(len(shape) if self.is_parallel else 0)):
             if inner * dims.upper(shape[axis]) >= _TASK_WORK:
@@ -84,21 +84,21 @@ class Nest:
 
     @contextmanager
     def strips(self, shape: Shape, axis: int | None, work: Dim, unit: Dim | None = None) -> Iterator[Strip]:
-        """Like `over`, in strips along `axis`. If it can, a strip stays within a run of `unit` elements."""
+        """Works like `over`, in strips along `axis`. If it can, a strip stays within a run of `unit` elements."""
         width = 1 if axis is None else self.strip_width(unit or shape[axis])
         with self.over(self.in_strips(shape, axis, width), work * width) as index:
             yield self.strip(shape, index, axis, width)
 
     @contextmanager
     def rows(self, value: Value, axes: Ints, work: int) -> Iterator[Row]:
-        """Like `over`, for the axes of a value other than these. `work` is for each element."""
+        """Loops over the rows of `value`, which span `axes`. `work` is the number of steps for each element."""
         shape = tensor(value).shape
         others = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
         with self.over(others, dims.product(shape[axis] for axis in axes) * work) as first:
             yield Row(self.elements, value, axes, first)
 
     def strip_width(self, size: Dim) -> int:
-        """One that divides the size, unless that would be too narrow for vectors."""
+        """Chooses a strip width that divides `size`, unless that would be too narrow for vectors."""
         widest = max(min(self.max_strip, dims.upper(size)), 1)
         return next((width for width in (widest, 12, 8) if width <= widest and size % width == 0), widest)
 
@@ -114,7 +114,7 @@ class Nest:
         return Strip(self.source, replaced(index, axis, start), axis, width, count)
 
     def sum_type(self, dtype: DType, terms: Dim, short: int = SHORT_SUM) -> DType:
-        """Long sums of floats are kept wider, so that their error does not grow with their length."""
+        """Chooses an accumulator type. Long float sums are widened, so that their error does not grow with length."""
         return self.wide(dtype) if dims.upper(terms) > short else computed(dtype)
 
     def wide(self, dtype: DType) -> DType:

@@ -33,7 +33,7 @@ class Reader:
         return self.elements.load(self.elements.source.constant(self.stored.view(dtype)), offset, dtype)
 
     def unscaled(self, panel: Dim, lane: Dim, block: Dim, k: Dim) -> str:
-        """An element of the matrix, before its block's scale."""
+        """Returns C for an element of the matrix, before its block's scale is applied."""
         code = self.load(0, self.panels.code_offset(panel, lane, block, k))
         if self.op.bits > 8:
             return code

@@ -83,7 +83,7 @@ def _conv(op: nn.Conv, nest: Nest) -> Produced:
     terms, per_group = dims.product(tensor(op.weight).shape[1:]), outputs // op.groups
     dtype = nest.sum_type(op.tensor.dtype, terms, _SHORT_PRODUCT)
     weights = nn.constant_of(op.weight)
-    if weights is not None:  # with the outputs last, a strip's weights lie side by side
+    if weights is not None:  # With the outputs last, a strip's weights are contiguous.
         weights = np.moveaxis(weights, 0, -1)
     with nest.strips(op.tensor.shape, _channel_axis(op), terms, per_group if per_group >= 4 else None) as strip:
         batch, position, _ = op.split(strip.first)

@@ -1,4 +1,4 @@
-"""The nests of the ops that go along axes."""
+"""The loop nests of reductions, scans and normalizations."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def _arg_reduce(op: nn.ArgReduce, nest: Nest) -> Produced:
     with nest.rows(op.x, (op.axis,), 1) as row:
         best, place = source.variable(held(dtype), identity(op.combine, dtype)), source.variable("inta_index", "0")
         with row.each(dtype) as (index, x):
-            # NaN wins either way, and it sorts last
+            # NaN sorts last, and must win for both max and min.
             pair = (best, x) if op.combine == "max" else (f"-{best}", f"-{x}") if dtype.kind == "f" else (x, best)
             with source.block(f"if ({call('sorts_before', dtype, *pair)})"):
                 source.line(f"{best} = {x}, {place} = {source.index(index[op.axis])};")

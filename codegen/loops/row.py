@@ -44,7 +44,7 @@ class Row:
         return self.elements.source.loops(self.shape)
 
     def once(self) -> AbstractContextManager[None]:
-        """Goes around what is done one time for the whole row."""
+        """Wraps code that must run only once for the whole row."""
         return nullcontext()
 
     @contextmanager
@@ -55,7 +55,7 @@ class Row:
             yield index, convert(self.elements.at(self.value, index), computed(tensor(self.value).dtype), dtype)
 
     def fold(self, combine: str, dtype: DType, term: Callable[[str], str] = str, of: DType | None = None) -> str:
-        """Combines a function of each element, which takes it as an `of`, into a `dtype`."""
+        """Reduces `term(element)` over the row into a `dtype`. Elements are first converted to `of`, or to `dtype`."""
         total = self.elements.source.variable(held(dtype), identity(combine, dtype))
         with self.each(of or dtype) as (_, x):
             self.elements.source.line(f"{total} = {call(FUNCTIONS[combine], dtype, total, term(x))};")

@@ -20,7 +20,7 @@ INTA_REINTERPRET(inta_from_bits_f64, uint64_t, double)
 
 #include "floats.h"
 
-/* WHOLE is the least number whose neighbours are whole too: adding it rounds a fraction off. */
+/* From WHOLE upward, a T has no fraction bits. So adding WHOLE rounds a smaller number to an integer. */
 #define INTA_ROUNDING(N, T, SUFFIX, WHOLE)                                                    \
   static inline T inta_abs_##N(T x) { return __builtin_fabs##SUFFIX(x); }                     \
   static inline T inta_sqrt_##N(T x) { return __builtin_sqrt##SUFFIX(x); }                    \
@@ -54,7 +54,7 @@ static inline inta_half inta_to_half(float x) {
   return (inta_half)(sign | (size >= 0x47800000u ? large : size < 0x38800000u ? tiny : normal));
 }
 
-/* An inexact float is made odd on the way, so that rounding twice gives what rounding once would. */
+/* Rounds to odd on the way through float, so that rounding twice gives what rounding once would. */
 static inline inta_half inta_double_to_half(double x) {
   const float near = (float)x;
   if ((double)near == x || x != x) return inta_to_half(near);

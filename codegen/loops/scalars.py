@@ -11,7 +11,7 @@ _FLOAT_OPERATORS: Mapping[str, str] = {"add": "+", "sub": "-", "mul": "*", "div"
 
 
 def computed(dtype: DType) -> DType:
-    """The type in which elements are held between a load and a store."""
+    """Returns the type in which elements are held between a load and a store."""
     return F32 if dtype == F16 else dtype
 
 
@@ -20,19 +20,19 @@ def held(dtype: DType) -> str:
 
 
 def call(function: str, dtype: DType, *arguments: str) -> str:
-    """A function of scalars.h or elementary.h. Most are named after the op whose meaning they have."""
+    """Returns a call to a function of scalars.h or elementary.h. Most are named after the op that they compute."""
     if dtype.kind == "f" and function in _FLOAT_OPERATORS:
         return f"({f' {_FLOAT_OPERATORS[function]} '.join(arguments)})"
     return f"inta_{function}_{DTYPE_NAMES[computed(dtype)]}({', '.join(arguments)})"
 
 
 def rounded(text: str, dtype: DType) -> str:
-    """A float, with no more precision than its type stores."""
+    """Rounds a float expression to the precision of `dtype`."""
     return f"inta_from_half(inta_to_half({text}))" if dtype == F16 else text
 
 
 def convert(text: str, source: DType, target: DType) -> str:
-    """As `nn.cast` does."""
+    """Converts an expression between types, as `nn.cast` does."""
     if source == target:
         return text
     if target == BOOL:

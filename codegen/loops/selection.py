@@ -1,4 +1,4 @@
-"""The nests of the ops that choose elements by their values, and go back to what they have written."""
+"""The loop nests of scatter, top-k, non-max suppression and row input, which write their results directly."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _scatter(op: nn.Scatter, nest: Nest, result: str) -> None:
 
 @dataclass(frozen=True)
 class _Heap:
-    """Indices in the result's own memory, with the worst of them at the root."""
+    """A heap of indices in the result's own memory, with the worst of them at the root."""
 
     source: Source
     items: str
@@ -97,7 +97,7 @@ def _suppress(op: nn.Suppress, nest: Nest, result: str) -> None:
     candidates = nest.scratch(I32)
 
     def box(row: Shape, number: str) -> tuple[str, str]:
-        """Its score and its corners."""
+        """Returns C for a box's score and its corners."""
         place = source.let(number, 0, max(dims.upper(boxes) - 1, 1))
         corners = ", ".join(elements.at(op.boxes, (row[0], place, corner)) for corner in range(4))
         return elements.at(op.scores, (*row, place)), f"inta_box_of({corners})"
@@ -122,7 +122,7 @@ def _suppress(op: nn.Suppress, nest: Nest, result: str) -> None:
 
 
 def _read_rows(op: nn.ReadRows, nest: Nest, result: str) -> None:
-    """Firmware defines INTA_READ_ROWS as the application's function."""
+    """Reads a band of input rows through INTA_READ_ROWS, which firmware defines as the application's function."""
     source, row = nest.source, dims.product(op.tensor.shape[2:])
     if op.previous is not None and op.kept:
         tail = f"{source.pointer(op.previous)} + {tensor(op.previous).size - op.kept * row}"

@@ -39,7 +39,7 @@ def _sums(op: nn.Conv | nn.MatMul, nest: Nest) -> Produced:
     source, x, matrix = nest.source, tensor(op.x), cpu.centred_weights(op)
     assert matrix is not None
     is_depthwise = isinstance(op, nn.Conv) and op.groups > 1
-    rows = matrix.swapaxes(1, 2).reshape(-1, matrix.shape[1])  # one for each output channel
+    rows = matrix.swapaxes(1, 2).reshape(-1, matrix.shape[1])  # There is one row for each output channel.
     weights = source.constant((rows.T if is_depthwise else padded(rows, 0, nest.max_strip)).astype(I8))
 
     # Without padding every weight is used every time, so the zero point's share is known now.

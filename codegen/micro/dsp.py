@@ -40,7 +40,8 @@ def _three_pixels(job: Job) -> Routine:
         r("str r3, [sp, #-4]!", "strd r7, r1, [sp, #-8]!", "mov lr, r6", "add r11, r2, r5")
         r("lsl r6, r5, #1", "lsl r7, r4, #1", "cmp r3, #2", "itt le", "movle r6, #0", "movle r7, #0")
         r("itt lt", "movlt r5, #0", "movlt r4, #0", f"ldr r10, [r1, #{HEADER['loops']}]")
-        r("push {r2, r5, r6, r8, r9, r10, r11}")  # out, its two offsets, zero, the scratch, loops, and the end of out
+        # These are out, its two offsets, zero, the scratch, loops, and the end of out.
+        r("push {r2, r5, r6, r8, r9, r10, r11}")
         with r.loop("subs lr, #4", "bne"):
             r("ldr r5, [r0, r4]", "ldr r6, [r0, r7]", "ldr r3, [r0], #4")
             words = ["r3", "r5", "r6"]
@@ -65,7 +66,7 @@ def _three_pixels(job: Job) -> Routine:
 
 
 def _one_pixel(job: Job) -> Routine:
-    """Reads the activations where they lie, and sums four channels. Each weight is used once."""
+    """Reads the activations in place, and sums four channels. Each weight is used once."""
     r, layer = Routine("dense", job), job.layer
     quads = layer.weights if job.x_bytes == 1 else _in_pairs(layer.weights, job, swap=True)
     r.stream += [grouped(layer.bias, 4), grouped(quads.reshape(len(quads), -1, 4), 4).swapaxes(1, 2)]
@@ -115,7 +116,7 @@ def depthwise(job: Job) -> Routine:
 
 
 def _in_pairs(weights: Array, job: Job, swap: bool = False) -> Array:
-    """Widening a word of bytes pairs the first with the third, so one side of the product must be reordered."""
+    """Reorders weights to match `sxtb16`, which pairs a word's first byte with its third."""
     quads = weights.reshape(len(weights), -1, 4)
     return (quads[..., [0, 2, 1, 3]] if swap or job.x_bytes == 1 else quads).reshape(weights.shape)
 
@@ -127,7 +128,8 @@ def _four_channels(r: Routine) -> Iterator[None]:
     r.header |= {"width": len(layer.weights) * layer.stored.itemsize, "zero": 2 * layer.zero + 1}
     with r.loop("pop {r0-r7}", "mov r0, r4", "mov r2, r5", "subs r3, #1", "bne"):
         r("ldm r1, {r4-r7}", "add r4, r0", "add r5, r2", "add r6, r2")
-        r("push {r0-r7}", f"add r1, #{HEADER_BYTES}")  # the arguments, the next x and out, the end of out, and zero
+        # These are the arguments, the next x and out, the end of out, and zero.
+        r("push {r0-r7}", f"add r1, #{HEADER_BYTES}")
         with r.loop("str r10, [sp, #8]", "cmp r10, r11", "bne"):
             r(f"ldm r1!, {listed(_SUMS)}")
             yield
@@ -137,7 +139,7 @@ def _four_channels(r: Routine) -> Iterator[None]:
 
 
 def _sum_over(r: Routine, depth: int, step_depth: int, step: Callable[[bool], None]) -> None:
-    """A short depth is unrolled whole. A longer one ends in a loop, whose count the caller has loaded into lr."""
+    """Emits the reduction. A short one is unrolled whole, and a long one ends in a loop whose count is in lr."""
     loops = depth // _UNROLLED_DEPTH if depth > 2 * _UNROLLED_DEPTH else 0
     for start in range(0, depth - loops * _UNROLLED_DEPTH, step_depth):
         step(start == 0)

@@ -33,7 +33,7 @@ class Scalars:
 
     def clamp(self, pixels: int) -> None:
         for name in self.r.bounds():
-            condition = "mi" if name == "low" else "gt"  # Neither holds for NaN, which so stays NaN.
+            condition = "mi" if name == "low" else "gt"  # Neither holds for NaN, so NaN is kept.
             self.r(f"vldr s12, [r9, #{HEADER[name]}]")
             for total in range(4 * pixels):
                 self.r(f"vcmp.f32 s{total}, s12", "vmrs APSR_nzcv, fpscr")

@@ -119,7 +119,7 @@ def _narrow_eight(r: Routine) -> None:
 
 
 def _rescale(r: Routine, sums: Sequence[str], spare: str, arranged: Callable[[Array], Array]) -> None:
-    """`arranged` gives a row for each group of channels, in the order of the lanes of `sums`."""
+    """Requantizes `sums`. `arranged` gives a row for each group of channels, in the order of their lanes."""
     layer, rescale = r.job.layer, r.job.layer.rescale
     assert rescale is not None
 

@@ -1,4 +1,4 @@
-"""`cpu.micro_product`: the C around a layer's inner loop, which feeds it pixels and finishes what it leaves."""
+"""Generates `cpu.micro_product`: the C that feeds pixels to a layer's inner loop, and runs its epilogue."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ class _LayerWriter:
                 source.line(f"{filled} = 0;")
 
     def depthwise(self) -> None:
-        """Inner pixels share a constant list of taps and go in runs. Each other pixel gets a list of its own."""
+        """Processes interior pixels in runs, with one constant list of taps. Each border pixel gets its own list."""
         source, plan, image = self.source, self.plan, self.image
         *outer, width = image.positions
         with source.loops(outer) as (number, row):
@@ -136,7 +136,10 @@ class _LayerWriter:
         self._finish(first, count)
 
     def _slide(self, corner: str, taps: str, first: Dim, count: Dim) -> None:
-        """Channels that do not fill a tile get a tile of their own, which overlaps the one before."""
+        """Runs the depthwise loop on some pixels.
+
+        Leftover channels get one more tile, which overlaps the one before.
+        """
         total, tile = self.plan.channels, self.plan.tile.channels
         x_step = self.image.window.strides[1] * self.image.pixel_bytes
         for span in (range(total - total % tile), *[range(total - tile, total)] * (total % tile > 0)):

@@ -48,7 +48,7 @@ def generate(kernel: cpu.MicroPool, source: KernelSource) -> None:
 def _window(
     source: KernelSource, op: nn.Pool | nn.Reduce, x: Value, first: Shape, ranges: list[tuple[Dim, Dim]]
 ) -> Iterator[str]:
-    """Loops over what the result at `first` takes in, and gives the address of each."""
+    """Loops over the inputs of the result at `first`, and yields the address of each."""
 
     def address(index: Shape) -> str:
         return f"{source.pointer(x)} + ({source.index(ravel(index, tensor(x).shape))})"

@@ -25,7 +25,7 @@ _SAVED_VECTORS = re.compile(r"\b(q[4-7]|s(1[6-9]|[23]\d))\b(?<!\.s16)(?<!\.s32)"
 
 @dataclass(frozen=True)
 class Job:
-    """The work of one routine. The steps are the bytes from one pixel to the next."""
+    """The work of one routine. The steps are the strides between pixels, in bytes."""
 
     layer: MicroLayer
     x_step: int
@@ -63,7 +63,7 @@ class Routine:
 
     @contextmanager
     def loop(self, *closing: str) -> Iterator[None]:
-        """`closing` ends with a branch, to which the loop's start is appended."""
+        """Wraps a loop body. `closing` ends with a branch, which gets the loop's start as its target."""
         start = self.label()
         yield
         self(*closing[:-1], f"{closing[-1]} {start}b")

@@ -45,7 +45,7 @@ class Image:
         return any(self.window.before + self.window.after)
 
     def inner(self, axis: int) -> range:
-        """The positions along an axis whose windows miss the padding."""
+        """Returns the positions along an axis whose windows miss the padding."""
         stride, before = self.window.strides[axis], self.window.before[axis]
         return range(-(-before // stride), (self.space[axis] + before - self.window.spans[axis]) // stride + 1)
 
@@ -58,24 +58,24 @@ class Image:
         return " && ".join(tests) or "1"
 
     def corner(self, image: Dim, position: Shape) -> str:
-        """The address of a window's first tap. It is an integer, since it may lie outside the input."""
+        """Returns the address of a window's first tap, as an integer, since it may lie outside the input."""
         row, column = self.window.input_index(position, (0, 0))
         offset = ((image * self.space[0] + row) * self.space[1] + column) * self.pixel_bytes
         text = f"(uintptr_t){self.source.pointer(self.layer.x)} + (uintptr_t)({self.source.index(offset)})"
         return self.source.define("uintptr_t", text)
 
     def tap_offsets(self) -> Array:
-        """The bytes from the first tap to each, as a matrix of the kernel's shape."""
+        """Returns each tap's offset in bytes from the first, as a matrix of the kernel's shape."""
         rows, columns = (np.arange(size) * step for size, step in zip(self.window.kernel, self.window.dilations))
         return np.asarray((rows[:, None] * self.space[1] + columns) * self.pixel_bytes, I32)
 
     def padding(self, size: int) -> Array:
-        """`size` bytes of the stored value that stands for 0."""
+        """Returns `size` bytes of the stored value that stands for 0."""
         dtype = tensor(self.layer.x).dtype
         return np.full(size // dtype.itemsize, cpu.zero_of(self.layer.op), dtype)
 
     def overhang(self, position: Shape) -> str:
-        """The last arguments of `micro_gather` and `micro_list_taps`."""
+        """Returns C for the last arguments of `micro_gather` and `micro_list_taps`: the window and its position."""
         kernel, dilations, pixel = self.window.kernel, self.window.dilations, self.pixel_bytes
         steps = (pixel, kernel[1] * pixel, dilations[0] * self.space[1] * pixel)
         fields = [*self.space, *kernel, *dilations, *steps, *self.padding(4).view(I32)]

@@ -25,12 +25,12 @@ def generate(kernel: cpu.MicroMap, source: KernelSource) -> None:
 
 
 def has_rows(ops: Sequence[Op]) -> bool:
-    """Whether an operand is one row that repeats, so that a run must be one row too."""
+    """Checks whether an operand is a broadcast row, in which case a run may not span several rows."""
     return any(tensor(value).size not in (1, ops[-1].tensor.size) for op in ops for value in op.operands)
 
 
 def write_run(source: KernelSource, ops: Sequence[Op], given: Mapping[Value, str], start: Dim, count: Dim) -> None:
-    """Computes `count` elements of the kernel's result from `start`. `given` points to values' elements from there."""
+    """Computes `count` elements of the result from `start`. `given` has pointers to some values' elements there."""
     source.include("micro/include/words.h")
     words, result = cpu.Words.of(ops), source.kernel.outputs[0]
     assert words is not None

@@ -1,1 +1,1 @@
-"""`npu` networks as TOSA files, and what Arm's Vela compiles from those."""
+"""Writes `npu` networks as TOSA files, and compiles those with Arm's Vela."""

@@ -21,7 +21,7 @@ _PRODUCTS = ("u55", "u65", "u85")
 
 _STOP, _CONV, _DEPTHWISE, _POOL, _ELEMENTWISE, _RESIZE, _DMA = 0, 2, 3, 5, 6, 7, 0x10
 _OPERATIONS = {_CONV: "conv", _DEPTHWISE: "depthwise", _POOL: "pool", _ELEMENTWISE: "elementwise", _RESIZE: "resize"}
-_WITHOUT_MEMORY = (0x01, 0x11, 0x12, 0x13)  # an interrupt, the two waits, and the performance counters' mask
+_WITHOUT_MEMORY = (0x01, 0x11, 0x12, 0x13)  # These are an interrupt, the two waits, and the counters' mask.
 _FIRST_REGISTER, _HAS_PAYLOAD = 0x100, 0x4000
 _REDUCE_SUM, _UNARY_MODES = 2, (5, 6, 7)
 
@@ -62,7 +62,7 @@ class Access(NamedTuple):
 
 @dataclass(frozen=True)
 class _FeatureMap:
-    """The registers of an input or an output. Its region, tile sizes, bases and strides each follow in a row."""
+    """The registers of an input or an output. Its tile sizes, bases and strides are in consecutive registers."""
 
     name: str
     precision: int
@@ -204,13 +204,13 @@ class _Registers:
             yield from self._runs("scales", _SCALE_REGION, (0x4022,) if self.is_u85 else (0x4022, 0x4092))
 
     def _reach(self, count: int, kernel: int, stride_bits: Sequence[int], pads: Sequence[int]) -> int:
-        """The input's size along an axis, which no register holds."""
+        """Derives the input's size along an axis, which no register holds."""
         stride = 1 + self.bits(_KERNEL_STRIDE, stride_bits[0]) + 2 * self.bits(_KERNEL_STRIDE, stride_bits[1])
         size = (count - 1) * stride + self.values[kernel] + 1 - sum(self.values[pad] for pad in pads)
         return -(-size // 2) if self.values[_UPSCALE] else size
 
     def _runs(self, name: str, region: int, bases: Sequence[int]) -> Iterator[_Extent]:
-        """Each core has a base, which its length follows."""
+        """Yields the extent of each core's weights or scales. Each has a base register, and then a length register."""
         for base in (base for base in bases if self.values[base + 1]):
             yield name, self.values[region], self.values[base], self.values[base] + self.values[base + 1]
 
@@ -219,7 +219,7 @@ class _Registers:
             yield from self._feature_map(of, [1 if mode >> axis & 1 else size for axis, size in enumerate(result)])
 
     def _feature_map(self, of: _FeatureMap, shape: Sequence[int]) -> Iterator[_Extent]:
-        """A feature map is up to four tiles, so that a rolling buffer can wrap around."""
+        """Yields the extents of a feature map, which has up to four tiles so that a rolling buffer can wrap around."""
         storage = self.bits(of.precision, 14, 2) * self.is_u85
         if storage > 1:  # It passes from one operation to the next within the NPU, or is not there at all.
             return

@@ -11,7 +11,7 @@ from intarsia.support.npu_blob import NpuBlob
 
 
 def invoke(network: npu.Network, blob: NpuBlob, source: KernelSource) -> None:
-    """The firmware's source defines INTA_FAST_SCRATCH."""
+    """Writes the call. It uses INTA_FAST_SCRATCH, which the firmware's source defines."""
     manifest = blob.manifest
     source.include("ethos_u.h")
     commands, weights = (source.constant(np.frombuffer(data or bytes(1), U8)) for data in (blob.commands, blob.weights))

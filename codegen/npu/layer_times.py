@@ -28,7 +28,10 @@ def cycles_by_operator(block: Block, layers: Iterable[Mapping[str, str]]) -> dic
 
 
 def _worker(value: Value, kind: str, is_inner: bool) -> Value:
-    """Vela names a layer after the last operator that it fused, and an inner step after a neighbouring tensor."""
+    """Finds the operator that does a layer's work.
+
+    Vela names a layer after the last operator that it fused, and an inner step after a neighbouring tensor.
+    """
 
     def is_of_kind(op: object) -> bool:
         return type(op).__name__.lower().startswith(kind)

@@ -15,7 +15,7 @@ from intarsia.dialects.base import Value, ops, tensor
 from intarsia.dialects.types import I8, I32, I64, U8, Array, DType, Ints
 
 _TYPES: Mapping[DType, int] = {I8: 3, U8: 3, I32: 5}
-"""TOSA's integers have no sign: a rescale says how it reads them."""
+"""TOSA's code for each type. Its integers are signless: a rescale says how it reads them."""
 _CONST, _CONST_SHAPE = 67, 75
 _PROPAGATE_NAN = 1
 
@@ -110,7 +110,7 @@ def inputs_of(block: Block) -> list[Value]:
 
 
 def names_of(block: Block) -> dict[Value, str]:
-    """What the file calls each value."""
+    """Returns the name that the file gives each value."""
     names = {op.value: f"t{index}" for index, op in enumerate(ops(block)[:-1])}
     names |= {value: f"output{index}" for index, value in enumerate(nn.yielded(block))}
     return names | {value: f"input{value.index}" for value in block.args}
@@ -164,7 +164,7 @@ def _bytes(array: Array) -> Array:
 
 
 def _write(builder: Any, item: Field) -> Any:
-    """The offset of something that lies outside its table."""
+    """Writes a string, a vector or a nested table, and returns its offset."""
     if isinstance(item, str):
         return builder.CreateSharedString(item)
     if isinstance(item, np.ndarray):

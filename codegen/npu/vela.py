@@ -1,4 +1,4 @@
-"""Runs Arm's Vela, in a process of its own so that no fault of its can end a compilation."""
+"""Runs Arm's Vela in a separate process, so that a crash in it cannot end the compilation."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Vela:
     chip: npu.Chip
     version: str
     config: str
-    """The text of an .ini file, with the two sections that follow."""
+    """The text of the .ini file, in which the next two fields name sections."""
     system_config: str
     memory_mode: str
 
@@ -70,7 +70,7 @@ class Vela:
         return Vela(chip, package.version, text, *chosen)
 
     def compile(self, block: Block, budget: int | None = None) -> NpuBlob:
-        """Vela makes the network as fast as it can within `budget` bytes of SRAM. With 0, it makes it small."""
+        """Compiles the fastest schedule that fits in `budget` bytes of SRAM. A budget of 0 asks for the smallest."""
         network = tosa.serialize(block)
         key = f"{hashlib.sha256(network).hexdigest()} {budget}"
         if key not in self._compiled:
@@ -148,6 +148,6 @@ def _rows(path: Path) -> list[dict[str, str]]:
 
 
 def _complaint(printed: str, errors: str) -> str:
-    """What it printed about the network, and the last line of any traceback."""
+    """Extracts an error message: Vela's last lines of output, and the last line of any traceback."""
     lines = [*printed.splitlines()[-4:], *errors.splitlines()[-1:]]
     return "; ".join(line.strip().rstrip(".") for line in lines if line.strip())[:500]

@@ -18,7 +18,7 @@ OPSET, IR_VERSION = 20, 9
 
 
 def export(block: Block, name: str) -> onnx.ModelProto:
-    """The model's inputs are x0, x1, ... and its outputs y0, y1, ..., in the block's order."""
+    """Builds a model whose inputs are x0, x1, ... and whose outputs are y0, y1, ..., in the block's order."""
     writer = OnnxWriter()
     inputs = [_declared(f"x{index}", value) for index, value in enumerate(block.args)]
     widened = [

@@ -1,4 +1,4 @@
-"""Spells out integer layers in ONNX's exact integer operators, whose QLinear ones would round in floats."""
+"""Writes integer layers with ONNX's exact integer operators, since its QLinear ones would round in floats."""
 
 from __future__ import annotations
 
@@ -105,7 +105,10 @@ def _table(w: OnnxWriter, op: nn.Table, x: str) -> str:
 
 
 def _pool(w: OnnxWriter, op: nn.Pool, x: str) -> str:
-    """Floats hold these sums exactly. An average is a convolution with ones, divided by each window's count."""
+    """Pools integers in floats, which hold these sums exactly.
+
+    An average is a convolution with ones, divided by each window's count.
+    """
     x = w.cast(x, I32, F32)
     if op.combine == "max":
         return w.cast(w.windowed("MaxPool", op, x), F32, I32)

@@ -14,7 +14,7 @@ from intarsia.dialects.types import I32, I64, Array, DType
 
 
 def computed_type(dtype: DType) -> DType:
-    """Narrow integers are held in 32 bits inside the graph, since runtimes lack many operators for them."""
+    """Widens narrow integers to 32 bits inside the graph, since runtimes lack many operators for them."""
     return I32 if dtype.kind in "iu" and dtype.itemsize < 4 else dtype
 
 
@@ -33,7 +33,7 @@ class OnnxWriter:
         return name
 
     def used_constants(self) -> list[onnx.TensorProto]:
-        """A rule may store a constant again in another type, which leaves the first unread."""
+        """Returns the constants that some node reads. A rule may have replaced one with a copy in another type."""
         read = {name for node in self.nodes for name in node.input}
         kept = ((name, array.astype(dtype)) for name, (array, dtype) in self.constants.items() if name in read)
         return [numpy_helper.from_array(array, name) for name, array in kept]
@@ -45,7 +45,7 @@ class OnnxWriter:
         return self.node("Transpose", x, perm=[0, rank - 1, *range(1, rank - 1)])
 
     def windowed(self, kind: str, op: nn.Conv | nn.Pool, x: str, *others: str, **attributes: Any) -> str:
-        """ONNX has channels first. ONNX Runtime cancels the transposes between one layer and the next."""
+        """Adds a convolution or a pool, transposed to channels first. ONNX Runtime cancels adjacent transposes."""
         rank, window = op.tensor.rank, op.window
         attributes |= {"kernel_shape": window.kernel, "strides": window.strides, "pads": window.before + window.after}
         attributes |= {"dilations": window.dilations}

@@ -28,7 +28,7 @@ def gelu(b: Builder, x: Value, approximate: Literal["none", "tanh"] = "none") ->
 
 
 def leaky_relu(b: Builder, x: Value, alpha: Operand = 0.01) -> Value:
-    """With a tensor for `alpha`, this is PReLU."""
+    """Computes a leaky ReLU, or a PReLU if `alpha` is a tensor."""
     return b.select(b.less(x, 0), b.mul(x, alpha), x)
 
 

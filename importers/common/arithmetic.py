@@ -21,7 +21,7 @@ def fold_over(b: Builder, kind: type[nn.Binary], first: Value, *rest: Value) -> 
 
 
 def affine(b: Builder, x: Value, gain: Operand | None, bias: Operand | None = None) -> Value:
-    """`x * gain + bias`, without the steps that change nothing."""
+    """Computes `x * gain + bias`, leaving out a gain of 1 and a bias of 0."""
     x = x if gain is None or gain == 1 else b.mul(x, gain)
     return x if bias is None or bias == 0 else b.add(x, bias)
 
@@ -73,7 +73,7 @@ def between(b: Builder, x: Value, low: Operand, high: Operand) -> Value:
 
 
 def clip(b: Builder, x: Value, low: Operand | None = None, high: Operand | None = None) -> Value:
-    """`high` wins where the bounds cross."""
+    """Clamps `x`. If `low` exceeds `high`, the result is `high`."""
 
     def fixed(bound: Operand | None, default: float) -> float | None:
         if isinstance(bound, Value):
@@ -100,7 +100,7 @@ def is_inf(b: Builder, x: Value, detect_positive: bool = True, detect_negative: 
 
 
 def _on_sizes(b: Builder, function: Callable[[Dim, Dim], Dim], x: Value, y: Value) -> Value | None:
-    """Divides sizes as formulas, which round down as Python does, so that the result is a size too."""
+    """Applies `function` to symbolic sizes, so that the result is a size too. Returns None for other values."""
     dividends, divisors = (nn.known(value) if tensor(value).dtype.kind == "i" else None for value in (x, y))
     if dividends is None or divisors is None or any(dims.lower(divisor) <= 0 for divisor in divisors.flat):
         return None
@@ -109,7 +109,7 @@ def _on_sizes(b: Builder, function: Callable[[Dim, Dim], Dim], x: Value, y: Valu
 
 
 def floor_mod(b: Builder, x: Operand, y: Operand) -> Value:
-    """Has the sign of `y`, as in Python."""
+    """Computes a remainder that has the sign of `y`, as in Python."""
     x, y = b.align(x, y)
     if (size := _on_sizes(b, dims.remainder, x, y)) is not None:
         return size
@@ -134,7 +134,7 @@ def floor_div(b: Builder, x: Operand, y: Operand) -> Value:
 
 @in_single_precision
 def log1p(b: Builder, x: Value) -> Value:
-    """The logarithm of the rounded `1 + x`, corrected by how far the sum was rounded."""
+    """Takes the logarithm of the rounded `1 + x`, and corrects it for that sum's rounding error."""
     total = b.add(x, 1)
     as_is = b.apply(nn.Or, b.equal(total, 1), b.equal(x, math.inf))
     return b.select(as_is, x, b.mul(b.apply(nn.Log, total), b.div(x, b.sub(total, 1))))

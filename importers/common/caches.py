@@ -24,7 +24,7 @@ def attend(
     filled: Value | None = None,
     **options: Any,
 ) -> Value:
-    """Attends from a query [batch, heads, n, d] to the `filled` rows, or to all. Gives [batch, n, heads, e]."""
+    """Attends from a query [batch, heads, n, d] to the first `filled` rows, or all. Returns [batch, n, heads, e]."""
     filled = filled or b.constant(tensor(keys).shape[2], I64)
     mask = None if mask is None or _is_zero(mask) else b.with_rank(mask, 4)
     return b.emit(nn.CacheAttention(b.transpose(query, (0, 2, 1, 3)), keys, values, filled, mask, **options))
@@ -37,7 +37,7 @@ def _is_zero(value: Value) -> bool:
 
 
 def write_rows(b: nn.Builder, cache: Value, rows: Value, positions: Value, appends: bool = False) -> Value:
-    """Gives a cache [batch, groups, t, d] with `rows` [batch, groups, n, d] at `positions` [batch or 1, n]."""
+    """Returns the cache [batch, groups, t, d] with `rows` [batch, groups, n, d] at `positions` [batch or 1, n]."""
     batch, groups, length, depth = tensor(cache).shape
     starts = b.reshape(b.mul(b.iota(batch * groups), length), (batch, 1, groups))
     indices = b.reshape(b.add(starts, b.unsqueeze(positions, 2)), (-1,))
@@ -60,7 +60,7 @@ class Context:
 
     @staticmethod
     def of(graph: nn.Graph, length: int, count: Dim) -> Context:
-        """Adds the state that counts positions. A run of `count` tokens that does not fit fails before it writes."""
+        """Adds the state that counts positions. A run whose `count` tokens do not fit fails before it writes."""
         b = nn.Builder(graph.block, graph.block.first_op, "context")
         # Other state cannot be taken back to an earlier position, so a session may not rewind such a model.
         is_alone = graph.block.args[len(graph.inputs) :] == nn.yielded(graph.block)[len(graph.outputs) :]
@@ -77,7 +77,7 @@ class Context:
         return Context(graph, length, row, filled)
 
     def append(self, b: nn.Builder, name: str, rows: Value, dtype: DType) -> Value:
-        """Gives a new cache of this name, with this run's rows [batch, groups, n, d] in it."""
+        """Adds a cache called `name` to the state, and returns it with this run's `rows` [batch, groups, n, d]."""
         batch, groups, _, depth = tensor(rows).shape
         of = Tensor((batch, groups, self.length, depth), np.dtype(dtype))
         require(of.is_static, f"a cache cannot be a {of}: its batch size must be fixed")

@@ -18,7 +18,7 @@ from intarsia.importers.rules import shape_of
 
 
 def window_of(kernel: Ints, strides: Ints = (), dilations: Ints = (), before: Ints = (), after: Ints = ()) -> Window:
-    """What is left out is neutral, and a lone number stands for every axis."""
+    """Builds a window. An omitted field gets its neutral value, and a single number applies to every axis."""
 
     def each(values: Ints, default: int) -> Ints:
         return (values or (default,)) * (len(kernel) if len(values) < 2 else 1)
@@ -30,7 +30,7 @@ def window_of(kernel: Ints, strides: Ints = (), dilations: Ints = (), before: In
 
 
 def same_padding(space: Shape, window: Window, odd_goes_after: bool = True) -> tuple[Shape, Shape]:
-    """The padding before and after that gives `ceil(size / stride)` positions."""
+    """Returns the padding, before and after, that gives `ceil(size / stride)` positions."""
     steps = zip(space, window.strides, window.spans)
     totals = [dims.maximum(span - 1 - dims.remainder(size - 1, stride), 0) for size, stride, span in steps]
     less, more = tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
@@ -38,7 +38,7 @@ def same_padding(space: Shape, window: Window, odd_goes_after: bool = True) -> t
 
 
 def conv(b: Builder, x: Value, weight: Value, bias: Value | None, window: Window, groups: int = 1) -> Value:
-    """`weight` is [outputs, inputs / groups, kernel...]."""
+    """Builds a convolution whose `weight` is [outputs, inputs / groups, kernel...]."""
     filters = b.move_axis(weight, 1, -1)
     geometry = (window.strides, window.dilations, window.before, window.after)
     return b.emit(nn.Conv(x, filters, bias, "nchw", *geometry, groups))
@@ -47,9 +47,10 @@ def conv(b: Builder, x: Value, weight: Value, bias: Value | None, window: Window
 def conv_transpose(
     b: Builder, x: Value, weight: Value, bias: Value | None, window: Window, groups: int, space: Sequence[Dim]
 ) -> Value:
-    """`weight` is [inputs, outputs / groups, kernel...]. The result starts `window.before` in, and has size `space`.
+    """Builds a transposed convolution whose `weight` is [inputs, outputs / groups, kernel...].
 
-    Each phase of the stride is an ordinary convolution with its own share of the taps, so no zeros are multiplied.
+    The result is cropped by `window.before`, and has size `space`. Each phase of the stride is an ordinary convolution
+    with its own share of the taps, so no zeros are multiplied.
     """
     rank, (inputs, width, *_) = len(window.kernel), tensor(weight).static_shape
     require(inputs % groups == 0, f"{tensor(weight)} cannot be split into {groups} groups")
@@ -72,7 +73,7 @@ def conv_transpose(
 
 
 def _spread(b: Builder, weight: Value, axis: int, dilation: int, length: int) -> Value:
-    """Puts zeros between the taps of an axis and after them. A constant stays one, although it grows."""
+    """Dilates one axis of a weight with zeros, and pads it to `length`. A constant weight is always folded."""
     size = tensor(weight).static_shape[axis]
     if size == length:
         return weight
@@ -85,7 +86,7 @@ def _spread(b: Builder, weight: Value, axis: int, dilation: int, length: int) ->
 
 
 def rounded_up(space: Shape, window: Window) -> Window:
-    """With the padding that a last, partial position needs. That position must not start in the padding."""
+    """Adds the padding that `ceil_mode` needs for a last, partial window, which must not start in the padding."""
     after = []
     for size, before, own, stride, span in zip(space, window.before, window.after, window.strides, window.spans):
         missing = (span - size - before - own) % stride if isinstance(size, int) else stride - 1
@@ -104,7 +105,7 @@ def pool(
 ) -> Value:
     count_padding = count_padding and any(window.before + window.after)
     whole = rounded_up(shape_of(x)[2:], window) if ceil_mode else window
-    if count_padding and whole != window:  # the model's padding counts, and that of the last position does not
+    if count_padding and whole != window:  # The model's own padding counts, but not what `ceil_mode` adds.
         x = movement.pad(b, x, window.before, window.after)
         extra = tuple(total - own for total, own in zip(whole.after, window.after))
         whole, count_padding = window_of(window.kernel, window.strides, window.dilations, (), extra), False
@@ -113,7 +114,7 @@ def pool(
 
 
 def patches(b: Builder, x: Value, window: Window, fill: float = 0) -> Value:
-    """[batch, channels, taps, positions...]: what each tap of the window sees."""
+    """Gathers what each tap of the window reads (im2col), as [batch, channels, taps, positions...]."""
     rank, counts = len(window.kernel), window.positions(shape_of(x)[2:])
     x = movement.pad(b, x, window.before, window.after, fill=fill)
     for axis in reversed(range(rank)):
@@ -124,7 +125,7 @@ def patches(b: Builder, x: Value, window: Window, fill: float = 0) -> Value:
 
 
 def max_pool_indices(b: Builder, x: Value, maxima: Value, window: Window) -> Value:
-    """Where each maximum first occurs, as a row-major offset in its channel."""
+    """Returns where each maximum first occurs, as a row-major offset in its channel."""
     space, nowhere = shape_of(x)[2:], np.iinfo(I64).max >> 11
     offsets = patches(b, b.reshape(b.iota(dims.product(space)), (1, 1, *space)), window, nowhere)
     seen = patches(b, x, window)
@@ -133,7 +134,7 @@ def max_pool_indices(b: Builder, x: Value, maxima: Value, window: Window) -> Val
 
 
 def overlap_add(b: Builder, columns: Value, space: Shape, window: Window) -> Value:
-    """The reverse of `patches`: sums [batch, channels * taps, positions] into [batch, channels, space...]."""
+    """Reverses `patches` (col2im): sums [batch, channels * taps, positions] into [batch, channels, space...]."""
     batch, depth, _ = shape_of(columns)
     size, channels = dims.product(space), depth // dims.product(window.kernel)
     offsets = indexing.flatten(b, patches(b, b.reshape(b.iota(size), (1, 1, *space)), window, -1))

@@ -1,4 +1,4 @@
-"""Finds the integers that a loop counts with, and from them the most iterations that it can make."""
+"""Finds a loop's induction variables, and from them a bound on its trip count."""
 
 from __future__ import annotations
 
@@ -25,12 +25,15 @@ class Counter:
         return self.start + self.step * iteration
 
     def is_exact_for(self, iterations: Dim) -> bool:
-        """Whether it stays too small to be rounded or to wrap around, whichever types it passes through."""
+        """Checks that the counter stays too small to round or wrap around, whichever types it passes through."""
         return all(max(-dims.lower(end), dims.upper(end)) < _EXACT for end in (self.start, self.at(iterations)))
 
 
 def counters(initial: Sequence[Value], arguments: Sequence[Value], following: Sequence[Value]) -> dict[Value, Counter]:
-    """Takes each carried value before the loop, at the top of its body and at the end. Gives counters by argument."""
+    """Returns the loop's counters, keyed by block argument.
+
+    The three lists hold each carried value before the loop, at the top of its body, and at the end of its body.
+    """
     found = {}
     for first, argument, last in zip(initial, arguments, following, strict=True):
         base, step = _base_and_offset(last)
@@ -45,7 +48,7 @@ def counters(initial: Sequence[Value], arguments: Sequence[Value], following: Se
 
 
 def most_iterations(again: Value, known: Mapping[Value, Counter]) -> Dim | None:
-    """Gives a bound on a loop that repeats while `again`, which its body computes from the `known` counters."""
+    """Bounds the trip count of a loop that repeats while `again`, which is computed from the `known` counters."""
     match op := again.owner:
         case nn.Reshape() | nn.Cast():
             return most_iterations(op.x, known)
@@ -82,7 +85,7 @@ def _number(value: Value) -> Dim | None:
 
 
 def _base_and_offset(value: Value) -> tuple[Value, Dim]:
-    """Looks through what only adds known amounts to one integer."""
+    """Splits an integer into a base value and a known offset, looking through casts, reshapes and additions."""
     op = value.owner
     if isinstance(op, nn.Reshape | nn.Cast | nn.Add | nn.Sub) and all(map(_is_one_number, (value, op.x))):
         if isinstance(op, nn.Reshape | nn.Cast):

@@ -1,7 +1,7 @@
 """Caches that an encoder's entry fills once, and that a decoder's entry then attends to in every step.
 
-The encoder's graph gives its own result, then the keys and values that the decoder's layers make of it. The decoder's
-graph takes each of those outputs, at its largest size, as the input `source_NAME`.
+The encoder's graph returns its own result, then the keys and values that the decoder's layers project from it. The
+decoder's graph takes each of those outputs, at its largest size, as the input `source_NAME`.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _LENGTH = "source_length"
 
 
 def connect(encode: nn.Graph, decode: nn.Graph, context: int, dtype: DType) -> None:
-    """Has the keys and values pass through the state, and gives the decoder caches for `context` tokens of its own."""
+    """Passes the encoder's keys and values through state, and gives the decoder its own caches of `context` tokens."""
     inputs = dict(zip(decode.inputs, decode.block.args))
     sources = {name: inputs[f"source_{name}"] for name in encode.outputs}
     length = tensor(nn.yielded(encode.block)[len(encode.outputs) - 1]).shape[2]
@@ -63,7 +63,7 @@ def _checked_length(decode: nn.Graph, rows: int) -> Value:
 
 
 def _unpadded(rows: Value) -> Value:
-    """The decoder's own rows arrive with zeros after them, so that its masks have a column for each position."""
+    """Strips the zeros that were appended to the decoder's rows to give its masks a column for each position."""
     if not isinstance(rows.owner, nn.Concat):
         raise ModelError("The decoder changes its keys or values after it has cached them.")
     return rows.owner.parts[0]

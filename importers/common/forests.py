@@ -30,7 +30,7 @@ class Forest:
     comparisons: Array
     thresholds: Array
     children: Array
-    """[nodes, 2]"""
+    """Each node's two children, as [nodes, 2]."""
     nan_goes_first: Array
 
     def depth(self) -> int:

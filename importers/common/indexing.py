@@ -19,12 +19,12 @@ Combine: TypeAlias = Literal["replace", "add", "mul", "max", "min"]
 
 
 def along(b: Builder, vector: Value, axis: int, rank: int) -> Value:
-    """A vector, or one number, shaped to broadcast along one axis."""
+    """Reshapes a vector, or one number, to broadcast along one axis."""
     return b.reshape(vector, [tensor(vector).size if i == axis % rank else 1 for i in range(rank)])
 
 
 def positions(b: Builder, shape: Sequence[Dim], axis: int) -> Value:
-    """Each element's index on `axis`, shaped to broadcast against `shape`."""
+    """Returns each element's index on `axis`, shaped to broadcast against `shape`."""
     return along(b, b.iota(shape[axis]), axis, len(shape))
 
 
@@ -33,13 +33,13 @@ def flatten(b: Builder, x: Value) -> Value:
 
 
 def merge(b: Builder, x: Value, start: int, stop: int) -> Value:
-    """Makes one axis of those from `start` up to `stop`."""
+    """Merges the axes from `start` up to `stop` into one."""
     shape = shape_of(x)
     return b.reshape(x, (*shape[:start], dims.product(shape[start:stop]), *shape[stop:]))
 
 
 def pick(b: Builder, x: Value, axis: int, index: Dim) -> Value:
-    """`x` at one index of an axis, which it loses."""
+    """Selects one index of an axis, and drops that axis."""
     axis = b.axis(x, axis)
     return b.squeeze(b.slice(x, axis, index + shape_of(x)[axis] * dims.at_most(index, -1), 1), axis)
 
@@ -49,7 +49,7 @@ def checked(b: Builder, indices: Value, size: Dim) -> Value:
 
 
 def ravel(b: Builder, coordinates: Sequence[Value], sizes: Sequence[Dim]) -> Value:
-    """Row-major offsets, from coordinates that are in range and broadcast together."""
+    """Computes row-major offsets from coordinates that are in range and broadcast together."""
     terms = [affine(b, index, dims.product(sizes[axis + 1 :])) for axis, index in enumerate(coordinates)]
     return fold_over(b, nn.Add, *sorted(terms, key=lambda term: tensor(term).max_bytes))
 
@@ -59,7 +59,7 @@ def unravel(b: Builder, offsets: Value, sizes: Sequence[Dim]) -> list[Value]:
 
 
 def take(b: Builder, x: Value, coordinates: Sequence[Value]) -> Value:
-    """`x[coordinates]`, on the leading axes."""
+    """Computes `x[coordinates]`, indexing the leading axes."""
     sizes = shape_of(x)[: len(coordinates)]
     if len(sizes) > 1 and dims.upper(dims.product(sizes)) < 2**31:  # Vector kernels do no arithmetic on int64.
         coordinates = [b.cast(each, I32) for each in coordinates]
@@ -67,7 +67,7 @@ def take(b: Builder, x: Value, coordinates: Sequence[Value]) -> Value:
 
 
 def put(b: Builder, x: Value, coordinates: Sequence[Value], updates: Value, combine: Combine = "replace") -> Value:
-    """`x`, with `updates` combined into `x[coordinates]`."""
+    """Returns `x` with `updates` combined into `x[coordinates]`."""
     rows, offsets = merge(b, x, 0, len(coordinates)), ravel(b, coordinates, shape_of(x)[: len(coordinates)])
     updates = merge(b, b.broadcast(updates, shape_of(offsets) + shape_of(rows)[1:]), 0, tensor(offsets).rank)
     return b.reshape(b.emit(nn.Scatter(rows, flatten(b, offsets), updates, combine)), shape_of(x))
@@ -86,7 +86,7 @@ def _element_coordinates(b: Builder, x: Value, indices: Value, axis: int) -> lis
 
 
 def gather_elements(b: Builder, x: Value, indices: Value, axis: int = 0) -> Value:
-    """NumPy's `take_along_axis`."""
+    """Computes NumPy's `take_along_axis`."""
     return take(b, x, _element_coordinates(b, x, indices, axis))
 
 
@@ -111,7 +111,7 @@ def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value, combine: Co
 
 
 def one_hot(b: Builder, indices: Value, depth: Dim, axis: int = -1) -> Value:
-    """Booleans, none of them true for an index outside `depth`."""
+    """Returns one-hot booleans. An index outside `depth` gives all false."""
     spread = b.unsqueeze(b.cast(indices, I64), axis)
     return b.equal(spread, along(b, b.iota(depth), axis, tensor(spread).rank))
 
@@ -123,13 +123,13 @@ def triangle(b: Builder, x: Value, diagonal: nn.Operand, upper: bool) -> Value:
 
 
 def top_k(b: Builder, x: Value, k: Dim, axis: int = -1, largest: bool = True) -> tuple[Value, Value]:
-    """The values and their indices."""
+    """Returns the `k` largest or smallest values, and their indices."""
     indices = b.move_axis(b.emit(nn.TopK(b.move_axis(x, axis, -1), k, largest)), -1, axis)
     return gather_elements(b, x, indices, axis), indices
 
 
 def true_offsets(b: Emitter, mask: Value) -> Value:
-    """The row-major offsets of the elements that are not zero, in a vector as long as there are such elements."""
+    """Returns the row-major offsets of the nonzero elements, as a vector whose length depends on the data."""
     if (fixed := nn.constant_of(mask)) is not None:
         return b.constant(np.flatnonzero(fixed), I64)
     while isinstance(op := mask.owner, nn.Reshape | nn.Cast) and (op.kind == "reshape" or tensor(op.x).dtype == BOOL):
@@ -141,12 +141,12 @@ def true_offsets(b: Emitter, mask: Value) -> Value:
 
 def _packed_offsets(b: Emitter, flags: Value) -> Value:
     ones, size = b.cast(flags, I64), tensor(flags).size
-    slots = b.select(flags, b.emit(nn.Accumulate(ones, "sum", 0)), 0)  # slot 0 takes the rest
+    slots = b.select(flags, b.emit(nn.Accumulate(ones, "sum", 0)), 0)  # Elements that are false all go to slot 0.
     packed = b.emit(nn.Scatter(b.full([size + 1], 0, I64), slots, b.iota(size)))
     return b.truncate(b.slice(packed, 0, 1, size), b.reduce(ones, "sum", [0]))
 
 
 def nonzero(b: Emitter, x: Value) -> Value:
-    """[rank, count]"""
+    """Returns the coordinates of the nonzero elements, as [rank, count]."""
     offsets = b.unsqueeze(true_offsets(b, x), 0)
     return b.concat(unravel(b, offsets, shape_of(x)), 0) if shape_of(x) else b.slice(offsets, 0, 0, 0)

@@ -17,12 +17,12 @@ Labelled: TypeAlias = tuple[Value, list[str]]
 
 
 def product(b: Builder, x: Value, weight: Value) -> Value:
-    """Keeps the element type, where `nn.matmul` would widen 8-bit integers."""
+    """Multiplies matrices and keeps the element type, where `nn.matmul` would widen 8-bit integers."""
     return b.cast(b.matmul(x, weight), tensor(x).dtype)
 
 
 def gemm(b: Builder, x: Value, weight: Value, addend: Value | None, alpha: float = 1, beta: float = 1) -> Value:
-    """`alpha * x @ weight + beta * addend`"""
+    """Computes `alpha * x @ weight + beta * addend`."""
     addend = None if addend is None or beta == 0 else affine(b, addend, beta)
     width = shape_of(weight)[-1:]
     if alpha == 1 and addend is not None and shape_of(addend) in (width, (1, *width)) and tensor(x).rank > 1:
@@ -52,7 +52,7 @@ def einsum(b: Builder, *operands: Value, equation: str) -> Value:
 
 
 def _labels(term: str, elided: int) -> list[str]:
-    """The axes of an ellipsis are numbered from the last, as they broadcast."""
+    """Lists a term's labels. An ellipsis's axes are numbered from the last, which is how they broadcast."""
     require(re.fullmatch(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*", term), f"'{term}' is not a list of labels")
     head, dots, tail = term.partition("...")
     return [*head, *(map(str, range(-elided, 0)) if dots else ()), *tail]
@@ -94,7 +94,7 @@ def _contract(b: Builder, first: Labelled, second: Labelled, needed: set[str]) -
 
 @in_single_precision
 def determinant(b: Builder, x: Value) -> Value:
-    """Gaussian elimination with partial pivoting."""
+    """Computes a determinant by Gaussian elimination with partial pivoting."""
     *batch, size, width = shape = shape_of(x)
     require(size == width, f"{tensor(x)} is not square")
     rows = indexing.positions(b, shape, -2)

@@ -23,22 +23,22 @@ from intarsia.support.errors import Error
 B = TypeVar("B", bound=Builder)
 
 UNROLLED_STEPS = 4
-"""A recurrence this short is written out, so that it stays in one region."""
+"""A recurrence this short is unrolled, so that it stays in one region."""
 
 
 @dataclass(frozen=True)
 class IterationResult:
-    """What one iteration gives."""
+    """The values that one iteration of a loop yields."""
 
     carried: Sequence[Value]
     rows: Sequence[Value] = ()
-    """Each is stacked with those of the other iterations."""
+    """Each of these is stacked with its counterparts from the other iterations."""
     proceed: Value | None = None
 
 
 @contextmanager
 def nested(b: B, arguments: Sequence[Value] = ()) -> Iterator[B]:
-    """A builder for a new block, whose arguments are typed like `arguments`. A failure leaves no trace."""
+    """Yields a builder for a new block, with arguments typed like `arguments`. An error discards the block."""
     inner = replace(b, block=new_block(map(tensor, arguments)), anchor=None)
     try:
         yield inner
@@ -68,7 +68,7 @@ def loop(
 ) -> tuple[Value, Values, Values]:
     """Runs `body(builder, index, carried)` up to `limit` times, while `proceed` holds.
 
-    Gives the number of iterations, the carried values, and the stacked rows, of which there is `room` for so many.
+    Returns the number of iterations, the carried values, and the stacked rows. Each stack has `room` rows.
     """
 
     def condition(b: Builder, index: Value, proceed: Value | None) -> Value:

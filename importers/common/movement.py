@@ -24,7 +24,7 @@ def bounded(dim: Dim, low: Dim, high: Dim) -> Dim:
 
 
 def extent(size: Dim, start: Dim, stop: Dim, step: int = 1) -> tuple[Dim, Dim]:
-    """The first index and the length of `[start:stop:step]`, whose ends may be negative or out of range."""
+    """Returns the first index and the length of `[start:stop:step]`, whose ends may be negative or out of range."""
     require(step, "a step cannot be 0")
     start, stop = (end + size * bounded(-end, 0, 1) for end in (start, stop))
     if step > 0:
@@ -53,7 +53,7 @@ def split(b: Builder, x: Value, sizes: Sequence[Dim], axis: int) -> Values:
 
 
 def chunks(b: Builder, x: Value, count: int, axis: int) -> Values:
-    """Parts of one size, but for the last, which may be shorter."""
+    """Splits an axis into `count` parts of one size, of which the last may be shorter."""
     total = shape_of(x)[b.axis(x, axis)]
     size = dims.ceil_div(total, count)
     return split(b, x, [bounded(total - index * size, 0, size) for index in range(count)], axis)
@@ -76,7 +76,7 @@ def tile(b: Builder, x: Value, repeats: Sequence[Dim]) -> Value:
 def pad(
     b: Builder, x: Value, before: Sequence[Dim], after: Sequence[Dim], mode: PadMode = "constant", fill: Operand = 0
 ) -> Value:
-    """A negative amount crops. The amounts are for the last axes."""
+    """Pads the last axes by the amounts `before` and `after`. A negative amount crops."""
     skipped = (0,) * (tensor(x).rank - len(before))
     before, after = (*skipped, *before), (*skipped, *after)
     for axis, (size, head, tail) in enumerate(zip(shape_of(x), before, after, strict=True)):
@@ -104,7 +104,10 @@ def pad_axis(b: Builder, x: Value, axis: int, before: Dim, after: Dim, fill: Ope
 
 
 def depth_to_space(b: Builder, x: Value, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
-    """Channels first. In CRD order, which is PyTorch's, the block's row and column vary faster than the channel."""
+    """Moves channels of an NCHW tensor into spatial blocks.
+
+    In CRD order, which is PyTorch's, the block's row and column vary faster than the channel.
+    """
     n, c, h, w = ranked(x, 4)
     k, depth = blocksize, c // blocksize**2
     if mode == "DCR":
@@ -123,7 +126,7 @@ def space_to_depth(b: Builder, x: Value, blocksize: int, mode: Literal["DCR", "C
 
 
 def even_sizes(total: Dim, size: Dim) -> list[Dim]:
-    """As many parts of `size` as fit, and one for what is left."""
+    """Splits `total` into as many parts of `size` as fit, and one more for any remainder."""
     require(dims.lower(size) > 0, "its parts cannot be empty")
     if not isinstance(count := dims.ceil_div(total, size), int):
         raise Unsupported(f"the number of its parts varies with {total}, which --dim must then fix or list")

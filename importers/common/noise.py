@@ -65,7 +65,7 @@ def normal(b: Builder, shape: Shape, dtype: DType, mean: Operand = 0, scale: Ope
 
 
 def exponential(b: Builder, shape: Shape, seed: object = None) -> Value:
-    """Draws float32 numbers with mean 1. None is 0, so they can divide."""
+    """Draws exponential float32 numbers with mean 1. None of them is 0, so they are safe as divisors."""
     return b.mul(b.apply(nn.Log, b.clamp(uniform(b, shape, F32, seed=seed), 2.0**-25)), -1)
 
 

@@ -1,4 +1,4 @@
-"""Weights that a model stores block-quantized, and that stay so."""
+"""Imports weights that a model stores block-quantized, and keeps them packed."""
 
 from __future__ import annotations
 
@@ -47,7 +47,10 @@ def _packed(stored: Array, scales: Array, zeros: Array, block: int) -> nn.Packed
 
 
 def product(b: nn.Builder, x: Value, weight: Value, bias: Value | None, may_round: bool) -> Value:
-    """Multiplies `x` by the transpose of a `dequantized` matrix. `may_round` is the model's own leave to round `x`."""
+    """Multiplies `x` by the transpose of a `dequantized` matrix.
+
+    `may_round` says that the model lets `x` be rounded.
+    """
     rows = weight.owner.x.owner if isinstance(weight.owner, nn.Slice) else weight.owner
     if not isinstance(rows, nn.PackedGather):
         return b.matmul(x, b.cast(b.transpose(weight, (1, 0)), tensor(x).dtype), bias)

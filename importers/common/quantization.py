@@ -1,4 +1,4 @@
-"""For formats that pass scales beside plain integers, where `nn` has them in the type."""
+"""Helpers for formats that pass scales beside plain integers, whereas `nn` keeps scales in the type."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from intarsia.dialects.types import Quant
 
 
 def retyped(b: nn.Builder, x: Value, quant: Quant) -> Value:
-    """Gives plain integers a quantized type. It undoes the cast that made them plain, so that passes see through."""
+    """Gives plain integers a quantized type. If a cast made them plain, it is bypassed so that patterns match."""
     dtype = tensor(x).dtype
     if isinstance(x.owner, nn.Cast) and tensor(x.owner.x).dtype == dtype:
         x = x.owner.x

@@ -20,7 +20,7 @@ _DEEPEST = 24
 
 @dataclass(frozen=True)
 class _Ratios:
-    """An array of dimensions, over one denominator."""
+    """An array of symbolic sizes, divided by one common denominator."""
 
     over: Array
     under: int = 1
@@ -34,7 +34,7 @@ class _Ratios:
 
 
 def cast(b: nn.Builder, x: Value, dtype: DType) -> Value:
-    """`Builder.cast`, which gives `nn.dims` for floats that follow from the symbols."""
+    """Casts `x`, but returns `nn.dims` for floats that were computed from symbolic sizes."""
     if tensor(x).dtype.kind == "f" and dtype.kind == "i" and dtype.itemsize >= 4 and nn.known(x) is None:
         found = _follow(x, _DEEPEST)
         if found and (found.under == 1 or all(dims.lower(item) >= 0 for item in found.over.flat)):

@@ -16,7 +16,7 @@ from intarsia.importers.rules import ranked, shape_of
 
 Activation: TypeAlias = Callable[[Builder, Value], Value]
 Cell: TypeAlias = Callable[[Builder, Value, Values], Values]
-"""From one step's projected input and the states to the next states, of which the first is the output."""
+"""Maps one step's projected input and the states to the next states, of which the first is the output."""
 
 
 Product: TypeAlias = Callable[[Any, Value, Value], Value]
@@ -35,7 +35,7 @@ def recur(
     reverse: bool = False,
     lengths: Value | None = None,
 ) -> tuple[Value, Values]:
-    """Every step's output, and the last states. Past its length, a sequence keeps its states and gives zeros."""
+    """Returns every step's output, and the last states. Past its length, a sequence keeps its states and gives 0."""
     steps, *_ = ranked(projected, 3)
     ends = None if lengths is None else b.unsqueeze(b.cast(lengths, I64), 1)
 
@@ -58,7 +58,7 @@ def recur(
 @dataclass(frozen=True)
 class Rnn:
     recurrence: Value
-    """[hidden, hidden]"""
+    """The recurrent weights, as [hidden, hidden]."""
     activation: Activation = activations.tanh
 
     def __call__(self, b: Builder, x: Value, states: Values) -> Values:
@@ -67,21 +67,21 @@ class Rnn:
 
 @dataclass(frozen=True)
 class Lstm:
-    """Its states are the output and the cell."""
+    """An LSTM cell, whose two states are the output and the cell state."""
 
     recurrence: Value
-    """[output, 4 * hidden]"""
+    """The recurrent weights, as [output, 4 * hidden]."""
     order: str = "ifgo"
-    """Of the input, forget and output gates and the candidate g."""
+    """The order of the input, forget and output gates and the candidate g in the weights."""
     gate: Activation = activations.sigmoid
     candidate: Activation = activations.tanh
     output: Activation = activations.tanh
     peepholes: tuple[Value, Value, Value] | None = None
-    """For the input, forget and output gates."""
+    """The peephole weights of the input, forget and output gates."""
     coupled: bool = False
-    """Whether the forget gate is 1 less the input gate."""
+    """Whether the forget gate is 1 minus the input gate."""
     projection: Value | None = None
-    """[hidden, output]"""
+    """The weights that project the output, as [hidden, output]."""
     product: Product = plain_product
 
     def __call__(self, b: Builder, x: Value, states: Values) -> Values:
@@ -102,14 +102,14 @@ class Lstm:
 @dataclass(frozen=True)
 class Gru:
     recurrence: Value
-    """[hidden, 3 * hidden]"""
+    """The recurrent weights, as [hidden, 3 * hidden]."""
     bias: Value | None = None
     order: str = "rzn"
-    """Of the reset and update gates, and the candidate n, which is last."""
+    """The order of the reset and update gates in the weights. The candidate n is always last."""
     gate: Activation = activations.sigmoid
     candidate: Activation = activations.tanh
     reset_after: bool = True
-    """Whether the reset gate scales the recurrence's product, and not its operand."""
+    """Whether the reset gate is applied after the recurrent product, rather than before it."""
 
     def __call__(self, b: Builder, x: Value, states: Values) -> Values:
         (hidden,), size = states, shape_of(states[0])[-1]

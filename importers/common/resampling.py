@@ -1,4 +1,4 @@
-"""Reads a tensor between its elements: on a regular grid to resize it, or at computed places."""
+"""Interpolates a tensor: on a regular grid to resize it, or at computed coordinates."""
 
 from __future__ import annotations
 
@@ -26,17 +26,17 @@ from intarsia.importers.rules import Attributes, Emitter, in_single_precision, s
 _TABULATED = 1 << 20
 _TAPS_AT_ONCE = 4
 _TIE = 1e-6
-"""A place this near to a half is a tie, as in ONNX Runtime: a scale such as 0.3 is not exact in float32."""
+"""A coordinate this near to a half is a tie, as in ONNX Runtime: a scale such as 0.3 is not exact in float32."""
 
 Mode: TypeAlias = Literal["nearest", "linear", "cubic"]
 Border: TypeAlias = Literal["zeros", "border", "reflection"]
 Tap: TypeAlias = tuple[Value, Value]
-"""Whole places, as floats that may be out of range, and their weights."""
+"""A filter tap's whole coordinates, as floats that may be out of range, and their weights."""
 
 
 @dataclass(frozen=True)
 class Resampling(Attributes):
-    """With the names and defaults of ONNX's Resize."""
+    """How to resample. The fields have the names and defaults of ONNX's Resize."""
 
     mode: Mode = "nearest"
     coordinate_transformation_mode: Literal[
@@ -57,19 +57,22 @@ class Resampling(Attributes):
 
 @dataclass(frozen=True)
 class Stretch:
-    """What becomes of one axis."""
+    """How one axis is resized."""
 
     axis: int
     size: Dim
     scale: float | Value | None = None
-    """By default, the ratio of the sizes."""
+    """The scale factor. It defaults to the ratio of the sizes."""
     crop: tuple[Operand, Operand] = (0.0, 1.0)
     multiplies: bool = False
-    """Whether places are products with the inverse of the scale, as in PyTorch, and not quotients."""
+    """Whether coordinates are multiplied by the scale's inverse, as in PyTorch, rather than divided by the scale."""
 
 
 def scaled(b: Emitter, size: Dim, scale: float, precision: type[np.floating[Any]] = np.float32) -> Dim:
-    """`floor(size * scale)`, with the product rounded to `precision`. The run works it out if no formula does."""
+    """Returns `floor(size * scale)`, with the product rounded to `precision`.
+
+    If no integer formula gives the same results, the size is computed at run time.
+    """
     ratio = Fraction(scale).limit_denominator(1024)
     sizes = np.arange(dims.lower(size), min(dims.upper(size), dims.lower(size) + _TABULATED) + 1)
     results = (sizes.astype(precision) * precision(scale)).astype(I64)
@@ -150,7 +153,7 @@ def _nearest(b: Builder, place: Value, how: Resampling) -> Value:
 
 
 def _as_one_op(x: Value, places: dict[int, Value], how: Resampling) -> nn.Resize | None:
-    """The `nn.resize` that reads at these places, which backends have kernels for, if there is one."""
+    """Returns an `nn.resize` that samples these coordinates, if there is one, since backends have kernels for it."""
     of = tensor(x)
     linear = how.mode == "linear" and of.dtype == F32 and not how.antialias
     if of.rank != 4 or not of.is_static or of.size == 0 or not (linear or how.mode == "nearest"):
@@ -198,7 +201,7 @@ def _resample(b: Builder, x: Value, stretch: Stretch, place: Value, how: Resampl
 
 
 def _smoothed_in_a_loop(b: Builder, x: Value, stretch: Stretch, place: Value, how: Resampling) -> Value:
-    """Adds a few taps in each iteration, since only the run knows how wide the filter is."""
+    """Applies an antialiasing filter a few taps per iteration, since its width is known only at run time."""
     axis, source, rank = stretch.axis, shape_of(x)[stretch.axis], tensor(x).rank
     scale = b.div(_float(b, dims.maximum(stretch.size, 1)), source) if stretch.scale is None else stretch.scale
     shrink = b.clamp(b.apply(nn.Max, _float(b, scale), b.div(1, _float(b, source))), high=1)
@@ -227,7 +230,7 @@ def _smoothed_in_a_loop(b: Builder, x: Value, stretch: Stretch, place: Value, ho
 
 
 def _index_type(size: Dim) -> DType:
-    """Vector kernels do no arithmetic on int64."""
+    """Chooses int32 indices where they suffice, because vector kernels do no arithmetic on int64."""
     return I32 if dims.upper(size) < 2**31 else I64
 
 
@@ -239,7 +242,7 @@ def _clamped(b: Builder, at: Value, size: Dim, dtype: DType | None = None) -> Va
 
 
 def _taps(b: Builder, place: Value, mode: Mode, a: float = -0.75, shrink: float = 1) -> list[Tap]:
-    """A filter that shrinks is widened by as much."""
+    """Returns the filter's taps around `place`. To antialias, the filter is widened by `1 / shrink`."""
     below, reach = b.apply(nn.Floor, place), math.ceil((1 if mode == "linear" else 2) / shrink)
     fraction, taps = b.sub(place, below), []
     for offset in range(1 - reach, reach + 1):
@@ -259,7 +262,7 @@ def _filter(b: Builder, distance: Value, mode: Mode, a: float) -> Value:
 def corners(
     b: Builder, images: Value, batch: Value, places: Sequence[Value], mode: Mode, border: Border, aligned: bool = True
 ) -> list[Value]:
-    """The weighted terms whose sum is `images[batch, *places]`, for images of [batch, space..., channels]."""
+    """Returns the weighted terms whose sum is `images[batch, *places]`, for images [batch, space..., channels]."""
     dtype = _index_type(dims.product(shape_of(images)[:-1]))
     batch, choices = b.cast(batch, dtype), []
     for place, size in zip(places, shape_of(images)[1:-1], strict=True):
@@ -282,7 +285,7 @@ def corners(
 
 
 def _reflected(b: Builder, place: Value, size: Dim, aligned: bool) -> Value:
-    """About the outer elements' centres if `aligned`, else about their edges."""
+    """Reflects a coordinate into range: about the outer elements' centres if `aligned`, or else about their edges."""
     margin, span = (0.0, dims.maximum(size - 1, 1)) if aligned else (0.5, size)
     phase = b.apply(nn.Rem, b.apply(nn.Abs, affine(b, place, None, margin)), 2 * span)
     return affine(b, b.sub(span, b.apply(nn.Abs, b.sub(phase, span))), None, -margin)
@@ -290,7 +293,7 @@ def _reflected(b: Builder, place: Value, size: Dim, aligned: bool) -> Value:
 
 @in_single_precision
 def grid_sample(b: Builder, x: Value, grid: Value, mode: Mode, border: Border, aligned: bool) -> Value:
-    """`grid` is [batch, positions..., axes]: places from -1 to 1, with the last axis first."""
+    """Samples `x` at `grid` [batch, positions..., axes], whose coordinates run from -1 to 1, last axis first."""
     space: Shape = shape_of(x)[2:]
     grid = fit(b, grid, (shape_of(x)[0], *shape_of(grid)[1:]))
     require(shape_of(grid)[:: tensor(x).rank - 1] == (shape_of(x)[0], len(space)), f"{tensor(grid)} misses {tensor(x)}")

@@ -1,4 +1,4 @@
-"""Plans room for sizes that only data bounds, and fails the runs that need more."""
+"""Reserves room for data-dependent sizes that have no static bound, and fails the runs that need more."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def check_room(b: Emitter, count: Value, room: int | None = None) -> None:
 
 
 def entries(b: Emitter, vector: Value) -> list[Any]:
-    """Takes a vector apart. Only an entry that depends on data comes as a value, and not as a number or a size."""
+    """Splits a vector into its entries: numbers or symbolic sizes where they are known, and otherwise values."""
     if (fixed := nn.known(vector)) is not None:
         return list(fixed.ravel().tolist())
     if isinstance(vector.owner, nn.Concat):
@@ -45,9 +45,9 @@ def entries(b: Emitter, vector: Value) -> list[Any]:
 
 
 def shape_from(b: Emitter, sizes: Sequence[Dim | Value], proportions: Shape | None = None) -> Shape:
-    """Makes a symbol of each size that is a value.
+    """Returns a shape with a new symbol for each size that depends on data.
 
-    Together they get as many elements as two axes of the full room would, shared out in `proportions`.
+    The symbols' bounds are in the ratio of `proportions`, and allow the tensor about `room ** 2` elements.
     """
     weights = {i: dims.upper(proportions[i]) if proportions else 1 for i, n in enumerate(sizes) if isinstance(n, Value)}
     least = math.prod(max(weights[i] if isinstance(n, Value) else dims.upper(n), 1) for i, n in enumerate(sizes))

@@ -1,4 +1,4 @@
-"""What a graph keeps from one run to the next."""
+"""Edits a graph's inputs, outputs and states, which are the values that it keeps from one run to the next."""
 
 from __future__ import annotations
 
@@ -47,10 +47,10 @@ def remove_output(graph: nn.Graph, name: str) -> Value:
 
 
 def stored_or_first(b: nn.Builder, has_run: Value, stored: Value, first: Value) -> Value:
-    """A state starts as zeros, so one that should not is given its `first` value until it `has_run`."""
+    """Returns `stored` if the model `has_run`, and otherwise `first`. This initializes a state, which starts as 0."""
     if tensor(stored).max_bytes <= _SMALL_STATE_BYTES:
         return b.select(has_run, stored, first)
-    # A branch leaves a large state where it lies, which a select would pass over in every run.
+    # A select would read and write a large state in every run, whereas a branch leaves it in place.
     then, otherwise = new_block(), new_block()
     then.add_op(nn.Yield((stored,)))
     otherwise.add_op(nn.Yield((first,)))

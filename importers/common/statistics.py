@@ -42,7 +42,7 @@ def log_sum_exp(b: Builder, x: Value, axes: Sequence[int]) -> Value:
 
 
 def moments(b: Builder, x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
-    """The mean and the biased variance."""
+    """Returns the mean and the biased variance."""
     centre = b.reduce(x, "mean", axes)
     return centre, b.reduce(square(b, b.sub(x, centre)), "mean", axes)
 
@@ -61,7 +61,7 @@ def accumulate(
 def layer_norm(
     b: Builder, x: Value, gain: Value | None, bias: Value | None, axis: int, epsilon: float, centred: bool = True
 ) -> Value:
-    """Over `axis` and all that follow it."""
+    """Normalizes over `axis` and all the axes that follow it."""
     rows = indexing.merge(b, x, b.axis(x, axis), tensor(x).rank)
     return affine(b, b.reshape(b.emit(nn.LayerNorm(rows, epsilon, centred)), shape_of(x)), gain, bias)
 
@@ -82,7 +82,7 @@ def group_norm(b: Builder, x: Value, gain: Value | None, bias: Value | None, gro
 def batch_norm(
     b: Builder, x: Value, gain: Value | None, bias: Value | None, centre: Value, variance: Value, epsilon: float
 ) -> Value:
-    """One multiplication and one addition, by what are constants if the statistics are."""
+    """Normalizes with one multiplication and one addition, whose operands fold if the statistics are constants."""
     gain, bias = (None if vector is None else b.cast(vector, tensor(x).dtype) for vector in (gain, bias))
     factor = affine(b, rsqrt(b, b.add(b.cast(variance, tensor(x).dtype), epsilon)), gain)
     shift = b.sub(0 if bias is None else bias, b.mul(b.cast(centre, tensor(x).dtype), factor))

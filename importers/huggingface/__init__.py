@@ -26,7 +26,7 @@ class Exported:
 
 
 def names_model(model: Any) -> bool:
-    """Whether `model` is a folder with a config.json, or has the form OWNER/NAME and is no path on this machine."""
+    """Checks whether `model` is a folder with a config.json, or has the form OWNER/NAME and is not a local path."""
     if not isinstance(model, str | os.PathLike):
         return False
     path = Path(model)

@@ -38,7 +38,7 @@ def quietly() -> Iterator[None]:
 
 @contextmanager
 def blaming(complaint: str) -> Iterator[None]:
-    """torch and transformers raise exceptions of every kind, whose first line says enough."""
+    """Turns any exception of torch or transformers into a `ModelError` that quotes its first line."""
     try:
         yield
     except (Error, MemoryError):

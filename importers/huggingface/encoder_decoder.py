@@ -32,7 +32,7 @@ Pair = tuple[torch.Tensor, torch.Tensor]
 
 
 class _OwnCache(transformers.Cache):
-    """Tells the decoder where its tokens stand, and gives each layer `length` rows, as a relative bias needs to see."""
+    """Tells the decoder its tokens' position, and gives each layer `length` rows, which a relative bias needs."""
 
     def __init__(self, position: Any, length: int, earlier: Mapping[int, Pair]) -> None:
         super().__init__(layers=[])
@@ -52,7 +52,7 @@ class _OwnCache(transformers.Cache):
 
 
 class _SourceCache(transformers.Cache):
-    """Notes the keys and values that each layer makes of the encoder's output, and answers with `given` ones."""
+    """Records the keys and values that each layer projects from the encoder's output, or supplies `given` ones."""
 
     def __init__(self, given: Mapping[str, torch.Tensor]) -> None:
         super().__init__(layers=[])
@@ -82,7 +82,7 @@ class _Half(torch.nn.Module):
 
 class _Encode(_Half):
     def forward(self, input_ids: Any = None, input_features: Any = None) -> dict[str, torch.Tensor]:
-        """The decoder runs only to project the encoder's output. All else that it does is dead code."""
+        """Runs the encoder, and then the decoder only for its projections of that output. The rest is dead code."""
         encoded = self.model.get_encoder()(input_features if input_ids is None else input_ids).last_hidden_state
         source = _SourceCache({})
         self.logits(torch.zeros(1, 1, dtype=torch.int64), encoded, _OwnCache(0, 1, {}), source)
@@ -100,7 +100,7 @@ class _Decode(_Half):
 
 
 def export(source: Checkpoint, context: int | None, cache: DType) -> ModuleOp:
-    """`context` bounds the decoder's tokens, and the encoder's too if it reads text."""
+    """Exports both entries. `context` bounds the decoder's tokens, and the encoder's too if it reads text."""
     context = decoder.context_of(source.config, context, DEFAULT_CONTEXT)
     if context < _TRIAL_TOKENS:
         raise OptionError(f"A context of {context} tokens is too short. Give --context {_TRIAL_TOKENS} or more.")
@@ -128,9 +128,9 @@ def export(source: Checkpoint, context: int | None, cache: DType) -> ModuleOp:
 
 
 def _check_caching(source: Checkpoint, model: Any, inputs: Mapping[str, torch.Tensor], ids: torch.Tensor) -> None:
-    """Refuses a model that our caches do not continue. The trial decodes in two pieces, and compares the logits.
+    """Refuses a model that cannot continue from our caches.
 
-    The model is left with our attention.
+    The trial decodes in two pieces, and compares the logits. It leaves the model using our attention.
     """
     with blaming(f"{source.name} does not run as an encoder and a decoder"), torch.no_grad():
         _set_attention(model, "eager")
@@ -150,6 +150,6 @@ def _check_caching(source: Checkpoint, model: Any, inputs: Mapping[str, torch.Te
 
 
 def _set_attention(model: Any, name: str) -> None:
-    """An encoder and a decoder may each have a copy of the config."""
+    """Sets the attention on every part, since the encoder and the decoder may each have a copy of the config."""
     for part in (model, model.get_encoder(), model.get_decoder()):
         part.set_attn_implementation(name)

@@ -26,7 +26,7 @@ def feature_extractor(source: Checkpoint) -> Any:
 
 
 def trial_sound(extractor: Any) -> Any:
-    """A second of noise."""
+    """Returns a second of noise."""
     return np.random.default_rng(0).uniform(-0.5, 0.5, extractor.sampling_rate).astype(np.float32)
 
 

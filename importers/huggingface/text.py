@@ -51,7 +51,7 @@ def _start_tokens(generation: Any) -> list[int]:
 
 
 def _sampling(generation: Any) -> dict[str, float]:
-    """The settings that the model's makers recommend."""
+    """Returns the sampling settings that the model's makers recommend."""
     names = ["repetition_penalty", *(["temperature", "top_k", "top_p", "min_p"] if generation.do_sample else [])]
     given = {name: value for name in names if (value := getattr(generation, name, None)) is not None}
     return ({"temperature": 1.0} if generation.do_sample else {}) | given

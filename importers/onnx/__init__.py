@@ -59,7 +59,7 @@ def _declared(value: onnx.ValueInfoProto) -> Input:
 
 
 def _name(dim: onnx.TensorShapeProto.Dimension) -> str | None:
-    """Exporters write these where they have no name, and two of them need not be equal."""
+    """Returns a dimension's name, or None for an exporter's placeholder: two dimensions called "?" may differ."""
     return None if dim.dim_param in ("", "?", "None", "-1") else files.text(dim.dim_param)
 
 

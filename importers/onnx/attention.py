@@ -21,14 +21,14 @@ RULES = Rules()
 
 
 def _heads(b: Node, x: Value, count: int) -> Value:
-    """Gives [batch, heads, n, d]."""
+    """Splits [batch, n, width] into `count` heads, as [batch, heads, n, d]."""
     batch, length, width = ranked(x, 3)
     require(count > 0 and isinstance(width, int) and width % count == 0, f"{tensor(x)} does not hold {count} heads")
     return b.transpose(b.reshape(x, (batch, length, count, width // count)), (0, 2, 1, 3))
 
 
 def _rotated(b: Node, x: Value, positions: Value, cosines: Value, sines: Value, interleaved: bool) -> Value:
-    """Turns the leading pairs in each row of [batch, heads, n, d] by the angles of `positions` [batch or 1, n]."""
+    """Rotates the leading pairs in each row of [batch, heads, n, d] by the angles of `positions` [batch or 1, n]."""
     *outer, depth = ranked(x, 4)
     pairs = ranked(cosines, 2)[1]
     require(dims.at_most(2 * pairs, depth), f"it has angles for {pairs} pairs, and rows of {depth}")
@@ -59,7 +59,7 @@ def rotary_embedding(
     is_packed_batching: Literal[0] = 0,
     scale: Any = 1.0,
 ) -> Value:
-    """ONNX Runtime ignores `scale` too."""
+    """Applies rotary embeddings. It ignores `scale`, as ONNX Runtime does."""
     if rotary_embedding_dim:
         cosines, sines = (b.slice(table, 1, 0, rotary_embedding_dim // 2) for table in (cosines, sines))
     is_flat = tensor(x).rank == 3
@@ -98,7 +98,10 @@ def group_query_attention(
     k_quant_type: Literal["NONE"] = "NONE",
     v_quant_type: Literal["NONE"] = "NONE",
 ) -> list[Value]:
-    """Each batch entry's new rows end at its last position. A first prompt may be padded on the right."""
+    """Attends to a cache, in which each batch entry's new rows end at its last position.
+
+    A first prompt may be padded on the right.
+    """
     if any(others):
         raise Unsupported("it has head sinks, scales, norms or lengths of padded chunks")
     if key is None or value is None:
@@ -147,7 +150,7 @@ def _written(b: Node, past: Value | None, rows: Value, positions: Value, length:
 def _attended(
     b: Node, query: Value, keys: Value, values: Value, mask: Value | None, scale: float, **options: Any
 ) -> Value:
-    """Gives [batch, n, heads * e], in the query's type."""
+    """Returns the attention's result as [batch, n, heads * e], in the query's type."""
     scale = scale or dims.upper(shape_of(query)[3]) ** -0.5
     mixed = caches.attend(b, b.cast(query, F32), keys, values, mask and b.cast(mask, F32), scale=scale, **options)
     return b.cast(indexing.merge(b, mixed, 2, 4), tensor(query).dtype)
@@ -170,7 +173,7 @@ def multi_head_attention(
     unidirectional: bool = False,
     mask_filter_value: float = -10000.0,
 ) -> list[Value]:
-    """Keys and values that already have their heads apart get no bias."""
+    """Builds attention. Keys and values that are already split into heads get no bias."""
     if key is None or value is None or any(others) or b.wants(3):
         raise Unsupported("it has packed operands or a shared buffer, or gives its scores")
     parts, start = [], 0

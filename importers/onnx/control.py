@@ -81,14 +81,18 @@ def _branch(b: Node, graph: onnx.GraphProto) -> tuple[Node, Values] | InvalidNod
 
 
 def _failing(b: Node, fault: InvalidNode, like: Values) -> tuple[Node, Values]:
-    """Models choose among branches that each suit other input shapes, so this is no fault until a run takes it."""
+    """Builds a branch that fails at run time.
+
+    A model may have a branch for each input shape, so one that does not suit the compiled shapes is an error only if a
+    run takes it.
+    """
     message = f"The inputs chose a branch of '{b.source}' that needs other shapes than those compiled. {fault}"
     with loops.nested(b) as inner:
         return inner, inner.insert(nn.Fail(message, tensors_of(like)))
 
 
 def _varying_axes(branch: Node, one: Value, other: Value) -> list[int]:
-    """Those on which the branches differ, or whose size one of them works out."""
+    """Lists the axes on which the branches' results differ, or whose size `branch` computes itself."""
     if tensor(one).rank != tensor(other).rank:
         raise Unsupported(f"one branch gives {tensor(one)} and the other {tensor(other)}, and only the run knows which")
     own = {op.symbol for op in branch.block.walk() if isinstance(op, nn.Truncate)}
@@ -97,7 +101,7 @@ def _varying_axes(branch: Node, one: Value, other: Value) -> list[int]:
 
 
 def _evened(b: Node, own: Values, other: Values, varying: Sequence[tuple[int, int]]) -> list[Value]:
-    """A branch's results, padded to a size that holds either branch's, and then their true sizes."""
+    """Returns a branch's results, padded to a size that holds either branch's, followed by their true sizes."""
     results = list(own)
     for index, axis in varying:
         size = shape_of(own[index])[axis]
@@ -141,7 +145,7 @@ def _rolled(
         bound = b.clamp(bound, high=trips)
 
     def body(b: Node, index: Value, carried: Values) -> loops.IterationResult:
-        if has_sizes and is_bounded:  # Sizes that the body works out from its counters become formulas.
+        if has_sizes and is_bounded:  # Sizes that the body computes from its counters become formulas.
             turn = b.size_from(index, max(dims.upper(trips) - 1, 0))
             index = b.constant(turn, I64)
             carried = tuple(
@@ -181,7 +185,7 @@ def _survey(b: Node, carried: Values, iterate: Iteration) -> tuple[list[counters
 def _unrolled(
     b: Node, limit: Value | None, proceed: Value | None, carried: Sequence[Item], iterate: Iteration
 ) -> list[Item] | None:
-    """None unless every condition is a constant."""
+    """Unrolls a loop, or returns None unless every condition is a constant."""
     trips = np.array(MAX_UNROLLED + 1) if limit is None else nn.constant_of(limit)
     rows: list[Values] = []
     while trips is not None and len(rows) < MAX_UNROLLED:

@@ -112,7 +112,7 @@ def bit_shift(b: Node, x: Value, count: Value, *, direction: Literal["LEFT", "RI
 
 @RULES("Cast")
 def cast(b: Node, x: Value, *, to: int, saturate: Any = None, round_mode: Any = None) -> Value:
-    """The last two attributes concern only 8-bit floats."""
+    """Casts `x`. `saturate` and `round_mode` are ignored, since they concern only 8-bit floats."""
     return ratios.cast(b, x, files.dtype_of(to))
 
 

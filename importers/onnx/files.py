@@ -1,4 +1,4 @@
-"""ONNX files to messages, and their tensors to arrays. External data is mapped, never copied."""
+"""Parses ONNX files, and reads their tensors as arrays. External data is mapped, never copied."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def parse(path: Path) -> onnx.ModelProto:
 
 
 def text(name: object) -> str:
-    """Protobuf gives bytes for a string that is not UTF-8."""
+    """Decodes a name. Protobuf returns bytes for a string that is not UTF-8."""
     return name.decode(errors="replace") if isinstance(name, bytes) else str(name)
 
 

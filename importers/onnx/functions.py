@@ -1,4 +1,4 @@
-"""What defines an operator that has no rule: a function of the model, or ONNX's own function body."""
+"""Finds the definition of an operator that has no rule: a function of the model, or ONNX's own function body."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
 
 @cache
 def standard_schema(operator: str, opset: int) -> Any:
-    """The schema of a standard operator that ONNX defines by a function, or None."""
+    """Returns the schema of a standard operator that ONNX defines by a function, or None."""
     if not defs.has(operator, opset, ""):
         return None
     schema: Any = defs.get_schema(operator, opset, "")
@@ -55,7 +55,7 @@ def standard_schema(operator: str, opset: int) -> Any:
 
 
 def standard_body(node: onnx.NodeProto, opset: int, operands: Sequence[object]) -> onnx.FunctionProto:
-    """With the schema's defaults for its attributes. The body may depend on the node and its operands' types."""
+    """Returns ONNX's function for a node, with default attributes. It may depend on the operands' types."""
     if (schema := standard_schema(node.op_type, opset)) is None:
         raise Unsupported("it has no rule")
     if unknown := [attribute.name for attribute in node.attribute if attribute.name not in schema.attributes]:
@@ -93,7 +93,7 @@ def walk(nodes: Iterable[onnx.NodeProto], depth: int = 0) -> Iterator[onnx.NodeP
 def missing(
     model: onnx.ModelProto, rules: Container[str], local: Mapping[Key, onnx.FunctionProto]
 ) -> Iterator[tuple[str, str]]:
-    """The operator and name of each node that nothing defines, in the graph and in the functions that it calls."""
+    """Yields the operator and name of each node that has no definition, in the graph and the functions it calls."""
     opset, uncalled = opsets_of(model).get("", NEWEST_OPSET), dict(local)
     bodies = [model.graph.node]
     for body in bodies:

@@ -40,7 +40,7 @@ class WindowAttributes(Attributes):
         return convolution.window_of(kernel, self.strides, self.dilations, pads[: len(kernel)], pads[len(kernel) :])
 
     def over(self, b: Node, x: Value, weight: Value | None = None) -> tuple[Value, nn.Window]:
-        """The window, and `x`, which is padded here if the amounts vary with its size."""
+        """Returns `x` and its window. If the padding depends on a symbolic size, `x` is padded here instead."""
         window = self.explicit(weight)
         require(tensor(x).rank == len(window.kernel) + 2, f"{tensor(x)} does not fit a kernel {list(window.kernel)}")
         if not self.is_same:
@@ -174,7 +174,7 @@ def group_norm(
     b: Node, x: Value, gain: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5, stash_type: Any = None
 ) -> Value:
     channels = shape_of(x)[b.axis(x, 1)]
-    if tensor(gain).size != channels:  # before opset 21 there was one for each group
+    if tensor(gain).size != channels:  # Before opset 21, each group had one gain and bias.
         each = (num_groups, channels // num_groups)
         gain, bias = (indexing.flatten(b, b.broadcast(b.unsqueeze(vector, 1), each)) for vector in (gain, bias))
     return statistics.group_norm(b, x, gain, bias, num_groups, epsilon)

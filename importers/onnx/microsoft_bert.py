@@ -93,7 +93,7 @@ class SelfAttention(Attributes):
 
 
 def _allowed(b: Node, mask: Value, batch: dims.Dim, total: dims.Dim) -> Value:
-    """Takes the ends of the sequences, their ends and then their starts, or a flag for each key."""
+    """Decodes a mask that holds the sequences' ends, or their ends and then their starts, or a flag for each key."""
     if shape_of(mask) in ((batch,), (2 * batch,)):
         places, bounds = b.iota(total, tensor(mask).dtype), b.reshape(mask, (-1, 1, 1, 1))
         before_end = b.less(places, b.slice(bounds, 0, 0, batch))
@@ -145,7 +145,7 @@ def quantized_attention(
 def relative_position_bias(
     b: Node, table: Value, queries: dims.Dim, keys: dims.Dim, *, max_distance: int, is_bidirectional: bool = False
 ) -> Value:
-    """Looks up T5's bias for each distance. Near ones have a bucket each, and far ones share by their logarithm."""
+    """Looks up T5's bias for each distance. Short distances have a bucket each, and long ones logarithmic buckets."""
     offsets = np.arange(-max_distance, max_distance + 1)
     count = tensor(table).static_shape[0] // (1 + is_bidirectional)
     distances, exact = np.abs(offsets) if is_bidirectional else (-offsets).clip(0), count // 2

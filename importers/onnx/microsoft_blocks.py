@@ -27,13 +27,13 @@ def _fixed(value: Value) -> Array:
 
 
 def _fields(stored: Array, bits: int) -> Array:
-    """Spreads the last axis into the fields of its bytes, low bits first."""
+    """Unpacks the bit fields of each byte along the last axis, low bits first."""
     fields = np.stack([stored >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)], -1)
     return fields.reshape(*stored.shape[:-1], -1)
 
 
 def _zeros(zeros: Value | None, scales: Array, bits: int) -> Array:
-    """Zero points in bytes are packed as the weights are, and each row of them is padded to a whole byte."""
+    """Reads the zero points. Those in bytes are packed as the weights are, with each row padded to a whole byte."""
     if zeros is None:
         return np.full(scales.shape, 1 << bits - 1, U8)
     rows = _fixed(zeros).reshape(*scales.shape[:-1], -1)

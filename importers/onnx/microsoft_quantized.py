@@ -42,7 +42,10 @@ def dynamic_quantize_matmul(
 
 
 def _through_floats(b: Node, function: Callable[..., Value], operands: Sequence[Value | None], *result: Any) -> Value:
-    """`operands` are in threes, each with its scale and zero point. `result` is the result's two."""
+    """Dequantizes, applies `function`, and quantizes.
+
+    `operands` are triples of a value, a scale and a zero point, and `result` is the result's scale and zero point.
+    """
     threes = [operands[start : start + 3] for start in range(0, len(operands), 3)]
     real = function(*(call(quantized.dequantize, b, three, {}) for three in threes))
     scale, zero, *_ = (*result, None)

@@ -104,7 +104,10 @@ def linear_classifier(
 
 
 def squared_distances(b: Node, x: Value, y: Value) -> Value:
-    """Compares each row of `x` with each of `y`. Differences do not cancel, as an expanded square would."""
+    """Returns the squared distance from each row of `x` to each of `y`.
+
+    It subtracts first, because expanding the square would lose precision to cancellation.
+    """
     return b.reduce(square(b, b.sub(b.unsqueeze(x, 1), b.unsqueeze(y, 0))), "sum", [2], keep=False)
 
 

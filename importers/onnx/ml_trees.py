@@ -20,7 +20,7 @@ RULES = Rules()
 
 Aggregate: TypeAlias = Literal["AVERAGE", "SUM", "MIN", "MAX"]
 _COMPARISONS = {"LEQ": "<=", "LT": "<", "GTE": ">=", "GT": ">", "EQ": "==", "NEQ": "!="}
-"""In the order of TreeEnsemble's codes."""
+"""The comparisons, in the order of TreeEnsemble's codes."""
 _MEMBER = 6
 
 

@@ -106,7 +106,7 @@ def slice_(b: Node, x: Value, starts: Value | Ints, ends: Value | Ints, axes: In
 
 
 def _entry(b: Node, vector: Value, index: int) -> Value:
-    """Looks through a concatenation, so that the entries which are known stay known."""
+    """Returns one entry of a vector. It looks through a concatenation, so that a known entry stays known."""
     for part in vector.owner.parts if isinstance(vector.owner, nn.Concat) else (vector,):
         if index < (size := dims.upper(tensor(part).size)):
             return indexing.pick(b, part, 0, index)
@@ -137,7 +137,7 @@ def _slice_by_data(b: Node, x: Value, axis: int, start: Value, end: Value, step:
 
 
 def _distance(start: Value, end: Value) -> Dim | None:
-    """`end - start`, if they are one number with known amounts added."""
+    """Returns `end - start` if both are one value plus a known offset, and otherwise None."""
 
     def parts(value: Value) -> tuple[Value, Dim]:
         match value.owner:

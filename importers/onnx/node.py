@@ -46,7 +46,7 @@ class Scope:
     opsets: Mapping[str, int]
     items: ChainMap[str, Item] = field(default_factory=ChainMap)
     attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
-    """Those of the function call that this is in."""
+    """The attributes of the function call that is being inlined."""
     caller: str = ""
     is_standard_body: bool = False
     depth: int = 0
@@ -58,7 +58,7 @@ class Node(rules.Emitter):
 
     scope: Scope = field(kw_only=True)
     outputs: Sequence[str] = ()
-    """An output that is not wanted has no name."""
+    """The names of the node's outputs. An output that is not wanted has an empty name."""
 
     @property
     def opset(self) -> int:
@@ -142,7 +142,7 @@ def _look_up(scope: Scope, names: Iterable[str]) -> list[Item]:
 
 
 def _bound(node: onnx.NodeProto, attributes: Mapping[str, onnx.AttributeProto]) -> onnx.NodeProto:
-    """A node of a function, with the caller's attributes in place of its references to them."""
+    """Returns a function's node with its attribute references replaced by the caller's attributes."""
     if not any(attribute.ref_attr_name for attribute in node.attribute):
         return node
     bound = onnx.NodeProto(op_type=node.op_type, domain=node.domain, overload=node.overload)
@@ -166,7 +166,7 @@ def _plain(value: Any) -> Any:
 
 
 def _in_order(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """ONNX asks for producers first, but some converters do not oblige, and other runtimes let them off."""
+    """Sorts nodes topologically. ONNX requires that order, but some converters break it and other runtimes cope."""
     producer = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     needs = {
         index: [producer[name] for inner in functions.walk([node]) for name in inner.input if name in producer]

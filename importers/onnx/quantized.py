@@ -24,7 +24,7 @@ RULES = Rules()
 
 
 def _quant(b: Node, x: Value, scale: Value | None, zero: Value | None, axis: int) -> Quant | None:
-    """None unless the scales and zero points are constants, one in all or one for each index of `axis`."""
+    """Returns quantization parameters, or None unless they are constants, per tensor or per index of `axis`."""
     scales, zeros = (np.array(unit) if v is None else nn.constant_of(v) for v, unit in ((scale, 1), (zero, 0)))
     if scales is None or zeros is None or any(array.size > 1 and array.ndim > 1 for array in (scales, zeros)):
         return None
@@ -32,7 +32,7 @@ def _quant(b: Node, x: Value, scale: Value | None, zero: Value | None, axis: int
 
 
 def _spread(b: Node, parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
-    """A scale or zero point, shaped to broadcast against `x`."""
+    """Reshapes a scale or zero point to broadcast against `x`."""
     if tensor(parameter).size == 1:
         return b.reshape(parameter, ())
     axis = b.axis(x, axis)
@@ -42,7 +42,7 @@ def _spread(b: Node, parameter: Value, x: Value, axis: int, block_size: int = 0)
 
 
 def _rounded(b: Node, steps: Value, zero: Value | None, dtype: DType, bounds: tuple[int, int] | None = None) -> Value:
-    """Integers from a float that counts steps. The cast saturates."""
+    """Rounds floats that are already divided by the scale, adds the zero point, and casts with saturation."""
     whole = arithmetic.affine(b, b.cast(b.apply(nn.Round, steps), F32), None, zero and b.cast(zero, F32))
     return b.cast(whole if bounds is None else b.clamp(whole, *bounds), dtype)
 
@@ -106,7 +106,7 @@ def dynamic_quantize(b: Node, x: Value) -> list[Value]:
 
 
 def _offset(b: Node, x: Value, zero: Value | None, axis: int) -> Value | None:
-    """`x` in a type that has its zero points, if they are constants."""
+    """Returns `x` in a quantized type that has these zero points, or None unless they are constants."""
     require(tensor(x).dtype.kind in "iu" and tensor(x).dtype.itemsize == 1, f"{tensor(x)} should have 8 bits")
     if (quant := _quant(b, x, None, zero, axis)) is None:
         return None
@@ -119,7 +119,7 @@ def _centred(b: Node, x: Value, zero: Value | None, axis: int) -> Value:
 
 
 def _sums(b: Node, weight: Value, axes: range, keep: bool) -> Value:
-    """Of a weight's steps from its zero point. Those of a constant are a constant, however large it is."""
+    """Sums a weight along `axes`, after subtracting its zero point. A constant weight is folded, whatever its size."""
     of = tensor(weight)
     if (fixed := nn.constant_of(weight)) is not None:
         terms = dims.upper(dims.product(of.shape[axis] for axis in axes))
@@ -172,7 +172,7 @@ def conv_integer(
 
 
 def requantized(b: Node, sums: Value, factor: Value, scale: Value, zero: Value | None, dtype: DType = U8) -> Value:
-    """As ONNX Runtime has it: one product in float32, rounded to even."""
+    """Requantizes int32 sums as ONNX Runtime does: one multiplication in float32, with ties rounded to even."""
     steps = b.mul(b.cast(sums, F32), b.div(factor, b.reshape(b.cast(scale, F32), ())))
     return _rounded(b, steps, zero and b.reshape(zero, ()), dtype if zero is None else tensor(zero).dtype)
 

@@ -52,7 +52,7 @@ class RecurrentAttributes(Attributes):
         return (False, True) if self.direction == "bidirectional" else (self.direction == "reverse",)
 
     def functions(self, *defaults: str) -> list[list[Activation]]:
-        """Those of each direction. Each takes as many of the alphas and betas as it has parameters for."""
+        """Returns each direction's activations. Each consumes as many alphas and betas as it has parameters."""
         supply = {"alpha": iter(self.activation_alpha), "beta": iter(self.activation_beta)}
         names = self.activations or defaults * 2
         functions = [self._activation(name.lower(), supply) for name in names]
@@ -80,9 +80,10 @@ class RecurrentAttributes(Attributes):
         cell: Callable[[int, Value], tuple[Cell, Value | None]],
         products: Sequence[Product] = (),
     ) -> list[Value]:
-        """`cell` takes a direction and its recurrence, and gives its cell and the bias of its input.
+        """Runs the layer in each direction.
 
-        `products` multiply the input by each direction's weights, if a plain product does not.
+        `cell` takes a direction and its recurrent weights, and returns the cell and the bias of its input. If given,
+        `products` replace the plain product of the input with each direction's weights.
         """
         ranked(x, 3)
         *_, hidden = ranked(recurrences, 3)
@@ -108,7 +109,7 @@ class RecurrentAttributes(Attributes):
 
 
 def _biases(b: Node, biases: Value | None, direction: int) -> Sequence[Value]:
-    """The input's and the recurrence's, or none."""
+    """Returns one direction's input bias and recurrent bias, or nothing if the layer has no biases."""
     return () if biases is None else movement.chunks(b, indexing.pick(b, biases, 0, direction), 2, 0)
 
 

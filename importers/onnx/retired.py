@@ -42,7 +42,7 @@ def image_scaler(b: Node, x: Value, *, scale: float = 1.0, bias: Floats = ()) ->
 
 @RULES("Crop")
 def crop(b: Node, x: Value, *, border: Ints, scale: Ints = ()) -> Value:
-    """`border` is the left, top, right and bottom margins. `scale`, a height and a width, replaces the last two."""
+    """Crops the left, top, right and bottom `border`. A height and a width in `scale` replace the last two."""
     (*_, height, width), (left, top, right, bottom) = ranked(x, 4), border
     require(min(border) >= 0, "its margins are not negative")
     rows, columns = scale or (height - top - bottom, width - left - right)
@@ -60,7 +60,7 @@ def mean_variance_normalization(
     normalize_variance: bool = True,
     epsilon: float = 1e-9,
 ) -> Value:
-    """`axes` and `epsilon` are the standard operator's attributes, and it had the others before opset 9."""
+    """Normalizes `x`. The operator takes `axes` and `epsilon` now, and took the other attributes before opset 9."""
     mean, variance = statistics.moments(b, x, range(tensor(x).rank) if across_channels or not axes else axes)
     centred = b.sub(x, mean)
     return b.div(centred, b.add(b.apply(nn.Sqrt, variance), epsilon)) if normalize_variance else centred

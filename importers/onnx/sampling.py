@@ -51,7 +51,7 @@ def _by_scales(b: Node, x: Value, scales: Mapping[int, float | Value]) -> list[S
 
 
 def _to_sizes(b: Node, x: Value, sizes: Mapping[int, Dim | Value]) -> list[Stretch]:
-    """Where data gives every size of a batch of images, the batch and the channels must stay as they are."""
+    """Returns each axis's stretch. If all sizes of an image come from data, the batch and channels must not change."""
     own, wanted = shape_of(x), dict(sizes)
     if len(own) > 2 and all(isinstance(wanted.get(axis), Value) for axis in range(len(own))):
         for axis in (0, 1):
@@ -127,7 +127,7 @@ def roi_align(
     spatial_scale: float = 1.0,
     coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel",
 ) -> Value:
-    """One iteration takes one sample of every bin. How many there are may depend on the largest region."""
+    """Loops over the samples of a bin, taking one in every bin at once. The largest region may set the trip count."""
     (images, channels, *space), (count, _), dtype = ranked(x, 4), ranked(rois, 2), tensor(x).dtype
     shifted = coordinate_transformation_mode == "half_pixel" and b.opset >= 16
     edges = b.reshape(arithmetic.affine(b, rois, spatial_scale, -0.5 * shifted), (count, 1, 1, 4))

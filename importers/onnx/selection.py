@@ -21,7 +21,7 @@ RULES = Rules(NonZero=indexing.nonzero)
 def top_k(
     b: Node, x: Value, k: Value | int, *, axis: int = -1, largest: bool = True, sorted: Any = None
 ) -> tuple[Value, Value]:
-    """The result is sorted, whether or not it must be."""
+    """Returns the top `k`, which are sorted even if the node does not ask for that."""
     k = k if isinstance(k, Value) else b.constant(k)
     if (fixed := nn.known(k)) is not None:
         return indexing.top_k(b, x, fixed.item(), axis, largest)
@@ -87,7 +87,7 @@ def unique(b: Node, x: Value, *, axis: int | None = None, sorted: bool = True) -
 
 
 def _lexical_order(b: Node, rows: Value) -> Value:
-    """A stable sort by each column, from the last."""
+    """Returns the order that sorts the rows lexically, by a stable sort on each column from the last."""
     count, width = shape_of(rows)
 
     def by_column(b: Node, index: Value, carried: Values) -> loops.IterationResult:

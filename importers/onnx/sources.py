@@ -79,7 +79,7 @@ def range_(b: Node, start: Value, limit: Value, delta: Value, *, stash_type: int
 
 
 def counted(b: Node, count: Value) -> Value:
-    """0, 1, ... up to a count that perhaps only the run knows."""
+    """Returns 0, 1, ... up to a count that may be known only at run time."""
     if (fixed := nn.known(count)) is not None:
         return b.iota(dims.maximum(fixed.item(), 0))
     room.check_room(b, count)

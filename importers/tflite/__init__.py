@@ -1,4 +1,4 @@
-"""LiteRT (TFLite) files to `nn`. Integer models keep the bits of LiteRT's reference kernels."""
+"""Imports LiteRT (TFLite) files. Integer models match LiteRT's reference kernels bit for bit."""
 
 from intarsia.importers.tflite.graph import RULES, read
 

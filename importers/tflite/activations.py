@@ -28,7 +28,7 @@ def _op(kind: type[nn.Unary]) -> Real:
 
 
 def _single(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
-    """Correctly rounded, as NumPy's float32 functions are not, so that a table is the same on every machine."""
+    """Evaluates `function` in float64 and rounds the result, so that a table is the same on every machine."""
     return lambda x: function(x.astype(F64)).astype(F32)
 
 
@@ -62,7 +62,7 @@ def _unary(kind: type[nn.Unary], quantized: Callable[[Node], Value]) -> Rule:
 
 
 def _table(function: Callable[[Array], Any], wide: WideLayer | None = None) -> Callable[[Node], Value]:
-    """`wide` is for 16 bits, unless LiteRT samples the same function there."""
+    """Makes a rule that tabulates `function`. `wide` replaces it for 16 bits, where LiteRT uses another method."""
 
     def rule(n: Node) -> Value:
         if n.to.dtype != I16:
@@ -110,7 +110,7 @@ def _prelu(n: Node) -> Value:
 
 
 def _hard_swish(n: Node) -> Value:
-    """In 16-bit fixed point: the value at the result's scale, times a gate that rises from -3 to 3."""
+    """Tabulates LiteRT's 16-bit fixed-point hard swish: the rescaled value times a gate that rises from -3 to 3."""
     fine = F32.type(integer.scale_of(n[0])) / 128
 
     def factors(scale: float) -> tuple[int, int]:
@@ -164,7 +164,7 @@ def _rsqrt(n: Node) -> Value:
 
 
 def _sqrt(n: Node) -> Value:
-    """Its kernel rounds toward zero."""
+    """Tabulates the square root, rounding toward zero as LiteRT's kernel does."""
     given, wanted = (F32.type(integer.scale_of(of)) for of in (n[0], n.to))
     return _lookup(n, lambda steps: np.trunc(np.sqrt(np.maximum(steps, 0).astype(F32) * given) / wanted))
 

@@ -28,7 +28,7 @@ def _fused(kind: type[nn.Binary], schema: type, layer: IntegerLayer) -> Rule:
 
 
 def _stored(kind: type[nn.Arithmetic]) -> Rule:
-    """LiteRT takes the stored values as they are, even if their scales differ."""
+    """Makes a rule that works on the stored values, as LiteRT does even if the operands' scales differ."""
     return lambda n: n.b.apply(kind, *(n.b.cast(x, tensor(x).dtype, tensor(n[0]).quant) for x in n.inputs))
 
 
@@ -37,7 +37,7 @@ def _real(function: Callable[[nn.Builder, Value, Value], Value]) -> Rule:
 
 
 def _floor_div(b: nn.Builder, x: Value, y: Value) -> Value:
-    """Of floats, it is the floor of the rounded quotient, unlike Python's."""
+    """Divides and rounds down. For floats, LiteRT floors the rounded quotient, unlike Python."""
     return b.apply(nn.Floor, b.div(x, y)) if tensor(x).dtype.kind == "f" else arithmetic.floor_div(b, x, y)
 
 
@@ -93,7 +93,7 @@ def _cast(n: Node) -> Value | Complex:
 
 
 def _select(n: Node) -> Value:
-    """The first version may have one condition for each row."""
+    """Selects elements. SELECT, unlike SELECT_V2, may have one condition for each row."""
     condition, rank = n[0], tensor(n[1]).rank
     if n.operator.kind == "SELECT" and tensor(condition).rank == 1:
         condition = n.b.unsqueeze(condition, *range(1, rank))

@@ -28,7 +28,7 @@ _CALLEES: Mapping[str, tuple[Any, tuple[str, ...]]] = {
 
 
 def reachable(model: TfliteModel, first: int) -> list[Subgraph]:
-    """A subgraph, and all that it may run."""
+    """Returns a subgraph and all those that it may run."""
     found = [first]
     for number in found:
         for operator in (each for each in model.subgraphs[number].operators if each.kind in _CALLEES):
@@ -46,7 +46,7 @@ def values(items: Iterable[Item]) -> Values:
 
 
 def _arguments(n: Node, first: int = 0) -> list[Item]:
-    """Resource handles pass as they are, and variable tensors by value."""
+    """Returns a call's arguments. Resource handles are passed as handles, and variable tensors by value."""
     return [
         item if item is not None and not n.declared(position).is_variable else n[position]
         for position, item in enumerate(n.items[first:], first)
@@ -58,7 +58,7 @@ def _tensors(items: Iterable[Item]) -> Values:
 
 
 def _refilled(items: Sequence[Item], state: State, fresh: Iterable[Value]) -> list[Item]:
-    """Takes `fresh` for the tensors among `items`, and then for the variables."""
+    """Replaces the tensors among `items`, and then the variables in `state`, with the values from `fresh`."""
     supply = iter(fresh)
     results: list[Item] = [item if isinstance(item, Handle) else next(supply) for item in items]
     state.update(zip(list(state), supply))
@@ -91,7 +91,7 @@ def _step(n: Node, carried: Sequence[Item], b: Emitter, state: State) -> tuple[V
 
 
 def _while(n: Node) -> list[Item]:
-    """A loop whose shapes depend on its counter, as those of a tensor list do, is unrolled."""
+    """Builds a loop, or unrolls it if its shapes depend on its counter, as those of a tensor list do."""
     carried, state = _arguments(n), n.scope.state
     holds = _condition(n, carried, n.b, state)
     start = (*_tensors(carried), *state.values())
@@ -110,7 +110,7 @@ def _fill_body(n: Node, carried: Sequence[Item], body: Block) -> None:
     b, state = replace(n.b, block=body), dict(n.scope.state)
     subgraph = n.scope.model.subgraphs[n.options(tflite.WhileOptions).BodySubgraphIndex()]
     arguments = _refilled(carried, state, body.args)
-    # What the body hands on untouched is read from outside, so that weights and sizes stay constants.
+    # Loop-invariant values are read from outside the loop, so that weights and sizes stay constants.
     is_invariant = [given == taken for given, taken in zip(subgraph.inputs, subgraph.outputs, strict=True)]
     holds, results = _step(n, [c if same else a for c, a, same in zip(carried, arguments, is_invariant)], b, state)
     results = [a if same else r for r, a, same in zip(results, arguments, is_invariant)]

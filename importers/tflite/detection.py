@@ -30,7 +30,7 @@ def _suppress(n: Node) -> list[Value]:
 
 
 def _decode(b: nn.Builder, encoded: Value, anchors: Value, options: Mapping[str, float]) -> Value:
-    """Corners, from a centre and a size that are relative to each anchor's."""
+    """Computes each box's corners from a centre and a size that are relative to its anchor's."""
     scales = b.constant([options[f"{letter}_scale"] for letter in "yxhw"], F32)
     offsets = b.div(b.slice(encoded, 1, 0, 4), scales)
     size = b.slice(anchors, 1, 2, 2)
@@ -40,14 +40,14 @@ def _decode(b: nn.Builder, encoded: Value, anchors: Value, options: Mapping[str,
 
 
 def _survivors(b: nn.Builder, boxes: Value, scores: Value, limit: int, options: Mapping[str, float]) -> Value:
-    """[classes, limit], for scores [classes, boxes]. A score that equals the threshold stays."""
+    """Returns the boxes [classes, limit] that survive, given scores [classes, boxes]. The threshold is inclusive."""
     least = np.nextafter(F32.type(options["nms_score_threshold"]), F32.type(-math.inf))
     thresholds = b.constant(options["nms_iou_threshold"], F32), b.constant(least, F32)
     return b.squeeze(b.emit(nn.Suppress(b.with_rank(boxes, 3), b.with_rank(scores, 3), *thresholds, limit)), 0)
 
 
 def _by_best_class(b: nn.Builder, boxes: Value, scores: Value, options: Mapping[str, float]) -> tuple[Value, Value]:
-    """The box and the class of each detection, with -1 for no box."""
+    """Returns the box and the class of each detection, with -1 for no box."""
     best = b.reduce(scores, "max", [1], keep=False)
     chosen = b.reshape(_survivors(b, boxes, b.unsqueeze(best, 0), int(options["max_detections"]), options), [-1])
     each = int(options["max_classes_per_detection"])
@@ -61,7 +61,7 @@ def _by_each_class(b: nn.Builder, boxes: Value, scores: Value, options: Mapping[
     chosen = _survivors(b, boxes, b.transpose(scores, [1, 0]), each, options)
     places = b.add(b.mul(chosen, classes), b.unsqueeze(b.iota(classes), 1))
     merits = b.select(b.less(-1, chosen), b.gather(b.reshape(scores, [-1]), places), -math.inf)
-    # The filler stands for the detections that there are too few candidates for.
+    # Padding stands in for detections when there are too few candidates.
     merits = b.concat([b.reshape(merits, [-1]), b.full([limit], -math.inf, F32)], 0)
     chosen = b.concat([b.reshape(chosen, [-1]), b.full([limit], -1, I64)], 0)
     order = b.emit(nn.TopK(merits, limit))

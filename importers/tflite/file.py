@@ -35,11 +35,11 @@ _INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8
 
 @dataclass(frozen=True)
 class BlockQuantization:
-    """Each `size` elements of a row share a scale and a zero point, which are in the tensors of these numbers."""
+    """Each `size` elements of a row share a scale and a zero point. `scales` and `zeros` are tensor indices."""
 
     scales: int
     zeros: int
-    """Negative if there are none."""
+    """This is negative if there are no zero points."""
     size: int
 
 
@@ -58,11 +58,11 @@ class TensorDeclaration:
 
     @cached_property
     def element(self) -> Tensor:
-        """A scalar of its type, unless it has a scale for each channel and so needs its shape."""
+        """The tensor's element type, as a scalar. With a scale for each channel, it keeps its shape too."""
         if self.kind not in _DTYPES:
             raise Unsupported(f"tensor '{self.name}' holds {self.kind.lower()}")
         dtype, quant = _DTYPES[self.kind], self.quant
-        if dtype.kind not in "iu" or dtype.itemsize > 2:  # a bias is in the units of its sum, whatever it says
+        if dtype.kind not in "iu" or dtype.itemsize > 2:  # A bias has its accumulator's scale, whatever the file says.
             quant = None
         return Tensor(self.shape if quant and quant.axis is not None else (), dtype, quant)
 
@@ -117,7 +117,7 @@ class TensorDeclaration:
 class SavedOperator:
     kind: str
     name: str
-    """That of its first result."""
+    """The name of the operator's first result."""
     inputs: Ints
     outputs: Ints
     table: Any
@@ -153,12 +153,12 @@ class TfliteModel:
     signatures: Mapping[str, int]
     """The subgraph of each entry point."""
     aliases: Mapping[str, tuple[Mapping[str, int], Mapping[str, int]]]
-    """By entry point: the tensor that each of its own names for an input stands for, and each for an output."""
+    """Each entry point's signature, which maps its input names and its output names to tensor indices."""
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Any table may point outside the file, and is read only when it is needed."""
+    """Reports a parsing error as a damaged file. Tables are read lazily, so one can arise at any time."""
     try:
         yield
     except (struct.error, LookupError, ValueError, TypeError, AttributeError, ArithmeticError) as error:
@@ -194,7 +194,7 @@ def ints(vector: Array | int) -> Ints:
 
 
 def _vector(vector: Array | int, dtype: DType) -> Array:
-    """The generated accessors give 0 for a vector that is absent."""
+    """Returns a vector as an array. The generated accessors return 0 for one that is absent."""
     return vector if isinstance(vector, np.ndarray) else np.zeros(0, dtype)
 
 
@@ -257,7 +257,7 @@ def _declared(index: int, table: Any, buffers: list[Array]) -> TensorDeclaration
 
 
 def _dense(values: Array, shape: Ints, sparsity: Any) -> Array:
-    """Each level of a sparse tensor is dense or compressed; the levels after its axes are inside blocks."""
+    """Expands a sparse tensor. Each level is dense or compressed, and the levels after its axes index blocks."""
     order, blocked = ints(sparsity.TraversalOrderAsNumpy()), ints(sparsity.BlockMapAsNumpy())
     levels = _tables(sparsity, "DimMetadata")
     places: list[Array] = []

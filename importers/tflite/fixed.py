@@ -13,23 +13,23 @@ from intarsia.dialects.types import I8, I64, Tensor
 
 
 def shift_up(b: Builder, x: Value, shift: Operand) -> Value:
-    """`x / 2**shift`, with halves going upward."""
+    """Computes `x / 2**shift`, rounding halves upward."""
     return b.apply(nn.ShiftRight, b.add(b.apply(nn.ShiftRight, b.add(x, x), shift), 1), 1)
 
 
 def shift_away(b: Builder, x: Value, shift: Operand) -> Value:
-    """`x / 2**shift`, with halves going away from zero."""
+    """Computes `x / 2**shift`, rounding halves away from zero."""
     size = shift_up(b, b.apply(nn.Abs, x), shift)
     return b.select(b.less(x, 0), b.apply(nn.Neg, size), size)
 
 
 def multiply(b: Builder, x: Value, y: Operand) -> Value:
-    """`x` times the Q0.31 number `y`."""
+    """Multiplies `x` by the Q0.31 number `y`, and rounds."""
     return b.apply(nn.ShiftRight, b.add(b.mul(x, y), 2**30), 31)
 
 
 def bit_length(b: Builder, x: Value) -> Value:
-    """Of a number below 2**32, by halving."""
+    """Counts the bits of a number below 2**32, by binary search."""
     length = b.cast(b.less(0, x), I64)
     for bits in (16, 8, 4, 2, 1):
         found = b.mul(b.cast(b.apply(nn.LessEqual, 2**bits, x), I64), bits)
@@ -38,7 +38,7 @@ def bit_length(b: Builder, x: Value) -> Value:
 
 
 def stored(b: Builder, steps: Value, to: Tensor) -> Value:
-    """From steps above the zero point."""
+    """Adds the zero point of `to`, and saturates to its type."""
     limits = np.iinfo(to.dtype)
     return b.cast(b.clamp(b.add(steps, to.zero) if to.zero else steps, limits.min, limits.max), to.dtype, to.quant)
 
@@ -52,7 +52,7 @@ def _saturating_shift(b: Builder, x: Value, left: Operand) -> Value:
 
 
 def _reciprocal(b: Builder, half: Value) -> Value:
-    """As `fixed_point.reciprocal`."""
+    """Builds the ops that compute `fixed_point.reciprocal`."""
     start, slope = map(fixed_point.constant, fixed_point.FIRST_ESTIMATE)
     estimate = b.add(multiply(b, half, slope), start)
     for _ in range(3):
@@ -61,7 +61,7 @@ def _reciprocal(b: Builder, half: Value) -> Value:
 
 
 def divide(b: Builder, x: Value, y: Value, to: Tensor) -> Value:
-    """Both operands are shifted as far left as they go. A divisor of 0 counts as one step."""
+    """Divides quantized values, after shifting both as far left as they go. A divisor of 0 is treated as 1."""
     multiplier, shift = map(
         int, fixed_point.factors(integer.scale_of(x) / (integer.scale_of(y) * integer.scale_of(to)))
     )
@@ -75,7 +75,10 @@ def divide(b: Builder, x: Value, y: Value, to: Tensor) -> Value:
 
 
 def _logarithm(b: Builder, x: Value) -> Value:
-    """Q12.19 to Q5.26. `x` is a power of the root of 2 times an `r` near 2**-0.25, and a rational function does `r`."""
+    """Takes the logarithm of a Q12.19 number, in Q5.26.
+
+    It factors `x` into a power of sqrt(2) and an `r` near 2**-0.25, and approximates `log(r)` by a rational function.
+    """
     q31, root = fixed_point.constant, 2**0.25
     room, halved_room = (b.sub(31, bit_length(b, each)) for each in (x, multiply(b, x, q31(0.5**0.5))))
     lowered = _saturating_shift(b, multiply(b, b.apply(nn.ShiftLeft, x, room), q31(0.5**0.5)), 1)
@@ -92,7 +95,7 @@ def _logarithm(b: Builder, x: Value) -> Value:
 
 
 def log_softmax(b: Builder, x: Value, to: Tensor) -> Value:
-    """Along the last axis. The result's scale is 1/16, and its largest value stands for 0."""
+    """Computes log softmax along the last axis. The result's scale is 1/16, and its largest value stands for 0."""
     exponents, near = integer.softmax_exponents(x)
     shares = fixed_point.shift_up(fixed_point.exp_of_negative(exponents) * near, 12)
     wide = b.cast(x, I64)
@@ -103,8 +106,8 @@ def log_softmax(b: Builder, x: Value, to: Tensor) -> Value:
 
 
 def inverse_root(b: Builder, x: Value) -> tuple[Value, Value]:
-    """`1 / sqrt(x)`, as a Q0.31 multiplier and a right shift, by five steps of Newton's method in Q3.28."""
-    pairs = b.sub(b.div(b.sub(31, bit_length(b, x)), 2), 1)  # of bits, that bring `x` into [2**27, 2**29)
+    """Computes `1 / sqrt(x)` as a Q0.31 multiplier and a right shift, by five Newton steps in Q3.28."""
+    pairs = b.sub(b.div(b.sub(31, bit_length(b, x)), 2), 1)  # This many pairs of bits bring `x` into [2**27, 2**29).
     normal = b.apply(nn.ShiftRight, b.apply(nn.ShiftLeft, x, b.add(b.mul(pairs, 2), 2)), 2)
     half = shift_up(b, b.apply(nn.ShiftRight, normal, 1), 1)
     root = b.constant(2**28, I64)
@@ -117,7 +120,7 @@ def inverse_root(b: Builder, x: Value) -> tuple[Value, Value]:
 
 
 def l2_normalize(b: Builder, x: Value, to: Tensor) -> Value:
-    """The result's scale is 1/128."""
+    """Normalizes along the last axis. The result's scale is 1/128."""
     steps = _steps(b, x)
     multiplier, shift = inverse_root(b, b.reduce(b.mul(steps, steps), "sum", [-1]))
     left: Operand = 7

@@ -62,7 +62,7 @@ def read(path: Path, sizes: Sizes) -> list[nn.Graph]:
 
 
 def _signatures(model: TfliteModel, first: str, others: Mapping[str, int], sizes: Sizes) -> list[nn.Graph]:
-    """A further signature that cannot be read, such as one that trains the model, is left out with a warning."""
+    """Reads every signature. Any but the first is skipped with a warning if it fails, as a training one may."""
     siblings, first = sizes.siblings or Siblings(), first or DEFAULT_ENTRY
     graphs = [_graph(model, 0, first, sizes.of_entry(first, siblings))]
     for key, subgraph in others.items():
@@ -125,7 +125,7 @@ def _refuse_complex(declared: TensorDeclaration) -> None:
 
 
 def _input(declared: TensorDeclaration) -> Input:
-    """A converter stores 1 for a size that it does not know, so only larger stored sizes mean anything."""
+    """Describes an input. Converters store 1 for an unknown size, so only larger sizes count as an example."""
     signature = declared.signature
     shape: list[int | str | None] = [None if size < 0 else size for size in signature]
     if len(shape) > 1 and shape[0] is None:
@@ -205,7 +205,7 @@ class _Scope:
             self._define(index, result)
 
     def _define(self, index: int, item: Item) -> None:
-        """A kernel that only moves stored values leaves their scale to the tensor that receives them."""
+        """Records a result with its tensor's declared scale, since rules that only move values do not set one."""
         if isinstance(item, Value):
             declared = self.subgraph.tensors[index]
             of = declared.element

@@ -44,9 +44,10 @@ def product(
     axes: Ints,
     is_asymmetric: bool,
 ) -> Value:
-    """`sums(x, weight)` in integers, with its channels last. A sample spans `axes` of `x`.
+    """Quantizes each sample of `x`, calls `sums(x, weight)` on the integers, and scales the result to floats.
 
-    `weight_sums` adds up the weights of each channel. Padding must be in `x` already.
+    A sample spans `axes` of `x`, and the result has its channels last. `weight_sums` adds up the weights of each
+    channel. `x` must already be padded.
     """
     scales = np.array(integer.quant_of(weight).scales, F32)
     steps = b.cast(weight, I8, _STEPS)  # early converters stored signed weights as uint8

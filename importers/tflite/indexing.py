@@ -17,7 +17,7 @@ from intarsia.importers.tflite.node import Node, Rule, Rules
 
 
 def _entry(n: Node, position: int, index: int) -> Value:
-    """One element of a vector of indices. It is a constant if it was packed from one, whatever the others are."""
+    """Returns one element of an index vector. It is a constant if it was packed from one, whatever the others are."""
     vector = n[position]
     if isinstance(vector.owner, nn.Concat) and len(vector.owner.parts) == tensor(vector).size:
         return n.b.cast(n.b.reshape(vector.owner.parts[index], ()), I64)
@@ -78,7 +78,7 @@ def _gather(n: Node) -> Value:
 
 
 def _embedding(n: Node) -> Value:
-    """8-bit rows are scaled after they are picked."""
+    """Looks up rows. 8-bit rows are dequantized after the lookup."""
     b, of = n.b, tensor(n[1])
     if n.to.dtype == of.dtype:
         return b.gather(n[1], n[0])
@@ -100,7 +100,7 @@ def _sparse_to_dense(n: Node) -> Value:
 
 
 def _update_slice(n: Node) -> Value:
-    """A start is moved so that the update fits."""
+    """Writes an update into a tensor. Each start is clamped so that the update fits."""
     b, x, update = n.b, n.plain(n[0]), n.plain(n[1])
     require(tensor(x).rank == tensor(update).rank, f"{tensor(update)} is no part of {tensor(x)}")
     sizes = list(zip(shape_of(x), shape_of(update)))
@@ -126,7 +126,7 @@ def _reverse_sequence(n: Node) -> Value:
 
 
 def _segments(combine: indexing.Combine) -> Rule:
-    """A negative segment is dropped, into a last row that is then cut off."""
+    """Makes a segment reduction's rule. Negative segments go to an extra last row, which is then cut off."""
 
     def rule(n: Node) -> Value:
         b, ids, dtype = n.b, n[1], n.to.dtype

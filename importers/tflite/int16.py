@@ -16,17 +16,17 @@ from intarsia.importers.tflite import fixed
 
 LEAST, MOST = -(2**15), 2**15 - 1
 EVERY_VALUE = np.arange(2**16).astype(I16).astype(I64)
-"""In the order in which `nn.gather` finds them, as it counts a negative index from the end."""
+"""Every int16 value, in the order of a table for `nn.gather`, which counts negative indices from the end."""
 
 
 def product(b: Builder, x: Value, weight: Value, bias: Value | None, sums: Callable[..., Value]) -> Value:
-    """The sums are as wide as the bias."""
+    """Calls `sums` with operands widened to the bias's type, or to int64 if there is no bias."""
     wide = I64 if bias is None else tensor(bias).dtype
     return sums(b.cast(integer.centred(b, x), wide), b.cast(weight, wide), bias)
 
 
 def rescale(b: Builder, sums: Value, to: Tensor, ratios: Any) -> Value:
-    """64-bit sums have a multiplier of only 16 bits."""
+    """Requantizes sums. For 64-bit sums, LiteRT uses a multiplier of only 16 bits."""
     if tensor(sums).dtype == I32:
         return integer.rescale(b, sums, to, ratios)
     multipliers, shifts = _short_factors(ratios)
@@ -41,7 +41,7 @@ def _short_factors(ratios: Any) -> tuple[Array, Array]:
 def convolution(
     b: Builder, x: Value, weight: Value, bias: Value | None, sums: Callable[..., Value], to: Tensor
 ) -> Value:
-    """Where the weights prove that 64-bit sums fit 32 bits, it is an ordinary integer layer, which a DSP can take."""
+    """Builds a convolution. If its weights prove that sums fit 32 bits, it is an ordinary layer that a DSP can run."""
     taps, offsets = constant_of(weight), np.zeros((), I64) if bias is None else constant_of(bias)
     multipliers, shifts = _short_factors(integer.ratios(x, weight, to))
     if taps is not None and offsets is not None and offsets.dtype == I64 and shifts.min() > 0:
@@ -63,17 +63,20 @@ def rescale_dense(b: Builder, sums: Value, x: Value, weight: Value, to: Tensor) 
 
 
 def gathered(b: Builder, x: Value, entries: Array, to: Tensor) -> Value:
-    """`entries` has the result for `EVERY_VALUE`."""
+    """Looks `x` up in `entries`, which holds the result for each of `EVERY_VALUE`."""
     return b.gather(b.constant(saturate(entries, to.dtype), quant=to.quant), b.cast(x, I32))
 
 
 def lookup(b: Builder, x: Value, to: Tensor, steps: Callable[[Array], Any]) -> Value:
-    """Like `integer.lookup`."""
+    """Tabulates `steps` for 16-bit values, as `integer.lookup` does for 8-bit ones."""
     return gathered(b, x, steps(EVERY_VALUE - tensor(x).zero) + to.zero, to)
 
 
 def _interpolated(function: Callable[[Array], Any], scale: float, zero: int, result_scale: float, real: DType) -> Array:
-    """From 513 samples, each moved by half of the error that a straight line makes halfway to the next."""
+    """Tabulates `function` by LiteRT's interpolation between 513 samples.
+
+    Each sample is corrected by half of the error that a straight line makes midway to the next.
+    """
     low, high = (real.type(scale) * (end - zero) for end in (LEAST, MOST))
     gain = 2**16 / (real.type(result_scale) * MOST - real.type(result_scale) * LEAST)
     step = (high - low) / 512
@@ -89,18 +92,18 @@ def _interpolated(function: Callable[[Array], Any], scale: float, zero: int, res
 
 
 def table(b: Builder, x: Value, to: Tensor, function: Callable[[Array], Any]) -> Value:
-    """Like `integer.table`."""
+    """Tabulates a real function for 16-bit values, as `integer.table` does for 8-bit ones."""
     return gathered(b, x, _interpolated(function, integer.scale_of(x), tensor(x).zero, integer.scale_of(to), F32), to)
 
 
 def _logistic_samples() -> Array:
-    """At each 24th, in Q0.16, moved as in `_interpolated`. The last one is as near 1 as can be."""
+    """Samples the sigmoid at steps of 1/24, in Q0.16, corrected as in `_interpolated`. The last is just under 1."""
     exact = 2**16 / (1 + np.exp(-np.arange(-1, 256) / 24))
     return np.array([*np.rint(exact[1:-1] - np.diff(exact, 2) / 16), 2**16 - 1], I64)
 
 
 def _logistic_place(scale: float, plain_shifts: tuple[int, ...]) -> Array:
-    """Every value, in steps of 1 / (3 * 4096)."""
+    """Rescales every int16 value to units of 1 / (3 * 4096)."""
     exponent = round(math.log2(scale))
     if abs(math.log2(scale) - exponent) < 1e-3 and 12 + exponent in plain_shifts:
         return np.asarray(EVERY_VALUE * (3 << 12 + exponent))
@@ -111,7 +114,7 @@ def _logistic_place(scale: float, plain_shifts: tuple[int, ...]) -> Array:
 
 
 def _logistic(size: Array, bits: int, limit: int) -> Array:
-    """Of a `size` with so many bits between two samples, which the result gains."""
+    """Interpolates the sigmoid at `size`, whose low `bits` are a fraction. The result gains that many bits."""
     samples, index = _logistic_samples(), np.minimum(size >> bits, 254)
     between = (samples[index] << bits) + (size & (2**bits - 1)) * np.diff(samples)[index]
     return np.where(size >> bits < 255, between, limit << bits)
@@ -130,7 +133,7 @@ def tanh(b: Builder, x: Value, to: Tensor) -> Value:
 
 
 def softmax(b: Builder, x: Value, to: Tensor, beta: float) -> Value:
-    """Exponentials span the last 10 below the largest, and the sum's reciprocal comes from a table too."""
+    """Computes softmax with two tables: exponentials on [-10, 0], and the reciprocal of their sum."""
     short, span = Tensor((), I16), 2**16 - 1
     wide = b.cast(x, I32)
     ratio = integer.scale_of(x) * beta / (10 / span)

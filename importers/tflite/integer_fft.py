@@ -1,4 +1,4 @@
-"""Real Fourier transforms of 16- and 32-bit integers, with the bits of the fixed-point KISS FFT in TFLite Micro.
+"""Real Fourier transforms of 16- and 32-bit integers, which match TFLite Micro's KISS FFT bit for bit.
 
 Each stage divides by its radix, so that nothing overflows, and so both directions divide by the length.
 """

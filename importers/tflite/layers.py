@@ -44,7 +44,7 @@ def _fixed(sizes: Shape) -> Ints:
 def _fit(
     b: nn.Builder, x: Value, options: Any, window: nn.Window, fill: float, inside: bool = True
 ) -> tuple[Value, nn.Window]:
-    """Padding goes `inside` the window, unless it varies with a dimension."""
+    """Returns `x` and its window. The window takes the padding if that is fixed and `inside`; else `x` is padded."""
     before, after = _padding(options, shape_of(x)[1:-1], window)
     if inside and all(isinstance(amount, int) for amount in before + after):
         return x, replace(window, before=_fixed(before), after=_fixed(after))
@@ -57,7 +57,7 @@ def _bias(n: Node, position: int) -> Value | None:
 
 
 def _convolve(n: Node, options: Any, weight: Value, is_asymmetric: bool = False) -> Value:
-    """`weight` is [outputs, kernel..., inputs / groups]."""
+    """Builds a convolution whose `weight` is [outputs, kernel..., inputs / groups]."""
     b, bias, is_hybrid = n.b, _bias(n, 2), hybrid.is_hybrid(n[0], weight)
     window = _window(options, tensor(weight).static_shape[1:-1])
     x, window = _fit(b, n[0], options, window, tensor(n[0]).zero, inside=not (is_hybrid and is_asymmetric))
@@ -90,7 +90,7 @@ def _depthwise(n: Node) -> Value:
 
 
 def _transposed(n: Node, options: Any, weight: Value) -> Value:
-    """`weight` is [outputs, kernel..., inputs]."""
+    """Builds a transposed convolution whose `weight` is [outputs, kernel..., inputs]."""
     b, x, bias, space = n.b, n[2], _bias(n, 3), n.sizes(0)[1:-1]
     window = _window(options, tensor(weight).static_shape[1:-1])
     window = replace(window, before=_fixed(_padding(options, space, window)[0]))
@@ -103,7 +103,7 @@ def _transposed(n: Node, options: Any, weight: Value) -> Value:
         if is_quantized(weight):
             raise Unsupported("it has 8-bit weights for float values")
         return n.activated(sums(x, weight, bias), options)
-    # Whole phases of the stride are made here, where it is known which stored value stands for 0.
+    # The kernel is padded to a multiple of the stride here, where the weight's zero point is known.
     zero, extra = tensor(weight).zero, [-size % stride for size, stride in zip(window.kernel, window.strides)]
     filters = np.pad(n.array(1), [(0, 0), *((0, size) for size in extra), (0, 0)], constant_values=zero)
     whole, window = b.constant(filters, quant=Quant.of(1.0, zero)), replace(window, kernel=filters.shape[1:-1])

@@ -25,7 +25,7 @@ def scaled_product(b: Builder, x: Value, weight: Value, bias: Value | None, to: 
 
 
 def _inverse(x: Array, whole: int) -> Array:
-    """`2 / (1 + exp(-|x|))` in Q2.13, for an `x` with so many whole bits."""
+    """Computes `2 / (1 + exp(-|x|))` in Q2.13, for an `x` with `whole` integer bits."""
     powers = fixed_point.exp_of_negative(-np.minimum(np.abs(x), 2**15), whole, 15)
     return fixed_point.inverse((powers + 2**15) >> 1, 15)
 
@@ -47,7 +47,7 @@ class Cell:
     bound: int
     hidden: Tensor
     state: Tensor
-    """The scale that the last output is read with."""
+    """The type, and so the scale, that the previous output is read with."""
 
     @staticmethod
     def of(n: Node, recurrence: Value, clip: float) -> Cell:

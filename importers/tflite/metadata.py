@@ -40,7 +40,7 @@ def _entries(path: Path) -> Iterator[tuple[str, bytes]]:
 
 
 def _packed_files(path: Path) -> Iterator[tuple[str, bytes]]:
-    """Label files and vocabularies are a zip archive at the end of the model, if it has any."""
+    """Yields the label files and vocabularies, which are in a zip archive at the end of the model."""
     with suppress(zipfile.BadZipFile, zlib.error, OSError, RuntimeError), zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
             if member.file_size <= MAX_METADATA_FILE_BYTES:

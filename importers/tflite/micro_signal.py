@@ -1,4 +1,4 @@
-"""The operators of TFLite Micro's signal library that keep no state, with its bits."""
+"""The stateless operators of TFLite Micro's signal library, matched bit for bit."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def right(b: nn.Builder, x: Value, bits: nn.Operand) -> Value:
 
 
 def low_word(b: nn.Builder, x: Value) -> Value:
-    """Keeps what an unsigned 32-bit variable would of a 64-bit value."""
+    """Keeps the low 32 bits of a 64-bit value."""
     return b.apply(nn.And, x, 2**32 - 1)
 
 

@@ -1,4 +1,4 @@
-"""The operators of TFLite Micro's signal library that remember earlier runs, with its bits."""
+"""The stateful operators of TFLite Micro's signal library, matched bit for bit."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _COUNT = Tensor((), I32)
 
 
 def _history(options: Mapping[str, Any]) -> int:
-    """How many samples a framer keeps. Unless it starts with zeros, its first frame waits for whole steps."""
+    """Returns how many samples a framer keeps. Without `prefill`, the frame is rounded up to whole steps."""
     size, step = options["frame_size"], options["frame_step"]
     return int((size if options["prefill"] else size + -size % step) - step)
 

@@ -31,7 +31,7 @@ def _squeeze(n: Node) -> Value:
 
 
 def _as_result(n: Node, x: Value) -> Value:
-    """Only uint8 parts are brought to the result's scale, in single precision."""
+    """Gives a part the result's scale. LiteRT requantizes only uint8 parts, and does so in float32."""
     if tensor(x).dtype != U8 or not is_quantized(x) or n.to.quant in (None, tensor(x).quant):
         return n.b.cast(x, tensor(x).dtype, n.to.quant)
     scale, zero = F32.type(integer.scale_of(x)) * (1 / F32.type(integer.scale_of(n.to))), tensor(x).zero

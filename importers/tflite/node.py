@@ -114,7 +114,7 @@ class Node:
         return self.output.element
 
     def array(self, position: int) -> Array:
-        """An input that must be known at compile time. It may hold dimensions."""
+        """Returns an input that must be known at compile time. It may hold symbolic sizes."""
         if (array := nn.known(self[position])) is None:
             raise Unsupported(f"input {position} ('{self.declared(position).name}') is known only at run time")
         return array
@@ -131,11 +131,11 @@ class Node:
         return activate(self.b, x, options)
 
     def real(self, x: Value) -> Value:
-        """As float32."""
+        """Converts `x` to float32, dequantizing it if it has a scale."""
         return self.b.emit(nn.Dequantize(x, tensor(x).with_dtype(F32))) if tensor(x).quant else self.b.cast(x, F32)
 
     def plain(self, x: Value) -> Value:
-        """The stored values, with no scale."""
+        """Returns the stored values of `x`, without a scale."""
         return self.b.cast(x, tensor(x).dtype)
 
 
@@ -144,7 +144,7 @@ Rules: TypeAlias = Mapping[str, Rule]
 
 
 def activate(b: nn.Builder, x: Value, options: Any) -> Value:
-    """With the activation that is fused into an operator."""
+    """Applies the activation that is fused into an operator."""
     name = _ACTIVATIONS[options.FusedActivationFunction()]
     if name == "TANH" and tensor(x).dtype.kind == "f":
         return b.emit(nn.Tanh(x))

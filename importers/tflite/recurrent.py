@@ -25,7 +25,7 @@ def _present(n: Node, first: int, count: int = 4) -> list[Value]:
 
 
 def _joined(b: Builder, weights: Sequence[Value]) -> Value:
-    """[inputs, outputs], from several matrices [outputs, inputs] that may each have a scale."""
+    """Joins matrices [outputs, inputs], which may each have a scale, into one of [inputs, outputs]."""
     quant = None
     if is_quantized(weights[0]):
         quant = Quant.of([integer.scale_of(w) for w in weights for _ in range(tensor(w).static_shape[0])], 0, 0)
@@ -45,7 +45,7 @@ def _clipped(b: Builder, x: Value, bound: float) -> Value:
 
 @dataclass(frozen=True)
 class _Lstm:
-    """Gates are in the order i, f, g, o. Without an input gate, it is 1 less the forget gate."""
+    """An LSTM cell with gates in the order i, f, g, o. A missing input gate is 1 minus the forget gate."""
 
     options: Any
     gates: str
@@ -75,7 +75,7 @@ class _Lstm:
 
 
 def _lstm_cell(n: Node, x: Value, options: Any, first: int, norms: Sequence[Value]) -> tuple[Value, recurrent.Cell]:
-    """The projected inputs and the cell, for the 17 weights that start at input `first`."""
+    """Returns the projected inputs and the cell, for the 17 weights that start at input `first`."""
     b, weights, biases = n.b, _present(n, first), _present(n, first + 11)
     gates = "ifgo"[-len(weights) :]
     peepholes = dict(zip(gates.replace("g", ""), map(n.real, _present(n, first + 8, 3))))
@@ -162,7 +162,7 @@ def _bidirectional_rnn(n: Node) -> list[Value]:
 
 
 def _svdf(n: Node) -> Value:
-    """Each filter remembers its last activations, and weighs them by their age."""
+    """Builds an SVDF layer, whose filters each keep their recent activations and weight them by age."""
     b, options = n.b, n.options(tflite.SVDFOptions)
     (batch, _), (filters, memory) = ranked(n[0], 2), ranked(n[2], 2)
     if is_quantized(n[0]):

@@ -29,7 +29,7 @@ def _resource(operator: SavedOperator) -> Handle:
 
 
 def _variables(model: TfliteModel) -> Iterator[tuple[Handle, Tensor, int]]:
-    """Each variable with its type and the stored value that fills it at first, some more than once."""
+    """Yields each variable with its type and its initial stored value. A variable may be yielded more than once."""
     for subgraph in model.subgraphs:
         for index, declared in enumerate(subgraph.tensors):
             if declared.is_variable:
@@ -45,7 +45,7 @@ def _variables(model: TfliteModel) -> Iterator[tuple[Handle, Tensor, int]]:
 
 @dataclass
 class VariableStates:
-    """The graph's states. They start as zeros, so one more says whether the variables have their values yet."""
+    """The graph's states. They start as zeros, so an extra flag says whether the variables are initialized."""
 
     handles: list[Handle] = field(default_factory=list)
     has_flag: bool = False
@@ -75,7 +75,7 @@ class VariableStates:
         return (*(handle.name for handle in self.handles), *["variables are set"] * self.has_flag)
 
     def close(self, b: nn.Builder, state: State) -> Values:
-        """The states for the next run."""
+        """Returns the states for the next run."""
         return (*(state[handle] for handle in self.handles), *([b.constant(True)] if self.has_flag else []))
 
 

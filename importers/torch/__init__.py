@@ -27,7 +27,7 @@ from intarsia.importers.torch.table import TABLE
 
 
 def read(source: Any, sizes: Sizes) -> nn.Graph:
-    """`source` is a path or an `ExportedProgram`."""
+    """Reads a path or an `ExportedProgram`."""
     if not isinstance(source, Path):
         import_module("torch.export").save(source, saved := io.BytesIO())
         source = saved.getvalue()
@@ -58,9 +58,9 @@ def _inputs(program: SavedProgram, sizes: Sizes) -> dict[str, Tensor]:
 def _graph(
     program: SavedProgram, inputs: dict[str, Tensor], states: Collection[str], room: int = DEFAULT_ROOM
 ) -> tuple[nn.Graph, list[str]]:
-    """The graph with those weights as its state, and the weights that it changes.
+    """Builds the graph with the weights `states` as its state. Also returns the weights that it changes.
 
-    A state starts as zeros, so a weight that does not has a second state, which says whether it has been set yet.
+    A state starts as zeros, so a nonzero weight gets a second state that says whether it is initialized.
     """
     flagged = [name for name in states if np.ascontiguousarray(program.weights[name]).view(U8).any()]
     kept = [Tensor(program.weights[name].shape, program.weights[name].dtype) for name in states]

@@ -46,7 +46,7 @@ class AliasView:
         whole, part = self.base.read(), self.read()
         is_reshaped = part is whole or (isinstance(part.owner, nn.Reshape) and part.owner.x is whole)
         self.base.write(b, b.reshape(value, shape_of(whole)) if is_reshaped else written(b, whole, self.look, value))
-        if not self.is_state:  # A state's view is read where it lies, so that the write need not copy it.
+        if not self.is_state:  # A state's view is read in place, so that the write need not copy it.
             self.seen, self.value = self.base.read(), value
 
 
@@ -54,7 +54,7 @@ Place = AliasedStorage | AliasView
 
 
 def written(b: nn.Builder, whole: Value, look: Callable[[Value], Value], part: Value) -> Value:
-    """`whole`, with `part` in place of `look(whole)`. The view of its offsets says where each element goes."""
+    """Returns `whole` with `part` in place of `look(whole)`. It finds where to scatter by viewing the offsets."""
     offsets = look(b.reshape(b.iota(tensor(whole).size), shape_of(whole)))
     rows, offsets, part = (indexing.flatten(b, operand) for operand in (whole, offsets, part))
     return b.reshape(b.emit(nn.Scatter(rows, offsets, fit(b, part, shape_of(offsets)))), shape_of(whole))

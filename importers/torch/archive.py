@@ -1,4 +1,4 @@
-"""A .pt2 file is a zip of a JSON graph and raw weights. Nothing in it is run, and the weights are mapped."""
+"""Reads a .pt2 file: a zip of a JSON graph and raw weights. Nothing in it is run, and the weights are mapped."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ class Meta:
 
 @dataclass(frozen=True)
 class Name:
-    """Of a tensor, or of a number that is computed."""
+    """The name of a tensor, or of a computed number."""
 
     text: str
     is_number: bool = False
@@ -127,15 +127,15 @@ class SavedGraph:
 class SavedProgram:
     body: SavedGraph
     weights: Mapping[str, Array]
-    """By the name of the body's input."""
+    """The weights, keyed by the name of the body's input."""
     updates: Mapping[str, Any]
-    """For a weight that a functional graph changes, its next value."""
+    """The next value of each weight that a functional graph changes."""
     outputs: Mapping[str, Any]
     ranges: Mapping[str, tuple[int | None, int | None]]
     guards: tuple[str, ...]
+    """The conditions on the inputs, as Python text."""
     paths: Mapping[str, str]
-    """For each weight, where the module holds it, such as `layers.0.cache`."""
-    """Conditions on the inputs, as Python text."""
+    """Each weight's path in the module, such as `layers.0.cache`."""
 
 
 def read(source: Path | bytes) -> SavedProgram:
@@ -232,7 +232,7 @@ def _weight(archive: _Archive, path: str, entry: Any) -> Array | subclasses.Part
 
 
 def _outputs(module: Any, results: list[Any]) -> dict[str, Any]:
-    """Each is named by the keys that lead to it in what `forward` returns, or else as the graph names it."""
+    """Names each output by the keys that lead to it in what `forward` returns, or else as the graph names it."""
 
     def leaves(tree: Any, path: tuple[str, ...], has_key: bool) -> Iterator[str]:
         if tree["type"] is None:

@@ -30,7 +30,7 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Value:
-    """A query that may attend to nothing gives zeros."""
+    """Builds attention. A query whose keys are all masked gives zeros, as in PyTorch."""
     require_inference(dropout_p > 0)
     if enable_gqa:
         key, value = (repeat_interleave(b, x, shape_of(query)[-3] // shape_of(x)[-3], -3) for x in (key, value))
@@ -62,12 +62,12 @@ def cached_attention(
     window: int,
     softcap: float,
 ) -> Value:
-    """The operator that importers/huggingface has a model call."""
+    """Builds the operator that importers/huggingface makes a model call."""
     return caches.attend(b, query, key, value, mask, scale=scale, causal=causal, window=window, softcap=softcap)
 
 
 CellMaker = Callable[[Node, Value, Values, Values], tuple[recurrent.Cell, Value | None]]
-"""From the recurrence, the two biases or none, and a projection or none, to the cell and the bias of its input."""
+"""Takes the recurrent weights, any two biases and any projection. Returns the cell and the bias of its input."""
 
 
 def _summed(b: Node, biases: Values) -> Value | None:

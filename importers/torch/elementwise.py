@@ -30,7 +30,7 @@ def _rounding(function: Unary) -> Unary:
 
 
 def _working(dtype: DType) -> DType:
-    """PyTorch does half-precision arithmetic in single precision, numbers included."""
+    """Returns the type to compute in. PyTorch does float16 arithmetic in float32, scalars included."""
     return F32 if dtype == F16 else dtype
 
 
@@ -49,7 +49,10 @@ def _binary(function: Binary) -> Rule:
 
 
 def promoted(*operands: Operand) -> DType:
-    """The highest kind wins. Within it, tensors with axes count first, then those without, and numbers last."""
+    """Returns the type that PyTorch promotes the operands to.
+
+    The highest kind wins. Within it, tensors with axes count first, then those without, and Python numbers last.
+    """
 
     def rank(operand: Operand) -> tuple[int, int, DType]:
         if isinstance(operand, Value):

@@ -1,4 +1,4 @@
-"""An exported graph holds only for the sizes that export assumed. Those are checked here, by reading, never running."""
+"""Checks the conditions on sizes that export assumed. They are parsed and interpreted, never run as Python."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def _sizes(inputs: Mapping[str, Tensor]) -> dict[str, Dim]:
 
 
 def _shortfall(tree: ast.expr, sizes: Mapping[str, Dim]) -> Dim | None:
-    """A formula that is positive where the condition fails, if it has one. Sizes of 0 and 1 pass, as in `_trials`."""
+    """Returns a formula that is positive where a condition fails, or None. Sizes 0 and 1 pass, as in `_trials`."""
     match tree:
         case ast.BoolOp(op=junction, values=operands):
             parts = [part for operand in operands if (part := _shortfall(operand, sizes)) is not None]
@@ -102,7 +102,7 @@ def _with_plain_names(guard: str) -> str:
 
 
 def _trials(inputs: Mapping[str, Tensor]) -> Iterator[dict[str, int]]:
-    """The sizes at each value of the symbols, or at both ends of their ranges if that is too many.
+    """Yields the sizes at each value of the symbols, or near both ends of their ranges if that is too many.
 
     Export assumes that no size is 0 or 1, and PyTorch then runs the graph at those sizes all the same.
     """
@@ -116,7 +116,7 @@ def _trials(inputs: Mapping[str, Tensor]) -> Iterator[dict[str, int]]:
 
 
 def _value(tree: ast.expr, sizes: Mapping[str, Dim]) -> Any:
-    """None for what is not about sizes."""
+    """Evaluates an expression of sizes. Returns None if it involves anything else."""
     function: Callable[..., Any] | None
     match tree:
         case ast.Constant(value=int() | float() as number):

@@ -64,8 +64,11 @@ def scatter_add(b: Node, x: Value, dim: int, index: Value, src: Value) -> Value:
 
 
 def _advanced(b: Node, x: Value, indices: Sequence[Value | None]) -> tuple[list[int], list[Value], int]:
-    """NumPy's advanced indexing: the order that puts the indexed axes first, their coordinates, and where the
-    axes of the coordinates go in the result."""
+    """Plans NumPy's advanced indexing.
+
+    Returns the permutation that puts the indexed axes first, their coordinates, and the position in the result that the
+    coordinates' axes take.
+    """
     chosen: dict[int, Value] = {}
     axis = 0
     for index in indices:
@@ -82,7 +85,7 @@ def _advanced(b: Node, x: Value, indices: Sequence[Value | None]) -> tuple[list[
 
 
 def _placed(rank: int, leading: int, position: int) -> list[int]:
-    """The order that moves the `leading` axes to `position`."""
+    """Returns the permutation that moves the `leading` axes to `position`."""
     return [*range(leading, leading + position), *range(leading), *range(leading + position, rank)]
 
 

@@ -57,7 +57,7 @@ def einsum(b: Node, equation: str, tensors: Values, path: Any = None) -> Value:
 
 
 def _batched(b: Node, x: Value, rank: int, layer: Callable[[Value], Value]) -> Value:
-    """A layer with `rank` spatial axes also takes a lone example."""
+    """Applies a layer with `rank` spatial axes, adding a batch axis if `x` has none."""
     return layer(x) if tensor(x).rank == rank + 2 else b.squeeze(layer(b.unsqueeze(x, 0)), 0)
 
 

@@ -94,7 +94,7 @@ def pad(
     mode: Literal["constant", "reflect", "replicate", "circular"] = "constant",
     value: nn.Operand = 0,
 ) -> Value:
-    """The amounts are in pairs, from the last axis."""
+    """Pads `x`. The amounts come in pairs, starting from the last axis."""
     return movement.pad(b, x, pad[-2::-2], pad[::-2], _PAD_MODES.get(mode, "constant"), b.typed(value))
 
 

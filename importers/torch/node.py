@@ -33,13 +33,13 @@ _SAME_TENSOR_IF_UNCHANGED = {"aten.contiguous", "aten.to", "aten.type_as"}
 @dataclass(frozen=True)
 class RuleTable:
     rules: Mapping[str, rules.Rule]
-    """By operator, or by operator and overload."""
+    """The rules, keyed by operator, or by operator and overload."""
     views: Container[str]
     spectral: Container[str]
     """The operators whose own rules take and give complex tensors."""
 
     def key(self, call: SavedCall) -> str | None:
-        """An in-place operator has the rule of its namesake, and so has the copying form of a view."""
+        """Finds a call's key in `rules`. `add_` uses the rule of `add`, and `view_copy` that of `view`."""
         plain = re.sub(r"(?<!_)_$|(?<=\.__)i", "", call.operator) if _is_in_place(call) else call.operator
         names = (plain, *([viewing] if (viewing := plain.removesuffix("_copy")) in self.views else []))
         return next((key for name in names for key in (f"{name}.{call.overload}", name) if key in self.rules), None)
@@ -68,13 +68,13 @@ class Node(rules.Emitter):
 
     @property
     def dtype(self) -> DType:
-        """That of the first result, which is what the operands are promoted to."""
+        """The type of the first result, which the operands are promoted to."""
         require(self.result, "it gives no tensor")
         assert self.result is not None
         return self.result.dtype
 
     def typed(self, item: nn.Operand, dtype: DType | None = None) -> Value:
-        """A tensor or a number, in the type of the result."""
+        """Converts a tensor or a number to `dtype`, which defaults to the result's."""
         dtype = self.dtype if dtype is None else dtype
         with np.errstate(over="ignore"):
             return ratios.cast(self, item if isinstance(item, Value) else self.constant(item), dtype)
@@ -96,7 +96,7 @@ class Node(rules.Emitter):
 
 @dataclass
 class Frame:
-    """The names of one body."""
+    """Maps the names of one graph to their values."""
 
     b: Node
     body: SavedGraph
@@ -108,7 +108,7 @@ class Frame:
         return self.places[name.text]
 
     def read(self, argument: Any) -> Any:
-        """A number that is known comes as a number or a dimension."""
+        """Returns an argument's value. A number that is known at compile time comes as a number or a symbolic size."""
         if isinstance(argument, tuple):
             return tuple(map(self.read, argument))
         if not isinstance(argument, Name):
@@ -152,7 +152,7 @@ class Frame:
         return None
 
     def _described(self, call: SavedCall) -> tuple[list[Any], dict[str, Any]]:
-        """Parts a call's tensors from its other arguments."""
+        """Separates a call's tensors from its other arguments."""
         arguments = {name: self.read(argument) for name, argument in call.arguments}
         tensors = {
             name: each
@@ -196,7 +196,7 @@ class Frame:
         return key in self.b.table.views
 
     def _inline(self, b: Node, call: SavedCall) -> None:
-        """A block under `no_grad` or `autocast`, which works on the same tensors as the code around it."""
+        """Inlines a `no_grad` or `autocast` block, which works on the same tensors as the code around it."""
         arguments = [argument for _, argument in call.arguments]
         start = next(index for index, argument in enumerate(arguments) if isinstance(argument, SavedGraph))
         operands = [self.place(item) if isinstance(item, Name) else item for item in arguments[start + 1 :]]
@@ -207,7 +207,7 @@ class Frame:
 
 
 def _as_recorded(b: Node, value: Value, meta: Meta | None) -> Value:
-    """Export recorded each result's type and fixed sizes, so a rule that misreads an overload is caught here."""
+    """Checks a result against the shape that export recorded, to catch a rule that misreads an overload."""
     if meta is None:
         return value
     shape = tensor(value).shape

@@ -22,7 +22,7 @@ RULES = Rules()
 
 
 def _filled(default: int | None) -> tuple[Rule, Rule, Rule]:
-    """The rules for a size, for a tensor to be like, and for a method of a tensor."""
+    """Returns the three rules of one fill, such as `zeros`, `zeros_like` and `new_zeros`."""
 
     def sized(b: Node, size: Shape, fill_value: Any = default, stride: Any = None) -> Value:
         return b.broadcast(b.typed(fill_value), size)
@@ -55,7 +55,7 @@ def converted(b: Node, x: Operand) -> Value:
 
 @RULES("to", "type_as", "contiguous")
 def to(b: Node, x: Value, other: Value | None = None) -> Value:
-    """Where the type stays, this is a view, which must also take the base's offsets as they are."""
+    """Converts `x`. If the type is unchanged this is a view, so it must pass `written`'s offsets through uncast."""
     return x if b.operand and b.operand.dtype == b.dtype else b.typed(x)
 
 

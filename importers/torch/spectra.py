@@ -155,7 +155,7 @@ def stft(
     return_complex: Any = None,
     align_to_window: Literal[False] = False,
 ) -> Value:
-    """`torch.stft` pads a signal that is to be centred before it calls this."""
+    """Computes a short-time Fourier transform. `torch.stft` has already padded a signal that is to be centred."""
     signal = _signal(b, x)
     window = affine(b, _centred_window(b, window, win_length, n_fft), n_fft ** (-0.5 * normalized))
     onesided = shape_of(signal)[-1] == 1 if onesided is None else onesided

@@ -58,7 +58,7 @@ def unflatten(b: Node, x: Value, dim: int, sizes: Shape) -> Value:
 
 @RULES("squeeze")
 def squeeze(b: Node, x: Value, dim: Ints | None = None) -> Value:
-    """Export takes a size that varies not to be 1."""
+    """Drops axes of size 1. Export assumes that a symbolic size is not 1."""
     axes = range(tensor(x).rank) if dim is None or not shape_of(x) else dim
     recorded = b.operand.sizes if b.operand else shape_of(x)
     return b.squeeze(x, *(axis for axis in axes if recorded[axis] == 1))
@@ -161,7 +161,7 @@ def diagonal(b: Node, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -
 
 @RULES("as_strided")
 def as_strided(b: Node, x: Value, size: Shape, stride: Shape, storage_offset: int | None = None) -> Value:
-    """Of a tensor that fills its memory, in whatever order of axes."""
+    """Gathers a strided view of a tensor that is dense in memory, in any order of axes."""
     require(b.operand, "it takes a tensor")
     assert b.operand is not None
     if not b.operand.is_dense:

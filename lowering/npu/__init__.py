@@ -1,1 +1,1 @@
-"""`nn` to `npu`."""
+"""Lowers `nn` to `npu`."""

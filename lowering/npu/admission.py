@@ -1,4 +1,4 @@
-"""What an Ethos-U can run with the same bits: the rules of TOSA's integer profile, then those of each chip."""
+"""Decides what an Ethos-U can run bit-exactly, by the rules of TOSA's integer profile and then of each chip."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from intarsia.passes.backend import QUANTIZE, Reason, needs_static_shapes
 _USE_U85 = "choose an Ethos-U85 with --backend-option npu.chip=u85-256"
 
 Objections: TypeAlias = Iterator[str]
-"""Clauses, of which only the first is read."""
+"""The reasons to decline an op, as clauses. Only the first is reported."""
 
 
 def decline(op: Op, chip: npu.Chip) -> Reason | None:
@@ -50,14 +50,14 @@ def _mistyped(op: Op) -> Reason | None:
 
 
 def reach(value: Value, depth: int = 8) -> int:
-    """A bound on a value's distance from its zero point. TOSA leaves overflow undefined, where `nn` wraps."""
+    """Bounds a value's distance from its zero point. TOSA leaves overflow undefined, whereas `nn` wraps."""
     op, of = value.owner, tensor(value)
     if (array := nn.constant_of(value)) is not None:
         return int(np.abs(array - of.zeros).max(initial=0))
     if of.dtype.itemsize == 1:
         return 255
     if isinstance(op, Block) and isinstance(op.parent_op(), host.Region):
-        return 0  # it was bounded when its readers were admitted, before the region was cut out
+        return 0  # Its readers were checked when they were admitted, before the region was outlined.
     inner = (
         [reach(operand, depth - 1) for operand in op.operands] if depth and of.size != 0 and isinstance(op, Op) else []
     )
@@ -79,7 +79,7 @@ def reach(value: Value, depth: int = 8) -> int:
     return 2**31
 
 
-# Every chip.
+# These rules apply to every chip.
 
 
 def _shapes(op: Op) -> Objections:
@@ -203,7 +203,7 @@ _EVERY_CHIP: Mapping[Any, Callable[[Any], Objections]] = {
 }
 
 
-# The Ethos-U55 and U65, as `vela --supported-ops-report` describes them.
+# These rules apply to the Ethos-U55 and U65, as `vela --supported-ops-report` describes them.
 
 
 def _short_axes(op: Op) -> Objections:

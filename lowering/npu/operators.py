@@ -1,4 +1,4 @@
-"""Each admitted `nn` op as TOSA operators."""
+"""Translates each admitted `nn` op into TOSA operators."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from intarsia.lowering.npu.writer import TosaWriter
 
 
 def shifts_of(op: nn.Rescale) -> Ints:
-    """TOSA bounds an operand by its shift, which for a dead channel may as well be large."""
+    """Returns a rescale's shifts. TOSA bounds the operand by the shift, so a zero multiplier gets a large one."""
     return tuple(shift if multiplier else 32 for multiplier, shift in zip(op.multipliers, op.shifts))
 
 
@@ -87,7 +87,7 @@ RULES: Mapping[type[Op], Callable[[TosaWriter, Any], Value]] = {
 
 
 def translate(inputs: Sequence[Value], members: Sequence[Op], outputs: Sequence[Value]) -> TosaWriter:
-    """`members` are in order, and hold no constants."""
+    """Translates `members`, which are in topological order and include no constants."""
     w = TosaWriter()
     for value in inputs:
         w.twins[value] = w.block.insert_arg(TensorType(npu.plain(tensor(value))), len(w.block.args))

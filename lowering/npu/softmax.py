@@ -1,4 +1,4 @@
-"""`nn.fixed_softmax`, step for step, in TOSA's 32-bit arithmetic."""
+"""Writes `nn.fixed_softmax`, step for step, in TOSA's 32-bit arithmetic."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ def softmax(w: TosaWriter, op: nn.FixedSoftmax) -> Value:
     half = w.apply(npu.LogicalLeftShift, total, w.apply(npu.Sub, headroom, 1))
     share = w.apply(npu.Mul, powers, _reciprocal(w, half), shift=31)
     shift = w.apply(npu.Sub, 35, headroom)
-    if of.static_shape[-1] >= 512:  # one shift is at most 31, and what would be shifted further is 0
+    if of.static_shape[-1] >= 512:  # A shift is at most 31, so a longer one takes two steps.
         excess = w.apply(npu.Maximum, w.apply(npu.Sub, shift, 31), 0)
         share, shift = w.apply(npu.ArithmeticRightShift, share, excess), w.apply(npu.Minimum, shift, 31)
     return w.moved(w.apply(npu.ArithmeticRightShift, share, shift), I8, (0, -128))
 
 
 def _powers(w: TosaWriter, index: Value, op: nn.FixedSoftmax) -> Value:
-    """A table holds bytes, so each exponential is put together from four."""
+    """Looks up 32-bit exponentials. A TOSA table holds bytes, so each is assembled from four lookups."""
 
     def byte(shift: int) -> Value:
         entries = ((op.powers.array >> shift & 255) - 128).astype(I8)
@@ -42,7 +42,7 @@ def _powers(w: TosaWriter, index: Value, op: nn.FixedSoftmax) -> Value:
 
 
 def _reciprocal(w: TosaWriter, half: Value) -> Value:
-    """As `fixed_point.reciprocal`."""
+    """Builds the operators that compute `fixed_point.reciprocal`."""
     start, slope = (fixed_point.constant(real) for real in fixed_point.FIRST_ESTIMATE)
     estimate = w.apply(npu.Add, w.apply(npu.Mul, half, slope, shift=31), start)
     for _ in range(3):

@@ -24,7 +24,7 @@ def image_shape(of: Tensor) -> Ints:
 
 
 def window_of(op: nn.Conv | nn.Pool) -> nn.Window:
-    """In two axes. A stride that is never taken, and a dilation of a single tap, are 1."""
+    """Returns an op's window in two axes. A stride or a dilation that has no effect becomes 1."""
     extra, window = 2 - len(op.strides), op.window
     kernel, strides, dilations = ((1,) * extra + each for each in (window.kernel, window.strides, window.dilations))
     strides = tuple(stride if count > 1 else 1 for stride, count in zip(strides, image_shape(op.tensor)[1:3]))
@@ -38,7 +38,7 @@ def window_of(op: nn.Conv | nn.Pool) -> nn.Window:
 
 
 def _fitted(w: TosaWriter, op: nn.Conv | nn.Pool) -> tuple[Value, nn.Window, Ints]:
-    """TOSA's windows end exactly at the padding's edge, so what no window reaches is cut off."""
+    """Returns the input, window and padding. TOSA's windows must end at the edge, so unread input is cropped."""
     x, window = w.take(op.x, image_shape(tensor(op.x))), window_of(op)
     if min(window.after) < 0:
         shape = np.add(tensor(x).static_shape, np.minimum([0, *window.after, 0], 0))
@@ -95,7 +95,7 @@ def pool(w: TosaWriter, op: nn.Pool) -> Value:
 
 
 def sum_of_pixels(w: TosaWriter, op: nn.Reduce) -> Value | None:
-    """A sum of int8 values over neighbouring axes but the last, as a depthwise convolution with weights of 1.
+    """Sums int8 values over adjacent axes other than the last, as a depthwise convolution with weights of 1.
 
     The NPU reduces only along channels, so Vela would transpose the 32-bit values there and back, 25 times as slowly.
     """
@@ -129,12 +129,12 @@ class ResizeAxis:
 
     @staticmethod
     def of(op: nn.Resize, axis: int) -> ResizeAxis | None:
-        """None if no such line gives the samples of `nn.resize`."""
+        """Returns one axis's parameters, or None if TOSA's resize cannot take the same samples as `nn.resize`."""
         source, target = tensor(op.x).static_shape[1 + axis], op.size[axis]
         shrink, half = int(op.coordinates == "align_corners" and target > 1), op.coordinates == "half_pixel"
         span, steps = source - shrink, target - shrink
         if op.mode == "nearest":  # TOSA rounds to the nearest, where LiteRT mostly rounds down
-            centred = half or steps % max(span, 1) == 0  # the same samples, in the one form that every chip takes
+            centred = half or steps % max(span, 1) == 0  # The samples are the same, and every chip takes this form.
             unit, step, offset = 2 * steps, 2 * span, 0 if shrink else span * centred - steps
             places = np.clip((np.arange(target) * step + offset + steps) // unit, 0, source - 1)
             if not np.array_equal(places, op.samples(axis)[0]):

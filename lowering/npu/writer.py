@@ -15,13 +15,13 @@ from intarsia.dialects.types import I32, Array, DType, Ints, Payload, Tensor
 
 @dataclass
 class TosaWriter:
-    """A value is reshaped only when an operator needs that, so that Vela sees a rescale right after its product."""
+    """Builds `npu` ops. It reshapes a value only on demand, so that Vela sees a rescale right after its product."""
 
     block: Block = field(default_factory=new_block)
     twins: dict[Value, Value] = field(default_factory=dict)
-    """For each `nn` value, its elements in some shape."""
+    """Maps each `nn` value to the `npu` value that holds its elements, perhaps in another shape."""
     origins: dict[Value, Op] = field(default_factory=dict)
-    """For each `npu` value, the `nn` op that it is part of."""
+    """Maps each `npu` value to the `nn` op that it helps to compute."""
     current: Op | None = None
 
     def emit(self, op: Op) -> Value:
@@ -31,7 +31,7 @@ class TosaWriter:
         return op.value
 
     def drop_unused(self) -> None:
-        """A rule may read past the op before it, whose operators are then not needed."""
+        """Erases unused operators, which are left when a rule bypasses the op that produces its operand."""
         for op in reversed(ops(self.block)[:-1]):
             if not op.value.uses:
                 self.origins.pop(op.value, None)
@@ -44,7 +44,7 @@ class TosaWriter:
         return x if tensor(x).shape == shape else self.emit(npu.Reshape(x, tensor(x).with_shape(shape)))
 
     def take(self, value: Value, shape: Ints = ()) -> Value:
-        """In the given shape, or else in its own."""
+        """Returns the `npu` value for an `nn` value, in the given shape or else in its own."""
         shape = shape or npu.plain(tensor(value)).static_shape
         if (array := nn.constant_of(value)) is not None:
             return self.constant(array.reshape(shape))
@@ -62,5 +62,5 @@ class TosaWriter:
         return self.emit(kind(*operands, **parameters))
 
     def moved(self, x: Value, dtype: DType, zeros: Ints = (0, 0)) -> Value:
-        """With another zero point, and saturated."""
+        """Converts `x` to `dtype` with saturation, moving its zero point from `zeros[0]` to `zeros[1]`."""
         return self.emit(npu.Rescale(x, tensor(x).with_dtype(dtype), (2**30,), (30,), zeros))

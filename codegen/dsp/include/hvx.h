@@ -1,6 +1,5 @@
-/* The vectors of vector/include/vector.h on HVX: 32 words. What the compiler would do badly is replaced by name.
-
-   A load reads a whole vector however few lanes matter, so the driver leaves a margin around all memory. */
+/* Implements vector/include/vector.h on HVX, with 32 words to a vector. Intrinsics replace the operations that the
+ * compiler does badly. A load always reads a whole vector, so the driver leaves a margin around all memory. */
 #ifndef INTARSIA_DSP_HVX_H
 #define INTARSIA_DSP_HVX_H
 
@@ -64,7 +63,7 @@ INLINE vi permute(const vi *table, int vectors, vi index) {
   return found;
 }
 
-/* A table of 256 words is four tables of bytes. Taking them apart is the same for every vector, and leaves the loop. */
+/* Looks up a table of 256 words as four tables of bytes. The compiler hoists their extraction out of the loop. */
 #define vi_lookup hvx_lookup
 INLINE vi vi_lookup(const int32_t *table, vi index) {
   vi found = {0};
@@ -80,7 +79,7 @@ INLINE vi vi_lookup(const int32_t *table, vi index) {
   return found;
 }
 
-/* For x below 2**30. The reciprocal is rounded down, so the quotient is right or one short. */
+/* Divides an x below 2**30. The reciprocal is rounded down, so the first quotient is right or one short. */
 #define vi_divide hvx_divide
 INLINE vi vi_divide(vi x, int32_t divisor) {
   const vi quotient = vi_mul_high(x + x, vi_splat(INT32_MAX / divisor));

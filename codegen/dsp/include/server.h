@@ -1,5 +1,5 @@
-/* The rest of a Hexagon program: it maps its memory, then runs the INTA_ENTRIES that runtime/drivers/dsp.c asks for.
-   docs/dsp.md gives the protocol. There is no C library, so Linux is called directly. */
+/* The main program of a Hexagon blob. It maps its memory, then runs the INTA_ENTRIES that runtime/drivers/dsp.c asks
+ * for. docs/dsp.md gives the protocol. There is no C library, so Linux is called directly. */
 #include "freestanding.h"
 
 enum { CHANNEL_FILE = 0, SPACE_FILE = 3, WEIGHTS_FILE = 4, MARGIN = 256 };

@@ -1,4 +1,4 @@
-/* nn.rescale in 64 bits, as pairs of vectors. Part of hvx.h. */
+/* Computes nn.rescale in 64 bits, held as pairs of vectors. This is part of hvx.h. */
 
 typedef struct {
   vi high;
@@ -17,7 +17,7 @@ INLINE wide wide_add(wide x, wide y) {
   return (wide){vi_sub(vi_add(x.high, y.high), low < x.low), low};
 }
 
-/* x / 2**shift with halves going upward, or downward where `down` is -1. A shift is from 0 to 62. */
+/* Computes x / 2**shift for a shift from 0 to 62. Halves round upward, or downward in lanes where `down` is -1. */
 INLINE wide wide_round(wide x, vi shift, vi down) {
   const vu bit = (vu)vi_splat(1) << (vu)((shift - 1) & 31);
   const wide half = {(vi)bit & (shift > 32), bit & (vu)(shift > 0) & (vu)(shift <= 32)};

@@ -1,13 +1,13 @@
-/* Brings samples into the form that a multiplier takes, 128 bytes at a time, with padding made on the way. */
+/* Converts samples to the form that the multipliers take, 128 bytes at a time, and adds padding as it goes. */
 #ifndef INTARSIA_DSP_WINDOWS_H
 #define INTARSIA_DSP_WINDOWS_H
 
 #include "hvx.h"
 
 typedef struct {
-  int stored, multiplied; /* the bytes of a sample */
+  int stored, multiplied; /* The bytes of a sample in memory, and as it is multiplied. */
   int is_signed;
-  int32_t zero; /* what padding holds. Like the samples, it is 32768 less for uint16. */
+  int32_t zero; /* The padding's value. Like the samples, it is offset by -32768 for uint16. */
 } sample_format;
 
 typedef struct {
@@ -19,7 +19,7 @@ INLINE sample_row row_at(sample_format format, const void *samples, inta_index s
   return (sample_row){(const char *)samples + (length ? start * format.stored : 0), length};
 }
 
-/* One vector of a row's samples, from `start`, which may lie outside it. */
+/* Loads one vector of a row's samples from `start`. Any that lie outside the row are padding. */
 INLINE vi window(sample_format format, sample_row row, inta_index start) {
   const inta_index end = start + VECTOR_BYTES / format.multiplied;
   const vi padding = format.multiplied == 1 ? Q6_Vb_vsplat_R(format.zero) : Q6_Vh_vsplat_R(format.zero);
@@ -44,7 +44,7 @@ INLINE void store_pair(char *to, HVX_VectorPair pair) {
   store_bytes(to + VECTOR_BYTES, Q6_V_hi_W(pair), VECTOR_BYTES);
 }
 
-/* Makes `count` words, each with the sample at one place in four rows, or in two if they are multiplied as 16 bits. */
+/* Writes `count` words. Each packs one column of four rows, or of two rows if they are multiplied as 16 bits. */
 INLINE void interleave(sample_format format, char *to, const sample_row *rows, inta_index start, inta_index count) {
   ROLLED for (inta_index i = 0; i < count; i += VECTOR_BYTES / format.multiplied) {
     const HVX_VectorPair upper =
@@ -60,7 +60,7 @@ INLINE void interleave(sample_format format, char *to, const sample_row *rows, i
   }
 }
 
-/* Each halfword of `places` picks a byte of the `vectors` at `from`, counted from the least of its type. */
+/* Each halfword of `places` picks a byte of the `vectors` at `from`. Signed bytes are offset to be unsigned. */
 INLINE vi pick_pairs(const void *from, int vectors, vi places, int is_signed) {
   const vi table[] = {load_bytes(from), load_bytes((const char *)from + (vectors - 1) * VECTOR_BYTES)};
   return (permute(table, vectors, places) ^ (is_signed ? 0x00800080 : 0)) & 0x00ff00ff;

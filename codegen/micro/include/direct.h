@@ -1,5 +1,5 @@
-/* 8-bit inner loops for Cortex-M, on Helium or on the DSP instructions. They read activations where they lie, and
-   need no scratch. Each adds to `count` sums, of at most 4; `zero` is taken from every activation. gcc takes them too. */
+/* 8-bit inner loops for Cortex-M, on Helium or the DSP instructions. They read activations in place, and need no
+ * scratch. Each adds to at most 4 sums, and subtracts `zero` from every activation. They also compile with gcc. */
 #ifndef INTARSIA_MICRO_DIRECT_H
 #define INTARSIA_MICRO_DIRECT_H
 
@@ -13,7 +13,7 @@ MICRO int32_t micro_centred(const int8_t *x, int is_signed, int32_t zero) {
 #if defined __ARM_FEATURE_MVE
 #include <arm_mve.h>
 
-/* Sum i takes `length` activations times the weights from `w + i * stride`. */
+/* Adds to sum i the dot product of `length` activations with the weights at `w + i * stride`. */
 MICRO void micro_dot(int32_t *sums, int count, const int8_t *x, int is_signed, int32_t zero, const int8_t *w,
                      inta_index stride, inta_index length) {
   if (is_signed && !zero) {
@@ -31,7 +31,7 @@ MICRO void micro_dot(int32_t *sums, int count, const int8_t *x, int is_signed, i
   }
 }
 
-/* Four channels of a depthwise window's row. The steps are from one tap to the next. */
+/* Accumulates one row of a depthwise window, for four channels. The steps are the strides between taps. */
 MICRO void micro_taps(int32_t *sums, const int8_t *x, int is_signed, int32_t zero, inta_index x_step, const int8_t *w,
                       inta_index w_step, inta_index taps) {
   int32x4_t total = vldrwq_s32(sums);
@@ -46,7 +46,7 @@ MICRO void micro_taps(int32_t *sums, const int8_t *x, int is_signed, int32_t zer
 MICRO int32_t micro_wrapping_add(int32_t sum, int32_t product) { return (int32_t)((uint32_t)sum + (uint32_t)product); }
 
 #if defined __ARM_FEATURE_SIMD32
-/* Four bytes as 16-bit halves: bytes 0 and 2 in one word, 1 and 3 in the other. */
+/* Four bytes widened to 16 bits: bytes 0 and 2 in one word, and bytes 1 and 3 in the other. */
 typedef struct {
   uint32_t even, odd;
 } micro_halves;

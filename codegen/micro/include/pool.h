@@ -1,4 +1,4 @@
-/* Takes one tap of a pool's window into the sums or the maxima of `count` neighbouring channels. */
+/* Accumulates one tap of a pooling window into the sums or the maxima of `count` neighbouring channels. */
 #ifndef INTARSIA_MICRO_POOL_H
 #define INTARSIA_MICRO_POOL_H
 

@@ -1,4 +1,4 @@
-/* What the Cortex-M kernels share: the signature of their assembly, and the handling of windows that overhang. */
+/* What the Cortex-M kernels share: the signature of their assembly, and windows that reach into the padding. */
 #ifndef INTARSIA_MICRO_ROUTINE_H
 #define INTARSIA_MICRO_ROUTINE_H
 
@@ -22,7 +22,7 @@
 /* How a kernel slides along the rows and the columns of an image. */
 typedef struct {
   int32_t height, width, kernel_height, kernel_width, row_dilation, column_dilation;
-  int32_t pixel, patch_row, row_step; /* the bytes of a pixel, of a patch's row, and from one row of taps to the next */
+  int32_t pixel, patch_row, row_step; /* Bytes in a pixel, in a patch's row, and between rows of taps. */
   uint32_t fill; /* the padding's value, repeated */
 } micro_window;
 
@@ -81,7 +81,7 @@ MICRO_OPAQUE static void micro_gather(uint8_t *patch, uintptr_t corner, const mi
   }
 }
 
-/* Lists each tap's offset from the first. A tap in the padding gets `outside`, which leads to a pixel of padding. */
+/* Lists each tap's offset from the first. A tap in the padding gets `outside`, the offset of a padding pixel. */
 MICRO_OPAQUE static void micro_list_taps(int32_t *offsets, int32_t outside, const micro_window *window, int row, int column) {
   const int step = window->column_dilation, width = window->width, pixel = window->pixel;
   const int span = window->kernel_width * step;

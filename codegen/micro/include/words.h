@@ -70,7 +70,7 @@ MICRO_ACCESS(u8, uint8_t, b, u)
 MICRO_ACCESS(i16, int16_t, h, s)
 MICRO_ACCESS(i32, int32_t, w, s)
 
-/* Takes 1 from what is negative, so that rounding halves upward then takes them away from zero. */
+/* Subtracts 1 from negative values, so that rounding halves upward then rounds them away from zero. */
 INTA_INLINE micro_words micro_lean_away(micro_words x) { return x + (x >> 31); }
 
 #endif
