@@ -12,9 +12,10 @@ from intarsia.codegen.tables import Tables
 from intarsia.dialects import cpu, nn
 from intarsia.dialects.base import Function, touched
 from intarsia.dialects.target import Target
-from intarsia.lowering.cpu.convert_nn_to_cpu import has_vectors, lower
+from intarsia.lowering.cpu.convert_nn_to_cpu import has_vectors, lower, machine_for
 from intarsia.lowering.processors import host_target
-from intarsia.passes.backend import Backend, Reason
+from intarsia.lowering.vector.machine import Machine
+from intarsia.passes.backend import Backend, Preference, Reason
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +23,14 @@ class Cpu(Backend):
     name = "cpu"
 
     target: Target = field(default_factory=host_target)
+    prefer: Preference = "speed"
+    """With `size`, weights take no more room than they do in the model. `--prefer` sets it."""
+    winograd: bool = True
+    """Without it every convolution is direct, so that an output depends only on the inputs in its window."""
+
+    @property
+    def machine(self) -> Machine:
+        return machine_for(self.target, self.prefer, self.winograd)
 
     def decline(self, op: nn.NnOp) -> Reason | None:
         if "dsp" in self.target.features:
@@ -36,7 +45,7 @@ class Cpu(Backend):
         return Reason("unsupported", f"it has no vector kernel for this {op.kind}")
 
     def lower(self, region: Function) -> None:
-        lower(region, self.target)
+        lower(region, self.target, self.machine)
 
     def serialize(self, regions: Sequence[Function], tables: Tables) -> list[Entry]:
         return native_entries(regions, GENERATORS, self.target, tables)

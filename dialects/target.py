@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 from intarsia.support.format import ALIGNMENT
 
 OperatingSystem: TypeAlias = Literal["android", "linux", "windows", "macos", "ios", "web", "wasi", "freestanding"]
-Precision: TypeAlias = Literal["float16"]
+Precision: TypeAlias = Literal["float16", "bfloat16"]
 PRECISIONS: tuple[Precision, ...] = typing.get_args(Precision)
 
 
@@ -61,6 +61,7 @@ ARCHITECTURES: Mapping[str, Architecture] = {
             Feature("avx512vl", "__AVX512VL__"),
             Feature("avx512vnni", "__AVX512VNNI__"),
             Feature("avx512fp16", "__AVX512FP16__", precision="float16"),
+            Feature("avx512bf16", "__AVX512BF16__", precision="bfloat16"),
         ),
         systems=(*_LINUX, "linux-android", "windows-gnu", "macos"),
     ),

@@ -17,6 +17,7 @@ HOST_SPACE = "host"
 QUANTIZE = "compile with --quantize int8 --calibration SAMPLES"
 """The remedy for a float op on an integer device. Reports leave it out for a model that is quantized already."""
 
+Preference: TypeAlias = Literal["speed", "size"]
 Category: TypeAlias = Literal[
     "unsupported", "type", "quantization", "dynamic shape", "denied", "capacity", "not worth the transfer"
 ]

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from intarsia.codegen.cpu.rings import RingMemory
 from intarsia.codegen.cpu.stages import write_row
 from intarsia.codegen.kernel_source import KernelSource
+from intarsia.codegen.vector import amx
 from intarsia.codegen.vector.buffers import Buffer
 from intarsia.codegen.vector.lanes import Body
 from intarsia.codegen.vector.tasks import batched, begin, scratch
@@ -16,6 +17,11 @@ from intarsia.dialects.dims import Dim
 
 
 def generate(kernel: cpu.Chain, source: KernelSource) -> None:
+    with amx.tiles_of(source, kernel):
+        _run_bands(kernel, source)
+
+
+def _run_bands(kernel: cpu.Chain, source: KernelSource) -> None:
     outer, (images, height, _, _) = Body.of(kernel, source), kernel.tensor.shape
     tasks = begin(source, kernel, images * height)
     pointers = scratch(source, kernel)

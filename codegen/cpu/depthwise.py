@@ -9,11 +9,11 @@ from intarsia.codegen.vector import half_sums, packing
 from intarsia.codegen.vector.buffers import Vector
 from intarsia.codegen.vector.lanes import Body, vector_type
 from intarsia.codegen.vector.nests import counted, spans, tiles
-from intarsia.codegen.vector.product import finish, pointer_array, spilled, sum_reach
+from intarsia.codegen.vector.product import finish, inner_loop, narrowed, pointer_array, spilled, sum_reach
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim
-from intarsia.dialects.types import I32, I64, Array
+from intarsia.dialects.types import I8, I32, I64, U8, Array
 
 _REGISTER_TAPS = 7
 """A longer row of weights is taken one tap at a time."""
@@ -30,14 +30,19 @@ def write_depthwise(body: Body, kernel: cpu.Depthwise, memory: RingMemory, words
     table, pointers = _table(op, kernel, has_bias), pointer_array(body, *memory.window_rows(op, row))
     if step.depth > 1:
         pointers = _interleaved(body, kernel, memory.ring, pointers, words)
-    weights, size, register_bytes = source.constant(table), table.itemsize, 4 * kernel.lanes
+    size, register_bytes = table.itemsize, 4 * kernel.lanes
+    stored, narrow = narrowed(body, kernel.multiply, table[:, 1:])
+    records = np.concatenate(
+        [np.ascontiguousarray(part).reshape(len(table), -1).view(U8) for part in (table[:, 0], stored)], 1
+    )
+    weights, channel_bytes, tap_bytes = source.constant(records), records.shape[1] // group, stored.itemsize * group
     pitch = size * memory.ring.pitch
     taps, stride, dilation = across if across <= _REGISTER_TAPS else 1, op.strides[1], op.dilations[1]
 
     def write_tile(pixel: Dim, pixels: int, channel: Dim, count: Dim) -> None:
         sums, vectors = source.fresh("sums"), dims.ceil_div(dims.upper(count), kernel.lanes)
         each = dims.ceil_div(vectors, step.vectors)
-        first = source.define("const char *", f"(const char *){weights} + ({text(size * channel * table.shape[1])})")
+        first = source.define("const char *", f"(const char *){weights} + ({text(channel * channel_bytes)})")
         source.line(f"{kind} {sums}[{pixels * each}];")
         with counted(source, pixels * each) as i:
             source.line(f"{sums}[{text(i)}] = ({kind})weights_whole({first} + {text(i % each * register_bytes)});")
@@ -46,9 +51,9 @@ def write_depthwise(body: Body, kernel: cpu.Depthwise, memory: RingMemory, words
             counted(source, across // taps, unroll=False) as tap,
         ):
             seen = f"{pointers}[{text(line)}] + ({text((pixel * stride + tap * dilation) * pitch + size * channel)})"
-            window = f"{first} + ({text((1 + line * across + tap) * size * group)}), {size * group}, {taps}"
+            window = f"{first} + ({text(size * group + (line * across + tap) * tap_bytes)}), {tap_bytes}, {taps}"
             arguments = f"{seen}, {pitch}, {window}, {stride}, {dilation if taps > 1 else 1}"
-            source.line(f"depthwise_{kernel.multiply}({sums}, {pixels}, {each}, {arguments});")
+            source.line(f"depthwise_{inner_loop(kernel.multiply, narrow)}({sums}, {pixels}, {each}, {arguments});")
         if body.is_heavy and pixels > 1:
             sums = spilled(body, kind, sums, pixels * each)
         with counted(source, pixels, unroll=not body.is_heavy) as offset, body.joined_stores():
@@ -85,7 +90,11 @@ def _table(op: nn.Conv, kernel: cpu.Depthwise, has_bias: bool) -> Array:
     else:
         windows = packing.padded(matrix.reshape(len(matrix), *op.window.kernel), 1, operands.per_step)
         columns = windows.reshape(len(matrix), kernel.steps, operands.per_step, -1).swapaxes(2, 3)
-        words = np.ascontiguousarray(columns, operands.dtype).view(I32).reshape(len(matrix), -1)
+        words = (
+            np.ascontiguousarray(columns, I8 if operands.dtype == U8 else operands.dtype)
+            .view(I32)
+            .reshape(len(matrix), -1)
+        )
         table = np.concatenate([(bias - operands.fill * matrix.sum((1, 2), I64)).astype(I32)[:, None], words], 1)
     group = kernel.vectors * kernel.lanes
     return packing.padded(table, 0, group).reshape(-1, group, table.shape[1]).swapaxes(1, 2)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from intarsia.codegen.guards import Inequality, guard, unproved, within
 from intarsia.codegen.indexing import broadcast, ravel, unravel
 from intarsia.codegen.kernel_source import KernelSource
+from intarsia.codegen.vector import amx
 from intarsia.codegen.vector.buffers import Buffer, Vector
 from intarsia.codegen.vector.lanes import Body, Lanes, splat
 from intarsia.codegen.vector.nests import smaller, spans, tiles
@@ -23,13 +24,15 @@ _CACHED_WEIGHT_BYTES = 16 * 1024
 
 
 def generate(kernel: cpu.MatMul, source: KernelSource) -> None:
-    if kernel.slides:
-        _slide(kernel, source)
-        return
+    with amx.tiles_of(source, kernel):
+        (_slide if kernel.slides else _multiply)(kernel, source)
+
+
+def _multiply(kernel: cpu.MatMul, source: KernelSource) -> None:
     body, op, buffers = Body.of(kernel, source), kernel.anchor, scratch(source, kernel)
     problem, height = cpu.problem_of(op), kernel.tile[0]
     steps = kernel.format.steps(problem.depth)
-    runs, matrix = Runs(steps, kernel.format.step_bytes * steps), cpu.centred_weights(op)
+    runs, matrix = Runs(steps, kernel.row_bytes), cpu.centred_weights(op)
     if matrix is None:
         product = Product(body, kernel, Weights(buffers["weights"], problem.columns, steps), runs)
     else:
@@ -48,7 +51,7 @@ def generate(kernel: cpu.MatMul, source: KernelSource) -> None:
                 with source.loop(top, bottom) as row:
                     _gather_row(body, kernel, buffers["rows"], batch, row, row - top)
             for panel in product.panels(*columns, batch=0 if matrix is None else batch):
-                for row, count in tiles(source, top, bottom, problem.rows, height):
+                for row, count in product.tiles(top, bottom, problem.rows):
                     far = matrix is not None and matrix.nbytes > _CACHED_WEIGHT_BYTES
                     turn = ((row - top) // height, turns(kernel, problem) if far else 0)
                     sums = product.multiply(panel, count, pointers, (row - origin) * runs.row_stride, turn=turn)
@@ -107,7 +110,7 @@ def shares(
 def turns(kernel: cpu.MatMul | cpu.Winograd, problem: cpu.Problem) -> int:
     """The tiles that use one panel in a row. Rows that threads share are taken to be shared by two."""
     rows = dims.upper(problem.rows) // (2 if kernel.parallel and kernel.split == "rows" else 1)
-    return min(rows, kernel.block_rows) // kernel.tile[0]
+    return (min(rows, kernel.block_rows) + kernel.amx * (kernel.tile[0] - 1)) // kernel.tile[0]
 
 
 def pack_weights(
@@ -129,7 +132,13 @@ def _gather_row(body: Body, kernel: cpu.MatMul, pointer: str, batch: Dim, row: D
     """Copies what one row multiplies, through whatever ops lead to it, in the form that the multiplier takes."""
     source, op, operands = body.source, kernel.anchor, kernel.format
     x, depth = tensor(op.x), cpu.problem_of(op).depth
-    rows = Buffer.matrix(pointer, operands.steps(depth) * operands.per_step, x.dtype, operands)
+    rows = Buffer.matrix(pointer, kernel.row_bytes // operands.dtype.itemsize, x.dtype, operands)
+    if kernel.multiply == "bf16":  # What meets the weights' padding must not be NaN.
+        for position, count in spans(
+            source, 0, spare := -depth % (2 * (cpu.AMX_STEPS if kernel.amx else 1)), spare, kernel.lanes
+        ):
+            lanes = body.lanes(count)
+            lanes.store(rows, (slot, depth + position + lanes.lane), splat(0, F32))
 
     if isinstance(op, nn.MatMul):
         copy_or_pad(body, op, rows, (slot, 0), broadcast(_result_index(op, batch, row, 0), x.shape), depth)

@@ -6,7 +6,7 @@ from intarsia.codegen.cpu.depthwise import write_depthwise
 from intarsia.codegen.cpu.rings import RingMemory
 from intarsia.codegen.indexing import unravel
 from intarsia.codegen.vector.lanes import Body
-from intarsia.codegen.vector.nests import spans, tiles
+from intarsia.codegen.vector.nests import spans
 from intarsia.codegen.vector.product import Product, Runs, finish, pointer_array
 from intarsia.codegen.vector.transposes import Squares
 from intarsia.dialects import cpu, nn
@@ -76,7 +76,7 @@ def _convolve(body: Body, kernel: cpu.Conv, memory: RingMemory | None, image: Di
 
     width = op.tensor.shape[2]
     for panel in product.panels():
-        for pixel, count in tiles(source, 0, width, width, kernel.tile[0]):
+        for pixel, count in product.tiles(0, width, width):
             sums = product.multiply(panel, count, pointers, pixel * runs.row_stride)
             for offset, column, lanes, total in product.each_sum(sums, count, panel, body.is_heavy):
                 finish(lanes, op, (image, row, pixel + offset, column), total, has_bias=True)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,19 +12,31 @@ from intarsia.codegen.guards import guard, within
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector import packing
 from intarsia.codegen.vector.buffers import Buffer, Vector
-from intarsia.codegen.vector.lanes import Body, vector_type
+from intarsia.codegen.vector.lanes import Body, Lanes, vector_type
 from intarsia.codegen.vector.nests import counted, smaller, spans, tiles
-from intarsia.codegen.vector.product import Panel, Product, Runs, Weights, finish, pointer_array, sum_reach
+from intarsia.codegen.vector.product import (
+    Panel,
+    Product,
+    Runs,
+    Weights,
+    finish,
+    inner_loop,
+    narrowed,
+    pointer_array,
+    sum_reach,
+)
 from intarsia.codegen.vector.tasks import scratch
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim, Shape
-from intarsia.dialects.types import F32, I8, I16, Array
+from intarsia.dialects.types import F32, I16, Array
 
 _WEIGHT_TRANSFORMS: Mapping[int, Array] = {
     2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
     4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
 }
+_FILTER_FACTORS: Mapping[int, Array] = {2: np.array([2, 1, 1, 2]) / 2, 4: np.array([6, -4, -4, 1, 1, 24]) / 24}
+"""What each row of such a transform has over that of `filters_NAME` in winograd.h."""
 _INTEGER_SHIFT = 2
 """Integer weights are multiplied by 4, which clears the halves of their transform, and the sums divided again."""
 
@@ -35,9 +48,10 @@ def generate(kernel: cpu.Winograd, source: KernelSource) -> None:
     grid = (batch, dims.ceil_div(height, kernel.patch), dims.ceil_div(width, kernel.patch))
     problem = cpu.Problem(1, dims.product(grid), tensor(op.x).shape[-1], columns)
     product = _product(body, kernel, op)
-    runs, (patch_pitch, sum_pitch) = product.runs, kernel.pitches
     pointers = pointer_array(body, buffers["patches"])
-    sums = Buffer.matrix(buffers["sums"], sum_pitch // 4, op.tensor.dtype, cpu.Operands(op.tensor.dtype), roomy=True)
+    sums = Buffer.matrix(
+        buffers["sums"], kernel.pitches[1] // 4, op.tensor.dtype, cpu.Operands(op.tensor.dtype), roomy=True
+    )
 
     for _, rows, column_range in shares(source, kernel, problem):
         with source.loop(*rows, kernel.block_rows) as top:
@@ -45,30 +59,140 @@ def generate(kernel: cpu.Winograd, source: KernelSource) -> None:
             with source.loop(top, bottom) as row:
                 _spread(body, kernel, buffers["patches"], source.unravel(row, grid), row - top)
             for panel in product.panels(*column_range):
-                with counted(source, (kernel.patch + 2) ** 2, unroll=False) as plane:
-                    for row, count in tiles(source, top, bottom, problem.rows, kernel.tile[0]):
-                        start = plane * patch_pitch + (row - top) * runs.row_stride
-                        turn = ((row - top) // kernel.tile[0], turns(kernel, problem))
-                        tile = product.multiply(panel, count, pointers, start, plane * runs.steps, turn)
-                        for offset, column, lanes, total in product.each_sum(tile, count, panel):
-                            place = (row - top + offset) * kernel.panel + column - panel.column
-                            lanes.store(sums, (plane, place), total)
+                block = _Block(product, kernel, problem, panel, top, bottom, pointers, sums)
+                if kernel.filter_steps:
+                    block.transform_and_multiply(buffers)
+                else:
+                    block.multiply()
                 with source.loop(top, bottom) as row:
                     _gather(product, kernel, sums, panel, source.unravel(row, grid), row - top)
+
+
+@dataclass(frozen=True)
+class _Filters:
+    """Some steps of a panel's 3×3 filters, from step `first` on. `factors` has one number for each plane."""
+
+    taps: str
+    first: Dim
+    steps: Dim
+    step_bytes: int
+    factors: str
+
+    def fetch(self, source: KernelSource, turn: Dim, turns: int) -> tuple[str, int]:
+        """Gives the address and pace at which one of so many passes over these steps fetches its share of the next."""
+        pace = dims.ceil_div(self.step_bytes, turns)
+        return f"(uintptr_t){self.taps} + ({source.index(self.steps * (self.step_bytes + turn * pace))})", pace
+
+
+@dataclass(frozen=True)
+class _Block:
+    """The product of a block of patches with one panel, in every plane."""
+
+    product: Product
+    kernel: cpu.Winograd
+    problem: cpu.Problem
+    panel: Panel
+    top: Dim
+    bottom: Dim
+    pointers: str
+    sums: Buffer
+
+    def multiply(self) -> None:
+        product = self.product
+        for plane, row, count, start in self._tiles():
+            turn = (row // self.kernel.tile[0], turns(self.kernel, self.problem))
+            tile = product.multiply(self.panel, count, self.pointers, start, plane * product.runs.steps, turn)
+            for lanes, place, total in self._each_sum(tile, plane, row, count):
+                lanes.store(self.sums, place, total)
+
+    def transform_and_multiply(self, buffers: Mapping[str, str]) -> None:
+        """Transforms a few steps of the filters at a time, and meanwhile fetches the next ones."""
+        kernel, stored, source, steps = self.kernel, self.product.weights, self.source, self.product.runs.steps
+        each, scale = _FILTER_FACTORS[kernel.patch], 1 if self.product.kind == "vf" else 2**_INTEGER_SHIFT
+        factors = source.constant((np.outer(each, each) * scale).astype(self.sums.holds))
+        column_bytes = 9 * (4 if stored.narrow is None else self.product.step.depth * stored.narrow.itemsize)
+        step_bytes = column_bytes * self.panel.vectors * kernel.lanes
+        source.line(f"fill_words({buffers['sums']}, 0, {each.size**2 * kernel.pitches[1] // 4});")
+        with source.loop(0, steps, most := kernel.filter_steps) as done:
+            offset = source.index(self.panel.column * steps * column_bytes + done * step_bytes)
+            taps = source.define("const char *", f"{stored.pointer} + ({offset})")
+            filters = _Filters(
+                taps, done, smaller(source, steps - done, most) if steps % most else most, step_bytes, factors
+            )
+            (self._in_registers if kernel.in_registers else self._through_scratch)(filters, buffers)
+
+    def _in_registers(self, filters: _Filters, buffers: Mapping[str, str]) -> None:
+        source, kernel, stride = self.source, self.kernel, self.product.runs.row_stride
+        for row, count in tiles(source, self.top, self.bottom, self.problem.rows, kernel.tile[0]):
+            slot = row - self.top
+            patches = f"{buffers['patches']} + ({source.index(slot * stride + 4 * filters.first)})"
+            sums = f"{buffers['sums']} + ({source.index(slot * 4 * kernel.panel)})"
+            tile = f"{count}, {patches}, {kernel.pitches[0]}, {stride}, {sums}, {kernel.pitches[1]}, {filters.factors}"
+            ahead, pace = filters.fetch(source, slot // kernel.tile[0] * 6, 6 * self._tiles_in_a_block)
+            source.line(
+                f"in_registers_{inner_loop('f32', self.product.weights.narrow)}((patch_tile){{{tile}}}, "
+                f"{filters.taps}, {source.index(filters.steps)}, {ahead}, {pace});"
+            )
+
+    def _through_scratch(self, filters: _Filters, buffers: Mapping[str, str]) -> None:
+        source, kernel, panel, kind = self.source, self.kernel, self.panel, self.product.kind
+        pitch, each = kernel.filter_steps + 1, self._tiles_in_a_block
+        source.line(
+            f"filters_{inner_loop(kernel.multiply, self.product.weights.narrow)}({kernel.patch}, {buffers['filters']}, "
+            f"{4 * pitch * panel.vectors * kernel.lanes}, {filters.taps}, {source.index(filters.steps)}, "
+            f"{panel.vectors});"
+        )
+        weights, runs = Weights(buffers["filters"], self.problem.columns, 0), self.product.runs
+        product = replace(self.product, weights=weights, runs=replace(runs, steps=filters.steps))
+        for plane, row, rows, start in self._tiles():
+            fetch = filters.fetch(source, plane * each + row // kernel.tile[0], (kernel.patch + 2) ** 2 * each)
+            tile = product.multiply(panel, rows, self.pointers, start + 4 * filters.first, plane * pitch, fetch=fetch)
+            factor = source.define(kind, f"{kind}_splat({filters.factors}[{source.index(plane)}])")
+            for lanes, place, part in self._each_sum(tile, plane, row, rows):
+                total = f"{kind}_add({lanes.load(self.sums, place).text}, {kind}_mul({part.text}, {factor}))"
+                lanes.store(self.sums, place, Vector(total))
+
+    @property
+    def source(self) -> KernelSource:
+        return self.product.body.source
+
+    @property
+    def _tiles_in_a_block(self) -> int:
+        return dims.ceil_div(min(self.kernel.block_rows, dims.upper(self.problem.rows)), self.kernel.tile[0])
+
+    def _tiles(self) -> Iterator[tuple[Dim, Dim, int, Dim]]:
+        """Loops over the planes and their tiles. Gives the plane, the first row, the height and the offset."""
+        source, kernel = self.source, self.kernel
+        with counted(source, (kernel.patch + 2) ** 2, unroll=False) as plane:
+            for row, count in tiles(source, self.top, self.bottom, self.problem.rows, kernel.tile[0]):
+                yield (
+                    plane,
+                    row - self.top,
+                    count,
+                    plane * kernel.pitches[0] + (row - self.top) * self.product.runs.row_stride,
+                )
+
+    def _each_sum(self, tile: str, plane: Dim, row: Dim, count: int) -> Iterator[tuple[Lanes, Shape, Vector]]:
+        for offset, column, lanes, total in self.product.each_sum(tile, count, self.panel):
+            yield lanes, (plane, (row + offset) * self.kernel.panel + column - self.panel.column), total
 
 
 def _product(body: Body, kernel: cpu.Winograd, op: nn.Conv) -> Product:
     matrix, x = cpu.centred_weights(op), tensor(op.x)
     assert matrix is not None
     operands, transform = cpu.Operands.of(x, kernel.multiply), _WEIGHT_TRANSFORMS[kernel.patch]
-    planes = np.kron(transform, transform).astype(F32) @ matrix.reshape(9, -1).astype(F32, copy=False)
-    planes = planes.reshape(1, len(planes), -1, matrix.shape[-1])
-    if x.dtype != F32:
-        planes = (planes * 2**_INTEGER_SHIFT).astype(I16)
-    steps = packing.as_steps(planes, operands.per_step, kernel.lanes)
-    panels = packing.as_panels(steps, kernel.tile[1])
+    if kernel.filter_steps:  # The nine taps of each step lie together.
+        steps = packing.as_steps(matrix.reshape(1, 9, -1, matrix.shape[-1]), operands.per_step, kernel.lanes)
+        steps = steps.reshape(9, -1, *steps.shape[2:]).swapaxes(0, 1).reshape(steps.shape)
+    else:
+        planes = np.kron(transform, transform).astype(F32) @ matrix.reshape(9, -1).astype(F32, copy=False)
+        planes = planes.reshape(1, len(planes), -1, matrix.shape[-1])
+        if x.dtype != F32:
+            planes = (planes * 2**_INTEGER_SHIFT).astype(I16)
+        steps = packing.as_steps(planes, operands.per_step, kernel.lanes)
+    panels, narrow = narrowed(body, kernel.multiply, packing.as_panels(steps, kernel.tile[1]))
     pointer = f"(const char *){body.source.constant(panels)}"
-    weights = Weights(pointer, matrix.shape[-1], steps.shape[1], narrow=panels.dtype == I8, reach=sum_reach(op))
+    weights = Weights(pointer, matrix.shape[-1], steps.shape[1], narrow, reach=sum_reach(op))
     row_bytes = cpu.round_up(x.shape[-1], kernel.lanes) * operands.dtype.itemsize
     return Product(body, kernel, weights, Runs(operands.steps(x.shape[-1]), row_bytes))
 

@@ -21,11 +21,12 @@ WORD = np.iinfo(I32)
 class Narrowing:
     """A register from which a vector is stored in a narrow type in fewer steps than from its own text.
 
-    A byte is in the `top` of each lane of a `vi`, or is what the lane gives when `saturated` to int8.
+    A byte is in the `top` of each lane of a `vi`, or is what the lane gives when `saturated` to int8, or
+    to uint8 if it is `unsigned`.
     Floats are the `lower` or the `upper` lanes of a `vh`.
     """
 
-    form: Literal["top", "saturated", "lower", "upper"]
+    form: Literal["top", "saturated", "unsigned", "lower", "upper"]
     text: str
 
     @property
@@ -91,11 +92,17 @@ class Buffer:
         """The type of vector that is loaded and stored. A float16 travels as its bits."""
         return "vf" if self.element == "float32" else "vi"
 
+    @property
+    def _holds_bfloats(self) -> bool:
+        return self.holds.kind == "f" and self.format.dtype == cpu.BF16
+
     def decode(self, loaded: str) -> Vector:
         if self.holds == BOOL:
             return Vector(f"({loaded} != 0)")
         if self.format.dtype == F16:
             return Vector(f"vf_from_half({loaded})")
+        if self._holds_bfloats:
+            return Vector(f"vf_from_bfloat({loaded})")
         as_floats = self.format.dtype.kind == "f" != self.holds.kind
         return Vector(f"vi_of({loaded})" if as_floats else loaded, self.format.shift, *limits(self.holds))
 
@@ -104,5 +111,7 @@ class Buffer:
             return f"({vector.text} & 1)"
         if self.format.dtype == F16:
             return f"vi_to_half({vector.text})"
+        if self._holds_bfloats:
+            return f"vi_to_bfloat({vector.text})"
         as_floats = self.format.dtype.kind == "f" != self.holds.kind
         return vector.as_floats(self.format.shift) if as_floats else vector.less(self.format.shift)

@@ -53,7 +53,7 @@ def saturated(lanes: Lanes, x: Vector, dtype: DType, low: int, high: int) -> Vec
         result = f"vi_min({result}, {splat(high - offset, I32).text})"
     result = lanes.source.define("vi", result)
     clamped = f"vi_min(vi_max({result}, vi_splat(-128)), vi_splat(127))"
-    return Vector(clamped, offset, low, high, narrowing=Narrowing("saturated", result) if lanes.width == 4 else None)
+    return Vector(clamped, offset, low, high, narrowing=Narrowing("saturated", result) if lanes.width <= 16 else None)
 
 
 def _lines(op: nn.Rescale, ends: Array, low: int, high: int, is_mirrored: bool) -> tuple[Array, Array] | None:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from intarsia.dialects import cpu
-from intarsia.dialects.types import I8, I16, I32, Array
+from intarsia.dialects.types import I8, I16, I32, U32, Array
 
 
 @dataclass(frozen=True)
 class Excess:
-    """The steps of `multiply_excess`. Those of vector `v` of the columns are from `spans[v]` to `spans[v + 1]`."""
+    """The steps of `excess_NAME`. Those of vector `v` of the columns are from `spans[v]` to `spans[v + 1]`."""
 
     spans: Array
     places: Array
@@ -34,7 +34,7 @@ def as_steps(runs: Array, per_step: int, lanes: int) -> Array:
 
 def as_panels(steps: Array, vectors: int) -> Array:
     """A batch is its panels one after another, and a panel is its steps. Integers take 8 bits if they all fit."""
-    dtype = steps.dtype if steps.dtype.kind == "f" else I8 if cpu.fits_int8(steps) else I16
+    dtype = steps.dtype if steps.dtype.kind != "i" else I8 if cpu.fits_int8(steps) else I16
     packed = np.empty((len(steps), steps[0].size), dtype)
     vector_size = steps[0, :, 0].size
     for start in range(0, steps.shape[2], vectors):
@@ -48,14 +48,21 @@ def first_pairs_first(steps: Array) -> Array:
     return steps.reshape(*steps.shape[:-1], 2, 2).swapaxes(-3, -2).reshape(steps.shape)
 
 
-def split_excess(steps: Array, places: Array) -> tuple[Array, Excess | None]:
-    """Takes from each pair of weights what could saturate. `places` says where each step reads its activations."""
-    excess = np.zeros_like(steps)
-    excess[..., 1::2] = cpu.pair_excess(steps[..., ::2], steps[..., 1::2])
-    by_vector = excess.swapaxes(1, 2)
+def as_bfloats(weights: Array) -> Array:
+    """Rounds finite floats to bfloat16, with ties to even."""
+    bits = np.ascontiguousarray(weights).view(U32)
+    return np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) >> 16, cpu.BF16)
+
+
+def split_excess(steps: Array, places: Array, multiply: cpu.Multiply) -> tuple[Array, Excess | None]:
+    """Takes from the weights what their steps cannot hold. `places` says where each step reads its activations."""
+    parts = [cpu.fitting_part(steps, multiply)]
+    while (steps := steps - parts[-1]).any():
+        parts.append(cpu.fitting_part(steps, multiply))
+    if len(parts) == 1:
+        return parts[0], None
+    by_vector = np.concatenate(parts[1:], 1).swapaxes(1, 2)
     needed = by_vector.any((3, 4))
-    if not needed.any():
-        return steps, None
     spans = np.concatenate([[0], needed.sum(2).cumsum()])
-    found = np.broadcast_to(places, needed.shape)[needed]
-    return steps - excess, Excess(spans.astype(I32), found.astype(I32), by_vector[needed].astype(I8))
+    found = np.broadcast_to(np.tile(places, len(parts) - 1), needed.shape)[needed]
+    return parts[0], Excess(spans.astype(I32), found.astype(I32), by_vector[needed].astype(I8))

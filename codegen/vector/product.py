@@ -8,14 +8,14 @@ from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
-from intarsia.codegen.vector import half_sums, packing
+from intarsia.codegen.vector import amx, half_sums, packing
 from intarsia.codegen.vector.buffers import WORD, Vector
 from intarsia.codegen.vector.lanes import Body, Lanes, vector_type
-from intarsia.codegen.vector.nests import counted, smaller, spans
+from intarsia.codegen.vector.nests import counted, smaller, spans, tiles
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim, Shape
-from intarsia.dialects.types import F16, F32, I8, I32, I64, Array
+from intarsia.dialects.types import F16, F32, I32, I64, Array, DType
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ class Runs:
     inner: int = 1
     inner_stride: int = 0
 
-    def places(self) -> Array:
-        """Where each step of four bytes reads its activations, encoded as `multiply_excess` expects."""
-        outer, inner, step = np.indices((self.outer, self.inner, dims.upper(self.steps))).reshape(3, -1)
+    def places(self, padded_steps: int) -> Array:
+        """Where each step of four bytes reads its activations, encoded as `excess_NAME` expects."""
+        outer, inner, step = np.indices((self.outer, self.inner, cpu.round_up(self.steps, padded_steps))).reshape(3, -1)
         return np.asarray((inner * self.inner_stride + 4 * step) << 8 | outer)
 
 
@@ -44,8 +44,8 @@ class Weights:
     pointer: str
     columns: Dim
     steps: Dim
-    narrow: bool = False
-    """Whether 16-bit weights are kept in 8 bits."""
+    narrow: DType | None = None
+    """The type that they are stored in, if that is narrower than what is multiplied."""
     bias: str | None = None
     excess: tuple[str, ...] | None = None
     reach: int = WORD.max
@@ -76,7 +76,11 @@ class Product:
         bias = None if op.bias is None else nn.constant_of(op.bias)
         bias = np.zeros((batches, columns), op.tensor.dtype) if bias is None else bias.reshape(batches, columns)
         joined = cpu.MULTIPLY_STEPS[kernel.multiply].vectors
-        steps, excess = packing.as_steps(matrix, operands.per_step, joined * kernel.lanes), None
+        whole_runs = packing.padded(matrix, 2, operands.per_step * kernel.padded_steps)
+        steps, excess = packing.as_steps(whole_runs, operands.per_step, joined * kernel.lanes), None
+        if kernel.multiply == "bf16":
+            source.include("vector/include/bfloats.h")
+            steps = packing.as_bfloats(steps)
         if kernel.multiply == "f16":
             source.include(half_sums.HEADER)
             steps, bias = steps.astype(F16), bias.astype(F16 if steps.shape[1] <= cpu.LONGEST_HALF_SUM else F32)
@@ -84,14 +88,14 @@ class Product:
             bias = (bias - operands.fill * matrix.sum((1, 2), I64)).astype(I32)
         if kernel.multiply == "i8_pairs":
             steps = packing.first_pairs_first(steps)
-        if kernel.multiply == "u8_pairs":
-            steps, excess = packing.split_excess(steps, runs.places())
-        panels = packing.as_panels(steps, kernel.tile[1] // joined)
+        if kernel.multiply == "u8_pairs" or (kernel.multiply in cpu.SPLITS_WEIGHTS and not cpu.fits_int8(steps)):
+            steps, excess = packing.split_excess(steps, runs.places(kernel.padded_steps), kernel.multiply)
+        panels, narrow = narrowed(body, kernel.multiply, packing.as_panels(steps, kernel.tile[1] // joined))
         weights = Weights(
             f"(const char *){source.constant(panels)}",
             columns,
             steps.shape[1],
-            narrow=kernel.multiply == "i16" and panels.dtype == I8,
+            narrow=narrow,
             bias=source.constant(packing.padded(bias, 1, joined * kernel.lanes)) if bias.any() else None,
             excess=None if excess is None else tuple(map(source.constant, astuple(excess))),
             reach=sum_reach(op),
@@ -124,47 +128,79 @@ class Product:
             vectors = dims.ceil_div(width, self.kernel.lanes) if isinstance(width, int) else self.kernel.tile[1]
             yield Panel(batch, column, width, vectors)
 
+    def tiles(self, start: Dim, stop: Dim, total: Dim) -> Iterator[tuple[Dim, Dim]]:
+        """Loops over the tiles of these rows. AMX's sums go to memory, so one copy of the code serves any height."""
+        source, height = self.body.source, self.kernel.tile[0]
+        if not self.kernel.amx:
+            yield from tiles(source, start, stop, total, height)
+            return
+        with source.loop(start, stop, height) as row:
+            yield row, height if total % height == 0 else smaller(source, stop - row, height)
+
     def multiply(
-        self, panel: Panel, rows: int, pointers: str, start: Dim, skip: Dim = 0, turn: tuple[Dim, int] = (0, 0)
+        self,
+        panel: Panel,
+        rows: Dim,
+        pointers: str,
+        start: Dim,
+        skip: Dim = 0,
+        turn: tuple[Dim, int] = (0, 0),
+        fetch: tuple[str, int] = ("0", 0),
     ) -> str:
         """Sums one tile, and gives the name of its array.
 
         Its first row is `start` bytes after each of the `pointers`, and it leaves out the panel's first `skip` steps.
         As tile `turn[0]` of `turn[1]` that use these weights, it fetches its share of those that come next.
+        A tile without a turn fetches from the address `fetch[0]`, at `fetch[1]` bytes a step.
         """
         source, weights, runs, lanes = self.body.source, self.weights, self.runs, self.kernel.lanes
         text, width = source.index, self.step.vectors * lanes
         place = panel.batch * dims.ceil_div(weights.columns, width) * width + panel.column
-        held_rows, registers = cpu.round_up(rows, self.step.rows), self.registers(panel)
-        sums = self._biases(panel, held_rows, place)
-        if self.step.rows > 1:
-            source.line(f"pair_rows({sums}, {held_rows}, {panel.vectors});")
-
-        column_bytes = self.step.weight_bytes // (2 if weights.narrow else 1)
+        registers, run_steps = self.registers(panel), runs.steps + -runs.steps % self.kernel.padded_steps
+        column_bytes = self.step.depth * (self.step.activations if weights.narrow is None else weights.narrow).itemsize
         step_bytes = registers * width * column_bytes
-        pace = dims.ceil_div(step_bytes, turn[1]) if turn[1] > 1 else 0
-        for into, outer, inner, done, count in self._stretches(sums, rows, panel):
-            step = skip + (outer * runs.inner + inner) * runs.steps + done
-            first = source.define(
-                "const char *",
-                f"{weights.pointer} + ({text(place * weights.steps * column_bytes + step * step_bytes)})",
-            )
-            ahead = f"(uintptr_t){first} + ({text(runs.steps * (step_bytes + turn[0] * pace))})" if pace else "0"
-            offset = start + inner * runs.inner_stride + done * self.step.depth * self.step.activations.itemsize
-            source.line(
-                f"multiply_{self.kernel.multiply}{'_narrow' * weights.narrow}({into}, {rows}, {registers}, "
-                f"{pointers}[{text(outer)}] + ({text(offset)}), {text(runs.row_stride)}, "
-                f"{first}, {text(count)}, {ahead}, {pace});"
-            )
-        if self.step.rows > 1:
-            source.line(f"pair_rows({sums}, {held_rows}, {panel.vectors});")
+
+        def operands(step: Dim, steps: Dim) -> tuple[str, str, int]:
+            """Gives the address of a step's weights, the address to fetch during `steps` steps, and the pace."""
+            offset = text(place * weights.steps * column_bytes + step * step_bytes)
+            first = source.define("const char *", f"{weights.pointer} + ({offset})")
+            if turn[1] <= 1:
+                return first, *fetch
+            pace = dims.ceil_div(step_bytes, turn[1])
+            return first, f"(uintptr_t){first} + ({text(steps * (step_bytes + turn[0] * pace))})", pace
+
+        if self.kernel.amx:
+            bias = f"(const char *)({weights.bias} + ({text(place)}))" if weights.bias else "NULL"
+            first, ahead, pace = operands(0, weights.steps)
+            where = (runs.outer, runs.inner, start, runs.inner_stride, runs.row_stride)
+            fields = [text(rows), pointers, *map(text, where), first, bias, text(run_steps), ahead, str(pace)]
+            sums = amx.multiply(source, self.kind, panel.vectors, fields)
+        else:
+            assert isinstance(rows, int)
+            held_rows = cpu.round_up(rows, self.step.rows)
+            sums = self._biases(panel, held_rows, place)
+            pairing = [f"pair_rows({sums}, {held_rows}, {panel.vectors});"] * (self.step.rows > 1)
+            for line in pairing:
+                source.line(line)
+            for into, outer, inner, done, count in self._stretches(sums, rows, panel):
+                first, ahead, pace = operands(skip + (outer * runs.inner + inner) * run_steps + done, run_steps)
+                offset = start + inner * runs.inner_stride + done * self.step.depth * self.step.activations.itemsize
+                source.line(
+                    f"multiply_{inner_loop(self.kernel.multiply, weights.narrow)}({into}, {rows}, {registers}, "
+                    f"{pointers}[{text(outer)}] + ({text(offset)}), {text(runs.row_stride)}, "
+                    f"{first}, {text(count)}, {ahead}, {pace});"
+                )
+            for line in pairing:
+                source.line(line)
         if weights.excess:
             excess_spans, places, excess = weights.excess
-            with counted(source, panel.vectors) as vector:
+            height = 16 if self.kernel.amx else dims.upper(rows)
+            with source.loop(0, rows, height) as top, counted(source, panel.vectors, not self.kernel.amx) as vector:
                 source.line(
-                    f"multiply_excess({sums} + {text(vector)}, {rows}, {panel.vectors}, {pointers}, {runs.outer}, "
-                    f"{text(start)}, {text(runs.row_stride)}, {excess_spans} + ({text(place // lanes + vector)}), "
-                    f"{places}, (const char *){excess});"
+                    f"excess_{self.kernel.multiply}({sums} + {text(top * panel.vectors + vector)}, {height}, "
+                    f"{panel.vectors}, {pointers}, {runs.outer}, {text(start + top * runs.row_stride)}, "
+                    f"{text(runs.row_stride)}, "
+                    f"{excess_spans} + ({text(place // lanes + vector)}), {places}, (const char *){excess});"
                 )
         return sums
 
@@ -202,14 +238,16 @@ class Product:
                         yield into, outer, inner, done, count
 
     def each_sum(
-        self, sums: str, rows: int, panel: Panel, heavy: bool = False
+        self, sums: str, rows: Dim, panel: Panel, heavy: bool = False
     ) -> Iterator[tuple[Dim, Dim, Lanes, Vector]]:
         """The row within the tile, the column of each lane, the lanes and the vector of each of a tile's sums."""
         source, width = self.body.source, self.kernel.lanes
         each = self.registers(panel) if self.sums_halves else panel.vectors
-        if heavy and rows > 1:  # a copy, since an array that a loop indexes cannot live in registers
-            sums = spilled(self.body, self.kind, sums, rows * each)
-        with counted(source, rows, unroll=not heavy) as row, self.body.joined_stores():
+        if (
+            heavy and dims.upper(rows) > 1 and not self.kernel.amx
+        ):  # a copy, since an array that a loop indexes cannot live in registers
+            sums = spilled(self.body, self.kind, sums, dims.upper(rows) * each)
+        with counted(source, rows, unroll=not (heavy or self.kernel.amx)) as row, self.body.joined_stores():
             for vector in range(panel.vectors):
                 lanes = self.body.lanes(smaller(source, panel.width - vector * width, width))
                 if self.sums_halves:
@@ -218,6 +256,19 @@ class Product:
                     reach = self.weights.reach
                     total = Vector(f"{sums}[{source.index(row * each + vector)}]", 0, -reach, reach)
                 yield row, panel.column + vector * width + lanes.lane, lanes, total
+
+
+def narrowed(body: Body, multiply: cpu.Multiply, weights: Array) -> tuple[Array, DType | None]:
+    """Gives weights as they are to be stored, and their type if an inner loop has to widen it."""
+    if multiply == "f32" and body.kernel.narrow_weights:
+        body.source.include("vector/include/narrow_weights.h")
+        weights = weights.astype(cpu.narrowest(weights), copy=False)
+    return weights, weights.dtype if weights.itemsize < cpu.MULTIPLY_STEPS[multiply].activations.itemsize else None
+
+
+def inner_loop(multiply: cpu.Multiply, narrow: DType | None) -> str:
+    """Gives the end of the name of the C function that multiplies so."""
+    return multiply if narrow is None else f"{multiply}_from_{narrow.name}"
 
 
 def pointer_array(body: Body, *pointers: str) -> str:

@@ -80,7 +80,10 @@ def rescaled(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) ->
     if twice.any() and x.low < centre and low < zero:  # below 0 the second rounding goes the other way
         total += f" - (({steps} >> 31) & {constant((twice & ~vanishes) << left - 1)})"
     result = f"(({total}) >> {constant(np.where(vanishes, 0, shifts - 32 + left))})"
-    return clamped(Vector(result, zero, zero - result_reach, zero + result_reach), low, high)
+    unclamped = Vector(result, zero, zero - result_reach, zero + result_reach)
+    if lanes.width in (8, 16) and op.result.dtype.itemsize == 1:
+        return saturated(lanes, unclamped, op.result.dtype, low, high)
+    return clamped(unclamped, low, high)
 
 
 def _in_floats(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) -> Vector | None:
@@ -102,8 +105,15 @@ def _in_floats(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) 
         lanes.source.include("vector/include/rescale.h")
         top = lanes.source.define("vi", f"vi_top_of({scaled})")
         return Vector(f"(vi)((vu){top} >> 24)", low, low, high, narrowing=Narrowing("top", top))
+    scaled, narrowing = lanes.source.define("vf", scaled), None
     steps = lanes.source.define("vf", f"vf_clamp({scaled}, 0, {high - low})")
-    return Vector(f"vi_of({steps})", low, low, high, real=f"vf_floor({steps})")
+    if lanes.width in (
+        8,
+        16,
+    ):  # Packing clamps to a byte for nothing. A factor under a half keeps the float within 32 bits.
+        within = scaled if high - low == 255 else f"vf_at_most({scaled}, vf_splat({high - low}))"
+        narrowing = Narrowing("unsigned", f"vi_of({within if min(op.shifts) > 31 else steps})")
+    return Vector(f"vi_of({steps})", low, low, high, real=f"vf_floor({steps})", narrowing=narrowing)
 
 
 def _scaled_sums(

@@ -1,4 +1,4 @@
-"""Joins the stores of neighbouring vectors of narrow results: 8-bit ones in four lanes, and float16."""
+"""Joins the stores of neighbouring vectors of narrow results: 8-bit ones, and float16."""
 
 from __future__ import annotations
 
@@ -30,7 +30,8 @@ class NarrowStore:
         if narrowing and narrowing.is_of_halves:
             function = f"store_{narrowing.form}_halves"
             return NarrowStore(function, 0, pointer, start, lanes, f"(vi){narrowing.text}") if stored == F16 else None
-        if narrowing is None or stored.kind not in "iu" or stored.itemsize > (1 if narrowing.form == "top" else 2):
+        takes_shorts = narrowing and narrowing.form == "saturated" and lanes == 4
+        if narrowing is None or stored.kind not in "iu" or stored.itemsize > (2 if takes_shorts else 1):
             return None
         function = f"store_{narrowing.form}_as_{'bytes' if stored.itemsize == 1 else 'shorts'}"
         return NarrowStore(function, vector.offset - buffer.format.shift, pointer, start, lanes, narrowing.text)

@@ -23,15 +23,20 @@ from intarsia.dialects.cpu.micro_layer import MicroLayer, widening, zero_of
 from intarsia.dialects.cpu.packed import PackedMatMul, PackedMultiply
 from intarsia.dialects.cpu.planar import Planar
 from intarsia.dialects.cpu.products import (
+    AMX_STEPS,
+    AMX_TILE,
+    BF16,
     LONGEST_HALF_SUM,
     MULTIPLY_STEPS,
+    SPLITS_WEIGHTS,
     Multiply,
     MultiplyStep,
     Operands,
     Problem,
     centred_weights,
     fits_int8,
-    pair_excess,
+    fitting_part,
+    narrowest,
     problem_of,
     sum_bounds,
 )
@@ -40,10 +45,14 @@ from intarsia.dialects.cpu.winograd_1d import Winograd1d
 from intarsia.dialects.cpu.words import Words
 
 __all__ = [
+    "AMX_STEPS",
+    "AMX_TILE",
+    "BF16",
     "DIALECT",
     "LANE_TYPES",
     "LONGEST_HALF_SUM",
     "MULTIPLY_STEPS",
+    "SPLITS_WEIGHTS",
     "AttendCache",
     "Attention",
     "Chain",
@@ -76,10 +85,11 @@ __all__ = [
     "centred_weights",
     "convolved",
     "fits_int8",
+    "fitting_part",
     "has_few_channels",
     "is_pointwise",
+    "narrowest",
     "needs_ring",
-    "pair_excess",
     "problem_of",
     "rings_of",
     "round_up",

@@ -77,7 +77,12 @@ class Chain(Vectorized):
             if isinstance(stage, Depthwise) and stage.rows_in_a_step > 1 and (source := convolved(stage))
         ]
         sizes = {f"ring{index}": ring.bytes for index, ring in enumerate(rings.values())}
-        return sizes | ({"words": max(words)} if words else {})
+        spare = [  # AMX reads the pixels of a row in sixteens.
+            16 * stage.find(nn.Conv).strides[1] * rings[source].pitch * rings[source].format.dtype.itemsize
+            for stage in self.stages
+            if isinstance(stage, Conv) and stage.amx and (source := convolved(stage))
+        ]
+        return sizes | {name: max(each) for name, each in (("words", words), ("spare", spare)) if each}
 
     def check(self) -> None:
         super().check()
@@ -141,7 +146,9 @@ def _ring(
 ) -> Ring | None:
     convolvers = [reader for reader in readers if not isinstance(reader, Map) and convolved(reader) is stage.value]
     formats = {Operands.of(stage.tensor, readers[reader]) for reader in convolvers} or {Operands(stage.tensor.dtype)}
-    if len(formats) > 1:
+    # A lesser processor's variant turns u8_dot windows to floats, so no other reader may count on their bytes.
+    has_dotted = any(readers[each] == "u8_dot" and each.find(nn.Conv).is_depthwise for each in convolvers)
+    if len(formats) > 1 or (has_dotted and len(convolvers) > 1):
         return None
     convs, shape = [reader.find(nn.Conv) for reader in convolvers], stage.tensor.shape
     left, right = max((c.before[1] for c in convs), default=0), max((c.after[1] for c in convs), default=0)

@@ -9,7 +9,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Op, ops, require, tensor
-from intarsia.dialects.cpu.products import MULTIPLY_STEPS, Multiply, Operands, problem_of
+from intarsia.dialects.cpu.products import AMX_STEPS, AMX_TILE, MULTIPLY_STEPS, Multiply, Operands, problem_of
 from intarsia.dialects.cpu.signals import Signal
 from intarsia.dialects.cpu.vectorizable import computes_in_halves, vectorizes
 from intarsia.dialects.dims import Dim
@@ -39,6 +39,8 @@ class Vectorized(Kernel):
     """Whether integers are rescaled by fixed-point multiplies and saturating shifts, which NEON has."""
     parallel: bool = False
     """Whether it has enough work to share between threads."""
+    narrow_weights: bool = False
+    """Whether float weights are stored in int8 or float16, if that holds them exactly."""
 
     def find(self, *kinds: type[OpT]) -> OpT:
         return next(op for op in ops(self.block) if isinstance(op, kinds))
@@ -115,6 +117,10 @@ class Tiled(Vectorized):
     multiply: Multiply = "f32"
     tile: tuple[int, int] = (1, 1)
     """The rows and the vectors of columns that are summed at once."""
+    amx: bool = False
+    """Whether the sums are in AMX's tiles instead."""
+    padded_steps: int = 1
+    """Each run of weights is padded with zeros to a multiple of this many steps."""
 
     @property
     def panel(self) -> int:
@@ -124,7 +130,13 @@ class Tiled(Vectorized):
     def check(self) -> None:
         super().check()
         joined = MULTIPLY_STEPS[self.multiply].vectors
-        require(min(self.tile) > 0 and self.tile[0] * self.tile[1] <= 32 * joined, "its tile fits the registers")
+        fits = self.amx or self.tile[0] * self.tile[1] <= 32 * joined
+        require(min(*self.tile, self.padded_steps) > 0 and fits, "its tile fits the registers")
+        if self.amx:
+            takes = isinstance(self, MatMul | Conv) and self.multiply in ("u8_dot", "bf16")
+            require(takes and self.lanes == 16, "AMX takes a direct product in u8_dot or bf16, with 16 lanes")
+            is_whole = self.tile == AMX_TILE and self.padded_steps == AMX_STEPS
+            require(is_whole, f"AMX needs the tile {list(AMX_TILE)} and padded_steps = {AMX_STEPS}")
         require(self.tile[1] % joined == 0, f"{self.multiply} takes {joined} vectors of columns at a time")
         summed = self.find(*self.anchors).tensor.dtype
         require(summed == MULTIPLY_STEPS[self.multiply].sums, f"{self.multiply} does not give {summed}")
@@ -153,7 +165,14 @@ class MatMul(Tiled):
         anchor, x = self.anchor, tensor(self.anchor.x)
         plain = isinstance(anchor, nn.MatMul) or (is_pointwise(anchor) and anchor.groups == 1)
         whole_steps = x.shape[-1] % self.format.per_step == 0
-        return plain and anchor.x.owner is self.block and x.dtype == self.format.dtype and whole_steps
+        is_ready = anchor.x.owner is self.block and x.dtype == self.format.dtype and whole_steps
+        return plain and is_ready and not self.amx
+
+    @property
+    def row_bytes(self) -> Dim:
+        """The distance between rows. AMX reads whole cache lines, and an odd number spreads them over the sets."""
+        size = self.format.step_bytes * self.format.steps(problem_of(self.anchor).depth)
+        return round_up(size, CACHE_LINE) | CACHE_LINE if self.amx else size
 
     @property
     def packs_weights(self) -> bool:
@@ -167,13 +186,15 @@ class MatMul(Tiled):
             return {"rows": dims.upper(signal.reach(self.block_rows)) * signal.pitch(self.format)}
         problem = problem_of(self.anchor)
         step_bytes = self.format.step_bytes * dims.upper(self.format.steps(problem.depth))
-        rows = {} if self.reads_in_place else {"rows": self.block_rows * step_bytes}
+        rows = {} if self.reads_in_place else {"rows": self.block_rows * dims.upper(self.row_bytes)}
         return rows | ({"weights": round_up(problem.columns, self.panel) * step_bytes} if self.packs_weights else {})
 
     def check(self) -> None:
         super().check()
         require(self.block_rows > 0 and self.block_rows % self.tile[0] == 0, "a block is a whole number of tiles")
-        require(self.multiply != "f16" or not self.packs_weights, "f16 needs constant weights")
+        is_plain = self.multiply not in ("f16", "bf16") and not self.amx
+        require(is_plain or not self.packs_weights, f"{self.multiply} needs constant weights")
+        require(not self.slides or not (self.amx or self.multiply == "bf16"), "AMX and bf16 do not slide")
         require(not self.slides or Signal.of(self.anchor), "only a convolution along one axis slides")
 
 
@@ -186,6 +207,10 @@ class Winograd(Tiled):
     block_rows: int = 1
     """The patches that are transformed at once."""
     split: Literal["rows", "columns"] = "rows"
+    filter_steps: int = 0
+    """Unless this is 0, the filters stay 3×3 in the artifact, and the kernel transforms so many steps at a time."""
+    in_registers: bool = False
+    """Whether those go straight into the products, and not to the scratch."""
 
     @property
     def pitches(self) -> tuple[int, int]:
@@ -196,12 +221,18 @@ class Winograd(Tiled):
         return first, second
 
     def buffers(self) -> Mapping[str, int]:
-        return {name: (self.patch + 2) ** 2 * pitch for name, pitch in zip(("patches", "sums"), self.pitches)}
+        pitches = dict(zip(("patches", "sums"), self.pitches))
+        if self.filter_steps and not self.in_registers:  # A spare step spreads these planes over the sets too.
+            pitches["filters"] = 4 * (self.filter_steps + 1) * self.panel
+        return {name: (self.patch + 2) ** 2 * pitch for name, pitch in pitches.items()}
 
     def check(self) -> None:
         super().check()
         require(suits_winograd(self.find(nn.Conv)), "it takes a dense 3×3 convolution of stride 1")
         require(self.multiply == "f32" or (self.multiply, self.patch) == ("i16", 2), "integers need 2×2 patches")
+        require(self.filter_steps >= 0, "filter_steps is not negative")
+        fits = self.filter_steps and self.patch == 4 and self.tile[0] <= 4 and self.tile[1] == 1
+        require(fits or not self.in_registers, "in_registers needs filter_steps, 4×4 patches and a tile up to [4, 1]")
         require(self.block_rows > 0 and self.block_rows % self.tile[0] == 0, "a block is a whole number of tiles")
 
 
@@ -235,7 +266,7 @@ class Conv(Tiled):
 class Depthwise(Vectorized):
     """A stage of `cpu.chain`: one row of a depthwise convolution.
 
-    With `f32`, integers are summed as floats, which is exact. With `i16` and `i8_dot`, the window's rows are
+    With `f32`, integers are summed as floats, which is exact. With the other integer forms, the window's rows are
     interleaved in twos or fours, so that one dot product takes a column of the window.
     """
 
@@ -245,7 +276,7 @@ class Depthwise(Vectorized):
     """The outputs that are summed at once."""
     vectors: int = 1
     """The vectors of channels that are summed at once."""
-    multiply: Literal["f32", "f16", "i16", "i8_dot"] = "f32"
+    multiply: Literal["f32", "f16", "i16", "i8_dot", "u8_dot"] = "f32"
     order: Literal["pixels", "channels"] = "pixels"
     """What the outer loop runs over. With `channels`, their weights stay in registers along the row."""
 
@@ -263,8 +294,9 @@ class Depthwise(Vectorized):
         registers = self.vectors / MULTIPLY_STEPS[self.multiply].vectors
         require(self.pixels > 0 and registers in (1, 2), "it sums at least one pixel, in one or two registers")
         require(self.multiply != "f16" or self.find(nn.Conv).tensor.dtype.kind == "f", "f16 needs floats")
-        takes_bytes = self.lanes == 4 and self.find(nn.Conv).tensor.dtype.kind == "i"
-        require(self.rows_in_a_step == 1 or takes_bytes, f"{self.multiply} needs integers and 4 lanes")
+        has_lanes, lanes = (self.lanes > 4, "8 or 16") if self.multiply == "u8_dot" else (self.lanes == 4, "4")
+        takes_bytes = has_lanes and self.find(nn.Conv).tensor.dtype.kind == "i"
+        require(self.rows_in_a_step == 1 or takes_bytes, f"{self.multiply} needs integers and {lanes} lanes")
 
 
 def is_pointwise(conv: nn.Conv) -> bool:

@@ -11,17 +11,23 @@ import numpy as np
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim
-from intarsia.dialects.types import F16, F32, I8, I16, I32, I64, U8, Array, DType, Tensor
+from intarsia.dialects.types import F16, F32, I8, I16, I32, I64, U8, U16, Array, DType, Tensor
 
-Multiply: TypeAlias = Literal["f32", "f16", "i16", "u8_pairs", "u8_dot", "i8_dot", "i8_pairs", "i8_matrix"]
+Multiply: TypeAlias = Literal["f32", "f16", "bf16", "i16", "u8_pairs", "u8_dot", "i8_dot", "i8_pairs", "i8_matrix"]
 """How a kernel multiplies. Each name has a `MultiplyStep` below, and a `multiply_NAME` in multiply.h.
 
 `i16` works on values less their zero points. `u8_pairs` adds neighbouring products in 16 bits first, so weights
 that could saturate there are split in two. The `dot` forms are VNNI's and Arm's dot-product instructions.
 `i8_pairs` is for an Arm without them: it adds two products in 16 bits, so no weight may be -128. `i8_matrix` is
-Arm's `smmla`. `f16` rounds float32 operands to float16, and is used only on request.
+Arm's `smmla`. `f16` and `bf16` round float32 operands to 16 bits, and are used only on request.
 """
 
+BF16 = U16
+"""NumPy has no bfloat16, so floats that are stored in this type are bfloat16's bits."""
+AMX_TILE, AMX_STEPS = (32, 2), 16
+"""The rows and vectors that AMX sums at once, and the steps that one of its instructions takes."""
+SPLITS_WEIGHTS: tuple[Multiply, ...] = ("u8_pairs", "u8_dot", "i8_dot")
+"""These take any 9-bit weights, since further steps add the few that do not fit."""
 LONGEST_HALF_SUM = 128
 """A float16 sum takes at most this many terms, and is then added to a float32 one."""
 
@@ -44,6 +50,7 @@ class MultiplyStep:
 MULTIPLY_STEPS: Mapping[Multiply, MultiplyStep] = {
     "f32": MultiplyStep(F32, 1, sums=F32),
     "f16": MultiplyStep(F16, 1, weight_bytes=2, sums=F32, vectors=2),
+    "bf16": MultiplyStep(BF16, 2, sums=F32),
     "i16": MultiplyStep(I16, 2),
     "u8_pairs": MultiplyStep(U8, 4),
     "u8_dot": MultiplyStep(U8, 4),
@@ -127,7 +134,21 @@ def fits_int8(weights: Array) -> bool:
     return bool(weights.min() >= -128 and weights.max() <= 127)
 
 
-def pair_excess(first: Array, second: Array) -> Array:
-    """What `u8_pairs` must take from the second of two weights: 255 times their sum has to fit 16 bits."""
-    total = first + second
-    return np.asarray(total - np.clip(total, -128, 128))
+def fitting_part(steps: Array, multiply: Multiply) -> Array:
+    """Gives as much of each weight as one step can take. The last axis holds whole steps.
+
+    That is 8 bits, and for `u8_pairs` 255 times the sum of two neighbours has to fit 16 bits.
+    """
+    part: Array = np.clip(steps, -128, 127)
+    if multiply == "u8_pairs":
+        part[..., 1::2] = np.clip(part[..., ::2] + part[..., 1::2], -128, 128) - part[..., ::2]
+    return part
+
+
+def narrowest(weights: Array) -> DType:
+    """Gives int8 or float16 if that holds every one of these floats exactly, and else their own type."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        for dtype in (I8, F16):
+            if all(np.array_equal(part.astype(dtype), part) for part in (weights.flat[:64], weights)):
+                return dtype
+    return weights.dtype

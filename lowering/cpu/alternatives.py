@@ -59,7 +59,8 @@ def _restaged(stage: cpu.Vectorized, machine: Machine) -> Schedule:
     group = computed(stage)
     if isinstance(stage, cpu.Conv):
         direct = schedules.direct(stage.find(nn.Conv), group, machine)
-        return next(schedule for schedule in direct if schedule.parameters["multiply"] == stage.multiply)
+        own = (stage.multiply, stage.amx)
+        return next(each for each in direct if (each.parameters["multiply"], "amx" in each.parameters) == own)
     return schedules.alone(group, machine) if isinstance(stage, cpu.Depthwise) else Schedule(cpu.Map, 0)
 
 

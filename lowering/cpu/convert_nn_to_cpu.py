@@ -22,7 +22,7 @@ from intarsia.lowering.portable import fit_to_loops, functions_of, is_view
 from intarsia.lowering.processors import target_of
 from intarsia.lowering.vector.machine import Machine
 from intarsia.lowering.vector.memory import allot_memory
-from intarsia.passes.backend import saves_memory
+from intarsia.passes.backend import Preference, saves_memory
 from intarsia.passes.base import Pass
 from intarsia.passes.fuse import groups
 from intarsia.passes.quantize.uint8_to_int8 import Uint8ToInt8
@@ -37,24 +37,32 @@ class ConvertNnToCpu(Pass):
     target: str = "x86_64"
     cpu: str = "haswell"
     precision: str = "float32"
+    prefer: Preference = "speed"
+    winograd: bool = True
 
     def run(self, root: Operation) -> None:
+        target = target_of(self.target, self.cpu, *(each for each in PRECISIONS if each == self.precision))
         for function in functions_of(root, "cpu"):
-            lower(function, target_of(self.target, self.cpu, *(each for each in PRECISIONS if each == self.precision)))
+            lower(function, target, machine_for(target, self.prefer, self.winograd))
 
 
 def has_vectors(target: Target) -> bool:
     return target.vector_bytes > 0 and not target.is_microcontroller
 
 
-def lower(function: Function, target: Target) -> None:
-    block, machine = function.block, Machine.of(target.best_variant or target)
-    if target.precision is None:  # A variant without such arithmetic keeps float32 weights of its own.
-        machine = replace(machine, inexact_multiply=None)
+def machine_for(target: Target, prefer: Preference = "speed", winograd: bool = True) -> Machine:
+    """Gives the machine that a target's kernels are scheduled for."""
+    machine = replace(Machine.of(target.best_variant or target), prefers_size=prefer == "size", winograd=winograd)
+    # A variant without such arithmetic keeps float32 weights of its own.
+    return machine if target.precision else replace(machine, inexact_multiply=None)
+
+
+def lower(function: Function, target: Target, machine: Machine | None = None) -> None:
+    block, machine = function.block, machine or machine_for(target)
     if has_vectors(target):
         widen_halves(block)
     if has_vectors(target) and not saves_memory(function):
-        prepare(function)
+        prepare(function, machine.prefers_size)
         for group in groups(block):
             _wrap(group, machine)
         absorb_transposes(block, machine)

@@ -14,7 +14,7 @@ from intarsia.lowering.vector.schedules import Schedule
 
 def wrap(group: list[Op], machine: Machine, schedule: Schedule | None = None) -> cpu.Vectorized:
     schedule = schedule or alone(group, machine)
-    return schedule.kind.around(group, **schedule.arguments(machine))
+    return schedule.kind.around(group, **({"narrow_weights": machine.prefers_size} | schedule.arguments(machine)))
 
 
 def dissolve(kernel: Kernel) -> list[Op]:

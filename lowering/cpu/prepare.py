@@ -7,10 +7,13 @@ from xdsl.ir import Operation
 
 from intarsia.dialects import cpu, nn
 from intarsia.dialects.base import Value, tensor
+from intarsia.dialects.types import F32
 from intarsia.passes.rewriting import producer, rewrite, sole_producer
 
 
-def prepare(root: Operation) -> None:
+def prepare(root: Operation, prefers_size: bool = False) -> None:
+    if prefers_size:
+        rewrite(root, (scale_the_sums,))
     rewrite(root, (widen_weights, repeat_channels, settle_dead_channels))
 
 
@@ -20,6 +23,21 @@ def widen_weights(op: nn.Conv | nn.MatMul, b: nn.Builder) -> Value | None:
     if widening is None or (stored := nn.constant_of(widening.x)) is None:
         return None
     return b.emit(op.updated(weight=b.constant(nn.result_of(widening, [stored]))))
+
+
+def scale_the_sums(op: nn.Conv | nn.MatMul, b: nn.Builder) -> Value | None:
+    """Leaves such weights whole numbers, which a kernel can keep in 8 bits, and applies their scales to the sums."""
+    widening = producer(op.weight, nn.Dequantize)
+    if widening is None or (stored := nn.constant_of(widening.x)) is None or op.tensor.dtype != F32:
+        return None
+    of, is_conv = tensor(widening.x), isinstance(op, nn.Conv)
+    if of.quant is None or of.quant.axis not in (None, 0 if is_conv else of.rank - 1):
+        return None
+    if isinstance(op, nn.Conv) and not op.is_channels_last:
+        return None
+    sums = b.emit(op.updated(weight=b.constant(stored.astype(F32) - of.zeros.astype(F32)), bias=None))
+    scaled = b.mul(sums, b.constant(of.scales.ravel(), F32))
+    return scaled if op.bias is None else b.add(scaled, op.bias)
 
 
 def repeat_channels(op: nn.Conv, b: nn.Builder) -> Value | None:

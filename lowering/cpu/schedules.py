@@ -4,21 +4,35 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Op, tensor
 from intarsia.dialects.cpu.signals import Signal
-from intarsia.dialects.types import F16, F32, I64, Array
+from intarsia.dialects.types import F16, F32, Array
+from intarsia.lowering.cpu.blocks import even_blocks, overlapped, split_of
 from intarsia.lowering.cpu.packed import packed_product
 from intarsia.lowering.cpu.planar import planar_convolutions
+from intarsia.lowering.cpu.winograd import image_winograds
 from intarsia.lowering.cpu.winograd_1d import signal_winograds
-from intarsia.lowering.vector.machine import FAR_BYTES_PER_CYCLE, L1_BYTES, L2_BYTES, Arm64Machine, Machine, WasmMachine
+from intarsia.lowering.vector.machine import (
+    AMX_SETUP_CYCLES,
+    FAR_BYTES_PER_CYCLE,
+    L1_BYTES,
+    L2_BYTES,
+    Arm64Machine,
+    Machine,
+    WasmMachine,
+)
 from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles, map_or_sweep, vectors_of
 
-_SMALL_WEIGHT_BYTES = 32 * 1024
-"""Integer weights grow 3.6 times for Winograd. A model is quantized to be small, so only these may."""
+_LEEWAY = 0.02
+"""The share by which weights may grow, when size is preferred."""
+_FEW_ROWS = 4
+"""A product of no more rows waits for its weights, and so gains from narrow ones."""
 _LEAST_HALF_WEIGHT = 2.0**-10
 """If a typical channel has no larger weight, much of it would fall among float16's subnormals, below 2**-14."""
 _SHORTEST_SIGNAL = 16
@@ -42,19 +56,20 @@ def alone(group: Sequence[Op], machine: Machine) -> Schedule:
 
 def products(group: Sequence[Op], machine: Machine) -> list[Schedule]:
     """Each algorithm and way to multiply for a group's convolution or matrix product."""
-    product = next(op for op in group if isinstance(op, nn.Conv | nn.MatMul))
-    algorithms = (_matmuls, _winograds, signal_winograds, planar_convolutions)
-    return [each for algorithm in algorithms for each in algorithm(product, group, machine)]
+    anchor = next(op for op in group if isinstance(op, nn.Conv | nn.MatMul))
+    algorithms = [_matmuls, *[image_winograds] * machine.winograd, planar_convolutions]
+    algorithms += [signal_winograds] * (machine.winograd and not machine.prefers_size)
+    return [each for algorithm in algorithms for each in algorithm(anchor, group, machine)]
 
 
 def leanest(group: Sequence[Op], machine: Machine) -> Schedule | None:
     """One that needs next to no scratch: a product gathers one tile's rows at a time. A depthwise layer has none."""
-    product = next((op for op in group if isinstance(op, nn.Conv | nn.MatMul)), None)
-    if product is None:
+    anchor = next((op for op in group if isinstance(op, nn.Conv | nn.MatMul)), None)
+    if anchor is None:
         return alone(group, machine)
-    if isinstance(product, nn.Conv) and is_depthwise(product):
+    if isinstance(anchor, nn.Conv) and is_depthwise(anchor):
         return None
-    best = min(_matmuls(product, group, machine), key=lambda schedule: schedule.cycles)
+    best = min(_matmuls(anchor, group, replace(machine, has_amx=False)), key=lambda schedule: schedule.cycles)
     return Schedule(best.kind, best.cycles, {**best.parameters, "block_rows": best.parameters["tile"][0]})
 
 
@@ -88,21 +103,51 @@ def _slides_constant_weights(conv: nn.Conv) -> bool:
 
 
 def _multiplies(op: nn.Conv | nn.MatMul, machine: Machine) -> Iterator[tuple[cpu.Multiply, float]]:
-    """Each way to multiply, with the factor by which split weights add to its steps."""
+    """Each way to multiply, with the share of its steps that split weights add. The cheapest in a tie comes first."""
     if op.tensor.dtype == F32:
-        yield "f32", 1
+        yield "f32", 0
         if _takes_halves(op, machine):
-            yield "f16", 1
+            yield "f16", 0
+        if machine.inexact_multiply == "bf16" and _takes_bfloats(op):
+            yield "bf16", 0
         return
-    yield "i16", 1
-    matrix = cpu.centred_weights(op)
-    if matrix is None or not cpu.fits_int8(matrix):
+    if (matrix := cpu.centred_weights(op)) is None:
+        yield "i16", 0
         return
+    fits, is_small = cpu.fits_int8(matrix), False
     for multiply in machine.byte_multiplies:
-        if multiply == "u8_pairs":
-            yield multiply, 1 + 1.5 * _excess_share(matrix, machine)
-        elif multiply != "i8_pairs" or matrix.min() > -128:
-            yield multiply, 1
+        if multiply == "u8_pairs" or (multiply in cpu.SPLITS_WEIGHTS and not fits):
+            share = _excess_share(matrix, multiply, machine)
+            if not (machine.prefers_size and share > (_LEEWAY if fits else 1)):
+                is_small = True
+                yield multiply, share
+        elif fits and (multiply != "i8_pairs" or matrix.min() > -128):
+            yield multiply, 0
+    if fits or not (machine.prefers_size and is_small):
+        yield "i16", 0
+
+
+def _tilings(
+    op: nn.Conv | nn.MatMul, machine: Machine, rows: int, runs: int, length: int, columns: int, streams: bool
+) -> Iterator[tuple[float, dict[str, Any]]]:
+    """Each way to sum a product of `runs` runs of `length` elements, with its cycles."""
+    for multiply, excess in _multiplies(op, machine):
+        depth = cpu.MULTIPLY_STEPS[multiply].depth
+        steps = dims.ceil_div(length, depth)
+        cycles, tile = machine.best_tile(multiply, rows, runs * steps, columns, streams)
+        extra = excess * cycles * (1.5 if multiply == "u8_pairs" else 2.5)
+        yield cycles + extra, {"multiply": multiply, "tile": tile}
+        padded = cpu.round_up(steps, cpu.AMX_STEPS)
+        is_too_large = machine.prefers_size and padded * depth > (1 + _LEEWAY) * length
+        if machine.has_amx and multiply in ("u8_dot", "bf16") and rows > 1 and not is_too_large:
+            parameters = {"multiply": multiply, "tile": cpu.AMX_TILE, "amx": True, "padded_steps": cpu.AMX_STEPS}
+            yield machine.amx_cycles(rows, runs * padded, columns) + extra, parameters
+
+
+def _takes_bfloats(op: nn.Conv | nn.MatMul) -> bool:
+    """Says whether the weights are known, and stay finite when they are rounded."""
+    matrix = cpu.centred_weights(op)
+    return matrix is not None and bool(max(matrix.max(), -matrix.min()) < 2.0**127)
 
 
 def _takes_halves(op: nn.Conv | nn.MatMul, machine: Machine) -> bool:
@@ -115,17 +160,10 @@ def _takes_halves(op: nn.Conv | nn.MatMul, machine: Machine) -> bool:
     return not is_too_large and bool(np.median(largest) >= _LEAST_HALF_WEIGHT)
 
 
-def _excess_share(matrix: Array, machine: Machine) -> float:
-    matrix = np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % 4), (0, -matrix.shape[2] % machine.lanes)])
-    excess = cpu.pair_excess(matrix[:, ::2], matrix[:, 1::2])
-    return float(excess.reshape(-1, 2, matrix.shape[2] // machine.lanes, machine.lanes).any((1, 3)).mean())
-
-
-def _blocks(rows: int, row_bytes: int, tile: tuple[int, int], block_bytes: int) -> int:
-    """The rows of a block. Blocks are even, and no larger than `block_bytes`."""
-    tiles = dims.ceil_div(rows, tile[0])
-    blocks = dims.ceil_div(tiles, max(block_bytes // (row_bytes * tile[0]), 1))
-    return dims.ceil_div(tiles, blocks) * tile[0]
+def _excess_share(matrix: Array, multiply: cpu.Multiply, machine: Machine) -> float:
+    columns = np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % 4), (0, -matrix.shape[2] % machine.lanes)]).swapaxes(1, 2)
+    excess = (cpu.fitting_part(columns, multiply) != columns).swapaxes(1, 2)
+    return float(excess.reshape(-1, 4, excess.shape[2] // machine.lanes, machine.lanes).any((1, 3)).mean())
 
 
 def _far_block_bytes(weight_bytes: int) -> int:
@@ -133,11 +171,8 @@ def _far_block_bytes(weight_bytes: int) -> int:
     return min(max(L2_BYTES * 2 // 5, weight_bytes // 8), 2 * L2_BYTES)
 
 
-def _split(rows: int, tile: tuple[int, int], cycles: float, weight_bytes: int) -> str:
-    """A thread that keeps to its rows finds them in its own cache, layer after layer, but reads every weight."""
-    tiles = dims.ceil_div(rows, tile[0])
-    is_even = rows / 2 >= 0.9 * (rows - tiles // 2 * tile[0])
-    return "rows" if is_even and cycles / 2 >= weight_bytes / FAR_BYTES_PER_CYCLE else "columns"
+def _has_narrow_weights(op: nn.Conv | nn.MatMul) -> bool:
+    return (matrix := cpu.centred_weights(op)) is not None and cpu.narrowest(matrix) != F32
 
 
 def _matmuls(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> Iterator[Schedule]:
@@ -148,66 +183,47 @@ def _matmuls(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> 
     batches, rows, depth, columns = map(dims.upper, (problem.batches, problem.rows, problem.depth, problem.columns))
     taps = int(np.prod(op.window.kernel)) if isinstance(op, nn.Conv) else 1
     slides = isinstance(op, nn.Conv) and not cpu.is_pointwise(op)
-    gathered = rows * taps * (1.5 * machine.vectors(depth // taps) + 4) * (signal.stride / taps if signal else 1)
-    for multiply, factor in _multiplies(op, machine):
+    gathered = rows * taps * (1.5 * machine.vectors(depth // taps) + 4)
+    sliding = signal
+    for cycles, parameters in _tilings(op, machine, rows, 1, depth, columns, False):
+        multiply, tile, is_on_amx = parameters["multiply"], parameters["tile"], "amx" in parameters
+        signal = None if is_on_amx or multiply == "bf16" else sliding
         operands = cpu.Operands.of(x, multiply)
         steps = dims.upper(operands.steps(depth))
         weight_bytes = depth * columns * min(x.dtype.itemsize, operands.dtype.itemsize)
-        gathering = gathered if slides or multiply != "f32" else 0
-        cycles, tile = machine.best_tile(multiply, rows, steps, columns, False)
+        if multiply == "f32" and rows <= _FEW_ROWS and machine.lanes > 4 and _has_narrow_weights(op):
+            weight_bytes, parameters["narrow_weights"] = weight_bytes // 2, True
+        gathering = gathered * (signal.stride / taps if signal else 1) if slides or multiply != "f32" else 0
         split = (
-            _split(rows, tile, cycles, weight_bytes) if batches == 1 and columns > tile[1] * machine.lanes else "rows"
+            split_of(rows, tile, cycles, weight_bytes) if batches == 1 and columns > tile[1] * machine.lanes else "rows"
         )
-        cycles = batches * (max(cycles * factor, weight_bytes / FAR_BYTES_PER_CYCLE) + gathering)
+        cycles = batches * (overlapped(cycles, weight_bytes) + gathering) + is_on_amx * AMX_SETUP_CYCLES
         # Few weights stay in the cache from block to block, and the block's rows can then stay in the first.
         block_bytes = L1_BYTES // 2 if weight_bytes <= L2_BYTES // 4 else _far_block_bytes(weight_bytes)
-        block_rows = _blocks(rows, max(operands.step_bytes * steps, min(4 * columns, 1024)), tile, block_bytes)
-        parameters = {"multiply": multiply, "tile": tile, "block_rows": block_rows, "split": split}
+        block_rows = even_blocks(rows, max(operands.step_bytes * steps, min(4 * columns, 1024)), tile, block_bytes)
+        parameters |= {"block_rows": block_rows, "split": split}
         if signal:  # Neighbouring blocks both gather the overlap of their windows, so a block is several times that.
             pitch = signal.stride * signal.pitch(operands)
             block_bytes = max(block_bytes, min(4 * dims.upper(signal.reach(1)) * pitch, L2_BYTES // 2))
-            parameters |= {"slides": True, "block_rows": _blocks(rows, pitch, tile, block_bytes)}
+            parameters |= {"slides": True, "block_rows": even_blocks(rows, pitch, tile, block_bytes)}
         yield Schedule(cpu.MatMul, cycles + elementwise_cycles(group, machine), parameters)
-
-
-def _winograds(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> Iterator[Schedule]:
-    if not isinstance(op, nn.Conv) or not cpu.suits_winograd(op):
-        return
-    x, (images, height, width, columns) = tensor(op.x), map(dims.upper, op.tensor.shape)
-    channels, matrix = dims.upper(x.shape[-1]), cpu.centred_weights(op)
-    assert matrix is not None
-    multiply: cpu.Multiply = "f32" if x.dtype == F32 else "i16"
-    if x.dtype != F32 and (matrix.size > _SMALL_WEIGHT_BYTES or 4 * 255 * np.abs(matrix).sum(1, I64).max() >= 2**31):
-        return
-    if x.dtype == F32 and not np.isfinite(matrix).all():
-        return
-    operands = cpu.Operands.of(x, multiply)
-    for patch in (2, 4) if x.dtype == F32 else (2,):
-        planes, rows = (patch + 2) ** 2, images * dims.ceil_div(height, patch) * dims.ceil_div(width, patch)
-        steps = dims.upper(operands.steps(channels))
-        cycles, tile = machine.best_tile(multiply, rows, steps, columns, False)
-        weight_bytes = planes * steps * 4 * columns
-        transforms = rows * planes * (3.5 * machine.vectors(channels) + 3.5 * machine.vectors(columns))
-        cycles = max(planes * cycles, weight_bytes / FAR_BYTES_PER_CYCLE) + transforms
-        block_bytes = L2_BYTES // 8 if weight_bytes <= L2_BYTES // 2 else max(L2_BYTES // 2, weight_bytes // 2)
-        row_bytes = planes * 4 * (steps + tile[1] * machine.lanes)
-        block_rows, split = _blocks(rows, row_bytes, tile, block_bytes), _split(rows, tile, cycles, weight_bytes)
-        parameters = {"multiply": multiply, "tile": tile, "patch": patch, "block_rows": block_rows, "split": split}
-        yield Schedule(cpu.Winograd, cycles + elementwise_cycles(group, machine), parameters)
 
 
 def direct(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Iterator[Schedule]:
     x, (images, height, width, columns) = tensor(op.x), map(dims.upper, op.tensor.shape)
     (down, across), channels = op.window.kernel, dims.upper(x.shape[-1])
-    joined = op.dilations[1] == 1 and (cpu.has_few_channels(channels, machine.lanes) or channels % machine.lanes == 0)
+    has_few = cpu.has_few_channels(channels, machine.lanes)
+    joined = op.dilations[1] == 1 and (has_few or channels % machine.lanes == 0)
     runs, length = (down, across * channels) if joined else (down * across, channels)
-    for multiply, factor in _multiplies(op, machine):
-        weight_bytes = tensor(op.weight).max_bytes // cpu.MULTIPLY_STEPS[multiply].vectors
-        steps = runs * dims.upper(cpu.Operands.of(x, multiply).steps(length))
-        cycles, tile = machine.best_tile(multiply, width, steps, columns, weight_bytes > L1_BYTES // 2)
+    all_bytes = tensor(op.weight).max_bytes
+    for cycles, parameters in _tilings(op, machine, width, runs, length, columns, all_bytes > L1_BYTES // 2):
+        multiply, is_on_amx = parameters["multiply"], "amx" in parameters
+        if multiply == "bf16" and (has_few or length % (2 * parameters.get("padded_steps", 1))):
+            continue  # A step would reach past its run, to what may be NaN.
+        weight_bytes = all_bytes // (2 if multiply in ("f16", "bf16") else 1)
         waiting = max(weight_bytes / FAR_BYTES_PER_CYCLE - cycles, 0)  # for the first row's weights
-        cycles = images * height * (cycles * factor + 30) + waiting
-        yield Schedule(cpu.Conv, cycles + elementwise_cycles(group, machine), {"multiply": multiply, "tile": tile})
+        cycles = images * height * (cycles + 30) + waiting + is_on_amx * AMX_SETUP_CYCLES
+        yield Schedule(cpu.Conv, cycles + elementwise_cycles(group, machine), parameters)
 
 
 def _depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:
@@ -215,6 +231,28 @@ def _depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:
         return _arm_depthwise(op, group, machine)
     if isinstance(machine, WasmMachine) and op.tensor.dtype != F32 and op.window.kernel[0] > 1:
         return _paired_depthwise(op, group, machine)
+    if machine.byte_multiply == "u8_dot" and machine.lanes > 4 and _takes_dots(op) and not machine.prefers_size:
+        return _dotted_depthwise(op, group, machine)
+    return float_depthwise(op, group, machine)
+
+
+def _takes_dots(op: nn.Conv) -> bool:
+    matrix = cpu.centred_weights(op)
+    return op.tensor.dtype != F32 and op.window.kernel[0] > 1 and matrix is not None and cpu.fits_int8(matrix)
+
+
+def _dotted_depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:
+    """Takes four rows in each VNNI dot product. Two vectors of channels share the packing of their bytes."""
+    (_, _, width, channels), (down, across) = map(dims.upper, op.tensor.shape), op.window.kernel
+    vectors = 2 if channels > machine.lanes else 1
+    most = max((machine.registers - 6) // vectors - min(across, 7) - 2, 2)
+    pixels = dims.ceil_div(width, dims.ceil_div(width, min(most, 8)))
+    cycles = dims.ceil_div(down, 4) * (0.5 * across + 2 * op.strides[1]) * vectors_of(op.value, machine)
+    parameters = {"pixels": pixels, "vectors": vectors, "multiply": "u8_dot"}
+    return Schedule(cpu.Depthwise, cycles + elementwise_cycles(group, machine), parameters)
+
+
+def float_depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:
     width, kernel = dims.upper(op.tensor.shape[2]), op.window.kernel
     most = min(machine.registers - min(kernel[1], 7) - 2, 12 if machine.lanes > 4 else 6)
 
@@ -247,9 +285,8 @@ def _arm_depthwise(op: nn.Conv, group: Sequence[Op], machine: Arm64Machine) -> S
     """Counts instructions. Two vectors of channels share their loads and stores."""
     (_, _, width, channels), (down, across) = map(dims.upper, op.tensor.shape), op.window.kernel
     joined = 2 if _sums_halves(op, machine) else 1
-    matrix, vectors = cpu.centred_weights(op), 2 if channels > joined * machine.lanes else 1
-    assert matrix is not None
-    takes_dots = op.tensor.dtype != F32 and machine.byte_multiply == "i8_dot" and cpu.fits_int8(matrix) and down > 1
+    vectors = 2 if channels > joined * machine.lanes else 1
+    takes_dots = machine.byte_multiply == "i8_dot" and _takes_dots(op)
     steps = dims.ceil_div(down, 4) if takes_dots else down
     constants = steps * across + (1 if op.tensor.dtype == F32 else 4)
 

@@ -20,10 +20,16 @@ def share_panels(module: Operation, target: Target) -> None:
         assert isinstance(weight, nn.Constant)
         readers[weight.payload, kernel.multiply].append(kernel)
     for kernels in readers.values():
-        vectors = max(kernels, key=lambda kernel: dims.upper(kernel.anchor.macs)).tile[1]
-        for kernel in (kernel for kernel in kernels if kernel.tile[1] != vectors):
+        largest = max(kernels, key=lambda kernel: dims.upper(kernel.anchor.macs))
+        for kernel in (kernel for kernel in kernels if _layout(kernel) != _layout(largest)):
+            vectors, kernel.padded_steps, kernel.narrow_weights = _layout(largest)
+            kernel.amx = False
             tiles, most = set(Machine.of(target).tiles(kernel.multiply)), kernel.tile[0]
             fitting = (rows for rows in range(most, 0, -1) if (rows, vectors) in tiles)
             kernel.tile = next(fitting, 1), vectors
             kernel.block_rows = cpu.round_up(kernel.block_rows, kernel.tile[0])
             allot_memory(kernel)
+
+
+def _layout(kernel: cpu.MatMul) -> tuple[int, int, bool]:
+    return kernel.tile[1], kernel.padded_steps, kernel.narrow_weights

@@ -10,12 +10,17 @@ from xdsl.ir import Block
 from intarsia.dialects import cpu, nn
 from intarsia.lowering.cpu.packed import packed_product
 from intarsia.lowering.cpu.planar import planar
+from intarsia.lowering.cpu.schedules import float_depthwise
 from intarsia.lowering.vector.machine import Machine
 
 
 def narrow(block: Block, machine: Machine) -> None:
     for kernel in (op for op in block.walk() if isinstance(op, cpu.Vectorized)):
         if isinstance(kernel, cpu.Tiled):
+            kernel.amx = kernel.amx and machine.has_amx
+        if isinstance(kernel, cpu.Winograd):
+            kernel.in_registers = kernel.in_registers and kernel.lanes == machine.lanes
+        if isinstance(kernel, cpu.Tiled) and not kernel.amx:
             rows, vectors = kernel.tile[0], kernel.panel // machine.lanes
             tiles = set(machine.tiles(kernel.multiply))
             fitting = (fewer for fewer in range(rows, 0, -1) if rows % fewer == 0 and (fewer, vectors) in tiles)
@@ -26,4 +31,12 @@ def narrow(block: Block, machine: Machine) -> None:
         elif isinstance(kernel, cpu.Planar):
             for name, value in planar(kernel.find(nn.Conv), [kernel.find(nn.Conv)], machine).parameters.items():
                 setattr(kernel, name, value)
+        elif isinstance(kernel, cpu.Depthwise) and kernel.multiply == "u8_dot" != machine.byte_multiply:
+            _sum_in_floats(kernel, machine)
         kernel.lanes, kernel.fused, kernel.fixed_point = machine.lanes, machine.fused, machine.fixed_point
+
+
+def _sum_in_floats(stage: cpu.Depthwise, machine: Machine) -> None:
+    """Takes the place of VNNI. A depthwise layer has few weights, so this variant may have its own."""
+    conv = stage.find(nn.Conv)
+    stage.multiply, stage.vectors, stage.pixels = "f32", 1, float_depthwise(conv, [conv], machine).parameters["pixels"]

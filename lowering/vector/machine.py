@@ -17,21 +17,41 @@ FAR_BYTES_PER_CYCLE = 7
 """For weights, which a whole model's run pushes out to the last cache or to memory."""
 LAUNCH_CYCLES = 2000
 """A kernel's start and, with threads, its barrier."""
+AMX_SETUP_CYCLES = 700
+"""A kernel sets the tiles' shapes, and puts the old ones back."""
 PARALLEL_CYCLES = 5000
 """Less work than this is done sooner by one thread."""
 
-_INEXACT: Mapping[Precision, cpu.Multiply] = {"float16": "f16"}
+_INEXACT: Mapping[Precision, cpu.Multiply] = {"float16": "f16", "bfloat16": "bf16"}
 _TILE_CYCLES = 12
+_AMX_WAIT_CYCLES = 50
 _CYCLES: Mapping[cpu.Multiply, float] = {
     "f32": 0.5,
     "f16": 0.9,
+    "bf16": 0.5,
     "i16": 0.72,
     "u8_pairs": 1.02,
     "u8_dot": 0.5,
     "i8_dot": 0.5,
 }
-_LATENCY: Mapping[cpu.Multiply, int] = {"f32": 5, "f16": 5, "i16": 1, "u8_pairs": 1, "u8_dot": 5, "i8_dot": 4}
-_SPARE_REGISTERS: Mapping[cpu.Multiply, int] = {"f32": 1, "f16": 1, "i16": 3, "u8_pairs": 3, "u8_dot": 1, "i8_dot": 1}
+_LATENCY: Mapping[cpu.Multiply, int] = {
+    "f32": 5,
+    "f16": 5,
+    "bf16": 6,
+    "i16": 1,
+    "u8_pairs": 1,
+    "u8_dot": 5,
+    "i8_dot": 4,
+}
+_SPARE_REGISTERS: Mapping[cpu.Multiply, int] = {
+    "f32": 1,
+    "f16": 1,
+    "bf16": 1,
+    "i16": 3,
+    "u8_pairs": 3,
+    "u8_dot": 1,
+    "i8_dot": 1,
+}
 _ARM_INSTRUCTIONS: Mapping[cpu.Multiply, tuple[float, float, float]] = {
     "f32": (1, 0.25, 0.6),
     "f16": (1, 0.125, 0.6),
@@ -59,6 +79,9 @@ class Machine:
     inexact_multiply: cpu.Multiply | None = None
     """What a float32 product may use instead, at the precision that was asked for."""
     has_amx: bool = False
+    winograd: bool = True
+    prefers_size: bool = False
+    """Whether weights must take no more room than they do in the model."""
 
     @staticmethod
     def of(target: Target) -> Machine:
@@ -128,13 +151,25 @@ class Machine:
         total, tile = sorted((cycles(tile), tile) for tile in fitting)[: self.runner_up + 1][-1]
         return total, (tile[0], joined * tile[1])
 
+    def amx_cycles(self, rows: int, steps: int, columns: int) -> float:
+        """Gives the cycles of a product on AMX, as measured on Emerald Rapids."""
+        total = 0
+        for panels, width in _pieces(self.vectors(columns), 2):
+            for count, height in _pieces(dims.ceil_div(rows, 16), 2):
+                step = 17 * max(height * width, height + width)
+                total += panels * count * (_AMX_WAIT_CYCLES + 36 * height * width + steps // cpu.AMX_STEPS * step)
+        return total
+
     def _around_tile(self, multiply: cpu.Multiply, rows: int, vectors: int) -> float:
         return _TILE_CYCLES
 
     def _step(self, multiply: cpu.Multiply, rows: int, vectors: int) -> float:
         loads = 0.6 * (rows + vectors)
         widening = 0.4 * vectors * (multiply == "i16")
-        return max(rows * vectors * _CYCLES[multiply] + widening, loads, _LATENCY[multiply]) + 0.2 * loads
+        each = _CYCLES[multiply] * (
+            2.5 if multiply == "bf16" and self.has_amx else 1
+        )  # Intel's is slower than float32.
+        return max(rows * vectors * each + widening, loads, _LATENCY[multiply]) + 0.2 * loads
 
 
 @dataclass(frozen=True)

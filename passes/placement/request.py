@@ -30,8 +30,8 @@ class Request:
     backend_options: Mapping[str, Any] = field(default_factory=dict)
     """Either `{"npu.chip": ...}` or `{"npu": {"chip": ...}}`."""
     target: Target | None = None
-    fp16: bool = False
-    """Whether to turn on the option `fp16` of each backend that has one, unless it is set."""
+    common_options: Mapping[str, Any] = field(default_factory=dict)
+    """Each backend that has an option of such a name gets it, unless `backend_options` sets it."""
     pins: Sequence[Pin] = ()
     denials: Sequence[Deny] = ()
     partitioner: str | Tagger = "cost"
@@ -98,6 +98,5 @@ class Request:
         name = backend if isinstance(backend, str) else backend.name
         described = self.system.devices[name].options if name in self.system.devices else {}
         kind = backend_registry.find(backend) if isinstance(backend, str) else backend
-        if self.fp16 and hasattr(kind, "fp16"):
-            described = {**described, "fp16": True}
+        described = {**described, **{key: value for key, value in self.common_options.items() if hasattr(kind, key)}}
         return backend_registry.configure(backend, {**described, **self._options_by_backend.get(name, {})}, self.target)

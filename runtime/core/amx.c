@@ -5,11 +5,11 @@
 #ifdef __x86_64__
 #include <cpuid.h>
 
-enum { AMX_BF16_AND_TILE = 1 << 22 | 1 << 24, TILE_STATE = 3 << 17 };
+enum { AMX_BF16_TILE_AND_INT8 = 1 << 22 | 1 << 24 | 1 << 25, TILE_STATE = 3 << 17 };
 
 static bool is_granted(void) {
   unsigned a, b, c, d;
-  if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || (d & AMX_BF16_AND_TILE) != AMX_BF16_AND_TILE) return false;
+  if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || (~d & AMX_BF16_TILE_AND_INT8)) return false;
   __asm__ volatile("xgetbv" : "=a"(a), "=d"(d) : "c"(0));
   if ((a & TILE_STATE) != TILE_STATE) return false;
 #ifdef __linux__

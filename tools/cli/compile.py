@@ -61,8 +61,13 @@ from intarsia.tools.reports.report_format import Report
 @click.option("--cpu", metavar="NAME,...", help="Its processor, as clang names it. A list gives a variant for each.")
 @click.option(
     "--precision",
-    type=click.Choice(["float32", "float16"]),
+    type=click.Choice(["float32", "float16", "bfloat16"]),
     help="Computes float32 products in this, where the processor can. [default: float32]",
+)
+@click.option(
+    "--prefer",
+    type=click.Choice(["speed", "size"]),
+    help="With size, the CPU's weights take no more room than the model's. [default: speed]",
 )
 @click.option("--tune", metavar="FILE", help="Measures CPU schedules that the file lacks, adds them, and uses it.")
 @click.option("--max-ram", metavar="48KiB", help="Runs layers in strips until the model fits, inputs included.")

@@ -24,6 +24,7 @@ from intarsia.passes.strips.strip_layers import EXTRA_MACS
 from intarsia.support.errors import ModelError, OptionError
 from intarsia.tools.driver import quantization
 from intarsia.tools.driver.configuration import Configuration
+from intarsia.tools.driver.footprint import Footprint
 from intarsia.tools.driver.ram import device_bytes, ram_bytes
 from intarsia.tools.driver.report import recorded
 from intarsia.tools.reports import report_text
@@ -36,13 +37,14 @@ def assemble(
     module: ModuleOp, configuration: Configuration, variants: Sequence[tuple[ModuleOp, Configuration]] = ()
 ) -> Artifact:
     """`variants` are the same model, planned for lesser processors."""
-    weights, programs = Weights(), _programs(module)
-    plans, reports = zip(*(_plan(program, Tables(weights), configuration) for program in programs))
+    weights, footprint, programs = Weights(), Footprint(), _programs(module)
+    plans, reports = zip(*(_plan(program, Tables(weights), configuration, footprint) for program in programs))
     for planned, lesser in variants:
         # At equal cost the runtime takes the first plan that the processor can run.
-        others = (_plan(program, Tables(weights), lesser)[0] for program in _programs(planned))
+        others = (_plan(program, Tables(weights), lesser, footprint)[0] for program in _programs(planned))
         plans += tuple(replace(other, cost=plan.cost) for other, plan in zip(others, plans))
     report = _report(module, configuration, reports, weights)
+    report["size"] = footprint.report(module)
     if variants:
         report["variants"] = [list(each.target.features) for each in (configuration, *(v for _, v in variants))]
     return Artifact(plans, weights, states_of(programs[0]), report)
@@ -54,7 +56,7 @@ def assemble_firmware(module: ModuleOp, configuration: Configuration) -> tuple[F
         raise OptionError("C sources hold one plan an entry. Give each dimension one size or range, and one objective.")
     if not programs[0].io_in_arena:
         raise OptionError("This IR was planned for an artifact. For --emit c, resume from `lower` or before.")
-    plans, reports = zip(*(_plan(program, tables, configuration) for program in programs))
+    plans, reports = zip(*(_plan(program, tables, configuration, Footprint()) for program in programs))
     interface = Interface(list(map(EntryInterface, programs, plans)))
     return Firmware(interface, tables), _report(module, configuration, reports, tables.weights)
 
@@ -82,7 +84,9 @@ def _report(module: ModuleOp, configuration: Configuration, reports: Sequence[Pl
     return report
 
 
-def _plan(program: host.Program, tables: Tables, configuration: Configuration) -> tuple[Plan, PlanReport]:
+def _plan(
+    program: host.Program, tables: Tables, configuration: Configuration, footprint: Footprint
+) -> tuple[Plan, PlanReport]:
     report, uses = recorded(program), arena_use(program)
     if program.entry:
         report["entry"] = program.entry
@@ -102,7 +106,7 @@ def _plan(program: host.Program, tables: Tables, configuration: Configuration) -
             [region for region in regions.values() if region.backend == name],
         )
         assert isinstance(backend, Serializer)
-        entries |= zip((region.symbol for region in own), backend.serialize(own, tables), strict=True)
+        entries |= zip((region.symbol for region in own), footprint.serialize(name, backend, own, tables), strict=True)
     described = [each for each in (*report["regions"], *report["host_regions"]) if each["name"] in regions]
     positions = {op["name"]: position for position, op in enumerate(report["ops"])}
     for each in described:

@@ -65,7 +65,8 @@ class Configuration:
     @property
     def lowers_precision(self) -> bool:
         """Whether any backend computes in the precision that was asked for."""
-        return bool(self.target.precision) or any(getattr(each, "fp16", False) for each in self.placement.offered)
+        has_halves = any(getattr(each, "fp16", False) for each in self.placement.offered)
+        return bool(self.target.precision) or (has_halves and self.options.precision == "float16")
 
     def note_unused_precision(self) -> None:
         if self.options.precision != "float32" and not self.lowers_precision:
@@ -109,7 +110,8 @@ class Configuration:
             backends=options.backends or usual,
             backend_options=options.backend_options or {},
             target=self.target,
-            fp16=options.precision == "float16",
+            common_options=({"fp16": True} if options.precision == "float16" else {})
+            | ({"prefer": "size"} if options.prefer == "size" else {}),
             pins=pins + [Pin(pattern, backend) for pattern, backend in (options.place or {}).items()],
             partitioner=_not_given_again if options.partitioner == BUILT_IN_PYTHON else options.partitioner,
             granularity=options.granularity,

@@ -17,7 +17,7 @@ from intarsia.dialects.base import Tag
 from intarsia.dialects.target import Precision
 from intarsia.importers.custom import Operator
 from intarsia.importers.sizes import DimOptions, ShapeOptions
-from intarsia.passes.backend import Backend
+from intarsia.passes.backend import Backend, Preference
 from intarsia.passes.pack_weights import WeightFormat
 from intarsia.passes.pipeline import Pipeline
 from intarsia.passes.placement import custom
@@ -84,6 +84,7 @@ class Options:
     target: str | None = _option("lower")
     cpu: str | Sequence[str] | None = _option("lower")
     precision: Precision | Literal["float32"] = _option("partition", "float32", Literal[Precision, "float32"])
+    prefer: Preference = _option("lower", "speed", Preference)
     tune: File | None = _option("lower")
     max_ram: str | int | None = _option("partition")
     input_band: int | None = _option("partition")

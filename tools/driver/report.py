@@ -22,6 +22,7 @@ from intarsia.passes.placement.units import is_control
 from intarsia.passes.placement.workload import macs, result_types, workload
 from intarsia.support.errors import ModelError
 from intarsia.tools.driver.configuration import Configuration
+from intarsia.tools.driver.footprint import model_weight_bytes
 from intarsia.tools.reports.report_format import (
     Advice,
     Boundary,
@@ -65,6 +66,7 @@ def describe(graph: nn.Graph, regions: Mapping[str, host.Region], configuration:
         without=list(WITHOUT.get(graph) or ()),
         search_bounded=bool(tags.BOUNDED.get(graph)),
         macs=sum(op["macs"] for op in walk.ops),
+        model_weight_bytes=model_weight_bytes(regions.values()),
         predicted=_figures(predicted),
         host_alone=_figures(Cost(*alone) if (alone := tags.HOST_ALONE.get(graph)) else predicted),
         advice=[

@@ -5,19 +5,20 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 import msgspec
 import numpy as np
 import xxhash
 from xdsl.dialects.builtin import ModuleOp
 
+from intarsia.backends.cpu import Cpu
 from intarsia.dialects import cpu, host, nn
 from intarsia.dialects.base import Op, ops, tensor
 from intarsia.dialects.target import PRECISIONS, Target
 from intarsia.lowering.cpu import alternatives
 from intarsia.lowering.processors import host_target
-from intarsia.lowering.vector.machine import Machine
+from intarsia.passes.backend import CPU
 from intarsia.runtime.session import load
 from intarsia.support.errors import OptionError
 from intarsia.support.files import atomic_write
@@ -44,7 +45,7 @@ def tune(module: ModuleOp, path: Path, configuration: Configuration, finish: Cal
     before, choose = dict(stored.schedules), _quickest if _runs_here(target) else None
     unmeasured = tune_gpus(module, configuration.placement.backend, _key, stored.schedules, choose)
     if not target.best_variant:
-        unmeasured += _tune_cpu(module, stored.schedules, target, finish)
+        unmeasured += _tune_cpu(module, stored.schedules, cast(Cpu, configuration.placement.backend(CPU)), finish)
     if unmeasured:
         message = f"{path} lacks {unmeasured} kernels, which cannot be measured for another processor."
         logging.getLogger("intarsia").warning(f"{message} They keep their default schedules.")
@@ -57,9 +58,9 @@ def _quickest(times: np.ndarray) -> int:
     return int(np.argmin(times * np.where(np.arange(len(times)), 1, _WORTHWHILE)))
 
 
-def _tune_cpu(module: ModuleOp, stored: dict[str, str], target: Target, finish: Callable[[ModuleOp], Artifact]) -> int:
+def _tune_cpu(module: ModuleOp, stored: dict[str, str], backend: Cpu, finish: Callable[[ModuleOp], Artifact]) -> int:
     """Returns how many kernels could not be measured."""
-    machine = Machine.of(target)
+    target, machine = backend.target, backend.machine
     options = {key: alternatives.choices(kernel, machine) for key, kernel in _kernels(module, target)}
     named = {key: {alternatives.describe(choice): choice for choice in each} for key, each in options.items()}
     missing = {key: list(each) for key, each in named.items() if len(each) > 1 and stored.get(key) not in each}

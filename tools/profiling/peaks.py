@@ -18,6 +18,7 @@ from intarsia.lowering.vector.machine import Machine
 from intarsia.runtime.extension import native
 from intarsia.support.errors import Error
 from intarsia.tools.profiling.timing import time_runs
+from intarsia.tools.reports.report_format import ON_AMX
 
 _ENTRIES = (*typing.get_args(cpu.Multiply), "read")
 _SUMS = 10  # as in peaks.h
@@ -43,6 +44,8 @@ class Peaks:
     measured: dict[tuple[str, int], float] = field(default_factory=dict)
 
     def multiplies(self, multiply: str) -> float:
+        if multiply.endswith(ON_AMX):  # This is derived, since the system may refuse the tiles.
+            return self.multiplies("u8_dot") * (8 if multiply.startswith("u8_dot") else 4)
         step = cpu.MULTIPLY_STEPS[typing.cast(cpu.Multiply, multiply)]
         per_lane = step.depth * step.vectors
         return _ROUNDS * _SUMS * Machine.of(host_target()).lanes * per_lane / self._time(multiply, 4096, _ROUNDS)

@@ -9,7 +9,7 @@ from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Function, ops, tensor
 from intarsia.dialects.cpu.winograd_1d import PATCH
 from intarsia.dialects.kernel import Kernel
-from intarsia.tools.reports.report_format import KernelReport
+from intarsia.tools.reports.report_format import ON_AMX, KernelReport
 
 
 def kernel_reports(region: Function, positions: Mapping[str, int]) -> list[KernelReport]:
@@ -25,6 +25,15 @@ def _winograd_factors(kernel: object) -> tuple[float, int]:
     return ((kernel.patch + 2) ** 2 / 9, kernel.patch**2) if isinstance(kernel, cpu.Winograd) else (1, 1)
 
 
+def winograd_growth(kernel: object) -> int:
+    """Gives the bytes by which the filters that a kernel stores are larger than the model's."""
+    if not (isinstance(kernel, cpu.Winograd1d) or (isinstance(kernel, cpu.Winograd) and not kernel.filter_steps)):
+        return 0
+    weight = tensor(kernel.find(nn.Conv).weight)
+    stored = dims.upper(weight.size) * cpu.MULTIPLY_STEPS[kernel.multiply].activations.itemsize
+    return round(stored * _winograd_factors(kernel)[0]) - weight.max_bytes
+
+
 def _report(kernel: Kernel, positions: Mapping[str, int]) -> KernelReport:
     inside = [op for op in kernel.walk() if isinstance(op, nn.NnOp) and not isinstance(op, nn.Yield)]
     multiplies, weight_bytes = Counter[str](), 0
@@ -33,9 +42,9 @@ def _report(kernel: Kernel, positions: Mapping[str, int]) -> KernelReport:
             home = op.parent_op()
             spread, outputs = _winograd_factors(home)
             multiply = home.multiply if isinstance(home, cpu.Tiled | cpu.Depthwise | cpu.PackedMatMul) else "f32"
-            multiplies[multiply] += round(dims.upper(op.macs) * spread / outputs)
+            multiplies[multiply + ON_AMX * getattr(home, "amx", False)] += round(dims.upper(op.macs) * spread / outputs)
             constants = (tensor(value).max_bytes for value in op.operands if nn.constant_of(value) is not None)
-            weight_bytes += round(sum(constants) * spread)
+            weight_bytes += sum(constants) + winograd_growth(home)
     written = sum(tensor(value).max_bytes for value in kernel.results)
     reads_little = any(isinstance(op, nn.Gather | nn.Slice) for op in inside) and not multiplies
     read = sum(tensor(value).max_bytes for value in kernel.inputs)

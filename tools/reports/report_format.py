@@ -37,6 +37,10 @@ class Boundary(Predicted):
     conversions: list[str]
 
 
+ON_AMX = " on amx"
+"""Follows the name of a way to multiply, among a kernel's `multiplies`."""
+
+
 class KernelReport(TypedDict):
     """One launch of a native region. Sizes are at the largest shapes."""
 
@@ -133,6 +137,8 @@ class PlanReport(TypedDict):
     without: list[str]
     search_bounded: bool
     macs: int
+    model_weight_bytes: NotRequired[int]
+    """The size of the whole model's weights, before any backend lays them out."""
     predicted: Predicted | None
     """None if nothing describes the target. The figures of ops and regions then only rank them."""
     host_alone: Predicted | None
@@ -151,6 +157,16 @@ class PlanReport(TypedDict):
     memory: Memory
 
 
+class Size(TypedDict):
+    """Where an artifact's bytes go, by backend. A device's code may hold its weights."""
+
+    weight_bytes: dict[str, int]
+    code_bytes: dict[str, int]
+    winograd_bytes: int
+    """The part of the weights that storing Winograd's filters adds."""
+    has_fallbacks: bool
+
+
 class ServerHalf(TypedDict):
     """What the device of a split model asks its server for."""
 
@@ -165,6 +181,7 @@ class Report(PlanReport):
     target: str
     cpu_features: list[str]
     weight_bytes: int
+    size: NotRequired[Size]
     other_plans: list[PlanReport]
     variants: NotRequired[list[list[str]]]
     """The CPU features of each instruction-set variant, if there are several."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from intarsia.passes.quantize import report as quantization
 from intarsia.support.names import plural, shortened, some
 from intarsia.support.units import bytes_text, count_text, energy_text, time_text
-from intarsia.tools.reports import reasons
+from intarsia.tools.reports import reasons, size_text
 from intarsia.tools.reports.measured import Measured, ops_of
 from intarsia.tools.reports.report_format import PlanReport, Predicted, Report
 
@@ -25,7 +25,9 @@ def summary(report: Report) -> str:
     others = (f"{_title(plan)}: {_shares(plan)}." for plan in report["other_plans"])
     has_entries = any(plan.get("entry") != report.get("entry") for plan in report["other_plans"])
     title = [f"{_title(report)}:"] if has_entries else []
-    return "\n".join([*_quantization(report), *title, *_coverage(report), *_prediction(report), *others])
+    return "\n".join(
+        [*_quantization(report), *title, *_coverage(report), *_prediction(report), *others, *size_text.lines(report)]
+    )
 
 
 def warnings(report: Report) -> Iterator[str]:
@@ -63,7 +65,7 @@ def _idle_accelerators(report: Report) -> Iterator[str]:
 def explanation(report: Report, in_full: bool = False, measured: Measured | None = None) -> str:
     features = f" ({', '.join(report['cpu_features'])})" if report["cpu_features"] else ""
     sections = [[f"Compiled for {report['target']}{features}, with {bytes_text(report['weight_bytes'])} of weights."]]
-    sections.append(_quantization(report))
+    sections += [size_text.lines(report), _quantization(report)]
     for plan in (report, *report["other_plans"]):
         limit = None if in_full else _ROWS
         times = measured if measured and measured["plan"] == plan["plan"] else None

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from intarsia.codegen.vector.packing import as_bfloats
 from intarsia.dialects import nn
 from intarsia.dialects.base import Op
 from intarsia.dialects.evaluator import Evaluator
 from intarsia.dialects.target import Precision
-from intarsia.dialects.types import F16, F32, Array
+from intarsia.dialects.types import F16, F32, U32, Array
 from intarsia.tools.driver.configuration import Configuration
 from intarsia.tools.driver.options import Options
 from intarsia.tools.verification.comparison import Arrays, Reference, arguments
@@ -20,14 +21,14 @@ from intarsia.tools.verification.comparison import Arrays, Reference, arguments
 REDUCED_TOLERANCE = 0.05
 """Rounding moves a deep network's outputs by a percent or two. More than this is an overflow, or a fault."""
 
-_TYPES = {"float16": F16}
+_EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 def loosened(reference: Reference, precision: Precision, tolerance: float | None) -> Reference:
     """Allows for the precision's rounding, and for the steps that it may then decide otherwise."""
     if tolerance is not None:
         return replace(reference, tolerance=tolerance)
-    return replace(reference, tolerance=REDUCED_TOLERANCE, jitter=float(np.finfo(_TYPES[precision]).eps))
+    return replace(reference, tolerance=REDUCED_TOLERANCE, jitter=_EPSILONS[precision])
 
 
 def cost_of(precision: Precision, answers: Sequence[tuple[Reference, Arrays]], options: Mapping[str, Any]) -> str:
@@ -61,7 +62,7 @@ def _rounded_answer(reference: Reference, precision: Precision) -> Arrays:
 class _Rounding(Evaluator):
     def __init__(self, precision: Precision) -> None:
         super().__init__()
-        self.dtype = _TYPES[precision]
+        self.precision = precision
 
     def step(self, op: Op, arrays: list[Array]) -> list[Array]:
         if not isinstance(op, nn.Conv | nn.MatMul) or op.tensor.dtype != F32:
@@ -70,4 +71,6 @@ class _Rounding(Evaluator):
             return self._rounded(super().step(op, self._rounded(arrays)))
 
     def _rounded(self, arrays: list[Array]) -> list[Array]:
-        return [array.astype(self.dtype).astype(F32) for array in arrays]
+        if self.precision == "float16":
+            return [array.astype(F16).astype(F32) for array in arrays]
+        return [np.where(np.isnan(array), array, (as_bfloats(array).astype(U32) << 16).view(F32)) for array in arrays]

@@ -7,43 +7,17 @@
 #define INTARSIA_CPU_PACKED_AMX_H
 
 #include "packed.h"
+#include "vector/include/amx.h"
 
-#if defined __clang__ && defined __x86_64__ && LANES == 16
-#define AMX(...) __asm__ volatile(__VA_ARGS__ : "memory")
-INLINE int has_amx(const inta_frame *frame) { return frame->may_use_amx && frame->may_use_amx(); }
-#else
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-#pragma GCC diagnostic ignored "-Wunused-variable"
-#define AMX(...)
-INLINE int has_amx(const inta_frame *frame) { return 0; }
-#endif
-
-enum { AMX_STEP = 32, TILE_ROWS = 16, TILE_BYTES = 1024 };
-
-typedef struct {
-  uint8_t palette, reserved[15];
-  uint16_t row_bytes[16];
-  uint8_t rows[16];
-} tile_shapes;
-
-/* Some libraries set a thread's tiles once and count on them ever after, so their shapes are kept and put back. */
-INLINE void begin_amx(tile_shapes *before) {
-  static const tile_shapes ours = {1, {0}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
-  AMX("sttilecfg %0; ldtilecfg %1" : "=m"(*before) : "m"(ours));
-}
-
-INLINE void end_amx(const tile_shapes *before) { AMX("ldtilecfg %0" : : "m"(*before)); }
+enum { AMX_STEP = 32 };
 
 /* Puts a row of floats among the block's tiles, where each 16 rows have their whole depth in one run of memory. */
 INLINE void narrow_row(packed_format f, char *tiles, inta_index slot, const float *floats) {
   const inta_index depth = f.blocks * f.block;
   char *to = tiles + slot / TILE_ROWS * TILE_ROWS * 2 * depth + slot % TILE_ROWS * 2 * AMX_STEP;
   ROLLED for (inta_index k = 0; k < depth; k += AMX_STEP, to += TILE_BYTES)
-    UNROLL for (int i = 0; i < AMX_STEP; i += LANES) {
-      const vf x = load_float32(floats + k + i, LANES);
-      const vu nearest = ((vu)x + 0x7fff + ((vu)x >> 16 & 1)) >> 16;
-      store_uint16((uint16_t *)to + i, vi_select(x == x, (vi)nearest, vi_splat(0x7fc0)), LANES);
-    }
+    UNROLL for (int i = 0; i < AMX_STEP; i += LANES)
+      store_uint16((uint16_t *)to + i, vi_to_bfloat(load_float32(floats + k + i, LANES)), LANES);
 }
 
 /* Unpacks two panels into a pair of tiles for each step. A lane holds two neighbouring weights of one column. */

@@ -1,5 +1,5 @@
 /* Loops that do nothing but multiply, or read: what `bench --profile` holds kernels against. */
-#include "vector/include/multiply.h"
+#include "vector/include/bfloats.h"
 
 #define SUMS 10
 
@@ -47,6 +47,8 @@ DEFINE_PEAK(f16, vh, vh_dot)
 #else /* No kernel that runs here uses it. */
 DEFINE_PEAK(f16, vf, vf_dot)
 #endif
+INLINE vf vf_dot_bfloats(vf sum, vf x, vf y) { return vf_dot_bf16(sum, (vi)x, (vi)y); }
+DEFINE_PEAK(bf16, vf, vf_dot_bfloats)
 DEFINE_PEAK(i16, vi, vi_dot_i16)
 DEFINE_PEAK(u8_pairs, vi, vi_dot_u8_pairs)
 DEFINE_PEAK(u8_dot, vi, vi_dot_u8_dot)

@@ -17,6 +17,21 @@ INLINE vi vi_mul_high(vi x, vi y) {
   return __builtin_shufflevector(even, odd, 1, 9, 3, 11, 5, 13, 7, 15);
 }
 
+/* Interleaves the low or high bytes or shorts of each 128 bits, as `vpunpckKIND` does. */
+#define vi_unpack(kind, x, y)                                                     \
+  __extension__({                                                                 \
+    vi unpacked;                                                                  \
+    __asm__("vpunpck" #kind " %2, %1, %0" : "=x"(unpacked) : "x"(x), "x"(y));     \
+    unpacked;                                                                     \
+  })
+
+/* Packing and unpacking keep within each 128 bits. Lanes are dealt out to those before, or collected after. */
+INLINE vi vi_dealt(vi x) { return __builtin_shufflevector(x, x, 0, 2, 4, 6, 1, 3, 5, 7); }
+INLINE vi vi_collected(vi x) { return __builtin_shufflevector(x, x, 0, 4, 1, 5, 2, 6, 3, 7); }
+#define pack_words __builtin_ia32_packssdw256
+#define pack_signed __builtin_ia32_packsswb256
+#define pack_unsigned __builtin_ia32_packuswb256
+
 #define vi_dot_i16(sum, x, y) vi_add(sum, __builtin_ia32_pmaddwd256((v_shorts)(x), (v_shorts)(y)))
 
 typedef VECTOR(char, 32) v_chars;

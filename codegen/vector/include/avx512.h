@@ -47,6 +47,21 @@ INLINE vi vi_mul_high(vi x, vi y) {
   return __builtin_shufflevector(even, odd, 1, 17, 3, 19, 5, 21, 7, 23, 9, 25, 11, 27, 13, 29, 15, 31);
 }
 
+/* Interleaves the low or high bytes or shorts of each 128 bits, as `vpunpckKIND` does. */
+#define vi_unpack(kind, x, y)                                                     \
+  __extension__({                                                                 \
+    vi unpacked;                                                                  \
+    __asm__("vpunpck" #kind " %2, %1, %0" : "=v"(unpacked) : "v"(x), "v"(y));     \
+    unpacked;                                                                     \
+  })
+
+/* Packing and unpacking keep within each 128 bits. Lanes are dealt out to those before, or collected after. */
+INLINE vi vi_dealt(vi x) { return __builtin_shufflevector(x, x, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15); }
+INLINE vi vi_collected(vi x) { return __builtin_shufflevector(x, x, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15); }
+#define pack_words __builtin_ia32_packssdw512
+#define pack_signed __builtin_ia32_packsswb512
+#define pack_unsigned __builtin_ia32_packuswb512
+
 typedef VECTOR(char, 64) v_chars;
 #define vi_dot_u8_pairs(sum, x, y) vi_dot_i16(sum, __builtin_ia32_pmaddubsw512((v_chars)(x), (v_chars)(y)), 1 + (v_shorts){0})
 

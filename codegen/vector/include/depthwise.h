@@ -6,14 +6,15 @@
 
 /* Defines `depthwise_NAME`, which adds one row of a window to a tile of `pixels` × `vectors` sums. Each input is
    loaded once, for all the sums that it is in. Pixels are `pitch` bytes apart, and taps `tap_bytes`. */
-#define DEFINE_DEPTHWISE(name, type, dot, load)                                                                     \
+#define DEFINE_DEPTHWISE(name, type, dot, load) DEFINE_NARROW_DEPTHWISE(name, type, dot, load, load, (int)sizeof(type))
+#define DEFINE_NARROW_DEPTHWISE(name, type, dot, load, load_weights, weight_bytes)                                  \
   INLINE void depthwise_##name(type *sums, int pixels, int vectors, const char *x, inta_index pitch,                \
                                const char *weights, int tap_bytes, int taps, int stride, int dilation) {            \
     const int size = (int)sizeof(type), places = (pixels - 1) * stride + (taps - 1) * dilation + 1;                 \
     type window[16];                                                                                                \
     x = OPAQUE(x), weights = OPAQUE(weights);                                                                       \
     UNROLL for (int i = 0; i < taps * vectors; i++)                                                                 \
-      window[i] = load(weights + i / vectors * tap_bytes + i % vectors * size);                                     \
+      window[i] = load_weights(weights + i / vectors * tap_bytes + i % vectors * (weight_bytes));                   \
     if (places > 2 * pixels * taps) { /* most places are in no window, and unrolling over them would take minutes */ \
       UNROLL for (int i = 0; i < pixels * vectors * taps; i++) {                                                    \
         const int sum = i % (pixels * vectors), tap = i / (pixels * vectors), vector = i % vectors;                 \
@@ -37,7 +38,29 @@
 
 DEFINE_DEPTHWISE(f32, vf, vf_dot, weights_f32)
 
-#if LANES == 4
+#if LANES > 4
+DEFINE_DEPTHWISE(u8_dot, vi, vi_dot_u8_dot, weights_whole)
+
+/* Makes a word of the same byte of up to four rows, so that one dot product takes a column of a window.
+   It works in whole vectors, so the memory after `bytes` must be spare. */
+INLINE void interleave_u8_dot(char *words, const char *const *rows, int count, inta_index bytes) {
+#ifdef vi_unpack
+  ROLLED for (inta_index i = 0; i < bytes; i += 4 * LANES) {
+    vi parts[4];
+    UNROLL for (int row = 0; row < 4; row++) parts[row] = vi_dealt(weights_whole(rows[row < count ? row : count - 1] + i));
+    const vi mixed[4] = {vi_unpack(lbw, parts[0], parts[1]), vi_unpack(lbw, parts[2], parts[3]),
+                         vi_unpack(hbw, parts[0], parts[1]), vi_unpack(hbw, parts[2], parts[3])};
+    UNROLL for (int half = 0; half < 4; half += 2) {
+      store_int32((int32_t *)words + i + half * LANES, vi_unpack(lwd, mixed[half], mixed[half + 1]), LANES);
+      store_int32((int32_t *)words + i + (half + 1) * LANES, vi_unpack(hwd, mixed[half], mixed[half + 1]), LANES);
+    }
+  }
+#else
+  for (inta_index i = 0; i < 4 * bytes; i++) words[i] = rows[i % 4 < count ? i % 4 : 0][i / 4];
+#endif
+}
+
+#else
 DEFINE_DEPTHWISE(i16, vi, vi_dot_i16, weights_whole)
 DEFINE_DEPTHWISE(i8_dot, vi, vi_dot_i8_dot, weights_whole)
 

@@ -1,4 +1,4 @@
-/* Conversions between floats and float16, whose bits lie in the low half of each lane. Narrowing rounds to even. */
+/* Conversions between floats and 16-bit floats, whose bits lie in the low half of each lane. Narrowing rounds to even. */
 #ifndef INTARSIA_CPU_HALVES_H
 #define INTARSIA_CPU_HALVES_H
 
@@ -30,5 +30,17 @@ INLINE vi vi_to_half(vf x) {
 }
 
 #endif
+
+INLINE vf vf_from_bfloat(vi bits) { return (vf)vi_shift_left(bits, 16); }
+
+INLINE vi vi_to_bfloat(vf x) {
+#if defined __clang__ && defined __AVX512BF16__ && LANES == 16
+  v_half_bits narrow;
+  __asm__("vcvtneps2bf16 %1, %0" : "=v"(narrow) : "v"(x));
+  return __builtin_convertvector(narrow, vi);
+#else
+  return vi_select(x == x, (vi)(((vu)x + 0x7fff + ((vu)x >> 16 & 1)) >> 16), vi_splat(0x7fc0));
+#endif
+}
 
 #endif

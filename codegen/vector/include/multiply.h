@@ -59,21 +59,27 @@ INLINE void fetch_ahead(uintptr_t ahead, inta_index step, int pace) {
 
 DEFINE_MULTIPLY(f32, vf, vf_dot, row_f32, 4, weights_f32, 4 * LANES)
 DEFINE_MULTIPLY(i16, vi, vi_dot_i16, row_word, 4, weights_whole, 4 * LANES)
-DEFINE_MULTIPLY(i16_narrow, vi, vi_dot_i16, row_word, 4, weights_widened, 2 * LANES)
+DEFINE_MULTIPLY(i16_from_int8, vi, vi_dot_i16, row_word, 4, weights_widened, 2 * LANES)
 DEFINE_MULTIPLY(u8_dot, vi, vi_dot_u8_dot, row_word, 4, weights_whole, 4 * LANES)
 DEFINE_MULTIPLY(i8_dot, vi, vi_dot_i8_dot, row_word, 4, weights_whole, 4 * LANES)
 DEFINE_MULTIPLY(u8_pairs, vi, vi_dot_u8_pairs, row_word, 4, weights_whole, 4 * LANES)
 
-/* Adds to one vector of a tile's columns what was taken from its weights so that no pair could saturate.
+/* Defines `excess_NAME`, which adds to one vector of a tile's columns what was taken from its weights to make them fit.
    Step `i`, from `span[0]` up to `span[1]`, is `places[i] >> 8` bytes into run `places[i] & 255`. */
-INLINE void multiply_excess(vi *sums, int rows, int vectors, const char *const *runs, int run_count, inta_index start,
-                            inta_index stride, const int32_t *span, const int32_t *places, const char *weights) {
-  ROLLED for (inta_index i = span[0]; i < span[1]; i++) {
-    const char *x = runs[run_count > 1 ? places[i] & 255 : 0] + start + (places[i] >> 8);
-    UNROLL for (int row = 0; row < rows; row++)
-      multiply_u8_pairs(&sums[row * vectors], 1, 1, x + row * stride, 0, weights + i * 4 * LANES, 1, 0, 0);
+#define DEFINE_EXCESS(name)                                                                                           \
+  INLINE void excess_##name(vi *sums, int rows, int vectors, const char *const *runs, int run_count, inta_index start, \
+                            inta_index stride, const int32_t *span, const int32_t *places, const char *weights) {     \
+    ROLLED for (inta_index i = span[0]; i < span[1]; i++) {                                                           \
+      const char *x = runs[run_count > 1 ? places[i] & 255 : 0] + start + (places[i] >> 8);                           \
+      const vi step = weights_whole(weights + i * 4 * LANES);                                                         \
+      UNROLL for (int row = 0; row < rows; row++)                                                                     \
+        sums[row * vectors] = vi_dot_##name(sums[row * vectors], row_word(x + row * stride), step);                   \
+    }                                                                                                                 \
   }
-}
+
+DEFINE_EXCESS(u8_pairs)
+DEFINE_EXCESS(u8_dot)
+DEFINE_EXCESS(i8_dot)
 
 #if LANES == 4
 #include "multiply_arm.h"

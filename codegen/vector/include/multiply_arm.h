@@ -169,18 +169,18 @@ DEFINE_STEP(i8_matrix, vi, lane_twins, weights_unzipped, 32)
 
 DEFINE_STEP(f32, vf, lane_f32, weights_f32, 16)
 DEFINE_STEP(i16, vi, lane_i16, weights_whole, 16)
-DEFINE_STEP(i16_narrow, vi, lane_i16, weights_widened, 8)
+DEFINE_STEP(i16_from_int8, vi, lane_i16, weights_widened, 8)
 DEFINE_STEP(i8_dot, vi, lane_i8_dot, weights_whole, 16)
 
 DEFINE_BY_LANE(f32, vf, step_f32, 4, 16)
 DEFINE_BY_LANE(i16, vi, step_i16, 4, 16)
-DEFINE_BY_LANE(i16_narrow, vi, step_i16_narrow, 4, 8)
+DEFINE_BY_LANE(i16_from_int8, vi, step_i16_from_int8, 4, 8)
 DEFINE_BY_LANE(i8_dot, vi, step_i8_dot, 4, 16)
 DEFINE_BY_LANE(i8_pairs, vi, step_i8_pairs, 4, 16)
 DEFINE_BY_LANE(i8_matrix, vi, step_i8_matrix, 8, 32)
 #define multiply_f32 by_lane_f32
 #define multiply_i16 by_lane_i16
-#define multiply_i16_narrow by_lane_i16_narrow
+#define multiply_i16_from_int8 by_lane_i16_from_int8
 #define multiply_i8_dot by_lane_i8_dot
 #define multiply_i8_pairs by_lane_i8_pairs
 #define multiply_i8_matrix by_lane_i8_matrix

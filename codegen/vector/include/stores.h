@@ -1,8 +1,33 @@
-/* Stores of up to four vectors of four lanes as one, which takes fewer instructions than narrowing each. */
+/* Stores of up to four vectors as one, which takes fewer instructions than narrowing each. */
 #ifndef INTARSIA_CPU_STORES_H
 #define INTARSIA_CPU_STORES_H
 
 #include "vector.h"
+
+#if LANES > 4
+
+/* Saturates the lanes of `count` vectors to bytes, and stores them plus `addend`, which wraps around. */
+INLINE void store_packed(void *to, const vi *parts, int count, int addend, int is_signed) {
+  typedef VECTOR(uint8_t, 4 * LANES) v_octets;
+  v_octets stored = {0};
+#ifdef pack_words
+  const v_shorts left = pack_words(parts[0], parts[count > 1]);
+  const v_shorts right = count > 2 ? pack_words(parts[2], parts[count - 1]) : left;
+  stored = (v_octets)vi_collected(is_signed ? (vi)pack_signed(left, right) : (vi)pack_unsigned(left, right));
+#else
+  for (int i = 0, low = is_signed ? INT8_MIN : 0; i < count * LANES; i++)
+    stored[i] = (uint8_t)vi_min(vi_max(parts[i / LANES], vi_splat(low)), vi_splat(low + 255))[i % LANES];
+#endif
+  stored += (uint8_t)addend;
+  if (count == 1) __builtin_memcpy(to, &stored, LANES);
+  if (count == 2) __builtin_memcpy(to, &stored, 2 * LANES);
+  if (count == 3) __builtin_memcpy(to, &stored, 3 * LANES);
+  if (count == 4) __builtin_memcpy(to, &stored, 4 * LANES);
+}
+#define store_saturated_as_bytes(...) store_packed(__VA_ARGS__, 1)
+#define store_unsigned_as_bytes(...) store_packed(__VA_ARGS__, 0)
+
+#else
 
 #define EVERY_OTHER(i) i, i + 2, i + 4, i + 6, i + 8, i + 10, i + 12, i + 14
 
@@ -58,4 +83,5 @@ INLINE void store_saturated_as_shorts(int16_t *to, const vi *parts, int count, i
   }
 }
 
+#endif
 #endif

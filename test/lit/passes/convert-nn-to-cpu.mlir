@@ -19,7 +19,7 @@ nn.graph @product(%x: tensor<120x64xf32>, %residual: tensor<120x64xf32>) {
 
 // Too little work for threads, and one row, whose tile is as wide as the registers allow.
 // CHECK-LABEL: @vector
-// CHECK-NEXT:  cpu.matmul(%x) {lanes = 8, fused = true, tile = [1, 8]
+// CHECK-NEXT:  cpu.matmul(%x) {lanes = 8, fused = true, narrow_weights = true, tile = [1, 8]
 nn.graph @vector(%x: tensor<1x16xf32>) {
   %w = nn.constant 0.5 : tensor<16x64xf32>
   %y = nn.matmul(%x, %w) : tensor<1x64xf32>

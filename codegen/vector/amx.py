@@ -1,0 +1,31 @@
+"""Products on AMX's tiles, which include/amx.h does the work of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from intarsia.codegen.source import Source
+from intarsia.dialects import cpu
+
+
+@contextmanager
+def tiles_of(source: Source, kernel: cpu.Vectorized) -> Iterator[None]:
+    """Sets the tiles up for the code within, if the kernel or one of its stages multiplies on them."""
+    if not any(isinstance(op, cpu.Tiled) and op.amx for op in kernel.walk()):
+        yield
+        return
+    source.include("vector/include/amx.h")
+    source.line("tile_shapes before;")
+    source.line("const int is_granted = has_amx(frame);")
+    source.line("if (is_granted) begin_amx(&before);")
+    yield
+    source.line("if (is_granted) end_amx(&before);")
+
+
+def multiply(source: Source, kind: str, vectors: int, fields: Sequence[str]) -> str:
+    """Sums one tile into an array, and gives its name. `fields` are those of an `amx_product`, from its rows on."""
+    sums, product = source.fresh("sums"), ", ".join([str(int(kind == "vf")), str(vectors), *fields])
+    source.line(f"{kind} {sums}[{cpu.AMX_TILE[0] * vectors}];")
+    source.line(f"multiply_on_amx({sums}, is_granted, (amx_product){{{product}}});")
+    return sums
