@@ -32,7 +32,7 @@ def find(name: str) -> type[Backend]:
     if found is None:
         raise OptionError(f"There is no backend '{name}'. {suggestion(name, names())}")
     if not (isinstance(found, type) and issubclass(found, Backend) and hasattr(found, "serialize")):
-        raise OptionError(f"'{name}' is not a Backend with a `serialize` method. Mend its package's entry point.")
+        raise OptionError(f"'{name}' is not a Backend with a `serialize` method. Point its entry point at one.")
     return found
 
 

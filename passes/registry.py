@@ -33,7 +33,7 @@ class Registry:
         if (loaded := PLUGINS.load(name)) is None:
             raise OptionError(f"There is no pass '{name}'. {suggestion(name, self.names())}")
         if not (isinstance(loaded, type) and issubclass(loaded, Pass)):
-            raise OptionError(f"{loaded!r} is not a Pass. Mend the entry point '{name}' of its package.")
+            raise OptionError(f"{loaded!r} is not a Pass. Point the entry point '{name}' at a subclass of Pass.")
         return loaded
 
     def names(self) -> list[str]:

@@ -1,1 +1,1 @@
-"""The binding of the C runtime. It imports nothing of the compiler."""
+"""Binds the C runtime to Python. It imports nothing of the compiler."""

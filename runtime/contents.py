@@ -1,4 +1,4 @@
-"""Reading an artifact's report and blobs, on any machine and without the compiler."""
+"""Reads an artifact's report and blobs, on any machine and without the compiler."""
 
 import json
 import mmap
@@ -19,7 +19,7 @@ class StoredBlob:
     driver: str
     architecture: str
     features: tuple[str, ...]
-    regions: tuple[str, ...]  # that enter it
+    regions: tuple[str, ...]  # These are the regions whose code is in the blob.
     data: memoryview
 
 

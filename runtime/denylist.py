@@ -1,4 +1,4 @@
-"""Denylist files, for the compiler and for `load`. The C runtime checks and matches their lines."""
+"""Reads denylist files, for the compiler and for `load`. The C runtime checks and matches their lines."""
 
 import os
 from dataclasses import dataclass
@@ -31,5 +31,6 @@ class Denylist:
         return Denylist(text)
 
     def denying_line(self, backend: str, op: str, version: str | None = None) -> int | None:
-        """A line that names a driver version does not apply while the version is unknown."""
+        """Returns the first line that denies an op, or None. A line with a driver version needs `version` to be
+        known."""
         return native.denylist_match(self.text, backend, op, version) or None

@@ -1,4 +1,4 @@
-"""The compiled extension, or a sentence that says how to build it."""
+"""Imports the compiled extension, or raises an error that says how to build it."""
 
 from pathlib import Path
 
@@ -22,7 +22,7 @@ except ImportError as error:
 if _IN_CHECKOUT:
     from intarsia.runtime.sources import extension_sources, headers
 
-    # Whole seconds: setuptools drops the fraction when it copies the extension into place.
+    # Times are compared in whole seconds, since setuptools drops the fraction when it copies the extension.
     _built = int(Path(native.__file__).stat().st_mtime)
     if any(int(source.stat().st_mtime) > _built for source in (*extension_sources(), *headers())):
         raise Error(f"The runtime's C sources have changed since it was built. {_REMEDY}")

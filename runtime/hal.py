@@ -1,4 +1,4 @@
-"""Drivers written in Python. They work on host memory, on the device's own thread."""
+"""Defines the interface for drivers written in Python. They work on host memory, on the device's own thread."""
 
 import ctypes
 import importlib
@@ -27,23 +27,23 @@ class Call:
     entry: int
     inputs: tuple[Bytes, ...]
     outputs: tuple[Bytes, ...]
-    space: Bytes  # the device's own, where the region's intermediates are planned
-    dims: tuple[int, ...]  # each symbol's value
-    timeout: float | None  # in seconds: past it nobody waits, so give up if you can
+    space: Bytes  # This is the device's own memory, where the region's intermediates are planned.
+    dims: tuple[int, ...]  # These are the symbols' values.
+    timeout: float | None  # After this many seconds nobody waits for the call, so give up if you can.
 
 
 Program = Callable[[Call], object]
 
 
 class Device(ABC):
-    """Any exception fails one blob or call; a `DeviceLostError` closes the device, to be probed again later."""
+    """An opened device. Any exception fails one blob or call, and a `DeviceLostError` closes it until a later probe."""
 
     name: str = ""
-    version: str = ""  # of the driver, as a denylist names it
+    version: str = ""  # This is the driver's version, as a denylist names it.
 
     @abstractmethod
     def load(self, blob: Bytes, weights: Bytes) -> Program:
-        """Both arrays stay valid until the device is closed."""
+        """Returns the function that runs a blob's regions. Both arrays stay valid until the device is closed."""
 
     def close(self) -> None:  # noqa: B027
         """Frees what the device holds."""
@@ -73,7 +73,7 @@ class LibraryDriver:
 def native_drivers(
     missing: Iterable[str], given: Iterable[Driver | LibraryDriver], options: Mapping[str, str]
 ) -> "tuple[native.Driver, ...]":
-    """The given drivers, and an installed one for each other that this build lacks."""
+    """Returns the given drivers, and an installed one for each `missing` name that is not among them."""
     drivers = {driver.name: driver for driver in given}
     for name in missing:
         if name not in drivers and (found := _installed(name)):

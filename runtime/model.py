@@ -1,4 +1,4 @@
-"""Opening an artifact."""
+"""Opens an artifact."""
 
 import os
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Runs that overlap: a bounded queue in front of a few sessions, each on its own thread."""
+"""Overlaps runs with a bounded queue in front of a few sessions, each on its own thread."""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ Runner = Callable[[EntryInfo, Arrays], tuple[Arrays, RunRecord | None]]
 class RunFuture(Future[Arrays]):
     """The outputs of a submitted run. It can be awaited."""
 
-    record: RunRecord | None = None  # once it has succeeded
+    record: RunRecord | None = None  # This is set once the run has succeeded.
 
     def __init__(self) -> None:
         super().__init__()
@@ -49,7 +49,7 @@ class Pipeline:
         return self._process != os.getpid()
 
     def submit(self, entry: EntryInfo, inputs: Arrays) -> RunFuture:
-        """Blocks while the queue is full."""
+        """Queues a run, and blocks while the queue is full."""
         future = RunFuture()
         self._room.acquire()
         task = self._threads.submit(self._run, future, entry, inputs)

@@ -1,4 +1,4 @@
-"""What a run did, and telling the application of its fallbacks."""
+"""Records what a run did, and tells the application of its fallbacks."""
 
 import logging
 from collections.abc import Callable
@@ -19,20 +19,20 @@ class Launch:
 @dataclass(frozen=True)
 class RegionRun:
     region: str
-    backend: str  # as planned; it ran on the CPU instead if there is a cause
-    start_us: float  # from the start of the run
+    backend: str  # This is the planned backend. If there is a `cause`, the region ran on the CPU instead.
+    start_us: float  # This is counted from the start of the run.
     time_us: float
     cause: str | None
-    launches: tuple[Launch, ...]  # only when profiling
+    launches: tuple[Launch, ...]  # These are recorded only when profiling.
 
 
 @dataclass(frozen=True)
 class RunRecord:
     plan: str
     time_us: float
-    bytes_copied: int  # to and from devices
+    bytes_copied: int  # This counts the bytes copied to and from devices.
     regions: tuple[RegionRun, ...]
-    complete: bool  # False if a long loop outran the record
+    complete: bool  # This is False if a long loop filled the record.
 
     @property
     def fallbacks(self) -> tuple[RegionRun, ...]:
@@ -42,9 +42,9 @@ class RunRecord:
 @dataclass(frozen=True)
 class DeviceState:
     driver: str
-    name: str  # a simulator says so here
-    version: str  # of the driver, as a denylist names it
-    problem: str | None  # why it is not in use
+    name: str  # A simulator says in its name that it is one.
+    version: str  # This is the driver's version, as a denylist names it.
+    problem: str | None  # This says why the device is not in use.
 
 
 def read_record(raw: "native.Record") -> RunRecord | None:
@@ -62,7 +62,7 @@ def read_record(raw: "native.Record") -> RunRecord | None:
 
 @dataclass
 class FallbackReporter:
-    """Logs each fallback, as a warning unless its region's last had the same cause, and calls the application."""
+    """Logs each fallback and calls the application. A repeat of a region's last cause is not logged as a warning."""
 
     callback: Callable[[RegionRun], object] | None
     _causes: dict[str, str | None] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Loading an artifact and running it."""
+"""Loads an artifact and runs it."""
 
 import logging
 import math
@@ -19,12 +19,12 @@ from intarsia.runtime.record import DeviceState, FallbackReporter, RegionRun, Ru
 from intarsia.runtime.tensors import Arrays, EntryInfo, bound_outputs, dense_inputs, describe, find_entry
 from intarsia.support.errors import OptionError
 
-if TYPE_CHECKING:  # imported where they are used: a first run on the CPU needs none
+if TYPE_CHECKING:  # These are imported where they are used, since a first run on the CPU needs none.
     from intarsia.runtime.hal import Driver, LibraryDriver
     from intarsia.runtime.pipeline import Pipeline, RunFuture
     from intarsia.runtime.signing import Key
 
-OBJECTIVES = ("latency", "energy", "energy-delay")  # as inta_objective
+OBJECTIVES = ("latency", "energy", "energy-delay")  # The order is that of inta_objective.
 _MOST_THREADS = 256
 _LONGEST_SECONDS = 30 * 86400
 
@@ -122,13 +122,13 @@ class Session:
         self._natives: list[native.Session] = []
         self._native = self._add_native()
         self._pipeline: Pipeline | None = None
-        self._locks: dict[int, threading.Lock] = {}  # Each process has its own, since a fork may copy one held.
-        self._ordered: Pipeline | None = None  # the pipeline, if it shares this session's state
+        self._locks: dict[int, threading.Lock] = {}  # Each process has its own, since a fork may copy a held lock.
+        self._ordered: Pipeline | None = None  # This is the pipeline, if it shares this session's state.
 
     def run(
         self, inputs: Mapping[str, object], out: Mapping[str, object] | None = None, *, entry: str | None = None
     ) -> Arrays:
-        """Runs an entry, the first by default. Its outputs are new arrays, but for those that `out` has memory for."""
+        """Runs an entry, the first by default. Its outputs are new arrays, except those that `out` has memory for."""
         chosen = self._chosen(entry)
         if self._ordered:
             self._ordered.drain()
@@ -151,11 +151,11 @@ class Session:
         """Queues a run on a copy of the inputs. Blocks while twice `depth` runs are unfinished."""
         chosen = self._chosen(entry)
         future = self._started_pipeline().submit(chosen, dense_inputs(chosen.inputs, inputs, copy=True))
-        future.add_done_callback(lambda _: self)  # keeps the session open until then
+        future.add_done_callback(lambda _: self)  # This keeps the session open until the run is done.
         return future
 
     def stream(self, inputs: Iterable[Mapping[str, object]], *, entry: str | None = None) -> Iterator[Arrays]:
-        """The outputs for each of the inputs, in order, with `depth` runs overlapping."""
+        """Yields the outputs for each of the inputs, in order, with `depth` runs overlapping."""
         pending: deque[RunFuture] = deque()
         for item in inputs:
             pending.append(self.submit(item, entry=entry))
@@ -165,7 +165,7 @@ class Session:
             yield pending.popleft().result()
 
     def clone(self) -> "Session":
-        """Another session with the same options and weights, and with fresh state and devices of its own."""
+        """Returns another session with the same options and weights, and with fresh state and devices of its own."""
         other = Session(self._model, self._open, self._depth, self._entry)
         other.objective, other.latency_limit = self.objective, self.latency_limit
         return other
@@ -178,7 +178,7 @@ class Session:
 
     @property
     def position(self) -> int | None:
-        """How many positions of a language model's cache are filled, or None if the state is not such a cache."""
+        """The number of filled positions in a language model's cache, or None if the state is not such a cache."""
         if self._ordered:
             self._ordered.drain()
         position = self._native.position()
@@ -205,7 +205,7 @@ class Session:
 
     @property
     def objective(self) -> str:
-        """What the next runs' choice among the artifact's plans minimizes."""
+        """The cost that runs minimize when they choose among the artifact's plans."""
         return self._objective
 
     @objective.setter
@@ -217,7 +217,7 @@ class Session:
 
     @property
     def latency_limit(self) -> float | None:
-        """In seconds: a plan predicted to take longer is chosen only if all are."""
+        """A time in seconds. A plan that is predicted to take longer is chosen only if all are."""
         return self._latency_limit_us / 1e6 or None
 
     @latency_limit.setter
@@ -264,7 +264,7 @@ class Session:
 
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             if not self._pipeline or self._pipeline.is_inherited:
-                self._set_objectives()  # refuses a closed session
+                self._set_objectives()  # This refuses a closed session.
                 stateful = native.model_has_state(self._model)
                 sessions = [self._native] if stateful else [self._add_native() for _ in range(self._depth)]
                 self._pipeline = Pipeline([partial(_run_and_record, s) for s in sessions], 2 * self._depth)
@@ -278,4 +278,4 @@ class Binding:
 
     inputs: Arrays
     outputs: Arrays
-    run: Callable[[], Arrays]  # gives the outputs at their true sizes, in the bound memory
+    run: Callable[[], Arrays]  # It returns the outputs at their true sizes, in the bound memory.

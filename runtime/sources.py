@@ -1,4 +1,4 @@
-"""How the C runtime is built. setup.py runs this file by its path, so it imports nothing of ours."""
+"""Lists the C runtime's sources and flags."""
 
 import sys
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ FIRMWARE_DRIVERS = ("npu",)
 
 
 def c_drivers(system: str = HOST_SYSTEM) -> list[str]:
-    """The drivers that an operating system may add to `cpu`: drivers/NAME.c defines `inta_NAME_driver`."""
+    """Returns the drivers that a system can have besides `cpu`. The file drivers/NAME.c defines `inta_NAME_driver`."""
     names = {path.stem for path in ROOT.glob("drivers/*.c") if "_" not in path.stem} - {"cpu", *FIRMWARE_DRIVERS}
     return sorted(names if system in ("linux", "android") else names - _LINUX_DRIVERS)
 
@@ -29,7 +29,7 @@ def zig_target(triple: str) -> str:
 
 
 def c_sources(drivers: Iterable[str] = ()) -> list[Path]:
-    """The core and those drivers, each with its further files, drivers/NAME_*.c."""
+    """Returns the sources of the core and of those drivers, including each one's further files, drivers/NAME_*.c."""
     patterns = ["core/*.c", *(f"drivers/{name}{rest}.c" for name in ("cpu", *drivers) for rest in ("", "_*"))]
     patterns += ["drivers/any_gpu.c"] * any(f"drivers/{name}.c" in patterns for name in ("gpu", "webgpu"))
     return [path for pattern in patterns for path in sorted(ROOT.glob(pattern))]
@@ -44,7 +44,7 @@ def extension_sources(system: str = HOST_SYSTEM) -> list[Path]:
 
 
 def headers() -> list[Path]:
-    """Those of the library, and of the Python binding."""
+    """Returns the headers of the library and of the Python binding."""
     return [
         *sorted(path for path in ROOT.rglob("*.h") if path.parent.name != "web"),
         *sorted(ROOT.parent.glob("support/*.h")),

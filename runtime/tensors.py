@@ -1,4 +1,5 @@
-"""What a model takes and gives, and turning the caller's objects into arrays that the runtime uses in place."""
+"""Describes a model's inputs and outputs, and turns the caller's objects into arrays for the runtime to use in
+place."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,10 +24,10 @@ class TensorInfo:
     name: str
     dtype: np.dtype[Any]
     min_shape: tuple[int, ...]
-    shape: tuple[int, ...]  # the largest, where it varies
-    scale: float  # 0 unless quantized
+    shape: tuple[int, ...]  # This is the largest shape, if it varies.
+    scale: float  # This is 0 unless the tensor is quantized.
     zero_point: int
-    aliases: tuple[str, ...] = ()  # the names that a TFLite signature gives it
+    aliases: tuple[str, ...] = ()  # These are the names that a TFLite signature gives it.
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class EntryInfo:
 
 
 class _Aliased(Arrays):
-    """Lists each array once, under its own name, and finds it by any."""
+    """A dict that lists each array once, under its own name, and also finds it by an alias."""
 
     names: Mapping[str, str]
 
@@ -70,7 +71,7 @@ def _names_by_alias(tensors: Sequence[TensorInfo]) -> dict[str, str]:
 
 
 def describe(model: "native.Model") -> dict[str, EntryInfo]:
-    """The model's entry points, by name and in order."""
+    """Returns the model's entry points, by name and in order."""
 
     metadata = dict(native.model_metadata(model))
 
@@ -87,7 +88,7 @@ def describe(model: "native.Model") -> dict[str, EntryInfo]:
 
 
 def find_entry(entries: Mapping[str, EntryInfo], name: str | None) -> EntryInfo:
-    """The entry of that name, or the first if none is named."""
+    """Returns the entry of that name, or the first if none is named."""
     if name is None:
         return next(iter(entries.values()))
     if not isinstance(name, str) or name not in entries:
@@ -96,7 +97,7 @@ def find_entry(entries: Mapping[str, EntryInfo], name: str | None) -> EntryInfo:
 
 
 def dense_inputs(expected: Sequence[TensorInfo], given: Mapping[str, object], copy: bool | None = None) -> Arrays:
-    """`copy` is as NumPy's: always, where needed, or never."""
+    """Checks the inputs and returns them as dense arrays. `copy` means always, never, or with None where needed."""
     given = _by_name("input", expected, given)
     if missing := [tensor.name for tensor in expected if tensor.name not in given]:
         raise RunError(f"Input {quoted(missing)} is missing. The artifact takes {quoted([t.name for t in expected])}.")

@@ -37,7 +37,7 @@ def read(path: Path, of: Tensor, scaling: str | None) -> Array:
                 raise OptionError(f"{path} has more than 8 bits for a pixel. Give .npy files of the real inputs.")
             upright = ImageOps.exif_transpose(image).convert(_MODES[channels])
     except (OSError, Image.DecompressionBombError) as error:
-        raise OptionError(f"Cannot read the image {path}: {error}. Mend or remove it.") from None
+        raise OptionError(f"Cannot read the image {path}: {error}. Replace or remove that file.") from None
     pixels = np.atleast_3d(np.asarray(ImageOps.fit(upright, (shape[1], shape[0]), Image.Resampling.BILINEAR)))
     scaled: Array = np.moveaxis((pixels - mean) / deviation, 2, axis)
     return scaled if of.dtype.kind == "f" else np.rint(scaled).astype(np.int64)

@@ -138,7 +138,7 @@ def _converted(label: str, given: Any, of: Tensor) -> Array:
     with np.errstate(over="ignore"):
         converted = array.astype(of.dtype, copy=False)
     if not np.isfinite(converted).all():
-        raise OptionError(f"{label} holds NaN or infinity, which has no range. Mend or remove that sample.")
+        raise OptionError(f"{label} holds NaN or infinity, which has no range. Replace or remove that sample.")
     if of.dtype.kind != "f" and not np.array_equal(array, converted):
         raise OptionError(f"{label} holds values that {of.dtype} cannot. Prepare it as for a real run.")
     return converted

@@ -1,4 +1,4 @@
-/* What an adaptive session learns from its runs. */
+/* Learns from an adaptive session's runs how much slower than predicted each processor is. */
 #include "session.h"
 
 enum { FIRST_TRIAL_INTERVAL = 16, LONGEST_TRIAL_INTERVAL = 256 };
@@ -33,7 +33,8 @@ static float median(const float *samples) {
   return 1;
 }
 
-/* The median ignores a stray slow run, the first and coldest included. A trial is all that is known of its device. */
+/* Records one run's slowdown. The median ignores a stray slow run, including the first, cold one. A trial run replaces
+ * its device's stale samples, since it is the only recent evidence. */
 static void sample(speed *of, uint64_t run, bool trial) {
   if (of->predicted_us > 0) {
     float slowdown = of->measured_us / of->predicted_us;
@@ -56,8 +57,8 @@ void adapt_after_run(inta_session *s) {
   sample(&s->cpu_speed, runs, trial);
   for (uint32_t i = 0; i < s->device_count; i++) sample(&s->devices[i].speed, runs, trial);
 
-  /* Each trial makes the next rarer, so that an unsteady device cannot make the session flap.
-     Only a long calm restores the first interval. */
+  /* Each trial doubles the wait for the next, so that an unsteady device cannot make the session flap between plans.
+   * The wait is reset only after a long time without a trial. */
   if (trial) a->last_tried = s->plan - s->model->plans;
   if (runs > a->next_trial + LONGEST_TRIAL_INTERVAL || !a->trial_interval) a->trial_interval = FIRST_TRIAL_INTERVAL;
   if (trial && a->trial_interval < LONGEST_TRIAL_INTERVAL) a->trial_interval *= 2;

@@ -1,4 +1,4 @@
-/* XXH64 with seed 0, for sizes that are a multiple of 32 bytes, as an artifact's contents are. */
+/* Computes XXH64 with seed 0, for sizes that are a multiple of 32 bytes, as an artifact's contents are. */
 #include "model.h"
 
 static const uint64_t P1 = 0x9E3779B185EBCA87, P2 = 0xC2B2AE3D27D4EB4F, P3 = 0x165667B19E3779F9,
@@ -11,7 +11,7 @@ static uint64_t merge(uint64_t hash, uint64_t lane) { return (hash ^ mix(0, lane
 uint64_t xxh64(const uint8_t *data, size_t size) {
   uint64_t a = P1 + P2, b = P2, c = 0, d = -P1;
   for (const uint64_t *word = (const void *)data, *end = word + size / 32 * 4; word < end; word += 4) {
-    __builtin_prefetch(word + 256); /* the hardware's prefetcher stops at each page */
+    __builtin_prefetch(word + 256); /* The hardware's prefetcher stops at each page. */
     a = mix(a, word[0]);
     b = mix(b, word[1]);
     c = mix(c, word[2]);

@@ -1,12 +1,12 @@
-/* Which plan a run takes: one that fits the shapes, then the healthiest, then the cheapest, then the first. */
+/* Chooses a run's plan. Among those that fit the shapes, it takes the healthiest, then the cheapest, then the first. */
 #include "session.h"
 
-#define SWITCH_MARGIN 1.2 /* an adaptive session keeps its plan until another is this much better */
+#define SWITCH_MARGIN 1.2 /* An adaptive session keeps its plan until another is this much better. */
 
 typedef struct {
   const fmt_plan *plan;
   health health;
-  bool late; /* predicted past the latency limit */
+  bool late; /* whether it is predicted to miss the latency limit */
   double cost;
 } candidate;
 
@@ -28,8 +28,8 @@ static bool fits(inta_session *s, uint32_t index, const inta_tensor *inputs) {
   return may_take(s, index) && bind_shapes(s, plan, inputs) == plan->inputs.count;
 }
 
-/* A device that is no longer used is no longer timed. So, now and then, one run goes to a plan that was
-   predicted to beat `best`; they take turns. */
+/* Picks the plan for a trial run. A device that is no longer used is no longer timed, so now and then one run goes to a
+ * plan that was predicted to beat `best`. Such plans take turns. */
 static const fmt_plan *trial(inta_session *s, candidate best, const inta_tensor *inputs) {
   const uint32_t count = s->model->count[FMT_PLANS];
   candidate nominal = rate(s, best.plan, best.health, best.plan->cost, 1);

@@ -1,4 +1,4 @@
-/* How many threads a session takes when it is not told. */
+/* Chooses how many threads a session uses by default. */
 #define _GNU_SOURCE
 #include "pool.h"
 
@@ -12,7 +12,7 @@ enum { MOST_DEFAULT_THREADS = 4 };
 #define INTA_CPU_FOLDER "/sys/devices/system/cpu"
 #endif
 
-/* The kernel's rating of a core's speed, or 0 if it gives none. */
+/* Returns the kernel's rating of a core's speed, or 0 if it gives none. */
 static unsigned capacity(int core) {
   char path[sizeof INTA_CPU_FOLDER + 32];
   unsigned rating = 0;
@@ -25,7 +25,7 @@ static unsigned capacity(int core) {
 
 /* Counts the cores that this thread may use and that are at least a quarter faster than the chip's slowest. */
 static uint32_t big_cores(void) {
-  enum { MOST_CORES = 32 }; /* a chip with more is a server's */
+  enum { MOST_CORES = 32 }; /* A chip with more cores is a server's. */
   unsigned ratings[MOST_CORES], least = UINT32_MAX;
   cpu_set_t allowed;
   int cores = 0;

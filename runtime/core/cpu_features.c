@@ -1,4 +1,4 @@
-/* The features that a native blob may name. Any other name is one that the machine lacks. */
+/* Detects the CPU features that a native blob may name. An unknown name counts as a feature that the machine lacks. */
 #include "model.h"
 
 typedef struct {
@@ -77,7 +77,7 @@ static const feature FEATURES[] = {
     {"mve", ALWAYS, 0, 0},
 #endif
 };
-#else /* code is linked in here, so the toolchain has checked it */
+#else /* Code is linked in here, so the toolchain has checked it. */
 #ifdef __wasm32__
 const char cpu_architecture[] = "wasm32";
 #else

@@ -1,4 +1,5 @@
-/* Denylists: lines of BACKEND [OP [DRIVER-VERSION]]. A version is the rest of its line, spaces and all. */
+/* Parses and matches denylists, which are lines of BACKEND [OP [DRIVER-VERSION]]. A version is the rest of its line,
+ * spaces and all. */
 #include "model.h"
 
 typedef struct {
@@ -63,7 +64,7 @@ static bool is_name(slice word) {
          (size_t)(word.end - word.start);
 }
 
-/* A rule that could never match would leave a faulty device in use without a word. */
+/* Rejects a version that could never match, since its rule would silently leave a faulty device in use. */
 static bool is_version(slice text) {
   for (const char *c = text.start; c < text.end; c++)
     if (*c < ' ' || *c > '~' || (c == text.start && strchr("\"'<>=", *c))) return false;

@@ -1,10 +1,10 @@
-/* A session's devices: opening them, giving them up, and trying them again. */
+/* Opens a session's devices, gives up on those that fail, and retries them. */
 #include <stdlib.h>
 
 #include "session.h"
 
 enum { MAX_DOUBLINGS = 8 };
-#define OPEN_PATIENCE_NS ((int64_t)10e9) /* under a deadline; the device goes on opening in the background */
+#define OPEN_PATIENCE_NS ((int64_t)10e9) /* With a deadline, a slower device goes on opening in the background. */
 #define CLOSE_PATIENCE_NS ((int64_t)2e9)
 
 void back_off(const inta_session *s, backoff *b, const inta_error *cause) {
@@ -18,7 +18,7 @@ static void deny(offload *region, uint32_t line) {
   if (line) inta_fail(&region->backoff.cause, INTA_UNSUPPORTED, "line %u of the denylist denies it", (unsigned)line);
 }
 
-/* An empty place among the device's retired lanes, or NULL if they are all still stuck. */
+/* Returns a free slot among the device's retired lanes, or NULL if they are all still stuck. */
 static lane **vacancy(device *d) {
   lane **empty = NULL;
   for (lane **slot = d->retired; slot < d->retired + MAX_STUCK_LANES; slot++) {
@@ -38,7 +38,7 @@ void device_fail(inta_session *s, device *d, const inta_error *cause) {
     }
   }
   lane_retire(d->lane);
-  *vacancy(d) = d->lane; /* start_opening saw one */
+  *vacancy(d) = d->lane; /* start_opening made sure that there is one. */
   d->lane = NULL;
   d->open = false;
 }

@@ -1,4 +1,4 @@
-/* The drivers of this build: cpu, and those that -DINTA_DRIVERS='DRIVER(gpu) DRIVER(dsp)' names. */
+/* Lists the drivers of this build: cpu, and those that -DINTA_DRIVERS='DRIVER(gpu) DRIVER(dsp)' names. */
 #include "model.h"
 
 #ifndef INTA_DRIVERS

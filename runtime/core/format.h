@@ -1,4 +1,4 @@
-/* The artifact's records, used in place. Mirrors support/format.py; docs/format.md describes them. */
+/* Declares the artifact's records, which are used in place. It mirrors support/format.py; see docs/format.md. */
 #ifndef INTARSIA_FORMAT_H
 #define INTARSIA_FORMAT_H
 
@@ -33,7 +33,7 @@ typedef struct {
   uint32_t first, count;
 } fmt_span;
 
-typedef fmt_span fmt_size; /* of terms, in postfix order */
+typedef fmt_span fmt_size; /* a span of terms, in postfix order */
 
 typedef struct {
   char magic[8];
@@ -60,7 +60,7 @@ typedef struct {
   int32_t zero_point;
   fmt_string name;
   uint32_t type, unused;
-  fmt_span shape; /* of sizes */
+  fmt_span shape; /* a span of sizes */
 } fmt_tensor;
 
 typedef struct {
@@ -88,13 +88,13 @@ typedef struct {
   fmt_cost cost;
   fmt_string name, backend;
   fmt_entry entry, fallback;
-  fmt_span ops; /* of names */
+  fmt_span ops; /* a span of names */
 } fmt_region;
 
 typedef struct {
   uint64_t offset, size; /* in FMT_CODE */
   fmt_string driver, architecture;
-  fmt_span features; /* of names */
+  fmt_span features; /* a span of names */
 } fmt_blob;
 
 typedef struct {

@@ -6,11 +6,11 @@
 #include "text.h"
 
 struct lane {
-  opened_device device; /* the thread's own */
+  opened_device device; /* Only the lane's thread uses this. */
   inta_error opening;
   os_thread *thread;
 
-  /* Guarded by the thread's lock. */
+  /* The thread's lock guards the fields below. */
   bool opened, retired, closed, orphaned;
   job *first, *last;
 };
@@ -112,7 +112,7 @@ lane *lane_open(const lane_setup *setup) {
   return l;
 }
 
-/* Whether `*flag` became `value` in time. */
+/* Waits until `*flag` is `value`, and returns whether that happened in time. */
 static bool await(lane *l, const bool *flag, bool value, int64_t until_ns) {
   os_lock(l->thread);
   while (*flag != value && until_ns && os_wait(l->thread, until_ns)) {

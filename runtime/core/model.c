@@ -43,7 +43,7 @@ bool model_can_run(const inta_model *model, const fmt_plan *plan, inta_error *wh
   return true;
 }
 
-/* Code that cannot run here is left out: another plan may do without it. */
+/* Loads each native blob that this machine can run. The others are skipped, since another plan may not need them. */
 static inta_status load_native_code(inta_model *model, inta_error *error) {
   model->programs = calloc(model->count[FMT_BLOBS] + 1, sizeof *model->programs);
   if (!model->programs) return out_of_memory(error);

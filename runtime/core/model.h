@@ -1,4 +1,4 @@
-/* A validated artifact: every index and span in it is in range. */
+/* Declares a validated artifact, in which every index and span is in range. */
 #ifndef INTARSIA_MODEL_H
 #define INTARSIA_MODEL_H
 
@@ -23,7 +23,7 @@ struct inta_model {
   size_t mapping_size;
   inta_model_options options;
 
-  size_t count[FMT_SECTION_COUNT]; /* of rows, or of bytes */
+  size_t count[FMT_SECTION_COUNT]; /* each section's number of rows, or of bytes */
   const char *strings;
   const fmt_string *names;
   const fmt_term *terms;
@@ -36,13 +36,13 @@ struct inta_model {
   const fmt_blob *blobs;
   const fmt_space *spaces;
   const fmt_plan *plans;
-  const fmt_entry_point *entry_points; /* none in version 1, whose plans all run one entry */
+  const fmt_entry_point *entry_points; /* Version 1 has none: all its plans run one entry. */
   const fmt_metadata *metadata;
   const uint8_t *code, *weights;
   const char *report;
 
-  region_site *sites; /* by region */
-  void **programs;    /* by blob: the native code that this machine can run */
+  region_site *sites; /* indexed by region */
+  void **programs;    /* the native code that this machine can run, indexed by blob */
 };
 
 typedef struct {
@@ -60,7 +60,7 @@ static inline bool is_native(const inta_model *model, uint32_t blob) {
 }
 
 /* model.c */
-const fmt_plan *first_plan(const inta_model *, uint32_t entry); /* NULL if the entry has none */
+const fmt_plan *first_plan(const inta_model *, uint32_t entry); /* Returns NULL if the entry has no plan. */
 inta_status out_of_memory(inta_error *);
 inta_blob model_blob(const inta_model *, uint32_t blob);
 bool model_can_run(const inta_model *, const fmt_plan *, inta_error *why_not);
@@ -71,7 +71,7 @@ inta_status validate_file(inta_model *, const uint8_t *data, size_t size, const 
 /* checksum.c */
 uint64_t xxh64(const uint8_t *data, size_t size);
 
-/* sizes.c: a symbol lies between `low` and `high`, or, where those are NULL, between the plan's bounds. */
+/* sizes.c. A scope bounds each symbol by `low` and `high`, or by the plan's bounds if those are NULL. */
 typedef struct {
   const inta_model *model;
   const fmt_plan *plan;
@@ -80,8 +80,10 @@ typedef struct {
 
 #define TOO_LARGE ((int64_t)1 << 56)
 
-interval size_range(const scope *, fmt_size); /* within [0, TOO_LARGE]; all of that if the formula is malformed */
-int64_t largest_shape(const scope *, const fmt_tensor *, int64_t *shape); /* its bytes, at most TOO_LARGE */
+/* Returns a formula's range, within [0, TOO_LARGE]. A malformed formula gets that whole range. */
+interval size_range(const scope *, fmt_size);
+/* Fills in a tensor's largest shape, and returns its bytes, which are at most TOO_LARGE. */
+int64_t largest_shape(const scope *, const fmt_tensor *, int64_t *shape);
 
 /* cpu_features.c */
 extern const char cpu_architecture[];

@@ -1,4 +1,4 @@
-/* One region's way to its device and back, and to the CPU when that fails. */
+/* Submits a region to its device and waits for it, and runs its CPU fallback if that fails. */
 #include "session.h"
 
 static bool may_fall_back(const inta_session *s, uint32_t index) {
@@ -12,18 +12,18 @@ static inta_status refuse(const inta_session *s, uint32_t index, const inta_erro
   return inta_fail(error, cause->status, "Backend '%s' cannot run region '%s': %.*s. %s",
                    model_string(s->model, region->backend), model_string(s->model, region->name),
                    length < 320 ? (int)length : 320, cause->message,
-                   region->fallback.blob == FMT_NO_BLOB ? "Mend that, or compile the model with a CPU fallback."
-                                                        : "Mend that, or allow fallback to the CPU.");
+                   region->fallback.blob == FMT_NO_BLOB ? "To run it on the CPU, compile without --no-fallback."
+                                                        : "To run it on the CPU, load with fallback turned on.");
 }
 
-/* Why the region is not to be tried now, or NULL. */
+/* Returns why the region should not be tried now, or NULL. */
 static const inta_error *obstacle(const inta_session *s, const offload *region) {
   if (region->denied) return &region->backoff.cause;
   if (!region->device->open) return &region->device->backoff.cause;
   return s->start_ns < region->backoff.until_ns ? &region->backoff.cause : NULL;
 }
 
-/* Why the region has never been able to run, or NULL. */
+/* Returns why the region has never been able to run, or NULL. */
 static const inta_error *lasting_obstacle(const offload *region) {
   if (region->denied || region->unloadable) return &region->backoff.cause;
   return region->device->ever_open ? NULL : &region->device->backoff.cause;
@@ -48,7 +48,7 @@ static bool is_kept(const fmt_buffer *buffer) {
   return buffer->device_offset == FMT_KEPT && buffer->place == FMT_IN_STATE;
 }
 
-/* To find a state counts as a change to it, unless it is for a device that keeps it. */
+/* Locates a buffer. Locating a state counts as changing it, which is undone for a state that the device keeps. */
 static inta_status find_home(inta_session *s, const fmt_buffer *buffer, extent *at, inta_error *error) {
   const inta_status status = locate(s, buffer, at, error);
   if (is_kept(buffer)) s->state.slots[buffer->index].changes--;
@@ -96,7 +96,7 @@ static inta_status prepare(inta_session *s, job *j, inta_error *error) {
 inta_status offload_submit(inta_session *s, uint32_t index, inta_error *error) {
   offload *region = s->offloads[index];
   device *d = region->device;
-  /* With nothing to fall back on, there is nothing to gain from backing off. */
+  /* Without a fallback, backing off gains nothing, so the device is always tried. */
   bool must = !may_fall_back(s, index);
   if (must && !d->open) device_await(s, d);
   region->cause = must && d->open && !region->denied ? NULL : obstacle(s, region);
@@ -110,7 +110,7 @@ inta_status offload_submit(inta_session *s, uint32_t index, inta_error *error) {
   return INTA_OK;
 }
 
-/* The finished job; or NULL, with the region's cause set. */
+/* Waits for a region's job and returns it. If it failed, sets the region's cause and returns NULL. */
 static job *collect(inta_session *s, uint32_t index) {
   offload *region = s->offloads[index];
   lane *taken = region->lane;
@@ -130,7 +130,7 @@ static job *collect(inta_session *s, uint32_t index) {
   const inta_error *result = done ? &j->result : &late;
   region->lane = NULL;
   if (result->status && result->status != INTA_MODEL_FAILED) {
-    /* The region backs off by itself too, so one that keeps taking its device down is tried ever more rarely. */
+    /* The region has its own backoff too, so one that keeps crashing its device is tried ever more rarely. */
     back_off(s, &region->backoff, result);
     region->cause = &region->backoff.cause;
     if (!done || result->status == INTA_DEVICE_LOST) device_fail(s, region->device, result);
@@ -159,7 +159,7 @@ inta_status offload_wait(inta_session *s, uint32_t index, inta_error *error) {
   return status;
 }
 
-/* A run that stops early must not leave a device at work on the caller's memory. */
+/* Waits for every submitted region, so that a run which stops early leaves no device using the caller's memory. */
 void offload_drain(inta_session *s) {
   if (!s->device_count) return;
   EACH(i, s->plan->regions)

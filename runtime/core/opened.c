@@ -1,6 +1,6 @@
 #include "opened.h"
 
-/* Takes a driver's verdict, which need not have been set through inta_fail. */
+/* Records a driver's status in `error`, since the driver may not have set it through inta_fail. */
 static inta_status verdict(opened_device *d, inta_status status, inta_error *error) {
   if (status && !*error->message) inta_fail(error, status, "the driver failed with status %d", (int)status);
   if (!status) *error->message = 0;
@@ -75,7 +75,8 @@ static inta_status transfer(opened_device *d, job *j, uint32_t i, bool upload) {
   return INTA_OK;
 }
 
-/* Lends the device the tensor itself if it can take that, and otherwise its planned place in the device's space. */
+/* Lends the device the host's tensor if it can import it, and otherwise uses its planned place in the device's space.
+ */
 static inta_status place(opened_device *d, job *j, uint32_t i, uint64_t device_offset, bool output) {
   const inta_driver *driver = &d->setup.driver;
   size_t size = j->tensors[i].size;

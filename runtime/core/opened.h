@@ -1,4 +1,4 @@
-/* Every call to a device's driver, in order. Nothing here knows of threads or time limits. */
+/* Makes every call to a device's driver, in order. Nothing here knows of threads or time limits. */
 #ifndef INTARSIA_OPENED_H
 #define INTARSIA_OPENED_H
 
@@ -6,7 +6,7 @@
 
 typedef struct {
   lane_setup setup;
-  inta_error lost; /* once set, no job reaches the driver */
+  inta_error lost; /* Once this is set, no job reaches the driver. */
   bool probed;
   void *handle;
   inta_device_info info;
@@ -14,13 +14,13 @@ typedef struct {
   struct program {
     void *handle;
     bool loaded;
-  } *programs; /* by blob */
-  job **jobs;  /* by region; NULL for those of other devices */
+  } *programs; /* indexed by blob */
+  job **jobs;  /* indexed by region, with NULL for the regions of other devices */
 } opened_device;
 
 /* A blob that does not load fails only its own jobs, which try it again. */
 inta_status opened_open(opened_device *, inta_error *);
 void opened_execute(opened_device *, job *);
-void opened_close(opened_device *); /* also after opened_open has failed */
+void opened_close(opened_device *); /* This is safe after opened_open has failed, too. */
 
 #endif

@@ -1,4 +1,5 @@
-/* For WebAssembly and firmware: a C library's heap, and no files, threads or executable memory. */
+/* Implements the platform for WebAssembly and firmware, which have a heap but no files, threads or executable memory.
+ */
 #ifdef INTA_BARE
 #include <stdlib.h>
 
@@ -16,7 +17,7 @@ const char *os_map_range(int descriptor, int64_t offset, size_t size, const void
   return NO_FILES;
 }
 
-#ifdef __thumb__ /* a Cortex-M runs code where it lies */
+#ifdef __thumb__ /* A Cortex-M runs code in place. */
 void *os_map_code(const void *code, size_t size) { return (void)size, (void *)code; }
 #else
 void *os_map_code(const void *code, size_t size) {

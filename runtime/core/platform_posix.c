@@ -25,7 +25,7 @@
 
 enum { LINE = 64, HUGE_PAGE = 2 << 20, LEAST_FILE_MAPPED = 64 << 20 };
 
-/* Gives a mapping that holds a copy of the file, so that writing over the file cannot harm a running model. */
+/* Returns a mapping that holds a copy of the file, so that writing over the file cannot harm a running model. */
 static void *read_file(int file, int64_t offset, size_t size) {
   char *copy = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (copy == MAP_FAILED) return copy;
@@ -87,10 +87,10 @@ void os_unmap(const void *data, size_t size) {
   if (size) munmap((char *)data - lead, lead + size);
 }
 
-/* Lies just before what os_allocate returns. */
+/* This header lies just before the memory that os_allocate returns. */
 typedef struct {
   void *start;
-  size_t mapped; /* 0 if from malloc */
+  size_t mapped; /* the size of the mapping, or 0 if the memory is from malloc */
 } allocation;
 
 /* From this size on, memory is mapped. The address sanitizer can neither guard nor limit a mapping, so it gets none. */
@@ -197,7 +197,7 @@ int os_thread_start(os_thread **out, void (*main)(void *), void *argument) {
   pthread_condattr_destroy(&monotonic);
   pthread_mutex_init(&thread->lock, NULL);
 
-  pthread_attr_t roomy; /* musl's default of 128 kB is too little for a vendor's compiler */
+  pthread_attr_t roomy; /* musl's default of 128 kB is too little for a vendor's compiler. */
   pthread_attr_init(&roomy);
   pthread_attr_setstacksize(&roomy, 8 << 20);
   int failed = pthread_create(&thread->id, &roomy, enter, thread);

@@ -105,7 +105,7 @@ int64_t os_now_ns(void) {
 }
 
 uint64_t os_cpu_capabilities(int word) {
-  /* The numbers of PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE and its kin, which older headers lack. */
+  /* These are PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE and the like, which older headers lack. */
   enum { DOT_PRODUCT = 43, INT8_MATRICES = 66, HALVES = 67, BFLOATS = 68 };
 #define IF_PRESENT(feature, bit) (IsProcessorFeaturePresent(feature) ? UINT64_C(1) << (bit) : 0)
   return word ? IF_PRESENT(INT8_MATRICES, OS_I8MM) | IF_PRESENT(BFLOATS, OS_BF16)

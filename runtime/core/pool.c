@@ -10,12 +10,12 @@
 enum { IDLE, POSTED, TAKEN, QUIT };
 enum { SPINS_PER_CHECK = 256, BUSY_SPIN_NS = 2000000, IDLE_SPIN_NS = 200000 };
 
-/* The fastest thread has FULL_SPEED. While all have ALIKE, the ranges are even, and noise does not move them. */
+/* The fastest thread has FULL_SPEED. While every speed is at least ALIKE, the ranges stay even despite noise. */
 enum { FULL_SPEED = 1 << 16, ALIKE = FULL_SPEED * 4 / 5, LEAST_SPEED = FULL_SPEED / 16 };
 /* Speeds are averaged over about MEMORY_NS of work, of which one launch counts for LONGEST_NS at most. */
 enum { MEMORY_NS = 1 << 21, LONGEST_NS = MEMORY_NS / 8, IDLE_RECOVERY = 8 };
 
-/* What only the launching thread knows of a thread. */
+/* A thread's speed and share of the tasks. Only the launching thread uses these. */
 typedef struct {
   int32_t speed, tasks;
   int64_t took_ns; /* 0 if the thread did no task in the last launch */
@@ -36,7 +36,7 @@ typedef struct {
 
 struct pool {
   uint32_t count;
-  share *shares; /* the caller's, and then each worker's */
+  share *shares; /* the caller's share, and then each worker's */
   _Alignas(64) atomic_bool busy;
   worker workers[];
 };
@@ -100,7 +100,7 @@ static void work(void *argument) {
   }
 }
 
-/* Gives each thread the number of tasks with which all finish soonest. */
+/* Divides the tasks in proportion to the threads' speeds, so that the last thread finishes soonest. */
 static void divide(share *shares, int32_t threads, int32_t tasks) {
   share *const end = shares + threads;
   int64_t total = 0;
@@ -121,7 +121,7 @@ static void divide(share *shares, int32_t threads, int32_t tasks) {
 
 static float rate(const share *s) { return s->took_ns > 0 ? (float)s->tasks / (float)s->took_ns : 0; }
 
-/* Moves each speed towards what the launch showed. An idle thread's creeps up, so that it is tried again. */
+/* Moves each speed towards what the launch showed. An idle thread's speed creeps up, so that it is tried again. */
 static void learn(share *shares, int32_t threads) {
   share *const end = shares + threads, *fastest = shares;
   for (share *s = shares; s < end; s++)
@@ -185,7 +185,7 @@ pool *pool_create(uint32_t workers, uint64_t scratch_bytes) {
     if (!os_thread_start(&w->thread, work, w)) {
       os_free(w->scratch);
       return p;
-    } /* fewer threads give the same answer */
+    } /* Fewer threads give the same answer. */
   }
   return p;
 }

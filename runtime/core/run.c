@@ -117,7 +117,7 @@ inta_status inta_infer_entry_outputs(inta_session *s, uint32_t entry, const inta
   return INTA_OK;
 }
 
-/* The threads stayed behind in the parent, perhaps holding locks: leave all that they had, and start again. */
+/* Restarts the threads and devices in a forked child. The old ones are leaked, since they may hold locks. */
 static void recover_from_fork(inta_session *s) {
   s->forks = os_fork_count();
   if (s->pool) s->pool = pool_create(s->options.threads - 1, s->scratch_bytes);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 enum { MAX_THREADS = 256, SPARE_SPANS = 256, PROFILE_SPANS = 1 << 16, DEFAULT_RETRY_US = 100000 };
-#define LONGEST_US ((int64_t)1 << 42) /* 50 days: in nanoseconds and doubled eight times, it still fits */
+#define LONGEST_US ((int64_t)1 << 42) /* 50 days still fit in nanoseconds when doubled eight times. */
 
 static inta_status take_options(inta_session *s, const inta_session_options *given, inta_error *error) {
   inta_session_options *options = &s->options;
@@ -23,7 +23,7 @@ static bool is_named(const inta_model *model, uint32_t plan, const char *name) {
   return !strcmp(name, model_string(model, model->plans[plan].name));
 }
 
-/* The option `plan` narrows the entries that have a plan of that name, and leaves the others all of theirs. */
+/* Marks the plans that can run here. The option `plan` restricts only the entries that have a plan of that name. */
 static inta_status find_runnable_plans(inta_session *s, inta_error *error) {
   const inta_model *model = s->model;
   const uint32_t count = model->count[FMT_PLANS];

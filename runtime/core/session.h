@@ -1,4 +1,4 @@
-/* A session: the memory, threads and devices of one run at a time. */
+/* Declares a session, which holds the memory, threads and devices for one run at a time. */
 #ifndef INTARSIA_SESSION_H
 #define INTARSIA_SESSION_H
 
@@ -9,22 +9,22 @@
 enum { MAX_STUCK_LANES = 4, SPEED_SAMPLES = 5 };
 
 typedef struct {
-  uint32_t failures; /* in a row */
+  uint32_t failures; /* the number of failures in a row */
   int64_t until_ns;
   inta_error cause;
 } backoff;
 
-/* How much slower than predicted a processor has lately been. */
+/* Tracks how much slower than predicted a processor has lately been. */
 typedef struct {
   float samples[SPEED_SAMPLES], slowdown;
-  uint64_t sampled_at;             /* in runs */
-  double measured_us, predicted_us; /* of this run */
+  uint64_t sampled_at;             /* the number of the run that was last sampled */
+  double measured_us, predicted_us; /* the totals of the current run */
 } speed;
 
 typedef struct {
   const char *name;
-  lane_setup setup; /* `driver.name` is NULL if the device is never to be opened */
-  lane *lane;       /* NULL while it is down */
+  lane_setup setup; /* `driver.name` is NULL if the device is never to be opened. */
+  lane *lane;       /* NULL while the device is down */
   bool open, ever_open;
   inta_device_info info;
   lane *retired[MAX_STUCK_LANES];
@@ -32,12 +32,12 @@ typedef struct {
   speed speed;
 } device;
 
-/* A region on a device. */
+/* The state of one region that is planned for a device. */
 typedef struct {
   device *device;
   bool denied, unloadable, submitted;
-  lane *lane;              /* that has it now, or NULL... */
-  const inta_error *cause; /* ...for this reason */
+  lane *lane;              /* the lane that is running the region, or NULL */
+  const inta_error *cause; /* why the region is not on a lane */
   int64_t submitted_ns;
   backoff backoff;
 } offload;
@@ -45,31 +45,32 @@ typedef struct {
 typedef struct {
   uint64_t next_trial;
   uint32_t trial_interval, last_tried;
-  const fmt_plan *best, *settled; /* for this run, trials aside; and for the last */
+  const fmt_plan *best, *settled; /* the best plan for this run, ignoring trials, and for the previous run */
 } adaptation;
 
 typedef struct {
   size_t offset, size;
-  uint64_t saved_in; /* the last run that copied all of it to the journal */
-  uint64_t changes;  /* grows whenever it may have changed, so that a device can tell if its copy is stale */
+  uint64_t saved_in; /* the last run that copied the whole slot to the journal */
+  /* This grows whenever the slot may have changed, so that a device can tell if its copy is stale. */
+  uint64_t changes;
 } state_slot;
 
 typedef struct {
   uint8_t *data, *journal;
   uint64_t bytes, journal_bytes, journal_used;
-  uint64_t run;     /* counts from 1 */
-  uint64_t changes; /* counts the times that every slot may have changed */
+  uint64_t run;     /* the number of the current run, from 1 */
+  uint64_t changes; /* the number of times that all slots may have changed at once */
   state_slot *slots;
   const state_slot *position; /* NULL unless the session can rewind */
 } state;
 
 struct inta_session {
-  inta_frame frame; /* first, so that a launch finds its session */
+  inta_frame frame; /* This comes first, so that a frame's address is its session's. */
   inta_model *model;
   inta_session_options options;
   inta_objective objective;
   double latency_limit_us;
-  bool *runnable; /* by plan */
+  bool *runnable; /* indexed by plan */
 
   pool *pool;
   uint64_t scratch_bytes;
@@ -79,18 +80,18 @@ struct inta_session {
 
   device *devices;
   uint32_t device_count;
-  offload **offloads; /* by region; NULL for native ones */
+  offload **offloads; /* indexed by region, with NULL for native ones */
   speed cpu_speed;
   uint64_t timed_runs;
-  adaptation *adaptations; /* by entry */
+  adaptation *adaptations; /* indexed by entry */
 
-  /* The run in progress. */
+  /* The fields below describe the run in progress. */
   uint32_t entry;
   const fmt_plan *plan;
   uint32_t steps_done; /* the position of the next step in the plan */
   const fmt_region *region;
   const inta_tensor *inputs, *outputs;
-  int64_t *dim_limits; /* with `frame.dims`, each symbol's range */
+  int64_t *dim_limits; /* each symbol's upper bound, with its lower bound in `frame.dims` */
   void **arguments;
   int32_t launches;
   int64_t start_ns;
@@ -99,7 +100,8 @@ struct inta_session {
   uint32_t span_capacity;
 };
 
-typedef enum { HEALTHY, DEGRADED, BROKEN } health; /* some regions would fall back; some could not */
+/* In a DEGRADED plan some regions would fall back. In a BROKEN one, some would have to and cannot. */
+typedef enum { HEALTHY, DEGRADED, BROKEN } health;
 
 static inline bool may_take(const inta_session *s, uint32_t plan) {
   return s->runnable[plan] && s->model->plans[plan].entry_point == s->entry;
@@ -121,7 +123,7 @@ inta_status run_end(inta_session *, inta_status, inta_tensor *outputs, inta_erro
 inta_status choose_plan(inta_session *, uint32_t entry, const inta_tensor *inputs, inta_error *);
 
 /* shapes.c */
-uint32_t bind_shapes(inta_session *, const fmt_plan *, const inta_tensor *inputs); /* how many inputs fit */
+uint32_t bind_shapes(inta_session *, const fmt_plan *, const inta_tensor *inputs); /* Returns how many inputs fit. */
 inta_status refuse_shapes(inta_session *, const inta_tensor *inputs, inta_error *);
 inta_status check_guards(const inta_session *s, inta_error *error);
 
@@ -139,7 +141,7 @@ void offload_drain(inta_session *);
 inta_status devices_create(inta_session *, inta_error *);
 uint32_t devices_destroy(inta_session *);
 void devices_poll(inta_session *);
-void devices_forget(inta_session *); /* after a fork */
+void devices_forget(inta_session *); /* A forked child calls this. */
 void device_await(inta_session *, device *);
 void device_fail(inta_session *, device *, const inta_error *cause);
 void back_off(const inta_session *, backoff *, const inta_error *cause);
@@ -148,7 +150,7 @@ void back_off(const inta_session *, backoff *, const inta_error *cause);
 bool state_create(inta_session *);
 void state_destroy(state *);
 void state_begin(inta_session *);
-inta_status state_save(state *, uint32_t index, inta_error *); /* copies a whole state to the journal, once a run */
+inta_status state_save(state *, uint32_t index, inta_error *); /* Copies a whole state to the journal, once a run. */
 void state_preserve(inta_frame *, const void *data, size_t size);
 void state_commit(state *);
 void state_roll_back(state *);
@@ -157,7 +159,8 @@ void state_roll_back(state *);
 inta_status corrupted(inta_error *, const char *fault);
 scope known_sizes(const inta_session *);
 inta_status claim(inta_session *, const fmt_buffer *, uint64_t size, extent *, inta_error *);
-inta_status locate(inta_session *, const fmt_buffer *, extent *, inta_error *); /* claims its own size */
+/* Does what `claim` does, at the buffer's own size. */
+inta_status locate(inta_session *, const fmt_buffer *, extent *, inta_error *);
 inta_status call_native(inta_session *, uint32_t region, fmt_entry, inta_error *);
 speed *speed_of(inta_session *, uint32_t region);
 inta_span record_region(inta_session *, uint32_t region, int64_t start_ns, int64_t end_ns, const char *cause);

@@ -1,4 +1,4 @@
-/* Binding a plan's symbols to the shapes of the inputs. */
+/* Binds a plan's symbols to the shapes of the inputs. */
 #include "session.h"
 
 static const fmt_term *lone_symbol(const inta_model *model, const fmt_plan *plan, fmt_size size) {
@@ -47,7 +47,7 @@ static void describe_expected(inta_session *s, const fmt_plan *plan, const fmt_t
   append(text, "]");
 }
 
-/* Blames the first input that no plan gets past, and lists what those that reach it would take. */
+/* Reports the first input that no plan accepts, with the shapes that the plans which get that far would take. */
 inta_status refuse_shapes(inta_session *s, const inta_tensor *inputs, inta_error *error) {
   const inta_model *model = s->model;
   uint32_t blamed = 0;

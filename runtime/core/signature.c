@@ -1,4 +1,4 @@
-/* Finds an artifact's signature and the bytes that it covers. The cryptography is the application's. */
+/* Finds an artifact's signature and the bytes that it covers. The application supplies the cryptography. */
 #include "model.h"
 
 typedef struct {

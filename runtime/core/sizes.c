@@ -1,4 +1,4 @@
-/* Formulas, evaluated on intervals: one evaluator gives a size when its symbols are known, and a bound before. */
+/* Evaluates size formulas on intervals, which gives a size once the symbols are known, and a bound before that. */
 #include "model.h"
 
 static const struct {

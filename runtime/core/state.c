@@ -1,4 +1,4 @@
-/* A session's state. Runs change it in place, and keep what they overwrite in a journal in case they fail. */
+/* Holds a session's state. Runs change it in place, and keep what they overwrite in a journal in case they fail. */
 #include <stdlib.h>
 
 #include "session.h"
@@ -82,7 +82,7 @@ void inta_session_reset(inta_session *s) {
   s->state.changes++;
 }
 
-/* A journal is left over only in the child of a fork that came in the middle of a run. */
+/* Returns the position counter, after rolling back any run that a fork interrupted. */
 static int64_t *position_of(state *kept) {
   state_roll_back(kept);
   return kept->position ? (int64_t *)(kept->data + kept->position->offset) : NULL;

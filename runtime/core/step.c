@@ -1,4 +1,4 @@
-/* What one step of a plan needs: the addresses of its buffers, a call of native code, and a record of its time. */
+/* Provides what a step of a plan needs: its buffers' addresses, the call of native code, and a record of its time. */
 #include "session.h"
 
 inta_status corrupted(inta_error *error, const char *fault) {
@@ -7,7 +7,7 @@ inta_status corrupted(inta_error *error, const char *fault) {
 
 scope known_sizes(const inta_session *s) { return (scope){s->model, s->plan, s->frame.dims, s->frame.dims}; }
 
-/* All the memory from a buffer's start to the end of its place. */
+/* Finds the memory from a buffer's start to the end of its place. */
 static inta_status room_at(inta_session *s, const fmt_buffer *buffer, extent *room, inta_error *error) {
   const uint32_t i = buffer->index;
   switch (buffer->place) {

@@ -1,4 +1,4 @@
-/* Overlapping runs. Each has a session and a thread, so one input's first region runs beside another's second. */
+/* Overlaps runs. Each has a session and a thread, so that one input's first region runs beside another's second. */
 #include <stdlib.h>
 
 #include "model.h"

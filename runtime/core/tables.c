@@ -1,4 +1,4 @@
-/* Looks things up in a model's tables, which validating a file needs as much as running it does. */
+/* Looks things up in a model's tables, both to validate a file and to run it. */
 #include "model.h"
 
 inta_status out_of_memory(inta_error *error) {

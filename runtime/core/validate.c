@@ -1,4 +1,4 @@
-/* Checks a file before anything in it is followed. */
+/* Validates a file before any index or offset in it is followed. */
 #include <stdlib.h>
 
 #include "model.h"
@@ -36,7 +36,7 @@ static bool contains(fmt_span span, uint32_t row) { return row - span.first < sp
 
 static bool find_sections(inta_model *m, const uint8_t *data, size_t size) {
   const fmt_header *header = (const void *)data;
-  const void *at[FMT_SECTION_COUNT] = {0}; /* a section that an older file lacks is empty */
+  const void *at[FMT_SECTION_COUNT] = {0}; /* A section that an older file lacks is empty. */
   REQUIRE(header->section_count > FMT_REPORT);
   REQUIRE(within(sizeof *header, (uint64_t)header->section_count * sizeof *header->sections, size));
   for (uint32_t i = 0; i < FMT_SECTION_COUNT && i < header->section_count; i++) {
@@ -92,7 +92,7 @@ static bool valid_signature(const scope *in, fmt_span tensors, fmt_span first_pl
 static bool valid_entry(const inta_model *m, fmt_entry entry, bool native) {
   REQUIRE(entry.blob < m->count[FMT_BLOBS] && is_native(m, entry.blob) == native);
   inta_blob blob = model_blob(m, entry.blob);
-  if (!native || !blob.size) return true; /* an empty image stands for code that is linked in */
+  if (!native || !blob.size) return true; /* An empty image stands for code that is linked in. */
   return entry.index < blob.size / 4 && ((const uint32_t *)blob.data)[entry.index] < blob.size;
 }
 

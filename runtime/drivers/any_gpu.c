@@ -67,7 +67,7 @@ static const void *take(const inta_blob *blob, uint64_t *at, uint64_t size) {
   return *at <= blob->size ? blob->data + (*at - size) : NULL;
 }
 
-/* Finds the tables, and says whether all that they point at is there. */
+/* Finds the tables, and checks that all their indices and spans are in range. */
 static int find_tables(gpu_program *p, const inta_blob *blob, uint64_t at) {
   gpu_header *n = &p->counts;
 #define TABLE(name) (p->name = take(blob, &at, (uint64_t)n->name * sizeof *p->name))
@@ -142,7 +142,7 @@ static int64_t apply(uint32_t operation, int64_t a, int64_t b) {
   }
 }
 
-/* A formula is in postfix order. Returns -1 unless every step fits 32 bits. */
+/* Evaluates a formula in postfix order. Returns -1 unless every step fits 32 bits. */
 static int64_t evaluate(const inta_call *call, uint32_t first) {
   const gpu_program *p = call->program;
   int64_t stack[FORMULA_DEPTH], value;
@@ -191,7 +191,8 @@ static gpu_buffer *kept_buffer(gpu_device *gpu, uint32_t state) {
   return &gpu->kept[state];
 }
 
-/* A kept state is copied only if something else has changed it. One that the call appends to is stale until it ends. */
+/* Uploads an input, unless it is a kept state that the device has an up-to-date copy of. A state that the call appends
+ * to counts as stale until the call ends. */
 static inta_status upload_argument(gpu_device *gpu, const inta_call *call, uint32_t index, inta_error *error) {
   const inta_home *home = &call->homes[index];
   const inta_argument *argument = &call->arguments[index];
@@ -224,7 +225,8 @@ static inta_status upload(gpu_device *gpu, const inta_call *call, uint64_t outbo
   return INTA_OK;
 }
 
-/* Returns how many words of the outbox the call fills, or -1. */
+/* Returns how many words of the outbox the call fills, or -1. The outbox brings a fault and any appended rows to the
+ * host. */
 static int64_t outbox_words(const inta_call *call) {
   const gpu_program *p = call->program;
   int64_t words = p->counts.messages > 0;

@@ -1,4 +1,4 @@
-/* What the OpenCL and WebGPU drivers share: the blob, whose format docs/gpu.md gives, and the course of a region. */
+/* Declares what the OpenCL and WebGPU drivers share: the blob that docs/gpu.md describes, and how a region runs. */
 #ifndef INTARSIA_ANY_GPU_H
 #define INTARSIA_ANY_GPU_H
 
@@ -45,8 +45,8 @@ typedef struct {
 typedef struct {
   void *handle;
   uint64_t size;
-  uint64_t serial;  /* no two buffers of a device have the same, though a handle may come again */
-  uint64_t version; /* names what a kept state's buffer holds, or is 0 */
+  uint64_t serial;  /* This is unique among a device's buffers, whereas a handle may be reused. */
+  uint64_t version; /* the version of the state that a kept buffer holds, or 0 */
 } gpu_buffer;
 
 typedef struct {
@@ -59,8 +59,8 @@ typedef struct {
   const gpu_term *terms;
   const char *messages, *code, *end; /* Each text ends with a zero, except in version 1. */
   gpu_rows only_page;
-  gpu_buffer *weights; /* by page */
-  void *built;         /* the API's own */
+  gpu_buffer *weights; /* indexed by page */
+  void *built;         /* the API's own compiled form */
 } gpu_program;
 
 typedef struct {
@@ -80,7 +80,7 @@ typedef struct {
   void (*destroy)(gpu_device *, gpu_buffer *);
   inta_status (*write)(gpu_device *, const gpu_buffer *, uint64_t offset, const void *data, size_t size, inta_error *);
   inta_status (*build)(gpu_device *, gpu_program *, inta_error *);
-  void (*discard)(gpu_device *, gpu_program *); /* also after `build` has failed */
+  void (*discard)(gpu_device *, gpu_program *); /* This is called after `build` has failed, too. */
   /* Makes the call's launches and then the downloads, and returns when they are done. */
   inta_status (*run)(gpu_device *, const inta_call *, const gpu_download *, uint32_t count, inta_error *);
   void (*close)(gpu_device *);
@@ -92,7 +92,7 @@ struct gpu_device {
   uint64_t max_buffer, serials;
   uint32_t max_group;
   gpu_buffer space, sizes, outbox;
-  gpu_buffer *kept; /* by state */
+  gpu_buffer *kept; /* indexed by state */
   uint32_t kept_count;
 };
 
@@ -106,7 +106,7 @@ inta_status gpu_submit(void *device, const inta_call *call, void **event, inta_e
   {.hal_version = INTA_HAL_VERSION, .name = driver_name, .probe = probe_function, .close = gpu_close,       \
    .load = gpu_load, .unload = gpu_unload, .allocate = gpu_allocate, .submit = gpu_submit}
 
-/* These serve an API's functions. */
+/* The functions of a gpu_api may call these helpers. */
 inta_status gpu_malformed(inta_error *error);
 inta_status gpu_no_memory(inta_error *error);
 inta_status gpu_check_group(const gpu_device *, uint32_t needed, uint64_t allowed, inta_error *error);

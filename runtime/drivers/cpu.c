@@ -1,4 +1,4 @@
-/* Native blobs. This one driver is loaded once for each model, and is called on the running thread. */
+/* Runs native blobs. This one driver is loaded once for each model, and is called on the running thread. */
 #include <stdlib.h>
 
 #include "../../support/kernel_abi.h"

@@ -72,7 +72,7 @@ static void release(void *device, inta_buffer *buffer) {
   dsp_memory_destroy(&((dsp_device *)device)->space);
 }
 
-/* One process serves all the regions of a plan. Another plan's program takes its place. */
+/* Starts the process for a program, unless it is running. One process serves all the regions of a plan. */
 static inta_status enter(dsp_device *dsp, const dsp_program *program, inta_error *error) {
   if (dsp->process.id && dsp->running == program) return INTA_OK;
   dsp_stop(&dsp->process);

@@ -1,4 +1,4 @@
-/* The emulator's process, and the memory that is shared with it. */
+/* Declares the emulator's process, and the memory that is shared with it. */
 #ifndef INTARSIA_DSP_H
 #define INTARSIA_DSP_H
 
@@ -16,12 +16,12 @@ typedef struct {
 inta_status dsp_memory_create(dsp_memory *, size_t size, inta_error *);
 void dsp_memory_destroy(dsp_memory *);
 
-/* A file in memory that holds these bytes, or -1. */
+/* Returns a file in memory that holds these bytes, or -1. */
 int dsp_file_of(const void *bytes, size_t size);
 
 typedef struct {
-  pid_t id;    /* 0 while there is none */
-  int channel; /* a socket, which is its standard input and output */
+  pid_t id;    /* 0 while there is no process */
+  int channel; /* the socket that is the process's standard input and output */
 } dsp_process;
 
 enum { DSP_FIRST_FILE = 3, DSP_MAX_FILES = 3 };

@@ -53,7 +53,7 @@ int dsp_file_of(const void *bytes, size_t size) {
   return -1;
 }
 
-/* Gives 0 or an errno. The process has a group of its own, so that Ctrl-C is the application's to handle. */
+/* Returns 0 or an errno. The process has a group of its own, so that Ctrl-C is the application's to handle. */
 static int spawn(pid_t *id, char *const *arguments, int channel, const int *files, int count) {
   posix_spawn_file_actions_t actions;
   posix_spawnattr_t attributes;
@@ -91,7 +91,7 @@ inta_status dsp_start(dsp_process *process, const char *emulator, const char *ar
                    emulator, strerror(failure));
 }
 
-/* Gives the status of `waitpid`. A process that has ended already keeps its own. */
+/* Ends the process and returns the status of `waitpid`. A process that has already ended keeps its own status. */
 static int end(dsp_process *process) {
   int status = 0;
   if (!waitpid(process->id, &status, WNOHANG)) {

@@ -1,4 +1,4 @@
-/* The little of OpenCL 1.2 that the gpu driver uses. It is found at run time, so no build needs its headers. */
+/* Declares the part of OpenCL 1.2 that the gpu driver uses. It is found at run time, so no build needs its headers. */
 #ifndef INTARSIA_GPU_H
 #define INTARSIA_GPU_H
 
@@ -30,7 +30,7 @@ enum {
 
 #define CL_AFTER uint32_t, const cl_object *, cl_object * /* the events to wait for, and the one to make */
 
-/* Each function's result, name and parameters. */
+/* Lists each function's result, name and parameters. */
 #define CL_FUNCTIONS(F)                                                                                             \
   F(int32_t, GetPlatformIDs, uint32_t, cl_object *, uint32_t *)                                                     \
   F(int32_t, GetDeviceIDs, cl_object, uint64_t, uint32_t, cl_object *, uint32_t *)                                  \

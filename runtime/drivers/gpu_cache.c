@@ -1,4 +1,4 @@
-/* Builds an OpenCL program, or reads it back from the last time. The cache is a help, and never a need. */
+/* Builds an OpenCL program, or reads it from the cache. A missing or damaged cache only costs a build. */
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -15,7 +15,7 @@ typedef struct {
   uint64_t size, checksum;
 } cached_header;
 
-/* FNV-1a. */
+/* The digest is FNV-1a. */
 #define NO_BYTES UINT64_C(0xcbf29ce484222325)
 static uint64_t digest(uint64_t state, const void *data, size_t size) {
   for (const uint8_t *byte = data; size--; byte++) state = (state ^ *byte) * UINT64_C(0x100000001b3);

@@ -2,7 +2,7 @@
 #include "gpu.h"
 #include "libraries.h"
 
-enum { MOST = 16, LONGEST_TEXT = 1024 }; /* MOST is of platforms, and of devices in each. */
+enum { MOST = 16, LONGEST_TEXT = 1024 }; /* MOST limits the platforms, and the devices in each. */
 
 static const char *const LIBRARIES[] = {
 #ifdef _WIN32
@@ -12,7 +12,7 @@ static const char *const LIBRARIES[] = {
     "libOpenCL.so",   "libGLES_mali.so",    "/System/Library/Frameworks/OpenCL.framework/OpenCL",
 };
 
-/* The names of the codes from -1 down to -19, and from -30 down to -68. */
+/* These are the names of the codes from -1 down to -19, and from -30 down to -68. */
 static const char ERRORS[] =
     "DEVICE_NOT_FOUND DEVICE_NOT_AVAILABLE COMPILER_NOT_AVAILABLE MEM_OBJECT_ALLOCATION_FAILURE OUT_OF_RESOURCES "
     "OUT_OF_HOST_MEMORY PROFILING_INFO_NOT_AVAILABLE MEM_COPY_OVERLAP IMAGE_FORMAT_MISMATCH IMAGE_FORMAT_NOT_SUPPORTED "
@@ -49,8 +49,8 @@ static void *open_library(const char *named, inta_error *error) {
   return NULL;
 }
 
-/* The library stays loaded, because drivers leave threads running in it. A Pixel's must be enabled first, and hands
-   out its functions through one of its own. */
+/* The library stays loaded, because drivers leave threads running in it. A Pixel's library must be enabled first, and
+   has its own function for looking up the others. */
 static inta_status bind(cl_device *cl, const char *named, inta_error *error) {
   void *library = open_library(named, error);
   if (!library) return error->status;
@@ -86,7 +86,8 @@ static int find(cl_device *cl, uint64_t types, const char *wanted) {
   return 0;
 }
 
-/* A Mali's driver version is only that of OpenCL. Its release ends the device's, as in "OpenCL 3.0 v1.r32p1-01eac0". */
+/* A Mali's driver version names only the OpenCL version. The driver's release is at the end of the device's version, as
+ * in "OpenCL 3.0 v1.r32p1-01eac0". */
 static void identify(cl_device *cl, const char *const *settings, inta_device_info *info) {
   char name[LONGEST_TEXT], driver[LONGEST_TEXT], device[LONGEST_TEXT];
   snprintf(info->name, sizeof info->name, "%.*s", (int)sizeof info->name - 1, describe(cl, CL_DEVICE_NAME, name));

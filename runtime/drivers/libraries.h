@@ -25,8 +25,8 @@ static inline const char *dlerror(void) {
 #include <dlfcn.h>
 #endif
 
-/* Returns the first of these libraries that loads. Otherwise `why` has the loader's words on the first that is there,
-   or else on the first of all. */
+/* Returns the first of these libraries that loads. If none does, `why` gets the loader's message for the first that
+ * exists, or else for the first of all. */
 static inline void *open_first(const char *const *names, size_t count, char *why, size_t size) {
   for (size_t i = 0, is_explained = 0; i < count; i++) {
     void *library = dlopen(names[i], RTLD_NOW);

@@ -1,4 +1,4 @@
-/* An Arm Ethos-U, through Arm's core driver, which the application links and starts with ethosu_init().
+/* Drives an Ethos-U through Arm's core driver, which the application links and starts with ethosu_init().
    Commands and weights are used where they lie, so an artifact can stay in flash. docs/npu.md describes the blob. */
 #include <stdbool.h>
 
@@ -12,7 +12,7 @@ typedef struct {
 } npu_span;
 
 typedef struct {
-  uint32_t index; /* among the region's inputs, or its outputs */
+  uint32_t index; /* the index among the region's inputs, or among its outputs */
   npu_span in_scratch;
 } npu_port;
 

@@ -21,7 +21,7 @@ from intarsia.support.npu_blob import Manifest, NpuBlob
 
 class Simulator(Device):
     name = "Ethos-U, simulated by Arm's TOSA reference model"
-    version = "1.0"  # of TOSA
+    version = "1.0"  # This is TOSA's version.
 
     def __init__(self, program: str) -> None:
         self.program = program

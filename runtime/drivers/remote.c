@@ -10,7 +10,7 @@
 #define JSON_LENGTH "Inference-Header-Content-Length:"
 enum { DEFAULT_TIMEOUT_MS = 10000, MAX_JSON = 1 << 18, MAX_LINE = 4096, HTTP_OK = 200 };
 
-/* One half of the server's. The strings lie in the blob, after its magic, each ended by a zero. */
+/* Names one half on the server. The strings lie in the blob, after its magic, each ended by a zero. */
 typedef struct {
   const char *model, *version, *request;
 } half;
@@ -42,7 +42,7 @@ static size_t total_size(const inta_argument *tensors, uint32_t count) {
   return total;
 }
 
-/* Where byte `at` of the tensors, laid end to end, is. Shortens `*size` to what follows it in one piece. */
+/* Finds byte `at` of the tensors laid end to end, and shortens `*size` to the contiguous bytes from there. */
 static char *tensor_bytes(const inta_argument *tensors, uint32_t count, size_t at, size_t *size) {
   for (; count; at -= tensors->size, tensors++, count--)
     if (at < tensors->size) {
@@ -113,7 +113,7 @@ static inta_status perform(server *s, const half *h, const char *action, exchang
   return INTA_OK;
 }
 
-/* Whether the answer is from this half, and holds the outputs y0, y1, ... in that order and at their sizes. */
+/* Checks whether the answer is from this half, and holds the outputs y0, y1, ... in that order and at their sizes. */
 static bool is_the_answer(const exchange *e, const half *h) {
   const char *rest = strstr(e->json, h->version) ? e->json : NULL;
   for (uint32_t i = 0; rest && i < e->output_count; i++) {

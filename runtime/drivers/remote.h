@@ -1,4 +1,4 @@
-/* The transport that the remote driver uses unless the application brings one. */
+/* Declares the transport that the remote driver uses unless the application brings one. */
 #ifndef INTARSIA_REMOTE_DRIVER_H
 #define INTARSIA_REMOTE_DRIVER_H
 

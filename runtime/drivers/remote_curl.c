@@ -7,7 +7,7 @@
 #include "libraries.h"
 #include "remote.h"
 
-/* The part of libcurl's stable ABI that is used here, so that building needs none of its headers. */
+/* This is the part of libcurl's stable ABI that is used here, so that building needs none of its headers. */
 enum {
   CURLOPT_POST = 47, CURLOPT_HTTPGET = 80, CURLOPT_NOSIGNAL = 99, CURLOPT_TIMEOUT_MS = 155, CURLOPT_PROTOCOLS = 181,
   CURLOPT_WRITEDATA = 10001, CURLOPT_URL = 10002, CURLOPT_PROXY = 10004, CURLOPT_READDATA = 10009,
@@ -102,7 +102,7 @@ static size_t receive_body(char *source, size_t item, size_t items, transfer *t)
 }
 
 static void *header_list(const char *const *lines) {
-  /* An empty `Expect` saves the round trip in which libcurl would ask leave to send a large body. */
+  /* An empty `Expect` saves the round trip in which libcurl would ask permission to send a large body. */
   void *list = curl.slist_append(NULL, "Expect:");
   for (; list && *lines; lines++)
     if (!curl.slist_append(list, *lines)) return curl.slist_free_all(list), NULL;
@@ -138,7 +138,7 @@ inta_status remote_curl_open(const char *const *settings, inta_transport *transp
   void *handle = curl.easy_init();
   if (!handle) return inta_fail(error, INTA_DEVICE_LOST, "libcurl did not start");
 
-  /* Tensors go where the application says: through no proxy that merely happens to be in the environment. */
+  /* Tensors go only where the application says, so a proxy in the environment is ignored. */
   const char *proxy = inta_setting(settings, "remote.proxy"), *authority = inta_setting(settings, "remote.ca_file");
   curl.easy_setopt(handle, CURLOPT_PROXY, proxy ? proxy : "");
   if (authority) {

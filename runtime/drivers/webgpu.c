@@ -12,7 +12,7 @@ typedef struct {
 } bound_launch;
 
 typedef struct {
-  gpu_buffer offsets; /* holds those of each launch's operands */
+  gpu_buffer offsets; /* the offsets of each launch's operands */
   bound_launch *launches;
   wg_object pipelines[];
 } wg_built;

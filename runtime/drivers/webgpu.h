@@ -1,4 +1,5 @@
-/* The little of the standard webgpu.h that the webgpu driver uses. It is found at run time, so no build needs it. */
+/* Declares the part of the standard webgpu.h that the webgpu driver uses. It is found at run time, so no build needs
+ * it. */
 #ifndef INTARSIA_WEBGPU_H
 #define INTARSIA_WEBGPU_H
 
@@ -123,7 +124,7 @@ typedef struct {
   const wg_binding *bindings;
 } wg_bindings_descriptor;
 
-/* Each function's result, name and parameters. */
+/* Lists each function's result, name and parameters. */
 #define WG_FUNCTIONS(F)                                                                                  \
   F(wg_object, CreateInstance, const void *)                                                             \
   F(wg_future, InstanceRequestAdapter, wg_object, const wg_adapter_options *, wg_callback)               \

@@ -1,4 +1,4 @@
-/* The Intarsia runtime: loads an artifact and runs it. See docs/runtime.md.
+/* The Intarsia runtime loads an artifact and runs it. See docs/runtime.md.
 
    A model is immutable, and any number of threads may share it. A session belongs to one thread at a time.
    Options that are NULL or zero take their defaults. An `inta_error *` is never NULL. */
@@ -59,7 +59,7 @@ INTA_API inta_status inta_model_from_memory(const void *data, size_t size, const
 /* Reads `size` bytes at any `offset` of an open file, such as an asset in an APK. The descriptor may then be closed. */
 INTA_API inta_status inta_model_from_descriptor(int descriptor, int64_t offset, size_t size, const inta_model_options *,
                                                 inta_model **, inta_error *);
-INTA_API void inta_model_close(inta_model *); /* its sessions keep it alive */
+INTA_API void inta_model_close(inta_model *); /* Its sessions keep the model alive. */
 
 /* Returns 1 if `signature` is the Ed25519 signature of `message` by a key that the application trusts. */
 #define INTA_SIGNATURE_BYTES 64
@@ -103,9 +103,9 @@ INTA_API void inta_model_entry_tensor(const inta_model *, uint32_t entry, inta_r
                                       inta_tensor_info *);
 
 INTA_API int inta_model_has_state(const inta_model *);
-/* The name of each driver that the model uses, then NULL. */
+/* Returns the name of each driver that the model uses, and NULL past the last. */
 INTA_API const char *inta_model_driver(const inta_model *, uint32_t index);
-INTA_API const char *inta_builtin_driver(uint32_t index); /* the same, of this build */
+INTA_API const char *inta_builtin_driver(uint32_t index); /* Does the same for the drivers of this build. */
 INTA_API const char *inta_type_name(inta_type);
 INTA_API size_t inta_type_size(inta_type);
 
@@ -117,24 +117,25 @@ typedef enum { INTA_LATENCY, INTA_ENERGY, INTA_ENERGY_DELAY } inta_objective;
 typedef struct {
   const char *region, *backend; /* the backend that was planned */
   const char *cause;            /* why the region fell back to the CPU, or NULL */
-  int64_t start_ns, duration_ns; /* from the start of the run */
-  int32_t launch;               /* -1 for the region itself */
+  int64_t start_ns, duration_ns; /* The start is counted from that of the run. */
+  int32_t launch;               /* the launch's index, or -1 for the region itself */
   int32_t tasks;
 } inta_span;
 
 typedef struct {
-  uint32_t threads;    /* 0: one, or on a chip with big and little cores one for each big core, up to 4 */
-  int no_fallback;     /* a device's failure fails the run */
-  int adaptive;        /* time the regions, and leave a plan whose device has slowed */
-  int profile;         /* record each kernel launch too */
-  int64_t deadline_us; /* for each region on a device */
-  int64_t retry_us;    /* before a failed device's first retry; 100 ms, doubling 8 times at most */
-  const char *plan;                   /* use only the plans of this name */
+  uint32_t threads;    /* 0 means one, or one for each big core, up to 4, on a chip with little ones. */
+  int no_fallback;     /* whether a device's failure fails the run */
+  int adaptive;        /* whether to time the regions, and leave a plan whose device has slowed */
+  int profile;         /* whether to record each kernel launch too */
+  int64_t deadline_us; /* the time allowed for each region on a device */
+  int64_t retry_us;    /* the wait before a failed device's first retry: 100 ms, doubled up to 8 times */
+  const char *plan;                   /* the name of the only plans to use */
   const char *denylist;               /* the text of a denylist file */
-  const char *const *settings;        /* for drivers: "remote.url=...", up to a NULL */
-  const inta_driver *const *drivers;  /* up to a NULL; they come before those built in */
-  void (*on_fallback)(void *user, const inta_span *); /* on the running thread, after the region was redone */
-  int (*cancelled)(void *user);       /* asked ten times a second while the model loops */
+  const char *const *settings;        /* drivers' settings such as "remote.url=...", ended by NULL */
+  const inta_driver *const *drivers;  /* drivers to prefer to those built in, ended by NULL */
+  /* This is called on the running thread, after the region was redone on the CPU. */
+  void (*on_fallback)(void *user, const inta_span *);
+  int (*cancelled)(void *user);       /* This is asked ten times a second while the model loops. */
   void *user;
 } inta_session_options;
 
@@ -142,15 +143,15 @@ typedef struct {
 INTA_API inta_status inta_session_create(inta_model *, const inta_session_options *, inta_session **, inta_error *);
 /* Returns how many devices are still stuck in a call: each keeps its driver and the model in use until it returns. */
 INTA_API uint32_t inta_session_destroy(inta_session *);
-INTA_API void inta_session_reset(inta_session *); /* zeroes the model's state */
-/* How many positions of a language model's cache are filled, or -1 if the state is not such a cache. */
+INTA_API void inta_session_reset(inta_session *); /* Zeroes the model's state. */
+/* Returns how many positions of a language model's cache are filled, or -1 if the state is not such a cache. */
 INTA_API int64_t inta_session_position(inta_session *);
 /* Forgets every position from this one on, so that the next run continues from there. */
 INTA_API inta_status inta_session_rewind(inta_session *, int64_t position, inta_error *);
-/* Of the plans predicted within `latency_limit_us` (0: all), runs take the best by `objective`. */
+/* Makes runs take the best plan by `objective` among those predicted within `latency_limit_us`. 0 means no limit. */
 INTA_API void inta_session_set_objective(inta_session *, inta_objective objective, double latency_limit_us);
 
-/* The caller's memory, dense and row-major, aligned to its element. No output may overlap another tensor. */
+/* A tensor in the caller's memory: dense, row-major and aligned to its element. An output overlaps no other tensor. */
 typedef struct {
   void *data;
   size_t capacity; /* in bytes */
@@ -159,7 +160,7 @@ typedef struct {
   int64_t shape[INTA_MAX_RANK];
 } inta_tensor;
 
-/* Reads each input's every field, and each output's data and capacity; sets the outputs' type and shape. */
+/* Runs the model. Set every field of the inputs, and the outputs' data and capacity. It sets their type and shape. */
 INTA_API inta_status inta_run(inta_session *, const inta_tensor *inputs, inta_tensor *outputs, inta_error *);
 /* Sets the outputs' type, largest shape and needed capacity for inputs of these shapes, and runs nothing. */
 INTA_API inta_status inta_infer_outputs(inta_session *, const inta_tensor *inputs, inta_tensor *outputs, inta_error *);
@@ -171,17 +172,17 @@ INTA_API inta_status inta_infer_entry_outputs(inta_session *, uint32_t entry, co
 typedef struct {
   const char *plan; /* NULL before the first run */
   int64_t duration_ns;
-  uint64_t bytes_copied; /* to and from devices */
+  uint64_t bytes_copied; /* the bytes copied to and from devices */
   uint32_t fallbacks;
-  uint32_t span_count, spans_dropped; /* a long loop outruns the record */
+  uint32_t span_count, spans_dropped; /* Spans are dropped when a long loop fills the record. */
   const inta_span *spans;             /* in the order that they ended */
 } inta_record;
 
-INTA_API const inta_record *inta_session_last_run(const inta_session *); /* valid until the next run */
+INTA_API const inta_record *inta_session_last_run(const inta_session *); /* It is valid until the next run. */
 
 typedef struct {
-  char name[128];    /* of the device; a simulator says so here */
-  char version[128]; /* of the driver, as a denylist names it */
+  char name[128];    /* the device's name, in which a simulator says that it is one */
+  char version[128]; /* the driver's version, as a denylist names it */
 } inta_device_info;
 
 typedef struct {
@@ -190,15 +191,16 @@ typedef struct {
   const char *problem;   /* why it is not in use, or NULL; valid until the next run */
 } inta_device_state;
 
-INTA_API int inta_session_device(const inta_session *, uint32_t index, inta_device_state *); /* 0 past the last */
+/* Describes one of the session's devices, or returns 0 past the last. */
+INTA_API int inta_session_device(const inta_session *, uint32_t index, inta_device_state *);
 
-/* Denylists: lines of BACKEND [OP [DRIVER-VERSION]], in which `*` stands for any text. */
+/* Checks a denylist, which is lines of BACKEND [OP [DRIVER-VERSION]]. `*` stands for any text. */
 
 INTA_API inta_status inta_denylist_check(const char *denylist, inta_error *);
-/* The number of the first line that denies the op, or 0. An unknown (NULL) version matches only `*`. */
+/* Returns the number of the first line that denies the op, or 0. An unknown (NULL) version matches only `*`. */
 INTA_API uint32_t inta_denylist_match(const char *denylist, const char *backend, const char *op, const char *version);
 
-/* Streams: runs that overlap, in up to `depth` sessions (one, if the model has state). For one thread at a time. */
+/* A stream overlaps runs in up to `depth` sessions, or in one if the model has state. One thread uses it at a time. */
 
 typedef struct inta_event inta_event;
 
@@ -210,8 +212,9 @@ INTA_API inta_status inta_stream_submit(inta_stream *, const inta_tensor *inputs
 INTA_API inta_status inta_stream_submit_entry(inta_stream *, uint32_t entry, const inta_tensor *inputs,
                                               inta_tensor *outputs, inta_event **, inta_error *);
 INTA_API int inta_event_done(inta_event *);
-INTA_API inta_status inta_event_wait(inta_event *, inta_error *); /* the run's result; frees the event */
-INTA_API uint32_t inta_stream_destroy(inta_stream *); /* finishes what was submitted; returns as for a session */
+INTA_API inta_status inta_event_wait(inta_event *, inta_error *); /* Returns the run's result, and frees the event. */
+/* Finishes the submitted runs, and returns how many devices are still stuck in a call. */
+INTA_API uint32_t inta_stream_destroy(inta_stream *);
 
 #ifdef __cplusplus
 }

@@ -1,7 +1,7 @@
-/* The interface of every driver. docs/runtime.md says how to write one.
+/* Every driver implements this interface. docs/runtime.md says how to write one.
 
    Each session opens a device of its own and makes all its calls from one thread, one at a time, so a
-   driver needs no locks and may block. The runtime keeps the deadline: it walks away from a late device,
+   driver needs no locks and may block. The runtime keeps the deadline: it abandons a late device,
    which then holds nothing but its own memory, and closes it when the call returns. */
 #ifndef INTARSIA_HAL_H
 #define INTARSIA_HAL_H
@@ -41,8 +41,8 @@ typedef struct {
 /* Where a tensor lies in the host's memory. */
 typedef struct {
   void *data;
-  /* `version` is 0 unless this is a whole state that the device keeps a copy of, outside its space. It then names the
-     contents: those of an input now, and those of an output once the rows that the call appends have been written. */
+  /* `version` is 0 unless this is a whole state that the device keeps a copy of, outside its space. It then identifies
+     the state's contents: an input's as they are now, and an output's once the call has appended its rows. */
   uint64_t version;
   uint32_t state;
 } inta_home;
@@ -54,10 +54,10 @@ typedef struct {
   const inta_argument *arguments; /* the inputs, then the outputs */
   const inta_buffer *space;       /* the device's space, where the region's intermediates are planned */
   const int64_t *dims;            /* each symbol's value */
-  int64_t timeout_us;             /* the deadline, or 0: past it nobody waits, so give up if you can */
+  int64_t timeout_us;             /* the deadline, or 0; nobody waits past it, so give up if you can */
   struct inta_frame *frame;       /* for the cpu driver alone */
   const inta_home *homes;         /* one for each argument */
-  uint64_t *bytes_copied;         /* a driver that makes its own copies adds them up here */
+  uint64_t *bytes_copied;         /* A driver that makes its own copies adds their bytes to this. */
 } inta_call;
 
 /* A function that fails returns inta_fail(error, status, ...), with the status
@@ -85,7 +85,7 @@ struct inta_driver {
   inta_status (*import)(void *device, inta_buffer *buffer, int writable, inta_error *error);
   void (*release)(void *device, inta_buffer *buffer); /* undoes `allocate` or `import` */
 
-  /* Blocking copies, for where `allocate` leaves `host` NULL. Without them, `submit` copies from and to the homes. */
+  /* These blocking copies serve if `allocate` leaves `host` NULL. Without them, `submit` must use the homes. */
   inta_status (*write)(void *device, const inta_argument *target, const void *source, inta_error *error);
   inta_status (*read)(void *device, const inta_argument *source, void *target, inta_error *error);
 
@@ -98,7 +98,7 @@ struct inta_driver {
 
 /* These two are inline so that a driver in a library of its own links against nothing. */
 
-/* The value of `key` ("remote.url") among NULL-terminated "key=value" strings, or NULL. */
+/* Returns the value of `key` ("remote.url") among NULL-terminated "key=value" strings, or NULL. */
 static inline const char *inta_setting(const char *const *settings, const char *key) {
   size_t length = strlen(key);
   for (; *settings; settings++)

@@ -1,4 +1,5 @@
-/* The native methods of org.intarsia.Native. Text crosses as UTF-8 bytes, since JNI's own strings are not. */
+/* Implements the native methods of org.intarsia.Native. Text crosses as UTF-8 bytes, since JNI's own strings are not.
+ */
 #include <jni.h>
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-/* The CPython extension intarsia.runtime._native; _native.pyi describes it. */
+/* Declares the parts of the CPython extension intarsia.runtime._native, which _native.pyi describes. */
 #ifndef INTARSIA_BINDING_H
 #define INTARSIA_BINDING_H
 
@@ -20,7 +20,7 @@
 typedef struct {
   PyObject *name;
   PyArray_Descr *dtype;
-  PyObject *array; /* during a run */
+  PyObject *array; /* set only during a run */
 } port;
 
 /* What one entry takes and gives. */
@@ -33,24 +33,24 @@ typedef struct {
 typedef struct {
   PyObject_HEAD
   inta_session *session;   /* NULL once closed */
-  PyThread_type_lock lock; /* one run at a time */
+  PyThread_type_lock lock; /* This allows one run at a time. */
   uint32_t forks;          /* The lock was made after this many forks. */
-  PyObject *arguments;     /* of the constructor: they keep the model and the drivers alive */
+  PyObject *arguments;     /* The constructor's arguments keep the model and the drivers alive. */
   PyObject *on_fallback;
   uint32_t entry_count;
   signature *entries;
 } session_object;
 
 /* module.c */
-PyObject *error_class(const char *name); /* of intarsia.support.errors */
+PyObject *error_class(const char *name); /* Returns a class of intarsia.support.errors. */
 PyObject *raise_error(const char *name, const inta_error *);
 PyObject *text_or_none(const char *);
 PyObject *tuple_of_sizes(const int64_t *sizes, uint32_t count);
-void push(PyObject **list, PyObject *item); /* gives up the list if there is no item */
+void push(PyObject **list, PyObject *item); /* Appends the item, or clears the list if it is NULL. */
 
 /* session.c */
 extern PyType_Spec session_spec;
-int acquire_open(session_object *); /* takes the lock, or raises */
+int acquire_open(session_object *); /* Takes the lock, or raises if the session is closed. */
 PyObject *release(session_object *, PyObject *result);
 PyObject *build_record(const inta_record *);
 

@@ -1,4 +1,5 @@
-/* The HAL's side of a driver written in Python; hal.py is the other. Each call takes the GIL on the device's thread. */
+/* Adapts a driver written in Python to the HAL, together with hal.py. Each call takes the GIL on the device's thread.
+ */
 #include "binding.h"
 
 /* Drops `result`, and turns the exception that a NULL stands for into a status. Releases the GIL. */
@@ -42,7 +43,7 @@ static PyObject *views(const inta_argument *arguments, uint32_t count, int writa
 
 static inta_status probe(void *context, const char *const *settings, void **device, inta_device_info *info,
                          inta_error *error) {
-  (void)settings; /* the function was made with them */
+  (void)settings; /* The Python function already has the settings. */
   PyGILState_STATE gil = PyGILState_Ensure();
   PyObject *found = PyObject_CallNoArgs(context), *opened;
   const char *name, *version;

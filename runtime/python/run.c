@@ -1,4 +1,4 @@
-/* The fast path of `Session.run`. Whatever it does not take as it is goes through tensors.py. */
+/* Implements the fast path of `Session.run`. Inputs that it cannot use as they are go through tensors.py. */
 #include "binding.h"
 
 static int take_array(signature *entry, uint32_t i, PyObject *object) {
@@ -26,7 +26,7 @@ static int take_inputs(signature *entry, PyObject *inputs) {
   return 1;
 }
 
-/* A new array of the tensor's shape, over `base` if there is one. */
+/* Returns a new array of the tensor's shape, which is a view of `base` if there is one. */
 static PyObject *array_like(const port *p, const inta_tensor *tensor, PyObject *base) {
   npy_intp shape[INTA_MAX_RANK];
   for (uint32_t axis = 0; axis < tensor->rank; axis++) shape[axis] = tensor->shape[axis];

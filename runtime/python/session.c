@@ -1,4 +1,4 @@
-/* The session object. */
+/* Implements the session object. */
 #include "binding.h"
 
 #include "../core/platform.h"
@@ -99,7 +99,7 @@ static void destroy(session_object *self) {
   uint32_t stuck = inta_session_destroy(self->session);
   PyEval_RestoreThread(state);
   self->session = NULL;
-  if (stuck) Py_INCREF(self->arguments); /* for good: a stuck device may come back to them at any time */
+  if (stuck) Py_INCREF(self->arguments); /* They are leaked, since a stuck device may use them at any time. */
 }
 
 static PyObject *close_session(PyObject *object, PyObject *Py_UNUSED(nothing)) {

@@ -43,7 +43,7 @@ static char *read_file(const char *path, size_t *size) {
   return data;
 }
 
-/* How the header of a .npy file begins, up to its shape. */
+/* Writes the start of a .npy header, up to its shape. */
 static int describe(char *text, inta_type type) {
   const char kind = *inta_type_name(type);
   const size_t size = inta_type_size(type);
@@ -83,7 +83,7 @@ static void write_npy(const char *prefix, uint32_t index, const inta_tensor *ten
   if (fwrite(tensor->data, 1, size, file) != size || fclose(file)) fail(path, strerror(errno));
 }
 
-/* At their largest sizes. Those that no file is given for are zeros. */
+/* Makes an entry's tensors. They are read from `files`, or else are zeros at their largest sizes. */
 static inta_tensor *tensors(const inta_model *model, uint32_t entry, inta_role role, char **files) {
   const uint32_t count = inta_model_entry_tensor_count(model, entry, role);
   inta_tensor *all = allocate(count * sizeof *all);

@@ -1,5 +1,5 @@
-/* What index.js calls. It reads no C struct: descriptions go to it as calls, and tensors through accessors.
-   A function that returns a status leaves the reason in `failure`. */
+/* Exports the functions that index.js calls. JavaScript reads no C struct: it gets descriptions through callbacks, and
+ * tensors through accessors. A function that returns a status leaves the reason in `failure`. */
 #include "glue.h"
 
 #include <stdlib.h>
@@ -18,7 +18,7 @@ static inta_error failure;
 static inta_model *model;
 static inta_session *session;
 
-/* The run in progress. */
+/* These describe the run in progress. */
 static inta_tensor *tensors; /* the inputs, then the outputs */
 static uint32_t entry, input_count, tensor_count;
 

@@ -1,4 +1,4 @@
-/* How the C library and index.js call each other. One WebAssembly instance holds one model and one session. */
+/* Declares how the C library and index.js call each other. One WebAssembly instance holds one model and one session. */
 #ifndef INTARSIA_GLUE_H
 #define INTARSIA_GLUE_H
 

@@ -1,4 +1,5 @@
-/* The few functions of a C library that the core calls. A whole library would double the size of the package. */
+/* Implements the few functions of a C library that the core calls. A whole library would double the size of the
+ * package. */
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -69,7 +70,7 @@ static const char *decimal(uint64_t value, bool is_signed, char *end) {
   return end;
 }
 
-/* It knows %s with a precision, and %d and %u of any width. */
+/* Formats only %s with an optional precision, and %d and %u of any width. */
 int vsnprintf(char *target, size_t room, const char *format, va_list arguments) {
   size_t length = 0;
   for (; *format; format++) {

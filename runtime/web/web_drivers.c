@@ -1,4 +1,4 @@
-/* The web's drivers: `cpu`, whose blobs are WebAssembly modules, and a stand-in for each one written in JavaScript.
+/* Defines the web's drivers: `cpu`, whose blobs are WebAssembly modules, and a proxy for each one in JavaScript.
 
    JavaScript cannot block, so nothing here waits. Devices are opened and blobs are loaded before the session is made,
    and a run pauses before each wait until the device's promise has settled. */

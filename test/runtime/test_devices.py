@@ -114,7 +114,7 @@ def test_without_fallback_the_backend_is_named(compiled, allowed):
         load(artifact, fallback=allowed, drivers=[failing({"load b"})])
     faults = {"run b"}
     session = load(artifact, fallback=allowed, retry_after=NEVER, drivers=[failing(faults, DeviceLostError("Gone."))])
-    with pytest.raises(RunError, match=r"Backend 'mock' cannot run region 'b': Gone\. Mend"):
+    with pytest.raises(RunError, match=r"Backend 'mock' cannot run region 'b': Gone\. To run it on the CPU"):
         causes(session)
     faults.clear()
     assert causes(session) == {}

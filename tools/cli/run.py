@@ -23,7 +23,7 @@ _LABELS_SHOWN = 5
 @click.command("run")
 @session_options
 @click.argument("files", nargs=-1, metavar="[INPUT]...")
-@click.option("--image-scaling", metavar="0..1|-1..1|0..255|imagenet|MEAN/STD", help="What the model was trained on.")
+@click.option("--image-scaling", metavar="0..1|-1..1|0..255|imagenet|MEAN/STD", help="The model's pixel scaling.")
 @click.option("--sample-rate", type=click.IntRange(1, 10**6), metavar="HZ", help="Sound is resampled to this rate.")
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="An .npz file for the outputs, by name.")
 def command(

@@ -24,11 +24,11 @@ _BUILT_IN = ("cpu", "portable")
 @click.command("runtime")
 @click.option("-o", "--output", "--build", "folder", type=_FILE, default="intarsia-runtime", show_default=True)
 @click.option("--target", metavar="TRIPLE", help="The machine to build for. [default: this one]")
-@click.option("--cpu", metavar="NAME", help="Its processor, which --check holds artifacts to.")
+@click.option("--cpu", metavar="NAME", help="The processor, whose features --check compares with an artifact's.")
 @click.option("--backends", metavar="gpu,dsp,npu,remote", default="", help="The drivers to build in, besides cpu.")
 @click.option("--link", multiple=True, type=_FILE, metavar="ARTIFACT", help="Links its code in, for iOS or WASI.")
-@click.option("--java", is_flag=True, help="For a desktop: also writes lib/intarsia.jar. It needs a JDK.")
-@click.option("--check", multiple=True, type=_FILE, metavar="ARTIFACT", help="Whether it runs on the folder's build.")
+@click.option("--java", is_flag=True, help="Also writes lib/intarsia.jar for a desktop. It needs a JDK.")
+@click.option("--check", multiple=True, type=_FILE, metavar="ARTIFACT", help="Checks that it runs on the build.")
 def command(
     folder: Path,
     target: str | None,

@@ -1,7 +1,7 @@
 import CIntarsia
 import Foundation
 
-/// Every failure. Its message gives the cause and the remedy.
+/// Reports any failure. Its message gives the cause and the remedy.
 public struct IntarsiaError: LocalizedError {
     /// The failures of `inta_status`, with its numbers.
     public enum Code: UInt32, Sendable {

@@ -1,4 +1,4 @@
-// Drivers written in JavaScript. Whatever one throws becomes the cause of a fallback.
+// Runs drivers that are written in JavaScript. Whatever one throws becomes the cause of a fallback.
 
 const reasonOf = (error) => String(error?.message ?? error);
 

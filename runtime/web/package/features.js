@@ -1,4 +1,5 @@
-// The WebAssembly features that a blob may name. Each has a tiny module that only an engine with the feature accepts.
+// Detects the WebAssembly features that a blob may name. Each has a tiny module that only an engine with the feature
+// accepts.
 
 /** Returns a module with one function, which has this body and returns a vector. */
 const moduleOf = (...body) =>

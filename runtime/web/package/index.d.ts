@@ -111,7 +111,7 @@ export type Source = ArrayBuffer | ArrayBufferView | string | URL | Response | B
 
 export function load(source: Source | Promise<Source>, options?: LoadOptions): Promise<Session>;
 
-/** Every failure, with a message that gives the cause and the remedy. */
+/** Reports any failure, with a message that gives the cause and the remedy. */
 export class IntarsiaError extends Error {
   readonly code:
     | "BAD_FILE"

@@ -1,4 +1,4 @@
-// One instance of the C library, with its own memory. glue.c and web_drivers.c are the other side.
+// Wraps one instance of the C library, with its own memory.
 import { IntarsiaError } from "./errors.js";
 import { hasFeature } from "./features.js";
 import base64 from "./wasm.js";

@@ -61,8 +61,8 @@ function evaluate(terms, at, dims) {
 class Gpu {
   #device;
   #loss;
-  #buffers = new Map(); // by place, or by the name of a kept state
-  #versions = new Map(); // by the name of a kept state: what its buffer holds
+  #buffers = new Map(); // the buffers, by place or by the name of a kept state
+  #versions = new Map(); // the version that each kept state's buffer holds
   #replacements = 0;
 
   constructor(device, name) {
@@ -79,7 +79,7 @@ class Gpu {
     if (this.#loss) throw new Error(this.#loss);
     const filters = ["validation", "out-of-memory", "internal"];
     filters.forEach((filter) => this.#device.pushErrorScope(filter));
-    const outcome = work(); // All but its waiting is done before the scopes close.
+    const outcome = work(); // It makes all its calls before the scopes close, and then only waits.
     const [settled, ...scopes] = await Promise.allSettled([
       outcome,
       ...filters.map(() => this.#device.popErrorScope()),

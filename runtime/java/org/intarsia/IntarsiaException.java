@@ -1,6 +1,6 @@
 package org.intarsia;
 
-/** Every failure. Its message gives the cause and the remedy. */
+/** Reports any failure. Its message gives the cause and the remedy. */
 public final class IntarsiaException extends RuntimeException {
   private static final long serialVersionUID = 1;
 

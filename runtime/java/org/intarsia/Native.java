@@ -11,7 +11,7 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 
-/** The functions of jni.c, which documents them, and those that it calls back. */
+/** Declares the functions of jni.c, which documents them, and those that it calls back. */
 final class Native {
   static final int MAX_RANK = 16;
   static final int TYPE = 0, RANK = 1, CAPACITY = 2, SHAPE = 3, ROW = SHAPE + MAX_RANK;

@@ -5,7 +5,7 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.TimeUnit;
 
-/** How a session is loaded. Each method returns this object, so that calls can be chained. */
+/** Says how a session is loaded. Each method returns this object, so that calls can be chained. */
 public final class Options {
   int threads;
   boolean fallback = true;
