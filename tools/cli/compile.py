@@ -32,9 +32,9 @@ from intarsia.tools.reports.report_format import Report
 @click.option("--quantize", type=click.Choice(["int8"]), help="Quantizes a float model. It needs --calibration.")
 @click.option("--calibration", type=click.Path(), help="Real inputs: .npy, .npz or image files, or a folder of them.")
 @click.option("--validation", type=click.Path(), help="Other real inputs, on which to compare int8 with float.")
-@click.option("--image-scaling", metavar="0..1|-1..1|0..255|imagenet|MEAN/STD", help="Of calibration images.")
+@click.option("--image-scaling", metavar="0..1|-1..1|0..255|imagenet|MEAN/STD", help="How to scale images' pixels.")
 @click.option("--ranges", type=click.Choice(["least-error", "min-max", "percentile"]), help="[default: least-error]")
-@click.option("--percentile", type=float, help="For --ranges percentile. [default: 99.99]")
+@click.option("--percentile", type=float, help="The share that --ranges percentile keeps at each end. [default: 99.99]")
 @click.option(
     "--keep-float",
     multiple=True,
@@ -44,10 +44,10 @@ from intarsia.tools.reports.report_format import Report
 )
 @click.option("--keep-worst", type=click.IntRange(0), metavar="N", help="Keeps the N worst layers in float.")
 @click.option("--quantize-io", type=click.Choice(["float", "int8", "uint8"]), help="[default: float]")
-@click.option("--backends", metavar="npu,gpu,cpu", help="Those to use, the preferred first. [default: cpu]")
+@click.option("--backends", metavar="npu,gpu,cpu", help="The backends to use, the preferred first. [default: cpu]")
 @named("--backend-option", "backend_options", "npu.chip=u55-128", "An option of a backend.")
 @click.option("--partitioner", metavar="cost|greedy|priority|NAME", help="NAME is an installed one. [default: cost]")
-@click.option("--granularity", type=click.Choice(["operator", "fused", "layer"]), help="What is placed as one.")
+@click.option("--granularity", type=click.Choice(["operator", "fused", "layer"]), help="The unit that is placed.")
 @click.option("--split-layers/--no-split-layers", default=None, help="Whether two processors may share a layer.")
 @named("--place", "place", "PATTERN=BACKEND", "Pins the ops with this name or kind.")
 @click.option("--denylist", type=click.Path(), help="A file of ops to keep off backends.")
@@ -58,7 +58,7 @@ from intarsia.tools.reports.report_format import Report
 @click.option("--plan-without", metavar="npu,npu+gpu", help="Adds a plan for when these devices are absent.")
 @click.option("--fallback/--no-fallback", default=None, help="Whether each device's region also gets CPU code.")
 @click.option("--target", metavar="TRIPLE", help="The machine to compile for. [default: this one]")
-@click.option("--cpu", metavar="NAME,...", help="Its processor, as clang names it. A list gives a variant for each.")
+@click.option("--cpu", metavar="NAME,...", help="The processor, as clang names it. A list gives a variant for each.")
 @click.option(
     "--precision",
     type=click.Choice(["float32", "float16", "bfloat16"]),

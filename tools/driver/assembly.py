@@ -64,7 +64,7 @@ def assemble_firmware(module: ModuleOp, configuration: Configuration) -> tuple[F
 def _programs(module: ModuleOp) -> list[host.Program]:
     programs = [graph for graph in graphs(module) if isinstance(graph, host.Program)]
     if not programs:
-        raise ModelError("The IR says that it is lowered, and holds no host.program. Mend its `phase` attribute.")
+        raise ModelError("The IR holds no host.program, so it is not lowered. Set its `phase` to an earlier one.")
     return programs
 
 
