@@ -1,4 +1,4 @@
-"""The processor that native code is compiled for."""
+"""Describes the processor that native code is compiled for."""
 
 from __future__ import annotations
 
@@ -20,17 +20,17 @@ class Feature:
 
     name: str
     macro: str
-    """What clang defines when it is there."""
+    """The macro that clang defines when the feature is enabled."""
     vector_bytes: int = 0
     vector_registers: int = 0
     precision: Precision | None = None
-    """It is less exact than float32, so a target has it only where this precision is asked for."""
+    """The reduced precision that the feature computes in. A target has such a feature only on request."""
 
 
 @dataclass(frozen=True)
 class Architecture:
     cpu: str
-    """The processor, as LLVM names it, that has only what every one has."""
+    """LLVM's name for the processor that has only the baseline features."""
     cpu_flag: str
     baseline: tuple[str, ...]
     features: tuple[Feature, ...]
@@ -38,7 +38,7 @@ class Architecture:
     """What may follow the architecture in a triple."""
     flags: tuple[str, ...] = ()
     usual: tuple[str, ...] = ()
-    """Features that are assumed when no processor is named, though some lack them."""
+    """The features that are assumed when no processor is named, though some processors lack them."""
     needs_helpers: bool = False
     """Whether the C compiler calls functions for some arithmetic, such as 64-bit division."""
 
@@ -126,18 +126,19 @@ ARCHITECTURES: Mapping[str, Architecture] = {
 
 @dataclass(frozen=True)
 class Target:
-    """Code uses the instructions of `cpu` and of `features`, and no others."""
+    """A processor to compile for. Code uses the instructions of `cpu` and of `features`, and no others."""
 
     triple: str
     cpu: str
     features: tuple[str, ...] = ()
     best_variant: Target | None = None
-    """In an artifact for several processors: the one whose layout of the weights this one shares."""
+    """In an artifact for several processors, this is the target whose weight layout this one shares."""
     has_amx: bool = False
-    """AMX is not among `features`, since a kernel asks for it as it runs, and does without if it is refused."""
+    """Whether kernels may try AMX. It is not among `features`, since they ask at run time and can do without."""
 
     def baseline(self) -> Target:
-        """What runs on every processor of the architecture. Firmware is built for its one processor."""
+        """Returns the target that runs on every processor of the architecture. A microcontroller is its own
+        baseline."""
         return self if self.is_microcontroller else replace(self, features=self._family.baseline, has_amx=False)
 
     @property
@@ -146,7 +147,7 @@ class Target:
 
     @property
     def alignment(self) -> int:
-        """Of its buffers: a cache line, where there is a cache and memory to spare."""
+        """The alignment of buffers, which is a cache line unless the target is a microcontroller."""
         return 8 if self.is_microcontroller else ALIGNMENT
 
     @property
@@ -164,12 +165,13 @@ class Target:
 
     @property
     def image_kind(self) -> str:
-        """Names the runtimes that can load its code: those of its architecture, unless the system's calls differ."""
+        """The kind of runtime that can load the code: the architecture, unless the system's calling convention
+        differs."""
         return {"x86_64-windows-gnu": "x86_64-windows", "wasm32-web": "web"}.get(self.triple, self.architecture)
 
     @property
     def precision(self) -> Precision | None:
-        """What its float32 products may be computed in, if that is less."""
+        """The reduced precision that float32 products may be computed in, or None."""
         return next((feature.precision for feature in self._features if feature.precision), None)
 
     @property
@@ -183,7 +185,7 @@ class Target:
 
     @property
     def flags(self) -> list[str]:
-        """For clang."""
+        """The flags that make clang compile for this target."""
         enabled = [word for name in self.features for word in ("-Xclang", "-target-feature", "-Xclang", f"+{name}")]
         if "avx2" in self.features:
             enabled.append("-mf16c")  # F16C is older than AVX2, and no processor has only the newer.
@@ -194,7 +196,8 @@ class Target:
 
     @property
     def llvm_triple(self) -> str:
-        """Kernels call no library, so they are compiled to ELF for every system, and only its calls must match."""
+        """The triple for clang. Kernels call no library, so they are ELF everywhere, with the system's calling
+        convention."""
         if self.system in ("macos", "ios", "windows"):
             return "x86_64-pc-windows-elf" if self.image_kind == "x86_64-windows" else f"{self.architecture}-linux-gnu"
         triple = self.triple.replace("wasm32-wasi", "wasm32-wasip1").replace("web", "freestanding")

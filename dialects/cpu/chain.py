@@ -1,7 +1,7 @@
-"""Layers that run depth-first, a row at a time, so that what passes between them stays in the cache.
+"""Defines chains of layers that run depth-first, a row at a time, so that intermediates stay in the cache.
 
-Each stage but the last writes to a ring of as many rows as its readers need. When the last stage makes its row `y`,
-an earlier one has made the rows below `pace * y + lead`.
+Each stage but the last writes to a ring buffer of as many rows as its readers need. When the last stage computes its
+row `y`, an earlier stage has computed its rows before `pace * y + lead`.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from intarsia.dialects.dims import Dim, Shape
 
 @dataclass(frozen=True)
 class Reach:
-    """Row `y` of a stage reads `span` rows from `stride * y - before`."""
+    """Row `y` of a stage reads `span` input rows, starting at `stride * y - before`."""
 
     stride: int = 1
     before: int = 0
@@ -27,7 +27,7 @@ class Reach:
 
 @dataclass(frozen=True)
 class Ring:
-    """The latest rows of one stage's result, with the zeros that convolutions pad it with."""
+    """A ring buffer of the latest rows of one stage's result, including the zero padding that convolutions need."""
 
     shape: Shape
     format: Operands
@@ -35,11 +35,11 @@ class Ring:
     pace: int
     lead: int
     lag: int
-    """For the last stage to begin at its row `y`, this one begins at `pace * y - lag`."""
+    """If the last stage starts at its row `y`, this stage starts at `pace * y - lag`."""
     left: int
     right: int
     pitch: int
-    """The elements between pixels, or if `planar` between channels."""
+    """The stride in elements between pixels, or between channels if the ring is `planar`."""
     planar: bool = False
 
     @property
@@ -49,7 +49,7 @@ class Ring:
 
     @property
     def bytes(self) -> int:
-        """One more row holds the padding above and below the image."""
+        """The ring's size, including one more row that holds the padding above and below the image."""
         return (self.rows + 1) * self.row_bytes
 
 
@@ -94,12 +94,12 @@ class Chain(Vectorized):
 
 
 def convolved(stage: Vectorized) -> Value | None:
-    """The operand that a stage convolves."""
+    """Returns the operand that a stage convolves."""
     return None if isinstance(stage, Map) else stage.inputs[stage.block.args.index(stage.find(nn.Conv).x)]
 
 
 def needs_ring(stage: Vectorized, multiply: Multiply) -> bool:
-    """Whether the stage cannot convolve a tensor as it lies in memory."""
+    """Checks whether a stage must read its input from a ring, because it cannot convolve a plain tensor."""
     if isinstance(stage, Map):
         return False
     conv = stage.find(nn.Conv)
@@ -107,9 +107,9 @@ def needs_ring(stage: Vectorized, multiply: Multiply) -> bool:
 
 
 def rings_of(stages: Mapping[Vectorized, Multiply]) -> dict[Value, Ring] | None:
-    """The ring of each stage but the last, in their order, or None if they make no chain.
+    """Returns the ring of each stage but the last, in order, or None if the stages form no chain.
 
-    Each stage comes with the way that it multiplies, so that any kernel can be weighed as the stage that it would be.
+    Each stage is mapped to its multiply, so that a kernel can be tried as a stage before it is converted.
     """
     *earlier, last = stages
     timing = {last: (1, 1, 0)}
@@ -152,7 +152,7 @@ def _ring(
         return None
     convs, shape = [reader.find(nn.Conv) for reader in convolvers], stage.tensor.shape
     left, right = max((c.before[1] for c in convs), default=0), max((c.after[1] for c in convs), default=0)
-    # A few channels lie side by side, so that one run of a dense convolution covers a row of its window.
+    # Few channels are stored unpadded, so that a row of a dense convolution's window is contiguous.
     narrow = has_few_channels(shape[3], stage.lanes) and not any(isinstance(r, Depthwise) for r in readers)
     planar = narrow and _reads_planes(stage) and len(convs) == len(readers) == 1 and convs[0].dilations[1] == 1
     pitch = dims.upper(left + shape[2] + right) if planar else round_up(shape[3], 1 if narrow else stage.lanes)
@@ -160,18 +160,18 @@ def _ring(
 
 
 def has_few_channels(channels: Dim, lanes: int) -> bool:
-    """Whether a ring keeps pixels of so many channels side by side, and does not pad each to whole vectors."""
+    """Checks whether a ring stores pixels with this many channels unpadded, instead of in whole vectors."""
     return dims.upper(channels) <= max(lanes // 2, 3)
 
 
 def _reads_planes(stage: Vectorized) -> bool:
-    """Whether a stage only turns a channels-first image, which is then cheaper to keep as it is."""
+    """Checks whether a stage only transposes a channels-first image, which is cheaper to leave planar."""
     moves = [op for op in ops(stage.block) if not isinstance(op, nn.Elementwise | nn.Constant | nn.Yield)]
     return len(moves) == 1 and isinstance(moves[0], nn.Transpose) and moves[0].perm == (0, 2, 3, 1)
 
 
 def _reaches(value: Value) -> list[Reach] | None:
-    """The rows of `value` that one row of its kernel's result reads, along each path between them."""
+    """Returns the rows of `value` that one row of its kernel's result reads, for each path between them."""
     found: list[Reach] = []
     for user in dataflow.users(value):
         if isinstance(user, nn.Yield):

@@ -1,4 +1,4 @@
-"""What a user asks of placement: the system, the backends in order, the rules and the objectives."""
+"""Holds what a user asks of placement: the system, the backends in order, the rules and the objectives."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Request:
     system: System
     backends: Sequence[str | Backend]
     backend_options: Mapping[str, Any] = field(default_factory=dict)
-    """Either `{"npu.chip": ...}` or `{"npu": {"chip": ...}}`."""
+    """The options are written as `{"npu.chip": ...}` or as `{"npu": {"chip": ...}}`."""
     target: Target | None = None
     common_options: Mapping[str, Any] = field(default_factory=dict)
     """Each backend that has an option of such a name gets it, unless `backend_options` sets it."""
@@ -40,7 +40,7 @@ class Request:
     goals: Sequence[Goal] = ("latency",)
     latency_limit_us: float = math.inf
     plan_without: Sequence[str] = ()
-    """Each entry asks for one more plan, and joins the devices that it does without by "+"."""
+    """Each entry asks for one more plan, which avoids the devices that the entry names, as in "gpu+npu"."""
 
     def check(self) -> None:
         """Refuses a wrong option before any long work."""
@@ -54,7 +54,7 @@ class Request:
 
     @property
     def absences(self) -> list[tuple[str, ...]]:
-        """The devices that each plan does without. The first plan has them all."""
+        """The devices that each plan avoids. The first plan avoids none."""
         return [(), *(tuple(names.split("+")) for names in self.plan_without)]
 
     @cached_property

@@ -1,4 +1,4 @@
-"""`intarsia compile`. Each flag is the keyword of the same name in `tools.driver.options.Options`."""
+"""Defines `intarsia compile`. Each flag is the keyword of the same name in `tools.driver.options.Options`."""
 
 from __future__ import annotations
 

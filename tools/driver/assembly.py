@@ -1,4 +1,4 @@
-"""The last step: each backend serializes its regions, and the plans and their report become one artifact."""
+"""Assembles the artifact: each backend serializes its regions, and the plans and their report are joined."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ from intarsia.tools.reports.report_format import VERSION, Memory, PlanReport, Re
 def assemble(
     module: ModuleOp, configuration: Configuration, variants: Sequence[tuple[ModuleOp, Configuration]] = ()
 ) -> Artifact:
-    """`variants` are the same model, planned for lesser processors."""
+    """Builds the artifact of a planned module. `variants` are the same model, planned for older processors."""
     weights, footprint, programs = Weights(), Footprint(), _programs(module)
     plans, reports = zip(*(_plan(program, Tables(weights), configuration, footprint) for program in programs))
     for planned, lesser in variants:

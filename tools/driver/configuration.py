@@ -1,4 +1,4 @@
-"""What the options name: the target, the system, the backends and the rules."""
+"""Resolves the options into the target, the system, the backends and the rules."""
 
 from __future__ import annotations
 
@@ -27,16 +27,16 @@ from intarsia.tools.driver.options import BUILT_IN_PYTHON, Options
 class Configuration:
     options: Options
     schedule: Schedule = field(default_factory=Schedule)
-    """What the pipeline script comes to. The pins of the options win over its own."""
+    """The resolved pipeline script. Pins from the options win over the script's."""
     best_variant: Target | None = None
 
     @cached_property
     def target(self) -> Target:
-        """Of several processors, the one with the most features."""
+        """The target to compile for. If several processors are listed, it is the one with the most features."""
         return replace(self._targets[0][1], best_variant=self.best_variant)
 
     def variants(self) -> list[Configuration]:
-        """One for each listed processor, in the order that the runtime should try them."""
+        """Returns a configuration for each listed processor, in the order that the runtime should try them."""
         lesser = (replace(self.options, cpu=cpu) for cpu, _ in self._targets[1:])
         return [self, *(replace(self, options=options, best_variant=self.target) for options in lesser)]
 
@@ -50,7 +50,7 @@ class Configuration:
 
     @cached_property
     def system(self) -> System:
-        """Where nothing describes the target, a workstation's figures still serve to rank the choices."""
+        """The system that costs are predicted for. If nothing describes the target, a workstation ranks the choices."""
         board = self._described or system.load(system.DEFAULT)
         if self.options.profile is None:
             return board
@@ -79,7 +79,7 @@ class Configuration:
             )
 
     def note_another_board(self) -> None:
-        """A system file changes costs and not code, which is easy to miss."""
+        """Warns if the system file is for another architecture, since it changes only the costs and not the code."""
         board, options = self.system, self.options
         if board.target and board.target.partition("-")[0] != self.target.architecture and options.emit != "c":
             flags = f"--target {board.target}" + f" --cpu {board.cpu}" * bool(board.cpu)

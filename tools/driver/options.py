@@ -1,4 +1,4 @@
-"""The options of a compilation: the keywords of `intarsia.compile`, and the flags of `intarsia compile`."""
+"""Defines the options of a compilation: the keywords of `intarsia.compile` and the flags of `intarsia compile`."""
 
 # ruff: noqa: RUF009 (`_option` makes a field)
 
@@ -33,21 +33,21 @@ from intarsia.support.suggest import suggestion
 Phase: TypeAlias = Literal["import", "optimize", "partition", "lower", "plan"]
 PHASES: tuple[Phase, ...] = typing.get_args(Phase)
 PHASE = Tag[Phase]("phase")
-"""On a module: the last phase that it has been through."""
+"""The last phase that a module has been through."""
 
 File: TypeAlias = str | os.PathLike[str]
 BUILT_IN_PYTHON = "<python>"
-"""What IR remembers of a pipeline or a partitioner that was given as a Python object."""
+"""The IR records this in place of a pipeline or a partitioner that was given as a Python object."""
 
 
 def _option(phase: Phase, default: Any = None, choices: Any = None) -> Any:
-    """An option that takes effect in `phase`. IR remembers it, so that a resumed compilation goes on with it."""
+    """Declares an option that takes effect in `phase`. The IR records it, so that a resumed compilation keeps it."""
     return field(default=default, metadata={"phase": phase, "choices": typing.get_args(choices)})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """A list may also be given as text with commas. docs/python.md describes each option."""
+    """The options of one compilation, as docs/python.md describes them. A list may also be text with commas."""
 
     shapes: ShapeOptions | None = None
     dims: DimOptions | None = None
@@ -97,12 +97,12 @@ class Options:
 
     @property
     def is_for_firmware(self) -> bool:
-        """Only firmware reads its input in bands, so IR that is emitted with `input_band` is planned for it too."""
+        """Whether the plan is for C sources. IR emitted with `input_band` counts, since only firmware reads bands."""
         return self.emit == "c" or self.input_band is not None
 
     @staticmethod
     def of(keywords: Mapping[str, Any]) -> Options:
-        """From what a user wrote. `None` leaves an option at its default."""
+        """Checks and converts the keywords that a user gave. `None` leaves an option at its default."""
         known = {each.name: each for each in fields(Options)}
         settings: dict[str, Any] = {}
         for name, value in keywords.items():
@@ -131,7 +131,7 @@ class Options:
                 Tag[Any](each.name).set(module, None if value == each.default else _stored(value))
 
     def resumed(self, module: ModuleOp) -> Options:
-        """With what the IR remembers. It is too late to change an option whose phase is over."""
+        """Merges in the options that the IR records, and refuses a change to one whose phase is over."""
         done, remembered = phases_done(module), {}
         for each in (each for each in fields(self) if "phase" in each.metadata):
             given, stored = getattr(self, each.name), Tag[Any](each.name).get(module)

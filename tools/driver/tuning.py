@@ -1,4 +1,4 @@
-"""`--tune FILE`: measures the schedules of the kernels that the file lacks, adds the best, and uses the file."""
+"""Implements `--tune FILE`, which times the kernels that the file lacks, adds their best schedules, and uses it."""
 
 from __future__ import annotations
 
@@ -30,17 +30,18 @@ from intarsia.tools.profiling.profile import kernel_times
 
 _TURNS = 15
 _WORTHWHILE = 0.97
-"""The share of the model's own choice's time that another must get below, so that noise changes nothing."""
+"""A schedule replaces the default only if it takes less than this share of its time, so noise changes nothing."""
 
 
 class TuningFile(msgspec.Struct, forbid_unknown_fields=True):
     version: Literal[1]
     schedules: dict[str, str]
-    """By a digest of the kernel's ops, their types, and the processor's features or the GPU backend's name."""
+    """The chosen schedules, keyed by a digest of the kernel's ops and types, and of the CPU's features or GPU
+    backend."""
 
 
 def tune(module: ModuleOp, path: Path, configuration: Configuration, finish: Callable[[ModuleOp], Artifact]) -> None:
-    """`module` is lowered, and `finish` compiles the rest of the way."""
+    """Applies tuned schedules to a lowered module. `finish` compiles a trial module the rest of the way."""
     target, stored = configuration.target, _read(path)
     before, choose = dict(stored.schedules), _quickest if _runs_here(target) else None
     unmeasured = tune_gpus(module, configuration.placement.backend, _key, stored.schedules, choose)
@@ -59,7 +60,7 @@ def _quickest(times: np.ndarray) -> int:
 
 
 def _tune_cpu(module: ModuleOp, stored: dict[str, str], backend: Cpu, finish: Callable[[ModuleOp], Artifact]) -> int:
-    """Returns how many kernels could not be measured."""
+    """Tunes the CPU's kernels, and returns how many could not be measured."""
     target, machine = backend.target, backend.machine
     options = {key: alternatives.choices(kernel, machine) for key, kernel in _kernels(module, target)}
     named = {key: {alternatives.describe(choice): choice for choice in each} for key, each in options.items()}
@@ -117,7 +118,7 @@ def _key(kernel: Op, processor: object) -> str:
 
 
 def _times(artifacts: list[Artifact]) -> dict[str, np.ndarray]:
-    """Each kernel's time in each artifact, if it ran. They take turns, so that slow spells fall on all alike."""
+    """Returns the time of each kernel that ran, in each artifact. Runs are interleaved to spread any noise."""
     sessions = [(load(bytes(artifact), profile=True), artifact.report()) for artifact in artifacts]
     feed = {each.name: made_up(each, np.random.default_rng(0)) for each in sessions[0][0].inputs}
     totals: dict[str, np.ndarray] = {}

@@ -1,4 +1,4 @@
-"""Measures the most that one core of this machine multiplies and reads."""
+"""Measures the peak multiply rate and read bandwidth of one core of this machine."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ from intarsia.tools.profiling.timing import time_runs
 from intarsia.tools.reports.report_format import ON_AMX
 
 _ENTRIES = (*typing.get_args(cpu.Multiply), "read")
-_SUMS = 10  # as in peaks.h
+_SUMS = 10  # This must match the number of accumulators in peaks.h.
 _ROUNDS = 50_000
 _LEAST_BYTES = 256 * 1024
-"""Less is read too quickly to time, and is taken to come from the cache that holds this much."""
+"""A smaller working set is read too quickly to time, so it gets the bandwidth of one this large."""
 
 
 @cache
@@ -39,7 +39,7 @@ def _code() -> int:
 
 @dataclass
 class Peaks:
-    """Each rate is per microsecond, and the best of many tries."""
+    """Measures peak rates on demand. Each is per microsecond, and is the best of many tries."""
 
     measured: dict[tuple[str, int], float] = field(default_factory=dict)
 

@@ -1,4 +1,4 @@
-"""What `intarsia inspect --json` prints. Keys may be added; those here keep their meaning."""
+"""Defines what `intarsia inspect --json` prints. Keys may be added, but those here keep their meaning."""
 
 from typing import NotRequired, TypedDict
 
@@ -16,12 +16,12 @@ class OpReport(Predicted):
     name: str
     op: str
     backend: str | None
-    """None for control flow."""
+    """The backend that runs the op, or None for control flow."""
     region: str | None
     macs: int
     type: str
     inputs: list[int]
-    """The positions of the ops that it reads from."""
+    """The indices in the plan's `ops` of the ops that this one reads from."""
 
 
 class Boundary(Predicted):
@@ -42,30 +42,30 @@ ON_AMX = " on amx"
 
 
 class KernelReport(TypedDict):
-    """One launch of a native region. Sizes are at the largest shapes."""
+    """One kernel launch of a native region. Its sizes are those of the largest shapes."""
 
     name: str
     kind: str
     ops: list[str]
     layers: NotRequired[list[int]]
-    """For each layer of the model that it computes part of, the position in `ops` of an op with that name."""
+    """An index into the plan's `ops` for each layer of the model that the kernel computes part of."""
     multiplies: dict[str, int]
-    """Those that its algorithm needs, by the instruction that does them."""
+    """The number of multiplications that the kernel's algorithm needs, by the instruction that does them."""
     weight_bytes: int
     tensor_bytes: int
 
 
 class RegionReport(Predicted):
-    """Its predicted cost includes its launch and its boundaries."""
+    """One region of a plan. Its predicted cost includes its launch and its boundaries."""
 
     name: str
     backend: str
     ops: list[str]
     stands_for: NotRequired[list[str]]
-    """The kinds of the ops that its own replaced, which a denylist may name too."""
+    """The kinds of the ops that this region's ops replaced, which a denylist may name too."""
     macs: int
     trips: NotRequired[int]
-    """How often its loops call it in a run. Its predicted cost is that of one call."""
+    """The number of times that enclosing loops call the region in a run. Its predicted cost is that of one call."""
     kernels: NotRequired[list[KernelReport]]
     details: NotRequired[dict[str, str | float]]
 
@@ -74,15 +74,15 @@ class DeclinedOp(TypedDict):
     name: str
     op: str
     backend: str
-    """The one that was preferred."""
+    """The preferred backend that did not get the op."""
     position: int
-    """In `ops`."""
+    """The op's index in the plan's `ops`."""
     placed_on: str
     category: str
     reason: str
     remedy: str
     cost_us: float
-    """What would be saved if that backend took it."""
+    """The time that would be saved if that backend took the op."""
 
 
 class Advice(TypedDict):
@@ -101,7 +101,7 @@ class Coverage(TypedDict):
     macs: int
     op_share: float
     cost_share: float
-    """Of the time that all the ops would take on the CPU."""
+    """The backend's share of the work, measured as the time that the ops would take on the CPU."""
     latency_us: float
 
 
@@ -109,9 +109,9 @@ class Timeline(TypedDict):
     """The arena over a run. A loop's body appears once, and the sides of a branch one after the other."""
 
     steps: list[tuple[str, str, int]]
-    """Each one's name, its region or "", and the aligned bytes in use."""
+    """The name, the region or "", and the aligned bytes in use of each step."""
     buffers: list[tuple[int, int, int, int]]
-    """Each one's first step, last step, offset and bytes."""
+    """The first step, last step, offset and size of each buffer."""
 
 
 class Memory(TypedDict):
@@ -121,14 +121,14 @@ class Memory(TypedDict):
     ram_bytes: NotRequired[int]
     """The arena, the states, the inputs and outputs, and the memory of an NPU, for one thread."""
     extra_macs: NotRequired[int]
-    """Those of `macs` that running in strips adds."""
+    """The part of the plan's `macs` that running in strips adds."""
     timeline: NotRequired[Timeline]
 
 
 class PlanReport(TypedDict):
     plan: str
     entry: NotRequired[str]
-    """The entry point that it runs, if the model names its entries."""
+    """The entry point that the plan runs, if the model names its entries."""
     inputs: dict[str, str]
     outputs: dict[str, str]
     system: str
@@ -140,12 +140,12 @@ class PlanReport(TypedDict):
     model_weight_bytes: NotRequired[int]
     """The size of the whole model's weights, before any backend lays them out."""
     predicted: Predicted | None
-    """None if nothing describes the target. The figures of ops and regions then only rank them."""
+    """The cost of a run, or None if nothing describes the target. Ops' and regions' figures then only rank them."""
     host_alone: Predicted | None
     splits: NotRequired[int]
-    """How many runs of layers two processors share, by rows or by channels."""
+    """The number of chains of layers that are split between two processors, by rows or by channels."""
     period_us: NotRequired[float]
-    """With the objective `throughput`, the time between two results of a stream."""
+    """The time between two results of a stream, if the objective is `throughput`."""
     advice: NotRequired[list[Advice]]
     coverage: list[Coverage]
     regions: list[RegionReport]
@@ -168,14 +168,14 @@ class Size(TypedDict):
 
 
 class ServerHalf(TypedDict):
-    """What the device of a split model asks its server for."""
+    """The name and version under which the device of a split model asks its server for a half."""
 
     model: str
     version: str
 
 
 class Report(PlanReport):
-    """The first plan's report, with what holds for them all."""
+    """The first plan's report, together with the facts that hold for all plans."""
 
     version: int
     target: str

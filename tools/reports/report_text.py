@@ -1,4 +1,4 @@
-"""A report in words: the summary and warnings that end a compilation, and the explanation that `inspect` gives."""
+"""Puts a report into words: the summary and warnings that end a compilation, and the text of `inspect`."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from intarsia.tools.reports.measured import Measured, ops_of
 from intarsia.tools.reports.report_format import PlanReport, Predicted, Report
 
 LITTLE = 0.5
-"""An accelerator that was asked for earns a warning if it gets less than this share of the work on offer."""
+"""A requested accelerator is warned of if it gets under this share of the work that preferred ones did not take."""
 MOST_PORTABLE = 0.2
-"""A model earns a warning if more than this share of its time is on portable kernels."""
+"""A model is warned of if more than this share of its time is on portable kernels."""
 _NEGLIGIBLE_US = 10
 _ROWS = 6
 _NATIVE = ("cpu", "portable")
@@ -189,7 +189,7 @@ def _cost(cost: Predicted) -> str:
 def _section(
     title: str, header: Sequence[str], rows: Sequence[tuple[float, Sequence[str]]], limit: int | None
 ) -> list[str]:
-    """Each row comes with its time. Only the `limit` slowest are shown, in their order."""
+    """Formats a titled table of the `limit` slowest rows, in their original order. Each row comes with its time."""
     shown = sorted(sorted(range(len(rows)), key=lambda index: -rows[index][0])[:limit])
     rest = [f"  and {len(rows) - len(shown)} more, which --all lists"] * (len(shown) < len(rows))
     return [title, *table([header, *(rows[index][1] for index in shown)]), *rest] if rows else []

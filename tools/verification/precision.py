@@ -1,4 +1,4 @@
-"""What `--precision` costs: how far each output moves from the float32 model's."""
+"""Measures what `--precision` costs, as how far each output moves from the float32 model's."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ _EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 def loosened(reference: Reference, precision: Precision, tolerance: float | None) -> Reference:
-    """Allows for the precision's rounding, and for the steps that it may then decide otherwise."""
+    """Widens a reference's tolerance for the precision's rounding, and for the discrete choices that it may flip."""
     if tolerance is not None:
         return replace(reference, tolerance=tolerance)
     return replace(reference, tolerance=REDUCED_TOLERANCE, jitter=_EPSILONS[precision])
 
 
 def cost_of(precision: Precision, answers: Sequence[tuple[Reference, Arrays]], options: Mapping[str, Any]) -> str:
-    """Gives a sentence. Where this machine computes in float32 after all, the evaluator stands in for a device."""
+    """Describes the precision's error in a sentence. If this machine computes in float32, the evaluator models it."""
     if Configuration(Options.of(options)).lowers_precision:
         return f"In {precision}, {_errors(answers)}."
     modelled = _errors([(reference, _rounded_answer(reference, precision)) for reference, _ in answers])
