@@ -19,7 +19,7 @@ from intarsia.tools.reports.report_format import Size
 
 
 def model_weight_bytes(regions: Iterable[host.Region]) -> int:
-    """Gives the bytes of the distinct constants of regions that are still in `nn`."""
+    """Returns the bytes of the distinct constants in regions that are still in `nn`."""
 
     def stored_bytes(array: Array) -> int:  # Importers widen float16 weights.
         return array.nbytes // (2 if array.dtype == F32 and cpu.narrowest(array) != F32 else 1)

@@ -1,4 +1,4 @@
-"""Says where the bytes go, if an artifact is much larger than its model."""
+"""Explains where the bytes go when an artifact is much larger than its model."""
 
 from __future__ import annotations
 
