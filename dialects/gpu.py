@@ -112,8 +112,8 @@ class Gemm(GpuKernel):
         return next(op for op in self.block.ops if isinstance(op, Multiplying))
 
     @property
-    def product(self) -> Product:
-        return Product.of(self.multiplying)
+    def product(self) -> GemmShape:
+        return GemmShape.of(self.multiplying)
 
     @property
     def group(self) -> int:
@@ -197,7 +197,7 @@ def has_pixel_rows(op: nn.Conv) -> bool:
 
 
 @dataclass(frozen=True)
-class Product:
+class GemmShape:
     """An op viewed as matrix products. A convolution's rows and columns are its pixels and its output channels."""
 
     batch: Shape
@@ -208,19 +208,19 @@ class Product:
     """How many terms one instruction multiplies: four, if they are bytes and the weights have one zero point."""
 
     @staticmethod
-    def of(op: Multiplying) -> Product:
+    def of(op: Multiplying) -> GemmShape:
         shape = op.tensor.shape
         if isinstance(op, nn.PackedMatMul):
-            return Product((), dims.product(shape[:-1]), shape[-1], tensor(op.x).shape[-1])
+            return GemmShape((), dims.product(shape[:-1]), shape[-1], tensor(op.x).shape[-1])
         weight = tensor(op.weight)
         is_matrix = nn.constant_of(op.weight) is not None and (isinstance(op, nn.Conv) or weight.rank == 2)
         slot = QUAD if is_matrix and weight.dtype.itemsize == 1 and weight.zeros.min() == weight.zeros.max() else 1
         if isinstance(op, nn.Conv):
             pixels, outputs = dims.product(op.split(shape)[1]), weight.shape[0] // op.groups
             rows, columns = (pixels, outputs) if has_pixel_rows(op) else (outputs, pixels)
-            return Product((shape[0], op.groups), rows, columns, dims.product(weight.shape[1:]), slot)
+            return GemmShape((shape[0], op.groups), rows, columns, dims.product(weight.shape[1:]), slot)
         batch = shape[:-2] if weight.rank > 2 else ()
-        return Product(batch, dims.product(shape[len(batch) : -1]), shape[-1], weight.shape[-2], slot)
+        return GemmShape(batch, dims.product(shape[len(batch) : -1]), shape[-1], weight.shape[-2], slot)
 
     def grid(self, tile: tuple[int, int]) -> Shape:
         return (*self.batch, dims.ceil_div(self.rows, tile[0]), dims.ceil_div(self.columns, tile[1]))
