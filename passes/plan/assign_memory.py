@@ -16,7 +16,7 @@ from intarsia.passes.plan.copies import erase_idle_copies, insert_copies
 from intarsia.passes.plan.packing import Rectangle, pack
 from intarsia.passes.plan.sharing import Sharing, Storage
 from intarsia.passes.plan.state_writes import mark_state_writes
-from intarsia.passes.plan.timeline import FOREVER, Buffer, Timeline
+from intarsia.passes.plan.timeline import FOREVER, LiveBuffer, Timeline
 from intarsia.support.errors import OptionError
 from intarsia.support.format import ALIGNMENT
 
@@ -89,7 +89,9 @@ class _Layout:
     With `holds_homes`, buffers that have a fixed home get room here too, unless they are listed in `elsewhere`.
     """
 
-    def __init__(self, sharing: Sharing, holds_homes: bool = False, elsewhere: Container[Buffer | None] = ()) -> None:
+    def __init__(
+        self, sharing: Sharing, holds_homes: bool = False, elsewhere: Container[LiveBuffer | None] = ()
+    ) -> None:
         self.sharing, self.alignment, self.views = sharing, sharing.alignment, set(sharing.views)
         storages = [storage for storage in sharing.storages() if holds_homes or storage.anchor is None]
         storages = [storage for storage in storages if storage.anchor not in elsewhere]
@@ -111,10 +113,10 @@ class _Layout:
                 )
         return _disjoint(rectangles)
 
-    def offset(self, buffer: Buffer) -> int:
+    def offset(self, buffer: LiveBuffer) -> int:
         return self._origins[self.sharing.storage[buffer]] + self.sharing.offset[buffer]
 
-    def location(self, buffer: Buffer) -> host.Location:
+    def location(self, buffer: LiveBuffer) -> host.Location:
         anchor = self.sharing.storage[buffer].anchor
         if anchor is None or anchor.home is None:
             return host.Location("arena", self.offset(buffer))

@@ -13,19 +13,19 @@ from itertools import accumulate
 from intarsia.dialects import dims, host, nn
 from intarsia.dialects.base import Op, Value, tensor
 from intarsia.dialects.kernel import Kernel, computed
-from intarsia.passes.plan.timeline import Buffer, Timeline
+from intarsia.passes.plan.timeline import LiveBuffer, Timeline
 
 
 @dataclass(eq=False)
 class Storage:
     """Buffers at fixed distances from each other, which are placed as one."""
 
-    buffers: list[Buffer]
+    buffers: list[LiveBuffer]
     """The buffers, sorted by the step at which they die."""
     low: int
     high: int
     itemsize: int
-    anchor: Buffer | None
+    anchor: LiveBuffer | None
     """The buffer that has a fixed home, if any. All the others lie within it."""
 
 
@@ -33,8 +33,8 @@ class Storage:
 class Sharing:
     timeline: Timeline
     alignment: int
-    storage: dict[Buffer, Storage] = field(default_factory=dict)
-    offset: dict[Buffer, int] = field(default_factory=dict)
+    storage: dict[LiveBuffer, Storage] = field(default_factory=dict)
+    offset: dict[LiveBuffer, int] = field(default_factory=dict)
     views: list[Kernel] = field(default_factory=list)
     """The kernels whose results became views, and which so have nothing left to do."""
 
@@ -62,7 +62,7 @@ class Sharing:
     def storages(self) -> list[Storage]:
         return list(dict.fromkeys(self.storage.values()))
 
-    def _make_view(self, view: Buffer, parts: Sequence[tuple[Buffer, int]]) -> bool:
+    def _make_view(self, view: LiveBuffer, parts: Sequence[tuple[LiveBuffer, int]]) -> bool:
         # Tries to alias a buffer to its parts, so that nothing has to write it.
         #
         # A call's result may not alias an input, since the runtime assumes that a call writes all its results.
@@ -73,7 +73,7 @@ class Sharing:
         view.is_written = not self._join(view, parts)
         return not view.is_written
 
-    def _lodge(self, kernel: Kernel, scratch: Buffer) -> None:
+    def _lodge(self, kernel: Kernel, scratch: LiveBuffer) -> None:
         """Puts operands and results where their kernel wants them in its scratch, if that takes no more memory."""
         places = [(self.timeline.of[value], offset) for value, offset in kernel.places_in_scratch.items()]
         if places:
@@ -91,11 +91,11 @@ class Sharing:
                 if not self._join(scratch, [(buffer, offset)]):
                     buffer.lodgings.remove(scratch)
 
-    def _is_in_input(self, buffer: Buffer) -> bool:
+    def _is_in_input(self, buffer: LiveBuffer) -> bool:
         anchor = self.storage[buffer].anchor
         return bool(anchor and anchor.home and anchor.home.place == "input")
 
-    def _join(self, buffer: Buffer, parts: Sequence[tuple[Buffer, int]]) -> bool:
+    def _join(self, buffer: LiveBuffer, parts: Sequence[tuple[LiveBuffer, int]]) -> bool:
         """Aliases each part at its distance in bytes from `buffer`, if all of them can go there. Returns whether they
         can."""
         base = self.storage[buffer]
@@ -154,15 +154,15 @@ class Sharing:
             one.itemsize, one.anchor = max(one.itemsize, other.itemsize), one.anchor or other.anchor
 
 
-def _end(buffer: Buffer) -> int:
+def _end(buffer: LiveBuffer) -> int:
     return buffer.end
 
 
-def _bytes(buffer: Buffer) -> dims.Dim:
+def _bytes(buffer: LiveBuffer) -> dims.Dim:
     return buffer.tensor.size * buffer.tensor.dtype.itemsize
 
 
-def _clobbers(written: Buffer, other: Buffer, distance: int) -> bool:
+def _clobbers(written: LiveBuffer, other: LiveBuffer, distance: int) -> bool:
     if not (written.is_written and other.start <= written.start <= other.end):
         return False
     if any(scratch.start == written.start for scratch in written.lodgings & other.lodgings):

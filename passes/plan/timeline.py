@@ -19,7 +19,7 @@ FOREVER = 2**31 - 1
 
 
 @dataclass(eq=False)
-class Buffer:
+class LiveBuffer:
     """The bytes of a value and its reshapes, live from step `start` to step `end`, both included."""
 
     tensor: Tensor
@@ -27,13 +27,13 @@ class Buffer:
     end: int
     is_written: bool = True
     """Whether the step at `start` writes the buffer. A view's bytes are already there."""
-    overwrites: Buffer | None = None
+    overwrites: LiveBuffer | None = None
     """The buffer that this one's kernel may overwrite in place."""
-    source: Buffer | None = None
+    source: LiveBuffer | None = None
     """The buffer that this one copies. If both get the same place, the copy is erased."""
     home: host.Location | None = None
     """The buffer's fixed location, if the planner may not choose one."""
-    lodgings: set[Buffer] = field(default_factory=set)
+    lodgings: set[LiveBuffer] = field(default_factory=set)
     """The scratch buffers that this one lies inside, each at the offset that the scratch's kernel asks for."""
 
 
@@ -43,16 +43,16 @@ class Timeline:
 
     regions: Regions
     now: int = 0
-    buffers: list[Buffer] = field(default_factory=list)
-    of: dict[Value, Buffer] = field(default_factory=dict)
-    scratch: dict[Kernel, Buffer] = field(default_factory=dict)
-    ties: list[tuple[Buffer, Buffer]] = field(default_factory=list)
+    buffers: list[LiveBuffer] = field(default_factory=list)
+    of: dict[Value, LiveBuffer] = field(default_factory=dict)
+    scratch: dict[Kernel, LiveBuffer] = field(default_factory=dict)
+    ties: list[tuple[LiveBuffer, LiveBuffer]] = field(default_factory=list)
     """The pairs of buffers that must have the same location."""
     copies: list[host.Copy] = field(default_factory=list)
     kernels: list[Kernel] = field(default_factory=list)
-    downloads: set[Buffer] = field(default_factory=set)
-    call_results: set[Buffer] = field(default_factory=set)
-    _loops: list[tuple[int, list[Buffer]]] = field(default_factory=list)
+    downloads: set[LiveBuffer] = field(default_factory=set)
+    call_results: set[LiveBuffer] = field(default_factory=set)
+    _loops: list[tuple[int, list[LiveBuffer]]] = field(default_factory=list)
     """For each loop around the current step, its first step and the older buffers that it reads."""
 
     def add_program(self, program: host.Program, io_in_arena: bool) -> None:
@@ -69,7 +69,7 @@ class Timeline:
             for index, buffer in enumerate(results[:outputs]):
                 buffer.home = host.Location("output", index=index)
 
-    def add_device_region(self, region: host.Region) -> list[Buffer]:
+    def add_device_region(self, region: host.Region) -> list[LiveBuffer]:
         """Adds a device region, and returns the buffers of its arguments and results.
 
         Those may be the host's own memory, so each gets a separate home.
@@ -185,19 +185,19 @@ class Timeline:
         self.now += 1
         self.ties += zip(first[1:], [self._define(value, is_written=False) for value in loop.results])
 
-    def _new(self, of: Tensor, is_written: bool = True) -> Buffer:
-        self.buffers.append(buffer := Buffer(of, self.now, self.now, is_written))
+    def _new(self, of: Tensor, is_written: bool = True) -> LiveBuffer:
+        self.buffers.append(buffer := LiveBuffer(of, self.now, self.now, is_written))
         return buffer
 
-    def _define(self, value: Value, is_written: bool = True) -> Buffer:
+    def _define(self, value: Value, is_written: bool = True) -> LiveBuffer:
         self.of[value] = self._new(tensor(value), is_written)
         return self.of[value]
 
-    def _use(self, value: Value, until: int = 0) -> Buffer:
+    def _use(self, value: Value, until: int = 0) -> LiveBuffer:
         self._extend(self.of[value], max(self.now, until))
         return self.of[value]
 
-    def _extend(self, buffer: Buffer, end: int) -> None:
+    def _extend(self, buffer: LiveBuffer, end: int) -> None:
         buffer.end = max(buffer.end, end)
         if self._loops and buffer.start < self._loops[-1][0]:
             self._loops[-1][1].append(buffer)
