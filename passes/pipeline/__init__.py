@@ -71,7 +71,7 @@ def _pass_names(script: Iterable[st.Statement]) -> set[str]:
         match statement:
             case Pass():
                 names.add(statement.name)
-            case st.Step():
+            case st.PassStatement():
                 names.add(statement.kind.name)
             case st.Repeat():
                 names |= _pass_names(statement.body)

@@ -149,7 +149,7 @@ class Parser:
         except OptionError as error:
             raise name.place.error(error) from None
 
-    def _step(self, node: Tree) -> st.Step:
+    def _step(self, node: Tree) -> st.PassStatement:
         name, *items = node.children
         try:
             kind = self.registry.find(str(name))
@@ -171,7 +171,7 @@ class Parser:
             options[key] = (
                 self._text(item.children[1]) if item.data == "setting" else st.Text("true", self._place(item)),
             )
-        return st.Step(kind, options, self._place(node))
+        return st.PassStatement(kind, options, self._place(node))
 
     def _condition(self, node: Tree) -> st.Condition:
         if node.data != "comparison":

@@ -80,9 +80,9 @@ class Schedule:
             match statement:
                 case Pass():
                     yield statement
-                case st.Step(kind, _, place) if f"{kind.__module__}.".startswith(facts.later_phases):
+                case st.PassStatement(kind, _, place) if f"{kind.__module__}.".startswith(facts.later_phases):
                     raise place.error(f"'{kind.name}' belongs to a later phase. Run it with intarsia-opt.")
-                case st.Step():
+                case st.PassStatement():
                     yield _configured(statement, scope)
                 case st.Let(name, value):
                     variables[name] = st.Text(scope.text(value), value.place)
@@ -125,7 +125,7 @@ def _read_rounds(text: str) -> int:
     return int(text)
 
 
-def _configured(step: st.Step, scope: Scope) -> Pass:
+def _configured(step: st.PassStatement, scope: Scope) -> Pass:
     annotations, settings = typing.get_type_hints(step.kind), {}
     for name, values in step.options.items():
         option, annotation = f"{name} of {step.kind.name}", annotations[name]

@@ -57,7 +57,7 @@ Condition: TypeAlias = Comparison | Junction | Negation
 
 
 @dataclass(frozen=True)
-class Step:
+class PassStatement:
     kind: type[Pass]
     options: Mapping[str, tuple[Text, ...]]
     place: Place
@@ -99,5 +99,5 @@ class Assertion:
     place: Place
 
 
-Statement: TypeAlias = Step | Let | Repeat | Branch | Placing | Assertion | Pass
+Statement: TypeAlias = PassStatement | Let | Repeat | Branch | Placing | Assertion | Pass
 Script: TypeAlias = tuple[Statement, ...]
