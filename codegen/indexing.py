@@ -89,10 +89,10 @@ FOLDS: Mapping[str, Callable[[Dim, Dim], Dim]] = {
 
 
 def _without_mod(atom: dims.Atom) -> Dim:
-    if isinstance(atom, dims.Call) and atom.function == "mod":
+    if isinstance(atom, dims.Application) and atom.function == "mod":
         return atom.left - atom.right * (atom.left // atom.right)
     return dims.of(atom)
 
 
 def _divisions(dim: Dim) -> int:
-    return sum(isinstance(atom, dims.Call) for monomial, _ in dims.terms(dim) for atom in monomial)
+    return sum(isinstance(atom, dims.Application) for monomial, _ in dims.terms(dim) for atom in monomial)

@@ -108,7 +108,7 @@ class Source:
 
     def named(self, index: Dim, size: Dim) -> Dim:
         """Returns an index that is below `size`, in a variable if it takes a division or a comparison to compute."""
-        if not any(isinstance(atom, dims.Call) for monomial, _ in dims.terms(index) for atom in monomial):
+        if not any(isinstance(atom, dims.Application) for monomial, _ in dims.terms(index) for atom in monomial):
             return index
         high, key = dims.upper(size) - 1, ("index", index)
         name = self.recall(key) or self.remember(key, self.define("inta_index", self.index(index), "i"))
@@ -140,7 +140,7 @@ class Source:
         return "".join(f"{text}\n" for text in reversed(kept))
 
 
-def _call_text(call: dims.Call, left: str, right: str) -> str:
+def _call_text(call: dims.Application, left: str, right: str) -> str:
     if call.function in ("floordiv", "mod") and dims.lower(call.left) >= 0 and dims.lower(call.right) > 0:
         dividend, divisor = (text if text.isalnum() else f"({text})" for text in (left, right))
         return f"({dividend} {'/' if call.function == 'floordiv' else '%'} {divisor})"

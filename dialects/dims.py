@@ -29,7 +29,7 @@ class Symbol:
 
 
 @dataclass(frozen=True)
-class Call:
+class Application:
     function: Function
     left: Dim
     right: Dim
@@ -46,7 +46,7 @@ class Call:
         return f"Call(function={self.function!r}, left={self.left!r}, right={self.right!r})"
 
 
-Atom: TypeAlias = Symbol | Call
+Atom: TypeAlias = Symbol | Application
 Monomial: TypeAlias = tuple[Atom, ...]
 
 
@@ -97,7 +97,7 @@ class Expr:
 
     def __str__(self) -> str:
         """Formats the formula for people. One that is too involved to read at a glance is shown as its range."""
-        calls = [atom for atom in atoms(self) if isinstance(atom, Call)]
+        calls = [atom for atom in atoms(self) if isinstance(atom, Application)]
         if len(calls) > 1:
             return f"{lower(self)}..{upper(self)}"
         return render(self, lambda symbol: symbol.name)
@@ -182,7 +182,7 @@ def atoms(dim: Dim) -> Iterator[Atom]:
     for monomial, _ in terms(dim):
         for atom in monomial:
             yield atom
-            if isinstance(atom, Call):
+            if isinstance(atom, Application):
                 yield from atoms(atom.left)
                 yield from atoms(atom.right)
 
@@ -204,7 +204,7 @@ def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
 def render(
     dim: Dim,
     name: Callable[[Symbol], str],
-    call: Callable[[Call, str, str], str] = lambda call, left, right: f"{call.function}({left}, {right})",
+    call: Callable[[Application, str, str], str] = lambda call, left, right: f"{call.function}({left}, {right})",
 ) -> str:
     """Returns infix text, in which `name` spells each symbol and `call` each function."""
 
@@ -276,7 +276,7 @@ def _divmod(a: Dim, b: Dim) -> tuple[Dim, Dim]:
     if rest == 0 or (at_most(0, rest) and at_most(rest, b - 1)):
         return quotient, rest
     if isinstance(b, Expr) or b < 0:
-        return of(Call("floordiv", a, b)), of(Call("mod", a, b))
+        return of(Application("floordiv", a, b)), of(Application("mod", a, b))
     if (whole := lower(rest) // b) == upper(rest) // b:
         return quotient + whole, rest - whole * b
     for factor in sorted({math.gcd(b, coefficient) for _, coefficient in terms(rest)} - {1, b}, reverse=True):
@@ -284,7 +284,7 @@ def _divmod(a: Dim, b: Dim) -> tuple[Dim, Dim]:
         if lower(fine) >= 0 and upper(fine) < factor:
             whole_part, remainder = _divmod(coarse, b // factor)
             return quotient + whole_part, remainder * factor + fine
-    return quotient + _quotient(rest, b), of(Call("mod", rest, b))
+    return quotient + _quotient(rest, b), of(Application("mod", rest, b))
 
 
 def _quotient(a: Dim, b: int) -> Dim:
@@ -292,36 +292,36 @@ def _quotient(a: Dim, b: int) -> Dim:
     if all(coefficient < 0 for monomial, coefficient in terms(a) if monomial):
         return -((b - 1 - a) // b)
     match _lone_call(a):
-        case Call("floordiv", inner, int(divisor)), 1, offset if divisor > 0:
+        case Application("floordiv", inner, int(divisor)), 1, offset if divisor > 0:
             return (inner + offset * divisor) // (divisor * b)
-        case Call("min" | "max" as function, inner, int(limit)), scale, offset if scale > 0:
+        case Application("min" | "max" as function, inner, int(limit)), scale, offset if scale > 0:
             return FUNCTIONS[function]((scale * inner + offset) // b, (scale * limit + offset) // b)
-    return of(Call("floordiv", a, b))
+    return of(Application("floordiv", a, b))
 
 
 def _extreme(function: Function, a: Dim, b: Dim) -> Dim:
     """Returns `min` or `max` when neither side always wins. Two nested limits merge into the tighter one."""
     a, b = sorted((a, b), key=lambda dim: (isinstance(dim, int), repr(dim)))
     match _lone_call(a), b:
-        case (Call(kind, inner, int(limit)), scale, offset), int() if kind in ("min", "max"):
+        case (Application(kind, inner, int(limit)), scale, offset), int() if kind in ("min", "max"):
             if (kind == function) == (scale > 0):
                 return FUNCTIONS[function](scale * inner + offset, FUNCTIONS[function](scale * limit + offset, b))
-    return of(Call(function, *sorted((a, b), key=repr)))
+    return of(Application(function, *sorted((a, b), key=repr)))
 
 
-def _lone_call(dim: Dim) -> tuple[Call, int, int] | None:
+def _lone_call(dim: Dim) -> tuple[Application, int, int] | None:
     """Takes `scale * call + offset` apart. A number in a `min` or `max` comes second."""
     match terms(dim):
-        case (((Call() as call,), scale), *others) if not any(monomial for monomial, _ in others):
+        case (((Application() as call,), scale), *others) if not any(monomial for monomial, _ in others):
             if call.function in ("min", "max") and isinstance(call.left, int):
-                call = Call(call.function, call.right, call.left)
+                call = Application(call.function, call.right, call.left)
             return call, scale, sum(offset for _, offset in others)
     return None
 
 
 def _is_bounded_by(dim: Dim, function: Function, bound: Dim) -> bool:
     match terms(dim):
-        case (((Call() as call,), 1),):
+        case (((Application() as call,), 1),):
             return call.function == function and bound in (call.left, call.right)
     return False
 
@@ -349,12 +349,12 @@ def _bound(dim: Dim, sign: int, steps: int) -> int:
     return tighter(plain, max(cases) if (call.function == "max") == (scale > 0) else min(cases))
 
 
-def _shared_call(dim: Expr) -> tuple[Call, int] | None:
+def _shared_call(dim: Expr) -> tuple[Application, int] | None:
     """Returns the largest call that `_bound` can expand and that shares a symbol with another term, with its factor."""
     calls = [
         (call, scale)
         for monomial, scale in dim.terms
-        if len(monomial) == 1 and isinstance(call := monomial[0], Call) and call.function != "mod"
+        if len(monomial) == 1 and isinstance(call := monomial[0], Application) and call.function != "mod"
         if call.function != "floordiv" or (isinstance(call.right, int) and call.right > 0)
     ]
     for call, scale in sorted(calls, key=lambda pair: -len(repr(pair[0]))):

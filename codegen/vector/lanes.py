@@ -153,7 +153,7 @@ class Lanes:
             return splat(array.flat[0].item(), array.dtype)
         offset = ravel(index, array.shape)
         match dims.terms(offset):  # lanes that wrap around a short axis read a repeated copy of it
-            case (((dims.Call("mod", left, array.size),), 1),) if not self.varies(left - self.lane):
+            case (((dims.Application("mod", left, array.size),), 1),) if not self.varies(left - self.lane):
                 offset = (left - self.lane) % array.size + self.lane
         stored = array.astype(I32) if array.dtype.kind in "iu" and array.size <= 4096 else array
         pointer = self.source.constant(np.resize(stored, array.size + self.width))
