@@ -86,7 +86,7 @@ class Question(Generic[Subject]):
             found.append(f"{name} is {fact.show(fact.get(subject, argument))}")
         return " and ".join(dict.fromkeys(found))
 
-    def _parts(self, comparison: st.Comparison) -> tuple[Fact[Subject], str, Any]:
+    def _parts(self, comparison: st.ComparisonCondition) -> tuple[Fact[Subject], str, Any]:
         """Checks a comparison, and returns its fact, the fact's argument, and the value to compare with."""
         name, place, fact = comparison.subject.text, comparison.subject.place, self._fact(comparison)
         if (fact.argument, comparison.argument is None) in (("none", False), ("required", True)):
@@ -104,7 +104,7 @@ class Question(Generic[Subject]):
             raise place.error(f"'{name}' is not a number. Compare it with == or !=.")
         return fact, argument, wanted
 
-    def _fact(self, comparison: st.Comparison) -> Fact[Subject]:
+    def _fact(self, comparison: st.ComparisonCondition) -> Fact[Subject]:
         subject = comparison.subject
         if subject.is_variable:
             reader = {None: None, "==": str, "!=": str}.get(comparison.operator, read_number)
@@ -128,8 +128,8 @@ def read_number(text: str) -> float:
         raise OptionError(f"'{text}' is not a number. Write it with digits and no unit.") from None
 
 
-def _comparisons(condition: st.Condition) -> Iterator[st.Comparison]:
-    if isinstance(condition, st.Comparison):
+def _comparisons(condition: st.Condition) -> Iterator[st.ComparisonCondition]:
+    if isinstance(condition, st.ComparisonCondition):
         yield condition
     else:
         for part in condition.parts if isinstance(condition, st.Junction) else [condition.part]:

@@ -179,7 +179,7 @@ class Parser:
             return st.Negation(parts[0]) if node.data == "negated" else st.Junction(node.data == "all_of", parts)
         subject, operator, value = _parts(node)
         argument = _parts(subject)[1] if subject.data == "fact" else None
-        return st.Comparison(
+        return st.ComparisonCondition(
             self._text(subject),
             argument and self._text(argument),
             operator and str(operator),

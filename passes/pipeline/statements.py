@@ -33,7 +33,7 @@ class Text:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ComparisonCondition:
     """Compares a fact or a variable with a value. Without an operator, it tests whether the subject is true."""
 
     subject: Text
@@ -53,7 +53,7 @@ class Negation:
     part: Condition
 
 
-Condition: TypeAlias = Comparison | Junction | Negation
+Condition: TypeAlias = ComparisonCondition | Junction | Negation
 
 
 @dataclass(frozen=True)
