@@ -29,7 +29,7 @@ _LAYER_WORK, _OUTPUT_WORK = 4 * 10**9, 16 * 10**9
 
 
 @dataclass
-class Difference:
+class SignalAndNoise:
     signal: float = 0.0
     noise: float = 0.0
 
@@ -135,7 +135,7 @@ def layer_errors(graph: nn.Graph, plan: Plan, seen: Observations) -> Mapping[Op,
         def __init__(self) -> None:
             super().__init__()
             self.unstored: dict[Value, Array] = {}
-            self.differences: dict[Op, Difference] = defaultdict(Difference)
+            self.differences: dict[Op, SignalAndNoise] = defaultdict(SignalAndNoise)
 
         def rough(self, op: Op, value: Value, exact: Array) -> Array:
             if (op, value) in constants:
@@ -152,14 +152,14 @@ def layer_errors(graph: nn.Graph, plan: Plan, seen: Observations) -> Mapping[Op,
                     self.unstored[op.value] = result
             return exact
 
-    def measured(_: int, sample: Sample) -> dict[Op, Difference]:
+    def measured(_: int, sample: Sample) -> dict[Op, SignalAndNoise]:
         runner(sample, comparer := Comparer())
         return comparer.differences
 
-    totals: dict[Op, Difference] = defaultdict(Difference)
+    totals: dict[Op, SignalAndNoise] = defaultdict(SignalAndNoise)
     for differences in each(graph, seen.drawn(max(_LAYER_WORK // work(graph), 2)), "Measuring layers", measured):
         for op, difference in differences.items():
-            totals[op] = Difference(totals[op].signal + difference.signal, totals[op].noise + difference.noise)
+            totals[op] = SignalAndNoise(totals[op].signal + difference.signal, totals[op].noise + difference.noise)
     return {op: total.relative for op, total in totals.items()}
 
 
@@ -168,7 +168,7 @@ class Agreement:
     """Compares one output over many samples. Its rows lie along its last axis that is longer than 1."""
 
     name: str
-    difference: Difference = field(default_factory=Difference)
+    difference: SignalAndNoise = field(default_factory=SignalAndNoise)
     rows: int = 0
     same: int = 0
 
