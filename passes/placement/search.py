@@ -20,7 +20,7 @@ _NEW_MOVE_EFFORT = 6
 """Computing a move costs this many cached lookups. A state with many marks costs more."""
 
 
-class Label(NamedTuple):
+class PathLabel(NamedTuple):
     """A partial plan that reaches a state, with its cost and memory so far."""
 
     score: Score
@@ -54,7 +54,7 @@ class Search:
         problem = self.problem
         if frontier.total_width(problem) * len(problem.places) > self.effort * _NEW_MOVE_EFFORT:
             return Found(None, False)
-        labels = {frontier.start(problem): [Label((0, 0, 0), 0, 0, problem.empty, None)]}
+        labels = {frontier.start(problem): [PathLabel((0, 0, 0), 0, 0, problem.empty, None)]}
         bounds, is_exact = _bounds(problem), True
         for index, (stage, flows) in enumerate(frontier.stages(problem)):
             spent, before = self.effort, sum(map(len, labels.values()))
@@ -70,9 +70,9 @@ class Search:
         return Found(best and _assignment(best.trail), is_exact)
 
     def _step(
-        self, labels: dict[State, list[Label]], node: Node, stage: Stage, flows: list[int], rest: dict[int, Cost]
-    ) -> dict[State, list[Label]]:
-        moves, reached = self._moves.setdefault(stage, {}), dict[State, list[Label]]()
+        self, labels: dict[State, list[PathLabel]], node: Node, stage: Stage, flows: list[int], rest: dict[int, Cost]
+    ) -> dict[State, list[PathLabel]]:
+        moves, reached = self._moves.setdefault(stage, {}), dict[State, list[PathLabel]]()
         score, filled = self.objective.score, self.problem.filled
         for place in node.costs:
             prices: dict[Charges, Cost] = {}
@@ -88,7 +88,9 @@ class Search:
                     latency, energy = way.latency_us + price.latency_us, way.energy_uj + price.energy_uj
                     hope = score((latency + later_us) * SLACK, (energy + later_uj) * SLACK)
                     if hope <= self.bar and (memory := filled(way.memory, node, place)) is not None:
-                        reached.setdefault(move[0], []).append(Label(hope, latency, energy, memory, (place, way.trail)))
+                        reached.setdefault(move[0], []).append(
+                            PathLabel(hope, latency, energy, memory, (place, way.trail))
+                        )
         return {state: self._unbeaten(ways) if len(ways) > 1 else ways for state, ways in reached.items()}
 
     def _price(self, node: Node, place: int, charges: Charges, flows: list[int]) -> Cost:
@@ -96,13 +98,13 @@ class Search:
         parts += [node.unfused[flows[slot]][place] for slot in charges.cuts if flows[slot] in node.unfused]
         return total([*parts, self.problem.places[place].launch] if charges.launch else parts)
 
-    def _unbeaten(self, ways: list[Label]) -> list[Label]:
+    def _unbeaten(self, ways: list[PathLabel]) -> list[PathLabel]:
         """Returns the Pareto front of one state's labels, in cost and memory."""
         additive = self.objective.is_additive
         ways.sort(
             key=(lambda way: self.objective.score(way.latency_us, way.energy_uj)) if additive else itemgetter(1, 2)
         )
-        kept: list[Label] = []
+        kept: list[PathLabel] = []
         least_energy: dict[Memory, float] = {}
         for way in ways:
             energy = 0 if additive else way.energy_uj
@@ -113,8 +115,8 @@ class Search:
         return kept
 
 
-def _best(labels: dict[State, list[Label]], width: int) -> dict[State, list[Label]]:
-    kept: dict[State, list[Label]] = {}
+def _best(labels: dict[State, list[PathLabel]], width: int) -> dict[State, list[PathLabel]]:
+    kept: dict[State, list[PathLabel]] = {}
     for state, way in heapq.nsmallest(
         width, ((s, w) for s, ways in labels.items() for w in ways), lambda e: e[1].score
     ):
