@@ -36,7 +36,7 @@ _VISIT = (
 )
 
 
-class Manifest(msgspec.Struct):
+class BundleManifest(msgspec.Struct):
     target: str
     cpu: str
     threads: int
@@ -50,7 +50,7 @@ def write_folder(
         raise OptionError(f"Probes need Linux or Android, and the target is {target.triple}. Describe it by hand.")
     if any(folder.glob("*.inta*")):
         raise OptionError(f"{folder} holds artifacts or their times already. Give the probes a new folder.")
-    manifest = Manifest(target.triple, cpu, threads, [])
+    manifest = BundleManifest(target.triple, cpu, threads, [])
     for number, (probe, artifact) in enumerate(probes):
         write_files(folder, {f"{number}.inta": artifact})
         manifest.probes.append(probe)
@@ -98,10 +98,10 @@ def run_folder(folder: Path, shell: str | None, emulator: str | None) -> None:
             raise Error(f"{command[0]} printed something besides the times. Silence its login scripts.") from None
 
 
-def read_folder(folder: Path) -> Manifest:
+def read_folder(folder: Path) -> BundleManifest:
     """Reads the probes with their times. Memory probes may be missing, since a small board cannot hold the largest."""
     try:
-        manifest = msgspec.json.decode((folder / MANIFEST).read_bytes(), type=Manifest)
+        manifest = msgspec.json.decode((folder / MANIFEST).read_bytes(), type=BundleManifest)
     except (OSError, msgspec.DecodeError):
         raise OptionError(f"{folder} is not a folder from `intarsia measure --write-probes`. Check the path.") from None
     timed = []
