@@ -25,7 +25,7 @@ _HEADER, _PORT = struct.Struct("<4s15I"), struct.Struct("<3I")
 _NAMES = ("commands.bin", "weights.bin", "manifest.json", "network.tosa")
 
 
-class Memory(msgspec.Struct, frozen=True):
+class MemoryRange(msgspec.Struct, frozen=True):
     """A range of bytes in one of the command stream's regions, each of which has a base address on the NPU."""
 
     region: int
@@ -40,7 +40,7 @@ class Port(msgspec.Struct, frozen=True):
     """The index among the region's arguments, or among its results. An argument that nothing reads has no port."""
     dtype: str
     shape: tuple[int, ...]
-    memory: Memory
+    memory: MemoryRange
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -51,9 +51,9 @@ class Manifest(msgspec.Struct, frozen=True):
     memory_mode: str
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    weights: Memory
-    scratch: Memory
-    fast_scratch: Memory
+    weights: MemoryRange
+    scratch: MemoryRange
+    fast_scratch: MemoryRange
     # The fields below are Vela's estimates.
     clock_hz: float
     cycles: int

@@ -25,7 +25,7 @@ from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.types import Array
 from intarsia.support import npu_blob
 from intarsia.support.errors import OptionError
-from intarsia.support.npu_blob import FAST_SCRATCH, SCRATCH, WEIGHTS, Manifest, Memory, NpuBlob, Port
+from intarsia.support.npu_blob import FAST_SCRATCH, SCRATCH, WEIGHTS, Manifest, MemoryRange, NpuBlob, Port
 from intarsia.support.suggest import suggestion
 
 TIMEOUT_S = 900
@@ -124,7 +124,9 @@ class Vela:
             if len(places) != len(values):
                 raise Refused(f"it kept {len(places)} of {len(values)} {side}s")
             return tuple(
-                Port(names[value], every.index(value), of.dtype.name, of.static_shape, Memory(*place, of.max_bytes))
+                Port(
+                    names[value], every.index(value), of.dtype.name, of.static_shape, MemoryRange(*place, of.max_bytes)
+                )
                 for value, of, place in zip(values, map(tensor, values), places)
             )
 
@@ -132,9 +134,9 @@ class Vela:
             *(npu_blob.VERSION, self.chip, self.version, self.system_config, self.memory_mode),
             inputs=ports("input", tosa.inputs_of(block), block.args),
             outputs=ports("output", nn.yielded(block), nn.yielded(block)),
-            weights=Memory(WEIGHTS, 0, raw["weight_data"].nbytes),
-            scratch=Memory(SCRATCH, 0, int(raw["scratch_size"])),
-            fast_scratch=Memory(FAST_SCRATCH, 0, int(raw["scratch_fast_size"])),
+            weights=MemoryRange(WEIGHTS, 0, raw["weight_data"].nbytes),
+            scratch=MemoryRange(SCRATCH, 0, int(raw["scratch_size"])),
+            fast_scratch=MemoryRange(FAST_SCRATCH, 0, int(raw["scratch_fast_size"])),
             clock_hz=float(summary["core_clock"]),
             cycles=int(float(summary["cycles_total"])),
             sram_bytes=round(1024 * float(summary["sram_memory_used"])),
