@@ -16,7 +16,7 @@ from starlette.routing import Route
 from intarsia.support.errors import Error
 from intarsia.support.inference_protocol import JSON_LENGTH
 from intarsia.tools.serve import messages
-from intarsia.tools.serve.models import Model, Models
+from intarsia.tools.serve.models import Models, ServedModel
 from intarsia.tools.serve.uploads import Uploads
 
 
@@ -60,7 +60,7 @@ class Service:
         if scheme.lower() != "bearer" or not secrets.compare_digest(given.encode(), self.token.encode()):
             raise HTTPException(401, "The token is missing or wrong.", {"WWW-Authenticate": "Bearer"})
 
-    def _model(self, request: Request) -> Model:
+    def _model(self, request: Request) -> ServedModel:
         self._authorize(request)
         return self.models.find(**request.path_params)
 

@@ -15,7 +15,7 @@ from intarsia.support.errors import OptionError
 from intarsia.tools.serve import messages
 
 
-class Model:
+class ServedModel:
     """A served artifact. A split model's half has the name and version that its device asks for, and others their
     file's."""
 
@@ -44,9 +44,9 @@ class Model:
 
 class Models:
     def __init__(self, paths: Iterable[Path], workers: int, threads: int) -> None:
-        self.all: list[Model] = []
+        self.all: list[ServedModel] = []
         for path in paths:
-            model = Model(path, workers, threads)
+            model = ServedModel(path, workers, threads)
             if model.version in self.versions(model.name):
                 raise OptionError(f"Two of the artifacts would be served as '{model.name}'. Rename or drop {path}.")
             self.all.append(model)
@@ -54,7 +54,7 @@ class Models:
     def versions(self, name: str) -> list[str]:
         return [model.version for model in self.all if model.name == name]
 
-    def find(self, name: str, version: str | None = None) -> Model:
+    def find(self, name: str, version: str | None = None) -> ServedModel:
         for model in self.all:
             if model.name == name and version in (None, model.version):
                 return model
