@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 from intarsia.passes.placement.prediction import Prediction, optimistic, predict
-from intarsia.passes.placement.problem import HOST, Assignment, Cost, Memory, Node, Objective, Problem
+from intarsia.passes.placement.problem import HOST, Assignment, Cost, Memory, Objective, PlacementNode, Problem
 
 EXACT_NODES = 16
 """Branch and bound is tried on problems of up to this many nodes."""
@@ -123,11 +123,11 @@ def _excerpt(problem: Problem, span: range, assignment: Sequence[int]) -> tuple[
     flows = dict.fromkeys(flow for node in span for flow in (*problem.nodes[node].reads, *problem.made[node]))
     number = {flow: at for at, flow in enumerate(flows)}
 
-    def renumbered(index: int) -> Node:
+    def renumbered(index: int) -> PlacementNode:
         node = problem.nodes[index]
         reads = [number[flow] for flow in node.reads if flow in number]
         if index not in span:
-            return Node({assignment[index]: Cost()}, reads)
+            return PlacementNode({assignment[index]: Cost()}, reads)
         return replace(node, reads=reads, unfused={number[flow]: costs for flow, costs in node.unfused.items()})
 
     own_flows = (problem.flows[flow] for flow in flows)

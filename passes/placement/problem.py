@@ -84,7 +84,7 @@ class Flow:
 
 
 @dataclass(frozen=True)
-class Node:
+class PlacementNode:
     costs: Mapping[int, Cost]
     """The node's cost on each place that admits it, in the user's order of preference."""
     reads: Sequence[int] = ()
@@ -101,7 +101,7 @@ class Node:
 @dataclass(frozen=True)
 class Problem:
     places: Sequence[Place]
-    nodes: Sequence[Node]
+    nodes: Sequence[PlacementNode]
     """The nodes, in topological order."""
     flows: Sequence[Flow]
 
@@ -142,7 +142,7 @@ class Problem:
     def empty(self) -> Memory:
         return (0, 0) * len(self.tight)
 
-    def filled(self, memory: Memory, node: Node, place: int) -> Memory | None:
+    def filled(self, memory: Memory, node: PlacementNode, place: int) -> Memory | None:
         """Returns the memory in use after adding a node to a place, or None if the node does not fit."""
         if place not in self.tight:
             return memory

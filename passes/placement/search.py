@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 from intarsia.passes.placement import frontier
 from intarsia.passes.placement.frontier import Charges, Stage, State
 from intarsia.passes.placement.prediction import SLACK
-from intarsia.passes.placement.problem import HOST, Assignment, Cost, Memory, Node, Objective, Problem, total
+from intarsia.passes.placement.problem import HOST, Assignment, Cost, Memory, Objective, PlacementNode, Problem, total
 
 Score: TypeAlias = tuple[float, float, float]
 Trail: TypeAlias = "tuple[int, Trail] | None"
@@ -70,7 +70,12 @@ class Search:
         return Found(best and _assignment(best.trail), is_exact)
 
     def _step(
-        self, labels: dict[State, list[PathLabel]], node: Node, stage: Stage, flows: list[int], rest: dict[int, Cost]
+        self,
+        labels: dict[State, list[PathLabel]],
+        node: PlacementNode,
+        stage: Stage,
+        flows: list[int],
+        rest: dict[int, Cost],
     ) -> dict[State, list[PathLabel]]:
         moves, reached = self._moves.setdefault(stage, {}), dict[State, list[PathLabel]]()
         score, filled = self.objective.score, self.problem.filled
@@ -93,7 +98,7 @@ class Search:
                         )
         return {state: self._unbeaten(ways) if len(ways) > 1 else ways for state, ways in reached.items()}
 
-    def _price(self, node: Node, place: int, charges: Charges, flows: list[int]) -> Cost:
+    def _price(self, node: PlacementNode, place: int, charges: Charges, flows: list[int]) -> Cost:
         parts = [node.costs[place], *(self.problem.flows[flows[slot]].crossing[at] for slot, at in charges.crossings)]
         parts += [node.unfused[flows[slot]][place] for slot in charges.cuts if flows[slot] in node.unfused]
         return total([*parts, self.problem.places[place].launch] if charges.launch else parts)

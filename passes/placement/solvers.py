@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from intarsia.passes.placement.overlap import best_overlapped, can_overlap
 from intarsia.passes.placement.prediction import Prediction, optimistic, predict
-from intarsia.passes.placement.problem import HOST, Assignment, Cost, Node, Objective, Problem, total
+from intarsia.passes.placement.problem import HOST, Assignment, Cost, Objective, PlacementNode, Problem, total
 from intarsia.passes.placement.search import Search
 
 EFFORT = 170_000
@@ -90,14 +90,14 @@ def _by_priority(problem: Problem) -> Assignment:
 
 
 def _greedily(problem: Problem, objective: Objective) -> Assignment:
-    def by_cost(node: Node, placed: list[int]) -> list[int]:
+    def by_cost(node: PlacementNode, placed: list[int]) -> list[int]:
         return sorted(node.costs, key=lambda place: unlimited.of(_marginal_cost(problem, node, place, placed)))
 
     unlimited = Objective(objective.goal)
     return _in_order(problem, by_cost)
 
 
-def _ranked(node: Node, order: tuple[int, ...]) -> list[int]:
+def _ranked(node: PlacementNode, order: tuple[int, ...]) -> list[int]:
     chosen = [place for place in order if place in node.costs and not (place == HOST and node.host_is_last_resort)]
     return chosen + sorted(node.costs)
 
@@ -107,7 +107,7 @@ def _until_room(problem: Problem, ranked: list[int]) -> tuple[int, ...]:
     return tuple(ranked[: last + 1])
 
 
-def _in_order(problem: Problem, ranking: Callable[[Node, list[int]], Iterable[int]]) -> Assignment:
+def _in_order(problem: Problem, ranking: Callable[[PlacementNode, list[int]], Iterable[int]]) -> Assignment:
     """Puts each node on the first place in its ranking that has room.
 
     Nodes with only one possible place reserve their memory first, so that they always fit.
@@ -125,7 +125,7 @@ def _in_order(problem: Problem, ranking: Callable[[Node, list[int]], Iterable[in
     return tuple(placed)
 
 
-def _marginal_cost(problem: Problem, node: Node, place: int, placed: list[int]) -> Cost:
+def _marginal_cost(problem: Problem, node: PlacementNode, place: int, placed: list[int]) -> Cost:
     """Returns a node's cost on a place, including the cost of bringing its operands there."""
     parts, joins = [node.costs[place]], place == HOST
     for index in node.reads:

@@ -12,7 +12,7 @@ from intarsia.passes.backend import PORTABLE, Reason
 from intarsia.passes.placement import tags
 from intarsia.passes.placement.admission import Admission, Verdict
 from intarsia.passes.placement.prices import Prices
-from intarsia.passes.placement.problem import HOST, Cost, Flow, Node, Place, Problem, total
+from intarsia.passes.placement.problem import HOST, Cost, Flow, Place, PlacementNode, Problem, total
 from intarsia.passes.placement.units import Unit, is_control
 from intarsia.passes.placement.workload import is_fused, workloads
 from intarsia.support.units import bytes_text
@@ -85,16 +85,16 @@ class Survey:
     def _crossing(self, value: Value) -> list[Cost]:
         return [Cost(), *(self.prices[name].crossing(tensor(value)) for name in self.devices)]
 
-    def _node(self, unit: Unit, verdict: Verdict, numbers: Mapping[Value, int]) -> Node:
+    def _node(self, unit: Unit, verdict: Verdict, numbers: Mapping[Value, int]) -> PlacementNode:
         reads = [numbers[value] for value in unit.reads]
         if is_control(unit.root):
-            return Node({HOST: self.control.get(unit.root, Cost())}, reads)
+            return PlacementNode({HOST: self.control.get(unit.root, Cost())}, reads)
         names: dict[int, str] = {}
         for name in verdict.admitting:
             names.setdefault(self.place_of[name], name)
         costs = {place: self.unit_cost(unit, name) for place, name in names.items()}
         if not self.devices:
-            return Node(costs, reads)
+            return PlacementNode(costs, reads)
         fused = {value for op in unit.ops for value in op.operands if is_fused(value, op)}
         unfused = {
             numbers[value]: {place: self.prices[name].unfused(tensor(value)) for place, name in names.items()}
@@ -103,7 +103,7 @@ class Survey:
         }
         suggested = next((place for place, name in names.items() if name == tags.MEANT_FOR.get(unit.root)), None)
         memory = weight_bytes(unit), _working_bytes(unit)
-        return Node(costs, reads, unfused, *memory, names.get(HOST) == PORTABLE, suggested)
+        return PlacementNode(costs, reads, unfused, *memory, names.get(HOST) == PORTABLE, suggested)
 
 
 def weight_bytes(unit: Unit) -> int:

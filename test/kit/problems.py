@@ -3,7 +3,7 @@
 import math
 import random
 
-from intarsia.passes.placement.problem import HOST, Cost, Flow, Node, Objective, Place, Problem
+from intarsia.passes.placement.problem import HOST, Cost, Flow, Objective, Place, PlacementNode, Problem
 
 
 def random_problem(seed, size, devices=3, reach=10, admits=0.6, limited=0.3):
@@ -27,7 +27,7 @@ def random_problem(seed, size, devices=3, reach=10, admits=0.6, limited=0.3):
         costs = {place: cost(14 if place == HOST else 5) for place in admitting}
         fused = [flow for flow in reads if producers[flow] is not None and rng.random() < 0.3]
         unfused = {flow: {place: cost(3) for place in costs} for flow in fused}
-        nodes.append(Node(costs, reads, unfused, rng.randint(0, 8), rng.randint(1, 8), rng.random() < 0.1))
+        nodes.append(PlacementNode(costs, reads, unfused, rng.randint(0, 8), rng.randint(1, 8), rng.random() < 0.1))
         producers += [index] * rng.choice([1, 1, 1, 2])
     read = {flow for node in nodes for flow in node.reads}
     flows = [

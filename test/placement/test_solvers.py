@@ -10,7 +10,7 @@ from kit.problems import random_objective, random_problem
 from intarsia.passes.placement import frontier, solvers
 from intarsia.passes.placement.graphs import largest_regions
 from intarsia.passes.placement.prediction import predict
-from intarsia.passes.placement.problem import HOST, Cost, Flow, Node, Objective, Place, Problem
+from intarsia.passes.placement.problem import HOST, Cost, Flow, Objective, Place, PlacementNode, Problem
 from intarsia.passes.placement.regions import all_regions
 
 
@@ -155,7 +155,7 @@ def test_a_bounded_search_is_never_worse_than_a_priority_order(monkeypatch):
 @pytest.mark.parametrize(("concurrent", "latency", "host_regions"), [(True, 12, 3), (False, 22, 2)])
 def test_a_branch_on_a_device_overlaps_one_on_the_host(concurrent, latency, host_regions):
     def on(place, time, *reads):
-        return Node({place: Cost(time, time)}, reads)
+        return PlacementNode({place: Cost(time, time)}, reads)
 
     nodes = [on(HOST, 1, 0), on(HOST, 10, 1), on(1, 10, 1), on(HOST, 1, 2, 3)]
     flows = [Flow(producer, [Cost(), Cost()], producer == 3) for producer in (None, 0, 1, 2, 3)]
@@ -166,7 +166,7 @@ def test_a_branch_on_a_device_overlaps_one_on_the_host(concurrent, latency, host
 
 
 def test_greedy_never_pays_for_a_first_step_that_only_later_ones_repay():
-    nodes = [Node({1: Cost(1, 1), HOST: Cost(3, 3)}, [index]) for index in range(10)]
+    nodes = [PlacementNode({1: Cost(1, 1), HOST: Cost(3, 3)}, [index]) for index in range(10)]
     flows = [Flow(index - 1 if index else None, [Cost(), Cost(2, 2)], index == 10) for index in range(11)]
     problem = Problem([Place(), Place(Cost(1, 1))], nodes, flows)
     assert solvers.greedy(problem, Objective()).prediction.cost.latency_us == 30
@@ -207,9 +207,9 @@ def chain_of_forks(forks, length):
     for _ in range(forks):
         fork, ends = len(nodes), []
         for _ in range(2):
-            nodes += [Node(either, [len(nodes) + step if step else fork]) for step in range(length)]
+            nodes += [PlacementNode(either, [len(nodes) + step if step else fork]) for step in range(length)]
             ends.append(len(nodes))
-        nodes.append(Node({HOST: Cost(1, 1)}, ends))
+        nodes.append(PlacementNode({HOST: Cost(1, 1)}, ends))
     flows = [
         Flow(index - 1 if index else None, [Cost(), Cost(1, 1)], index == len(nodes)) for index in range(len(nodes) + 1)
     ]
@@ -222,7 +222,7 @@ def test_a_large_graph_gets_a_branch_of_each_fork_moved():
 
 
 def test_a_stream_gets_two_balanced_stages():
-    nodes = [Node({HOST: Cost(10, 10), 1: Cost(30, 30)}, [index]) for index in range(80)]
+    nodes = [PlacementNode({HOST: Cost(10, 10), 1: Cost(30, 30)}, [index]) for index in range(80)]
     flows = [Flow(index - 1 if index else None, [Cost(), Cost()], index == 80) for index in range(81)]
     prediction = solvers.optimal(Problem([Place(), Place()], nodes, flows), Objective("throughput")).prediction
     assert prediction.period_us == 600
