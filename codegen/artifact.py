@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from intarsia.codegen.weights import Weights
-from intarsia.support.format import DEFAULT_ENTRY, Operator, Place
+from intarsia.support.format import DEFAULT_ENTRY, Place, SizeOperator
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Symbol:
 
 @dataclass(frozen=True)
 class Formula:
-    operator: Operator  # ADD, MULTIPLY, FLOOR_DIVIDE, MIN or MAX
+    operator: SizeOperator  # ADD, MULTIPLY, FLOOR_DIVIDE, MIN or MAX
     left: Size
     right: Size
 

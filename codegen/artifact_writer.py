@@ -11,7 +11,7 @@ import xxhash
 from intarsia.codegen import artifact as a
 from intarsia.support import format
 from intarsia.support.errors import ModelError
-from intarsia.support.format import Operator, Place, Section, StepKind, aligned
+from intarsia.support.format import Place, Section, SizeOperator, StepKind, aligned
 
 Row = tuple[int | float, ...]
 Span = tuple[int, int]
@@ -221,6 +221,6 @@ class _Encoder:
                 yield from self.postfix(right, depth + 1)
                 yield 0, operator
             case str():
-                yield [symbol.name for symbol in self.symbols].index(size), Operator.SYMBOL
+                yield [symbol.name for symbol in self.symbols].index(size), SizeOperator.SYMBOL
             case _:
-                yield size, Operator.CONSTANT
+                yield size, SizeOperator.CONSTANT

@@ -15,10 +15,10 @@ from intarsia.dialects.base import Op, Value, ops, tensor
 from intarsia.dialects.kernel import Kernel
 from intarsia.dialects.types import Tensor
 from intarsia.support.errors import ModelError
-from intarsia.support.format import DEFAULT_ENTRY, KEPT, Operator, Place, aligned
+from intarsia.support.format import DEFAULT_ENTRY, KEPT, Place, SizeOperator, aligned
 
 _PLACES = {"arena": Place.ARENA, "input": Place.INPUT, "output": Place.OUTPUT, "state": Place.STATE}
-_OPERATORS = {"floordiv": Operator.FLOOR_DIVIDE, "min": Operator.MIN, "max": Operator.MAX}
+_OPERATORS = {"floordiv": SizeOperator.FLOOR_DIVIDE, "min": SizeOperator.MIN, "max": SizeOperator.MAX}
 
 
 def translate(
@@ -138,9 +138,9 @@ def _bytes(of: Tensor) -> a.Size:
 def _size(dim: dims.Dim) -> a.Size:
     def term(monomial: dims.Monomial, coefficient: int) -> a.Size:
         factors = [*map(_atom, monomial), *[coefficient] * (coefficient != 1 or not monomial)]
-        return _chain(Operator.MULTIPLY, factors)
+        return _chain(SizeOperator.MULTIPLY, factors)
 
-    return _chain(Operator.ADD, [term(*addend) for addend in dims.terms(dim)])
+    return _chain(SizeOperator.ADD, [term(*addend) for addend in dims.terms(dim)])
 
 
 def _atom(atom: dims.Atom) -> a.Size:
@@ -148,10 +148,10 @@ def _atom(atom: dims.Atom) -> a.Size:
         return atom.name
     left, right = _size(atom.left), _size(atom.right)
     if atom.function == "mod":
-        whole = _chain(Operator.MULTIPLY, [a.Formula(Operator.FLOOR_DIVIDE, left, right), right, -1])
-        return a.Formula(Operator.ADD, left, whole)
+        whole = _chain(SizeOperator.MULTIPLY, [a.Formula(SizeOperator.FLOOR_DIVIDE, left, right), right, -1])
+        return a.Formula(SizeOperator.ADD, left, whole)
     return a.Formula(_OPERATORS[atom.function], left, right)
 
 
-def _chain(operator: Operator, sizes: Sequence[a.Size]) -> a.Size:
+def _chain(operator: SizeOperator, sizes: Sequence[a.Size]) -> a.Size:
     return reduce(lambda left, right: a.Formula(operator, left, right), sizes)

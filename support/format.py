@@ -75,7 +75,7 @@ RECORDS = {
 }
 
 
-class Operator(IntEnum):
+class SizeOperator(IntEnum):
     CONSTANT = 0
     SYMBOL = 1
     ADD = 2

@@ -10,16 +10,16 @@ import numpy as np
 
 from intarsia.codegen import artifact as a
 from intarsia.codegen.toolchain import INCLUDE_FOLDERS
-from intarsia.support.format import Operator
+from intarsia.support.format import SizeOperator
 
 _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 _GUARD = re.compile(r"^#define INTARSIA_\w+_H$", re.MULTILINE)
 _FORMULAS = {
-    Operator.ADD: "({} + {})",
-    Operator.MULTIPLY: "({} * {})",
-    Operator.FLOOR_DIVIDE: "inta_floordiv({}, {})",
-    Operator.MIN: "inta_min({}, {})",
-    Operator.MAX: "inta_max({}, {})",
+    SizeOperator.ADD: "({} + {})",
+    SizeOperator.MULTIPLY: "({} * {})",
+    SizeOperator.FLOOR_DIVIDE: "inta_floordiv({}, {})",
+    SizeOperator.MIN: "inta_min({}, {})",
+    SizeOperator.MAX: "inta_max({}, {})",
 }
 
 

@@ -13,7 +13,7 @@ from intarsia.codegen import artifact as a
 from intarsia.codegen.artifact_writer import write_artifact
 from intarsia.codegen.weights import Weights
 from intarsia.runtime.hal import Device, Driver
-from intarsia.support.format import Operator, Place
+from intarsia.support.format import Place, SizeOperator
 from intarsia.support.llvm import zig
 
 TESTS = Path(__file__).parents[1] / "runtime"
@@ -22,7 +22,7 @@ INT32 = np.dtype("int32")
 FACTOR = 3
 LONGEST = 256
 SLOT = 4 * LONGEST
-SIZE = a.Formula(Operator.MULTIPLY, "n", 4)
+SIZE = a.Formula(SizeOperator.MULTIPLY, "n", 4)
 X, Y = a.Buffer(Place.INPUT, SIZE), a.Buffer(Place.OUTPUT, SIZE)
 MESSAGE = "Node 'check' got a negative value. Give it none."
 

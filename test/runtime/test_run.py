@@ -31,7 +31,7 @@ from kit.artifacts import (
 from intarsia.codegen import artifact as a
 from intarsia.runtime.session import load
 from intarsia.support.errors import OptionError, RunError
-from intarsia.support.format import Operator, Place
+from intarsia.support.format import Place, SizeOperator
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +99,7 @@ def test_wrong_options(twice, options):
 
 
 def test_inputs_must_agree_on_a_symbol():
-    doubled = a.Tensor("pairs", INT32, [a.Formula(Operator.MULTIPLY, "n", 2)])
+    doubled = a.Tensor("pairs", INT32, [a.Formula(SizeOperator.MULTIPLY, "n", 2)])
     inputs = [doubled, a.Tensor("x", INT32, ["n"]), a.Tensor("z", INT32, ["n"])]
     x, z = (a.Buffer(Place.INPUT, SIZE, index=i) for i in (1, 2))
     session = load(serialized(plan([call("add", [x, z], [Y])], inputs=inputs)))
@@ -113,11 +113,11 @@ def test_inputs_must_agree_on_a_symbol():
 def test_formulas_agree_with_python():
     rng = np.random.default_rng(0)
     meanings = {
-        Operator.ADD: lambda p, q: p + q,
-        Operator.MULTIPLY: lambda p, q: p * q,
-        Operator.FLOOR_DIVIDE: lambda p, q: p // max(q, 1),
-        Operator.MIN: min,
-        Operator.MAX: max,
+        SizeOperator.ADD: lambda p, q: p + q,
+        SizeOperator.MULTIPLY: lambda p, q: p * q,
+        SizeOperator.FLOOR_DIVIDE: lambda p, q: p // max(q, 1),
+        SizeOperator.MIN: min,
+        SizeOperator.MAX: max,
     }
 
     def formula(depth):
