@@ -83,10 +83,10 @@ class Parser:
     def _syntax_error(self, error: UnexpectedInput, source: str) -> OptionError:
         line = source.split("\n")[error.line - 1]
         if (first := re.match(r"\s*([\w-]+)[ \t]", line)) and first[1] not in (names := self._names()):
-            place = st.Place(self.name, error.line, first.start(1) + 1)
+            place = st.SourceLocation(self.name, error.line, first.start(1) + 1)
             if first[1] != "else":
                 return place.error(f"'{first[1]}' is no pass and no statement. {suggestion(first[1], names)}")
-        place = st.Place(self.name, error.line, error.column)
+        place = st.SourceLocation(self.name, error.line, error.column)
         if not isinstance(error, UnexpectedToken):
             return place.error(f"{line[error.column - 1]!r} cannot stand here. Put such a name in straight quotes.")
         if error.token.type == "$END":
@@ -100,9 +100,9 @@ class Parser:
     def _names(self) -> list[str]:
         return [*_KEYWORDS, *self.registry.names()]
 
-    def _place(self, node: Tree | lark.Token) -> st.Place:
+    def _place(self, node: Tree | lark.Token) -> st.SourceLocation:
         position = node if isinstance(node, lark.Token) else node.meta
-        return st.Place(self.name, position.line or 1, position.column or 1)
+        return st.SourceLocation(self.name, position.line or 1, position.column or 1)
 
     def _deeper(self, node: Tree) -> Parser:
         if self.depth >= MAX_DEPTH:

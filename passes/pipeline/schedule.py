@@ -28,7 +28,7 @@ class Rounds:
 
     steps: Sequence[Pass | Rounds]
     limit: int | None
-    place: st.Place
+    place: st.SourceLocation
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from intarsia.support.errors import OptionError
 
 
 @dataclass(frozen=True)
-class Place:
+class SourceLocation:
     file: str
     line: int
     column: int
@@ -28,7 +28,7 @@ class Text:
     """A value as written. It stays text until the option or fact that takes it parses it."""
 
     text: str
-    place: Place
+    place: SourceLocation
     is_variable: bool = False
 
 
@@ -60,7 +60,7 @@ Condition: TypeAlias = ComparisonCondition | Junction | Negation
 class PassStatement:
     kind: type[Pass]
     options: Mapping[str, tuple[Text, ...]]
-    place: Place
+    place: SourceLocation
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Let:
 class Repeat:
     limit: Text | None
     body: Script
-    place: Place
+    place: SourceLocation
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Placing:
 class Assertion:
     condition: Condition
     text: str
-    place: Place
+    place: SourceLocation
 
 
 Statement: TypeAlias = PassStatement | Let | Repeat | Branch | Placing | Assertion | Pass
