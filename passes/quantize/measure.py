@@ -15,7 +15,7 @@ from intarsia.dialects.base import Op, Value
 from intarsia.dialects.evaluator import Evaluator
 from intarsia.dialects.types import F32, F64, Array
 from intarsia.passes.quantize.biases import ChannelMeans
-from intarsia.passes.quantize.plan import Plan, keeps_scale
+from intarsia.passes.quantize.plan import QuantizationPlan, keeps_scale
 from intarsia.passes.quantize.ranges import COUNTED_AT_FIRST, COUNTED_LATER, Histogram
 from intarsia.passes.quantize.report import OutputReport
 from intarsia.passes.quantize.runs import Runner, each, work
@@ -117,7 +117,7 @@ def observe(graph: nn.Graph, samples: Iterable[Sample]) -> Observations:
     return seen
 
 
-def layer_errors(graph: nn.Graph, plan: Plan, seen: Observations) -> Mapping[Op, float]:
+def layer_errors(graph: nn.Graph, plan: QuantizationPlan, seen: Observations) -> Mapping[Op, float]:
     """Measures the error that each layer makes by itself, from exact inputs. A layer is known by its first op."""
     first: dict[Op, Op] = {}
     for op in plan.ops:

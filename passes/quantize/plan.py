@@ -24,7 +24,7 @@ from intarsia.passes.quantize.tables import Pointwise
 
 
 @dataclass
-class Plan:
+class QuantizationPlan:
     ops: list[Op] = field(default_factory=list)
     """The ops to run on integers, in order."""
     types: dict[Value, Tensor] = field(default_factory=dict)
@@ -50,9 +50,13 @@ def is_layer(op: Op) -> bool:
     return isinstance(op, nn.Conv | nn.MatMul) and op.tensor.dtype == F32
 
 
-def make_plan(graph: nn.Graph, seen: Mapping[Value, Histogram], settings: Settings, kept: Mapping[Op, str]) -> Plan:
+def make_plan(
+    graph: nn.Graph, seen: Mapping[Value, Histogram], settings: Settings, kept: Mapping[Op, str]
+) -> QuantizationPlan:
     every = [op for op in graph.walk() if isinstance(op, nn.NnOp)]
-    plan = Plan(obstacles={op: why for op in every if is_layer(op) and (why := _weight_obstacle(op))} | dict(kept))
+    plan = QuantizationPlan(
+        obstacles={op: why for op in every if is_layer(op) and (why := _weight_obstacle(op))} | dict(kept)
+    )
     able: list[Op] = []
     for op in every:
         if op not in plan.obstacles and _has_integer_form(op):

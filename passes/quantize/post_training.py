@@ -18,7 +18,7 @@ from intarsia.passes.placement.rules import matches
 from intarsia.passes.quantize import measure
 from intarsia.passes.quantize.biases import correct_bias
 from intarsia.passes.quantize.integer_ops import IntegerOps
-from intarsia.passes.quantize.plan import Plan, boundary, is_layer, make_plan
+from intarsia.passes.quantize.plan import QuantizationPlan, boundary, is_layer, make_plan
 from intarsia.passes.quantize.ranges import Histogram
 from intarsia.passes.quantize.report import LayerReport, QuantizationReport
 from intarsia.passes.quantize.runs import Compiled, Runner
@@ -128,7 +128,7 @@ def _name(op: Op) -> str:
     return op.source or op.kind
 
 
-def _float_because(op: Op, plan: Plan) -> str | None:
+def _float_because(op: Op, plan: QuantizationPlan) -> str | None:
     """Returns why an op stayed in float, or None if `integer-ops` replaced it, and so erased it."""
     if op.parent is None:
         return None
@@ -152,7 +152,7 @@ def _check_boundary(graph: nn.Graph, seen: Mapping[Value, Histogram]) -> None:
             raise OptionError(f"'{name}' cannot be an integer: {why}. Check the data, or leave out --quantize-io.")
 
 
-def _quantize_constants(op: Op, plan: Plan, seen: measure.Observations) -> None:
+def _quantize_constants(op: Op, plan: QuantizationPlan, seen: measure.Observations) -> None:
     before = [value.owner for value in op.operands if isinstance(value.owner, nn.Constant)]
     types = [plan.operand_type(op, value) for value in op.operands]
     if isinstance(op, nn.Conv | nn.MatMul) and types[1]:
@@ -164,7 +164,7 @@ def _quantize_constants(op: Op, plan: Plan, seen: measure.Observations) -> None:
     erase_dead(before)
 
 
-def _quantize_activations(graph: nn.Graph, plan: Plan, settings: Settings) -> None:
+def _quantize_activations(graph: nn.Graph, plan: QuantizationPlan, settings: Settings) -> None:
     inputs, outputs = boundary(graph) if settings.io != "float" else ([], [])
     members, end = set(plan.ops), ops(graph.block)[-1]
     for index, value in enumerate(end.operands[: len(graph.outputs)]):
@@ -184,7 +184,7 @@ def _quantize_activations(graph: nn.Graph, plan: Plan, settings: Settings) -> No
         graph.block.erase_arg(graph.block.args[integer.index + 1])
 
 
-def _outside(plan: Plan, value: Value, settings: Settings) -> Tensor:
+def _outside(plan: QuantizationPlan, value: Value, settings: Settings) -> Tensor:
     of = plan.types[value]
     return of if settings.io == "int8" else of.with_dtype(U8, Quant.of(of.scales, of.zero + 128))
 
