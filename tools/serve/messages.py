@@ -55,7 +55,7 @@ class _Request(Struct):
 
 
 @dataclass(frozen=True)
-class Request:
+class InferenceRequest:
     inputs: Arrays
     outputs: Mapping[str, bool]
     """Maps each output to send back to whether it goes in binary."""
@@ -67,7 +67,7 @@ def describe(tensor: TensorInfo) -> dict[str, object]:
     return {"name": tensor.name, "datatype": DATATYPES[tensor.dtype.name], "shape": shape}
 
 
-def decode(body: bytes, json_length: str | None, outputs: Sequence[str]) -> Request:
+def decode(body: bytes, json_length: str | None, outputs: Sequence[str]) -> InferenceRequest:
     """Parses an inference request. `outputs` are the names of the model's outputs."""
     try:
         at = len(body) if json_length is None else int(json_length)
@@ -87,7 +87,9 @@ def decode(body: bytes, json_length: str | None, outputs: Sequence[str]) -> Requ
     if unknown := [name for name in asked if name not in outputs]:
         raise RunError(f"The model has no output '{unknown[0]}'. Its outputs are {', '.join(outputs)}.")
     default = (request.parameters or _RequestParameters()).binary_data_output
-    return Request(inputs, {name: default if binary is None else binary for name, binary in asked.items()}, request.id)
+    return InferenceRequest(
+        inputs, {name: default if binary is None else binary for name, binary in asked.items()}, request.id
+    )
 
 
 def _wants_binary(output: _Output) -> bool | None:
@@ -117,7 +119,7 @@ def _array(given: _Input, binary: memoryview | None) -> Array:
         raise RunError(f"The data of input '{given.name}' is not {count} values of {given.datatype}.") from None
 
 
-def encode(model: str, version: str, request: Request, results: Arrays) -> tuple[bytes, int | None]:
+def encode(model: str, version: str, request: InferenceRequest, results: Arrays) -> tuple[bytes, int | None]:
     """Returns the response's body, and the length of its JSON if binary tensors follow."""
     outputs, binaries = [], []
     for name, is_binary in request.outputs.items():
