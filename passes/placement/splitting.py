@@ -100,9 +100,9 @@ def comparable_pairs(survey: Survey, places: Sequence[int], least_gain: float) -
     return [pair for pair in combinations(places, 2) if saving(*pair) > least_gain * sum(fastest)]
 
 
-def _either_side(cuts: Array, size: int) -> rows.Rows:
+def _either_side(cuts: Array, size: int) -> rows.RowRanges:
     """Returns the strip before each cut, and then the strip after each."""
-    return rows.Rows(np.concatenate([cuts * 0, cuts]), np.concatenate([cuts, cuts * 0 + size]))
+    return rows.RowRanges(np.concatenate([cuts * 0, cuts]), np.concatenate([cuts, cuts * 0 + size]))
 
 
 class _Splitter:

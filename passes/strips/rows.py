@@ -18,7 +18,7 @@ from intarsia.dialects.types import Array
 AXIS = 1
 
 
-class Rows(NamedTuple):
+class RowRanges(NamedTuple):
     """The first row of each strip, and the row past its last."""
 
     first: Array
@@ -59,12 +59,12 @@ def _by_rows(op: Op) -> list[int]:
     return [index for index, value in enumerate(op.operands) if height(value) == height(op.value)]
 
 
-def _reach(op: Op, rows: Rows) -> Rows:
+def _reach(op: Op, rows: RowRanges) -> RowRanges:
     """Returns the input rows that an op reads for some output rows, including padding."""
     if not isinstance(op, nn.Conv | nn.Pool):
         return rows
     stride, before = op.strides[0], op.before[0]
-    return Rows(rows.first * stride - before, (rows.past - 1) * stride - before + op.window.spans[0])
+    return RowRanges(rows.first * stride - before, (rows.past - 1) * stride - before + op.window.spans[0])
 
 
 def is_chain(members: Sequence[Op]) -> bool:
@@ -75,24 +75,24 @@ def is_chain(members: Sequence[Op]) -> bool:
     return is_used and all(isinstance(user, Op) and user in inside and i in _by_rows(user) for user, i in uses)
 
 
-def even_strips(total: int, strip_height: int) -> Rows:
+def even_strips(total: int, strip_height: int) -> RowRanges:
     starts = np.arange(0, total, strip_height)
-    return Rows(starts, np.minimum(starts + strip_height, total))
+    return RowRanges(starts, np.minimum(starts + strip_height, total))
 
 
-def needed_rows(chain: Sequence[Op], strips: Rows) -> dict[Value, Rows]:
+def needed_rows(chain: Sequence[Op], strips: RowRanges) -> dict[Value, RowRanges]:
     """Returns the rows of each value that each strip of the chain's result needs."""
     needed = {chain[-1].value: strips}
     for op in reversed(chain):
         reach = _reach(op, needed[op.value])
         for value in (op.operands[index] for index in _by_rows(op)):
-            rows = Rows(np.maximum(reach.first, 0), np.minimum(reach.past, height(value)))
+            rows = RowRanges(np.maximum(reach.first, 0), np.minimum(reach.past, height(value)))
             known = needed.get(value, rows)
-            needed[value] = Rows(np.minimum(rows.first, known.first), np.maximum(rows.past, known.past))
+            needed[value] = RowRanges(np.minimum(rows.first, known.first), np.maximum(rows.past, known.past))
     return needed
 
 
-def build_strip(b: nn.Builder, chain: Sequence[Op], needed: Mapping[Value, Rows], strip: int) -> Value:
+def build_strip(b: nn.Builder, chain: Sequence[Op], needed: Mapping[Value, RowRanges], strip: int) -> Value:
     made: dict[Value, tuple[Value, int]] = {}  # Each strip of a value comes with its first row.
     for op in chain:
         b.source, rows = op.source, needed[op.value]
