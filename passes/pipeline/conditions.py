@@ -35,7 +35,7 @@ class Fact(Generic[Subject]):
 
 
 @dataclass(frozen=True)
-class Scope:
+class VariableScope:
     """The variables that are set at some line of a script."""
 
     variables: Mapping[str, st.Text]
@@ -62,7 +62,7 @@ class Question(Generic[Subject]):
 
     condition: st.Condition
     facts: Mapping[str, Fact[Subject]]
-    scope: Scope
+    scope: VariableScope
 
     def __post_init__(self) -> None:
         for comparison in _comparisons(self.condition):

@@ -14,7 +14,7 @@ from xdsl.ir import Operation
 from intarsia.dialects.text import to_text
 from intarsia.passes.base import Pass
 from intarsia.passes.pipeline import statements as st
-from intarsia.passes.pipeline.conditions import Fact, Question, Scope
+from intarsia.passes.pipeline.conditions import Fact, Question, VariableScope
 from intarsia.passes.placement.rules import Deny, Pin
 from intarsia.support.errors import OptionError
 from intarsia.support.settings import converted
@@ -75,7 +75,7 @@ class Schedule:
             raise OptionError("\n".join([*failures, "Compile without it, and `intarsia inspect` tells why."]))
 
     def _resolve(self, script: st.Script, facts: Facts, variables: dict[str, st.Text]) -> Iterator[Pass | Rounds]:
-        scope = Scope(variables)
+        scope = VariableScope(variables)
         for statement in script:
             match statement:
                 case Pass():
@@ -98,7 +98,9 @@ class Schedule:
                     origin = f"line {pattern.place.line} of the pipeline script"
                     self.rules.append(Pin(*names) if pins else Deny(*names, origin))
                 case st.Assertion(condition):
-                    self.assertions.append((statement, Question(condition, facts.after, Scope(dict(variables)))))
+                    self.assertions.append(
+                        (statement, Question(condition, facts.after, VariableScope(dict(variables))))
+                    )
 
 
 def _stepping(steps: Sequence[Pass | Rounds], root: Operation) -> Iterator[Pass]:
@@ -125,7 +127,7 @@ def _read_rounds(text: str) -> int:
     return int(text)
 
 
-def _configured(step: st.PassStatement, scope: Scope) -> Pass:
+def _configured(step: st.PassStatement, scope: VariableScope) -> Pass:
     annotations, settings = typing.get_type_hints(step.kind), {}
     for name, values in step.options.items():
         option, annotation = f"{name} of {step.kind.name}", annotations[name]
