@@ -21,7 +21,7 @@ from intarsia.dialects.nn.bands import inputs_outside
 from intarsia.dialects.types import I64
 from intarsia.passes.base import Pass
 from intarsia.passes.plan.base import Regions
-from intarsia.passes.plan.spans import PlanError, Span, Spans, expect
+from intarsia.passes.plan.spans import ByteSpan, PlanError, Spans, expect
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class Use(NamedTuple):
 
     op: Op
     bytes: int
-    written: Sequence[Span]
-    changes: Sequence[tuple[Span, int]]
+    written: Sequence[ByteSpan]
+    changes: Sequence[tuple[ByteSpan, int]]
     """How many more values cover each span than at the next step."""
 
 
@@ -79,11 +79,11 @@ def _check_device(submit: host.Submit, regions: Regions, room: int) -> None:
     """Checks a device region twice: with its arguments copied to the device, and with them left in host memory."""
     region, edges = regions[submit.callee], (*submit.inputs, *submit.results)
     sizes = [tensor(value).max_bytes for value in edges]
-    copied = [Span("arena", 0, at := host.location_of(v).offset, at + size) for v, size in zip(edges, sizes)]
-    lent = [Span("input" if i < len(submit.inputs) else "output", i, 0, size) for i, size in enumerate(sizes)]
+    copied = [ByteSpan("arena", 0, at := host.location_of(v).offset, at + size) for v, size in zip(edges, sizes)]
+    lent = [ByteSpan("input" if i < len(submit.inputs) else "output", i, 0, size) for i, size in enumerate(sizes)]
     for each in host.kept_of(region):
         for index in (each.argument, *(() if each.result is None else (len(submit.inputs) + each.result,))):
-            copied[index] = lent[index] = Span("state", each.state, 0, sizes[index])
+            copied[index] = lent[index] = ByteSpan("state", each.state, 0, sizes[index])
     for spans in (copied, lent):
         checker = _Checker(regions, 1, {("arena", 0): room} | {span[:2]: span.high for span in lent})
         checker.locate_region(region, spans)
@@ -93,7 +93,7 @@ def _check_device(submit: host.Submit, regions: Regions, room: int) -> None:
 class _Live:
     """A set of live values, with a count of how many of them cover each byte."""
 
-    def __init__(self, spans: dict[Value, Span], others: Iterable[Span], alignment: int) -> None:
+    def __init__(self, spans: dict[Value, ByteSpan], others: Iterable[ByteSpan], alignment: int) -> None:
         self.spans, self.alignment = spans, alignment
         self.values: set[Value] = set()
         every = [*spans.values(), *others]
@@ -102,16 +102,16 @@ class _Live:
         self._widths = np.array([(b[2] - a[2]) * (a[0] == b[0] == "arena") for a, b in pairwise(cuts)], I64)
         self._exact, self._rounded = np.zeros((2, len(cuts)), I64)
         self.arena_bytes = 0
-        self.changes: list[tuple[Span, int]] = []
+        self.changes: list[tuple[ByteSpan, int]] = []
 
-    def _aligned(self, span: Span) -> Span:
+    def _aligned(self, span: ByteSpan) -> ByteSpan:
         low, high = span.low - span.low % self.alignment, span.high + -span.high % self.alignment
         return span._replace(low=low, high=high) if span.low < span.high else span
 
-    def _cells(self, span: Span) -> slice:
+    def _cells(self, span: ByteSpan) -> slice:
         return slice(self._cell[*span[:2], span.low], self._cell[*span[:2], span.high])
 
-    def cover(self, span: Span, count: int) -> None:
+    def cover(self, span: ByteSpan, count: int) -> None:
         self.changes.append((span, count))
         self._exact[self._cells(span)] += count
         cells = self._cells(self._aligned(span))
@@ -119,7 +119,7 @@ class _Live:
         self._rounded[cells] += count
         self.arena_bytes += int(self._widths[cells] @ (self._rounded[cells] > 0))
 
-    def meets(self, span: Span) -> bool:
+    def meets(self, span: ByteSpan) -> bool:
         return bool(self._exact[self._cells(span)].any())
 
     def add(self, values: Iterable[Value]) -> None:
@@ -258,6 +258,6 @@ class _Checker(Spans):
         self.live.add(op.operands)
         self._record(op)
 
-    def _record(self, op: Op, written: Sequence[Span] = ()) -> None:
+    def _record(self, op: Op, written: Sequence[ByteSpan] = ()) -> None:
         self.uses.append(Use(op, self.live.arena_bytes, written, self.live.changes))
         self.live.changes = []

@@ -19,7 +19,7 @@ class PlanError(ModelError):
     """A memory plan is unsound: the IR was edited after planning, or the planner has a bug."""
 
 
-class Span(NamedTuple):
+class ByteSpan(NamedTuple):
     """The byte range of a value, at its largest size."""
 
     place: str
@@ -41,10 +41,10 @@ class Spans:
     regions: Regions
     alignment: int
     room: dict[tuple[str, int], int]
-    spans: dict[Value, Span] = field(default_factory=dict)
-    scratch: dict[Op, list[Span]] = field(default_factory=dict)
+    spans: dict[Value, ByteSpan] = field(default_factory=dict)
+    scratch: dict[Op, list[ByteSpan]] = field(default_factory=dict)
 
-    def locate(self, block: Block, arguments: Sequence[Span] = ()) -> None:
+    def locate(self, block: Block, arguments: Sequence[ByteSpan] = ()) -> None:
         owner = block.parent_op()
         assert isinstance(owner, Op)
         for argument in block.args:
@@ -54,23 +54,23 @@ class Spans:
                 self._locate(op, value, arguments)
             self._locate_inside(op)
 
-    def locate_region(self, region: host.Region, arguments: Sequence[Span]) -> None:
+    def locate_region(self, region: host.Region, arguments: Sequence[ByteSpan]) -> None:
         self.locate(region.block, arguments)
         results = [self.spans[value] for value in nn.yielded(region.block)]
         expect(results == list(arguments[len(region.block.args) :]), region, "a result is not where it is expected")
 
-    def _locate(self, op: Op, value: Value, arguments: Sequence[Span]) -> None:
+    def _locate(self, op: Op, value: Value, arguments: Sequence[ByteSpan]) -> None:
         at, of = host.location_of(value), tensor(value)
         place, number, low = str(at.place), at.index, at.offset
         if at.place == "argument":
             expect(at.index < len(arguments), op, f"there is no argument {at.index}")
             outer = arguments[at.index]
             place, number, low = outer.place, outer.number, outer.low + at.offset
-        self.spans[value] = span = Span(place, number, low, low + of.max_bytes)
+        self.spans[value] = span = ByteSpan(place, number, low, low + of.max_bytes)
         expect(low % of.dtype.itemsize == 0, op, f"a {of} is not aligned")
         self._require_room(op, span)
 
-    def _require_room(self, op: Op, span: Span) -> None:
+    def _require_room(self, op: Op, span: ByteSpan) -> None:
         fits = (
             span.place == "constant" or span.low == span.high or 0 <= span.low < span.high <= self.room.get(span[:2], 0)
         )
@@ -81,7 +81,7 @@ class Spans:
             case Kernel() if op.scratch:
                 at = host.SCRATCH_AT.get(op)
                 expect(at is not None and at % self.alignment == 0, op, "its scratch has no aligned place")
-                self.scratch[op] = [Span("arena", 0, at or 0, (at or 0) + op.scratch)]
+                self.scratch[op] = [ByteSpan("arena", 0, at or 0, (at or 0) + op.scratch)]
                 self._require_room(op, *self.scratch[op])
             case host.CallDelegate():
                 expect(self.regions[op.callee].is_native, op, "a device is called without transfers")
@@ -114,7 +114,7 @@ class Spans:
         return self.regions.get(self.regions[wait.submit.callee].fallback or "")
 
 
-def _is_view(op: nn.Slice | nn.Concat, operands: Sequence[Span], result: Span) -> bool:
+def _is_view(op: nn.Slice | nn.Concat, operands: Sequence[ByteSpan], result: ByteSpan) -> bool:
     """Checks that each element of the result has the address of the operand's element that it stands for."""
     if any(span[:2] != result[:2] or span.place == "constant" for span in operands):
         return False

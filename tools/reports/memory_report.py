@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from intarsia.dialects import host
 from intarsia.dialects.base import Op
 from intarsia.passes.plan.check_plan import Use
-from intarsia.passes.plan.spans import Span
+from intarsia.passes.plan.spans import ByteSpan
 from intarsia.tools.reports.report_format import Timeline
 
 
 def timeline(uses: Sequence[Use]) -> Timeline:
     """Finds each buffer's live range by walking backward, as the checker does, from its last use to its write."""
-    lives: list[tuple[int, int, Span]] = []
-    covers, last = Counter[Span](), dict[Span, int]()
+    lives: list[tuple[int, int, ByteSpan]] = []
+    covers, last = Counter[ByteSpan](), dict[ByteSpan, int]()
     for step, use in reversed(list(enumerate(uses))):
         for span, count in use.changes:
             covers[span] += count
