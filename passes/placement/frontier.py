@@ -37,7 +37,7 @@ class State(NamedTuple):
     open."""
 
 
-class Stage(NamedTuple):
+class FrontierStage(NamedTuple):
     """Describes the graph around one node.
 
     A slot is an index into the state's marks, to which the flows that the node produces are appended.
@@ -68,7 +68,7 @@ def start(problem: Problem) -> State:
     return State((Mark(),) * len(_initial(problem)), (0,) * len(problem.places))
 
 
-def stages(problem: Problem) -> Iterator[tuple[Stage, list[int]]]:
+def stages(problem: Problem) -> Iterator[tuple[FrontierStage, list[int]]]:
     """Yields each node's stage, with the flow in each of its slots."""
     last_reader = {flow: index for index, node in enumerate(problem.nodes) for flow in node.reads}
     last_fused = {flow: index for index, node in enumerate(problem.nodes) for flow in node.unfused}
@@ -81,7 +81,7 @@ def stages(problem: Problem) -> Iterator[tuple[Stage, list[int]]]:
         live = [flow for flow in flows if last_reader.get(flow, -1) > index]
         slots, later = ({flow: slot for slot, flow in enumerate(each)} for each in (flows, live))
         ready = [reads for reads in ready + unlocked.get(index, []) if spans[reads][1] > index]
-        stage = Stage(
+        stage = FrontierStage(
             reads=tuple(slots[flow] for flow in node.reads),
             outputs=tuple(problem.flows[flow].is_output for flow in problem.made[index]),
             kept=tuple(slots[flow] for flow in live),
@@ -108,7 +108,7 @@ def _initial(problem: Problem) -> list[int]:
     return sorted({flow for node in problem.nodes for flow in node.reads if problem.flows[flow].producer is None})
 
 
-def advance(state: State, stage: Stage, place: int) -> tuple[State, Charges]:
+def advance(state: State, stage: FrontierStage, place: int) -> tuple[State, Charges]:
     """Places a stage's node on `place`. Returns the next state, and what the move is charged."""
     move, bit = _Move(state), 1 << place if place else 0
     launch = place != HOST and not (move.open[place] and move.can_join(place, stage.reads))

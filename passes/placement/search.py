@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
 from intarsia.passes.placement import frontier
-from intarsia.passes.placement.frontier import Charges, Stage, State
+from intarsia.passes.placement.frontier import Charges, FrontierStage, State
 from intarsia.passes.placement.prediction import SLACK
 from intarsia.passes.placement.problem import HOST, Assignment, Cost, Memory, Objective, PlacementNode, Problem, total
 
@@ -48,7 +48,7 @@ class Search:
 
     def __init__(self, problem: Problem, objective: Objective, bar: Score, effort: int) -> None:
         self.problem, self.objective, self.bar, self.effort = problem, objective, bar, effort
-        self._moves: dict[Stage, dict[tuple[State, int], tuple[State, Charges]]] = {}
+        self._moves: dict[FrontierStage, dict[tuple[State, int], tuple[State, Charges]]] = {}
 
     def run(self) -> Found:
         problem = self.problem
@@ -73,7 +73,7 @@ class Search:
         self,
         labels: dict[State, list[PathLabel]],
         node: PlacementNode,
-        stage: Stage,
+        stage: FrontierStage,
         flows: list[int],
         rest: dict[int, Cost],
     ) -> dict[State, list[PathLabel]]:
