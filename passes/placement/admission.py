@@ -20,7 +20,7 @@ _SHARED_SUMS = Reason("quantization", "its 32-bit sums are shared with another l
 
 
 @dataclass
-class Verdict:
+class BackendVerdict:
     """Records which backends admit one unit, and why the others decline it."""
 
     admitting: list[str] = field(default_factory=list)
@@ -48,9 +48,9 @@ class Admission:
     pins: Sequence[Pin] = ()
     denials: Sequence[Deny] = ()
 
-    def verdict(self, unit: Unit, unfit: Mapping[str, Reason]) -> Verdict:
+    def verdict(self, unit: Unit, unfit: Mapping[str, Reason]) -> BackendVerdict:
         """Asks every backend about a unit. `unfit` names the backends that have too little memory for it."""
-        verdict = Verdict()
+        verdict = BackendVerdict()
         if is_control(unit.root):
             return verdict
         for backend in self.backends:
@@ -83,7 +83,7 @@ class Admission:
     def pin_of(self, unit: Unit) -> Pin | None:
         return next((pin for pin in reversed(self.pins) if any(matches(pin.pattern, op) for op in unit.ops)), None)
 
-    def check_pins(self, verdicts: Iterable[tuple[Unit, Verdict]]) -> None:
+    def check_pins(self, verdicts: Iterable[tuple[Unit, BackendVerdict]]) -> None:
         """Raises if a pin has no effect, and warns if only some of its ops can follow it."""
         placed = [(unit, verdict) for unit, verdict in verdicts if not is_control(unit.root)] if self.pins else []
         for pin in self.pins:
@@ -103,7 +103,7 @@ class Admission:
                     f"The {cause}: {reason.text}. {len(refused)} in all go elsewhere."
                 )
 
-    def _ask(self, backend: Backend, unit: Unit, verdict: Verdict) -> None:
+    def _ask(self, backend: Backend, unit: Unit, verdict: BackendVerdict) -> None:
         for op in unit.ops:
             if reason := self._forbidden(backend, op):
                 return verdict.refuse(backend.name, reason, op)

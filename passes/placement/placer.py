@@ -13,7 +13,7 @@ from intarsia.dialects.base import Op, ops
 from intarsia.passes.backend import PORTABLE, Backend, Reason
 from intarsia.passes.fuse import Fuse
 from intarsia.passes.placement import custom, tags
-from intarsia.passes.placement.admission import Admission, Verdict
+from intarsia.passes.placement.admission import Admission, BackendVerdict
 from intarsia.passes.placement.custom import Tagger
 from intarsia.passes.placement.explanations import Explainer
 from intarsia.passes.placement.prices import Prices
@@ -100,7 +100,7 @@ class _Placing:
 
     placer: Placer
     prices: Sequence[Prices]
-    verdicts: list[tuple[Unit, Verdict]] = field(default_factory=list)
+    verdicts: list[tuple[Unit, BackendVerdict]] = field(default_factory=list)
     taken: Counter[str] = field(default_factory=Counter)
     is_bounded: bool = False
     advice: tuple[tags.Advice, ...] = ()

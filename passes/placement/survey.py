@@ -10,7 +10,7 @@ from intarsia.dialects import nn
 from intarsia.dialects.base import Op, Value, tensor
 from intarsia.passes.backend import PORTABLE, Reason
 from intarsia.passes.placement import tags
-from intarsia.passes.placement.admission import Admission, Verdict
+from intarsia.passes.placement.admission import Admission, BackendVerdict
 from intarsia.passes.placement.prices import Prices
 from intarsia.passes.placement.problem import HOST, Cost, Flow, Place, PlacementNode, Problem, total
 from intarsia.passes.placement.units import Unit, is_control
@@ -26,7 +26,7 @@ class Survey:
     """
 
     units: Sequence[Unit]
-    verdicts: Sequence[Verdict]
+    verdicts: Sequence[BackendVerdict]
     prices: Mapping[str, Prices]
     """The prices of each backend, in order of preference."""
     control: Mapping[Op, Cost]
@@ -85,7 +85,7 @@ class Survey:
     def _crossing(self, value: Value) -> list[Cost]:
         return [Cost(), *(self.prices[name].crossing(tensor(value)) for name in self.devices)]
 
-    def _node(self, unit: Unit, verdict: Verdict, numbers: Mapping[Value, int]) -> PlacementNode:
+    def _node(self, unit: Unit, verdict: BackendVerdict, numbers: Mapping[Value, int]) -> PlacementNode:
         reads = [numbers[value] for value in unit.reads]
         if is_control(unit.root):
             return PlacementNode({HOST: self.control.get(unit.root, Cost())}, reads)
