@@ -72,7 +72,7 @@ def _gives_factors(rows: Value) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class _Contents:
+class _EqualMatrices:
     """Compares matrices by value, so that a constant, its transpose and its copies in other graphs are packed once."""
 
     matrix: Array
@@ -82,32 +82,32 @@ class _Contents:
         return hash(self.matrix[:: 1 + rows // 8, :: 1 + depth // 8].tobytes())
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Contents) and np.array_equal(self.matrix, other.matrix)
+        return isinstance(other, _EqualMatrices) and np.array_equal(self.matrix, other.matrix)
 
 
 @dataclass
 class _Packer:
     bits: nn.Bits | None
-    exceptions: dict[_Contents, nn.Bits] = field(default_factory=dict)
-    packed: dict[_Contents, nn.PackedMatrix | None] = field(default_factory=dict)
+    exceptions: dict[_EqualMatrices, nn.Bits] = field(default_factory=dict)
+    packed: dict[_EqualMatrices, nn.PackedMatrix | None] = field(default_factory=dict)
 
     def survey(self, ops: list[nn.Gather | nn.MatMul]) -> None:
         """Finds the matrices that do not get the pass's own number of bits."""
-        tables = [_Contents(m) for op in ops if isinstance(op, nn.Gather) and (m := _matrix(op)) is not None]
+        tables = [_EqualMatrices(m) for op in ops if isinstance(op, nn.Gather) and (m := _matrix(op)) is not None]
         heights = {len(table.matrix) for table in tables}
         heads = [op for op in ops if isinstance(op, nn.MatMul) and tensor(op.weight).shape[-1] in heights]
         for op, matrix in ((op, matrix) for op in heads if (matrix := _matrix(op)) is not None):
-            if self.bits is None and matrix.nbytes >= _LEAST_TIED_BYTES and _Contents(matrix) in tables:
-                self.exceptions[_Contents(matrix)] = 16 if matrix.dtype == F16 else 32
+            if self.bits is None and matrix.nbytes >= _LEAST_TIED_BYTES and _EqualMatrices(matrix) in tables:
+                self.exceptions[_EqualMatrices(matrix)] = 16 if matrix.dtype == F16 else 32
             elif self.bits == 4 and len(matrix) == max(heights) and _is_last_product(op):
-                self.exceptions[_Contents(matrix)] = 8  # No later layer averages away the errors of the logits.
+                self.exceptions[_EqualMatrices(matrix)] = 8  # No later layer averages away the errors of the logits.
         if self.bits == 4:  # Tables of positions and the like are small, and every token passes through them.
             self.exceptions |= {table: 8 for table in tables if 4 * len(table.matrix) < max(heights)}
 
     def pack(self, matrix: Array | None, b: nn.Builder) -> tuple[Values, nn.Bits] | None:
         if matrix is None or matrix.size < _LEAST_WEIGHTS or matrix.shape[1] < _LEAST_DEPTH:
             return None
-        if (key := _Contents(matrix)) not in self.packed:
+        if (key := _EqualMatrices(matrix)) not in self.packed:
             bits = self.exceptions.get(key, self.bits)
             self.packed[key] = _packed(matrix, bits) if bits else None
         packed = self.packed[key]
