@@ -15,7 +15,7 @@ from intarsia.dialects.base import Value, new_block, tensor
 from intarsia.dialects.types import F32, Ints, Tensor
 
 
-class _Layers(nn.Builder):
+class _NetworkBuilder(nn.Builder):
     def weights(self, *shape: int) -> Value:
         return self.constant(0.1 * np.random.default_rng(len(self.block.ops)).standard_normal(shape, F32))
 
@@ -38,7 +38,7 @@ def _channels(x: Value) -> int:
     return tensor(x).static_shape[-1]
 
 
-def _separable(b: _Layers, x: Value, width: int, expansion: int) -> Value:
+def _separable(b: _NetworkBuilder, x: Value, width: int, expansion: int) -> Value:
     x = b.relu(b.conv(x, width, 3, 2))
     for stride in (1, 2, 1, 2, 1, 2, 1):
         inner = b.relu(b.conv(x, _channels(x) * expansion)) if expansion > 1 else x
@@ -48,7 +48,7 @@ def _separable(b: _Layers, x: Value, width: int, expansion: int) -> Value:
     return b.classify(x)
 
 
-def _residual(b: _Layers, x: Value, width: int) -> Value:
+def _residual(b: _NetworkBuilder, x: Value, width: int) -> Value:
     x = b.emit(nn.Pool(b.relu(b.conv(x, width, 3)), "max", "nhwc", (2, 2), (2, 2)))
     for channels in (2 * width, 4 * width):
         x = b.relu(b.emit(nn.Add(x, b.conv(b.relu(b.conv(x, _channels(x), 3)), _channels(x), 3))))
@@ -56,7 +56,7 @@ def _residual(b: _Layers, x: Value, width: int) -> Value:
     return b.classify(x)
 
 
-def _encoder(b: _Layers, x: Value) -> Value:
+def _encoder(b: _NetworkBuilder, x: Value) -> Value:
     tokens, width = tensor(x).static_shape
     query, key, values = (b.transpose(b.reshape(b.dense(x, width), (tokens, 8, width // 8)), (1, 0, 2)) for _ in "qkv")
     mixed = b.reshape(b.transpose(b.emit(nn.Attention(query, key, values, None, 0.1)), (1, 0, 2)), (tokens, width))
@@ -64,20 +64,20 @@ def _encoder(b: _Layers, x: Value) -> Value:
     return b.emit(nn.Softmax(b.dense(b.emit(nn.Gelu(b.dense(x, 4 * width))), width), 1))
 
 
-def _perceptron(b: _Layers, x: Value) -> Value:
+def _perceptron(b: _NetworkBuilder, x: Value) -> Value:
     for channels in (128, 128, 32, 512):
         x = b.relu(b.dense(x, channels))
     return x
 
 
-def _head(b: _Layers, x: Value) -> Value:
+def _head(b: _NetworkBuilder, x: Value) -> Value:
     """Builds a detector's post-processing, which has no multiply-adds."""
     scores = b.emit(nn.Softmax(b.emit(nn.Sigmoid(x)), 2))
     joined = b.concat([scores, b.emit(nn.Exp(b.slice(x, 2, 0, 16)))], 2)
     return b.emit(nn.Tanh(b.transpose(joined, (1, 0, 2))))
 
 
-def _pointwise(b: _Layers, x: Value) -> Value:
+def _pointwise(b: _NetworkBuilder, x: Value) -> Value:
     return b.emit(nn.Mul(x, x))
 
 
@@ -85,13 +85,13 @@ def _pointwise(b: _Layers, x: Value) -> Value:
 class ProbeNetwork:
     name: str
     shape: Ints
-    layers: Callable[[_Layers, Value], Value]
+    layers: Callable[[_NetworkBuilder, Value], Value]
     is_small: bool = False
     """Whether the network is quick even on portable kernels."""
     quantized: bool = False
 
     def module(self) -> ModuleOp:
-        builder = _Layers(new_block([Tensor(self.shape, F32)]))
+        builder = _NetworkBuilder(new_block([Tensor(self.shape, F32)]))
         builder.insert(nn.Yield((self.layers(builder, builder.block.args[0]),)))
         return ModuleOp([nn.Graph("main", Region(builder.block), ("x",), ("y",))])
 
@@ -114,7 +114,7 @@ NETWORKS = (
 
 _DEPTH = 512
 MEMORY_NETWORKS = tuple(
-    ProbeNetwork(f"{kib} KiB of weights", (1, _DEPTH), partial(_Layers.dense, channels=kib * 256 // _DEPTH))
+    ProbeNetwork(f"{kib} KiB of weights", (1, _DEPTH), partial(_NetworkBuilder.dense, channels=kib * 256 // _DEPTH))
     for kib in (96, 384, 768, 1536, 6144, 16384, 32768, 98304)
 )
 """A product with one row reads each weight once, so its speed is that of the memory that holds them."""
