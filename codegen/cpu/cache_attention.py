@@ -1,4 +1,4 @@
-"""`cpu.cache_attention`: describes the op to include/cache_attention.h, which has its loops."""
+"""Generates `cpu.cache_attention` by describing the op to include/cache_attention.h, which has its loops."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""`cpu.chain`: a thread takes a band of the last stage's rows, and runs each stage just far enough ahead."""
+"""Generates `cpu.chain`, which runs several layers depth first.
+
+Each thread takes a band of the last stage's rows. Before each of those rows, every earlier stage computes just the rows
+that it needs, into that stage's ring buffer.
+"""
 
 from __future__ import annotations
 
@@ -63,5 +67,5 @@ def _run_bands(kernel: cpu.Chain, source: KernelSource) -> None:
 
 
 def _warm_up(rings: Mapping[Value, cpu.Ring]) -> int:
-    """The turns before a band's first row, in which the rings fill at their usual pace."""
+    """Counts the iterations that run before a band's first row, to fill the rings at their usual pace."""
     return max((dims.ceil_div(ring.lead + ring.lag, ring.pace) - 1 for ring in rings.values()), default=0)

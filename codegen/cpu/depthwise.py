@@ -1,4 +1,4 @@
-"""`cpu.depthwise`: one row of a depthwise convolution, in tiles of a few pixels and a few vectors of channels."""
+"""Generates one row of a depthwise convolution, in tiles of a few pixels by a few vectors of channels."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import I8, I32, I64, U8, Array
 
 _REGISTER_TAPS = 7
-"""A longer row of weights is taken one tap at a time."""
+"""A window up to this wide keeps a row of weights in registers. A wider one is taken a tap at a time."""
 
 
 def write_depthwise(body: Body, kernel: cpu.Depthwise, memory: RingMemory, words: str, image: Dim, row: Dim) -> None:
-    """`words` is scratch in which the window's rows are interleaved, if a step takes several."""
+    """Computes one output row. If a step takes several rows of the window, they are interleaved in `words`."""
     source, op, text = body.source, kernel.find(nn.Conv), body.source.index
     source.include(half_sums.HEADER if kernel.multiply == "f16" else "vector/include/depthwise.h")
     step, reach = cpu.MULTIPLY_STEPS[kernel.multiply], sum_reach(op)
@@ -80,7 +80,7 @@ def write_depthwise(body: Body, kernel: cpu.Depthwise, memory: RingMemory, words
 
 
 def _table(op: nn.Conv, kernel: cpu.Depthwise, has_bias: bool) -> Array:
-    """Gives [groups, 1 + taps, channels of a group]: the bias, and then the weights of each step."""
+    """Packs the bias, and then the weights of each step, as [groups, 1 + taps, channels of a group]."""
     matrix, operands = cpu.centred_weights(op), cpu.Operands.of(tensor(op.x), kernel.multiply)
     assert matrix is not None
     bias = nn.constant_of(op.bias) if op.bias is not None and has_bias else None
@@ -101,7 +101,7 @@ def _table(op: nn.Conv, kernel: cpu.Depthwise, has_bias: bool) -> Array:
 
 
 def _interleaved(body: Body, kernel: cpu.Depthwise, ring: cpu.Ring, rows: str, words: str) -> str:
-    """Interleaves the rows of each step, and gives the array of pointers to the results."""
+    """Interleaves the input rows of each step, and returns a C array of pointers to the results."""
     op, depth = kernel.find(nn.Conv), kernel.rows_in_a_step
     length = body.source.index((op.before[1] + ring.shape[2] + op.after[1]) * ring.pitch * ring.format.dtype.itemsize)
     results = [f"{words} + {step * depth * ring.row_bytes}" for step in range(kernel.steps)]

@@ -1,4 +1,4 @@
-"""`cpu.packed_matmul`: for each block of rows, every panel of weights; for each panel, every tile of the block."""
+"""Generates `cpu.packed_matmul`, which loops over blocks of rows, then panels of weights, then the block's tiles."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import F32
 
 _LOOKAHEAD_BYTES = 8192
-"""How far ahead a lone row fetches its weights. That reaches into the next matrix, which is stored just after."""
+"""The prefetch distance for a single row. It reaches into the next matrix, which is stored just after this one."""
 _FETCHING_TILES = 8
-"""How many of a block's tiles share the fetching of the next panels."""
+"""This many of a block's tiles share the prefetching of the next panels."""
 
 
 def generate(kernel: cpu.PackedMatMul, source: KernelSource) -> None:
@@ -61,9 +61,10 @@ class _Product:
         return self.body.source
 
     def lone_row(self, start: Dim, stop: Dim) -> None:
-        """Reads the weights as one stream. That leaves the multipliers so idle that a second row costs nothing.
+        """Multiplies a single row, reading the weights as one stream.
 
-        8-bit weights are more exact than 8-bit activations, so for them that row holds what the first one lost.
+        Memory is the limit, so a second row costs nothing. 8-bit weights are more exact than 8-bit activations, so with
+        them a second row carries the quantization error of the first.
         """
         refines = self.panels.bits == 8 and self.kernel.multiply not in ("f32", "i16")
         self._prepare(0, 0, refines)
@@ -83,7 +84,7 @@ class _Product:
             self._in_registers(top, bottom, start, stop)
 
     def _on_amx(self, top: Dim, bottom: Dim, start: Dim, stop: Dim) -> None:
-        """The spare rows of the last tile hold anything at all, and their results are not read."""
+        """Multiplies a block on AMX. The last tile's spare rows are uninitialized, and their results are not read."""
         source, rows, floats, unpacked = self.source, *(self.buffers[name] for name in ("rows", "floats", "unpacked"))
         source.include("cpu/include/packed_amx.h")
         with source.loop(top, bottom) as row:
@@ -102,7 +103,7 @@ class _Product:
         source.line("end_amx(&before);")
 
     def _in_registers(self, top: Dim, bottom: Dim, start: Dim, stop: Dim) -> None:
-        """The last tile is computed whole, and its spare rows repeat the last real one."""
+        """Multiplies a block in vector registers. The last tile's spare rows repeat the last real one."""
         source, (height, vectors) = self.source, self.kernel.tile
         width = vectors * self.kernel.lanes
         with source.loop(0, source.let(dims.ceil_div(bottom - top, height) * height, 0)) as slot:
@@ -126,13 +127,13 @@ class _Product:
         return self.source.define("const char *", f"(const char *){self.weights} + ({offset})")
 
     def _prepare(self, row: Dim, slot: Dim, keeps_rest: bool = False) -> None:
-        """Puts a row in a slot of the block, rounded if the multiplier takes integers."""
+        """Copies a row into a slot of the block, and quantizes it if the multiplier takes integers."""
         self._pull(row, floats := self.buffers.get("floats") or self.source.define("char *", self._row(slot)))
         if "floats" in self.buffers:
             self.source.line(f"round_row(format, {self._row(slot)}, (float *){floats}, {keeps_rest:d});")
 
     def _pull(self, row: Dim, floats: str) -> None:
-        """Pulls a row through the ops before the product, and pads it."""
+        """Computes a row through the ops that were fused before the product, and pads it with zeros."""
         source, x = self.source, self.kernel.anchor.x
         *leading, depth = tensor(x).shape
         line, place = Buffer.matrix(floats, 0, F32, cpu.Operands(F32)), source.unravel(row, leading)
@@ -149,7 +150,7 @@ class _Product:
         return totals
 
     def _finish(self, row: Dim, column: Dim, width: int, *parts: str) -> None:
-        """Runs the epilogue on one row of a tile, which is the sum of the floats at `parts`."""
+        """Runs the epilogue on one row of a tile, whose values are the sum of the float arrays at `parts`."""
         source, op, step = self.source, self.kernel.anchor, self.kernel.lanes
         count = width if op.rows % width == 0 else smaller(source, op.rows - column, width)
         with source.loop(0, count, step) as offset:

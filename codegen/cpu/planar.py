@@ -1,4 +1,8 @@
-"""`cpu.planar`: turn a strip's rows into planes, sum along the width, and turn the sums back into pixels."""
+"""Generates `cpu.planar`, a convolution for few output channels, whose lanes run along the image's width.
+
+The image is cut into vertical strips. Each input row of a strip is transposed into one plane for each channel, and each
+tile of sums is transposed back into pixels.
+"""
 
 from __future__ import annotations
 
@@ -43,7 +47,7 @@ class _Strip:
     ring: str
     image: Dim
     left: Dim
-    """The first output pixel."""
+    """The strip's first output column."""
 
     @property
     def pitch(self) -> int:
@@ -72,7 +76,7 @@ class _Strip:
         return source.define("float *", f"(float *){self.ring} + {slot} * {size}", "planes")
 
     def _read(self, row: Dim, origin: Dim, first: Dim, last: Dim) -> None:
-        """Brings the pixels from `first` up to `last` into the ring, whose planes begin at pixel `origin`."""
+        """Transposes the pixels from `first` up to `last` into the ring, whose planes begin at pixel `origin`."""
         source, x = self.body.source, tensor(self.op.x)
         turn = _specialized(source, "pixels_to_planes", x.shape[-1], _READ_PARAMETERS)
         pixels = f"{source.pointer(self.op.x)} + ({source.index(ravel((self.image, row, first, 0), x.shape))})"
@@ -80,7 +84,7 @@ class _Strip:
         source.line(f"{turn}({planes}, {self.pitch}, {pixels}, {source.index(last - first)});")
 
     def _sum(self, row: Dim, pixel: Dim) -> str:
-        """Sums one tile, and gives the name of its array: the vectors of each output channel in turn."""
+        """Accumulates one tile, and returns its array, which holds the vectors of each output channel in turn."""
         source, op, vectors = self.body.source, self.op, self.kernel.vectors
         weight, bias = nn.constant_of(op.weight), None if op.bias is None else nn.constant_of(op.bias)
         assert weight is not None
@@ -99,7 +103,7 @@ class _Strip:
         return spilled(self.body, "vf", sums, outputs * vectors)
 
     def _finish(self, sums: str, row: Dim, start: Dim, stop: Dim) -> None:
-        """Runs the epilogue on a tile's pixels as they lie in the result, so that its vectors are full."""
+        """Transposes a tile into the result's order before the epilogue, so that the epilogue's vectors are full."""
         source, kernel, outputs = self.body.source, self.kernel, tensor(self.op.weight).static_shape[0]
         tile, pixels = kernel.vectors * kernel.lanes, source.fresh("pixels")
         turn = _specialized(source, "sums_to_pixels", outputs, _FINISH_PARAMETERS)
@@ -114,7 +118,7 @@ class _Strip:
 
 
 def _specialized(source: KernelSource, function: str, channels: Dim, parameters: Mapping[str, str]) -> str:
-    """Names a copy of a function for so many channels. A transpose is slow to compile, so kernels share it."""
+    """Specializes a transpose for a channel count, and returns its name. Kernels share it, as it compiles slowly."""
     name, declared = f"{function}_{channels}", ", ".join(f"{kind} {each}" for each, kind in parameters.items())
     call = f"{function}({', '.join(parameters)}, {channels});"
     source.shared[name] = f"__attribute__((noinline)) static void {name}({declared}) {{ {call} }}\n"

@@ -1,4 +1,4 @@
-"""The rings of a chain, in its scratch."""
+"""Addresses and pads the ring buffers that hold rows between the stages of a chain."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class RingMemory:
         return c_type(self.ring.format.dtype)
 
     def row(self, row: Dim, may_be_outside: bool = False) -> str:
-        """A pointer to a row's left padding."""
+        """Returns a pointer to a row's left padding. If `may_be_outside`, a row outside the image is all padding."""
         source, ring = self.source, self.ring
         key = (self.pointer, row, may_be_outside)
         if name := source.recall(key):
@@ -40,7 +40,7 @@ class RingMemory:
         return source.remember(key, source.define(f"{self.element} *", address, "row"))
 
     def window_rows(self, op: nn.Conv, row: Dim) -> list[str]:
-        """Pointers to where each row of the window begins, for the first pixel of the result's `row`."""
+        """Returns a pointer into each row of the window, for the first pixel of the result's `row`."""
         seen = (op.window.input_position(0, row, tap) for tap in range(op.window.kernel[0]))
         start = (self.ring.left - op.before[1]) * (1 if self.ring.planar else self.ring.pitch)
         return [f"{self.row(line, may_be_outside=True)} + {start}" for line in seen]
@@ -56,7 +56,7 @@ class RingMemory:
         return Buffer(holds, ring.format, locate, roomy=not ring.planar and ring.pitch % self.lanes == 0)
 
     def pad(self) -> None:
-        """Writes the padding, which no stage overwrites. It goes in rising order, since `fill_words` may run over."""
+        """Writes the padding, which no stage overwrites. Addresses rise, since `fill_words` may write past its end."""
         source, ring, dtype = self.source, self.ring, self.ring.format.dtype
         word = c_literal(np.full(4 // dtype.itemsize, ring.format.fill, dtype).view(I32).item(), I32)
         pixel = ring.pitch * dtype.itemsize
@@ -71,7 +71,7 @@ class RingMemory:
             start = first * ring.row_bytes
             source.line(f"fill_words({self.pointer} + {start}, {word}, {(ring.bytes - start) // 4});")
             return
-        # A row has room for the largest width. Only this run's is filled, and a vector more, which may be read.
+        # A row has room for the largest width. Only this run's width is filled, plus one vector that may be read.
         used = (ring.left + ring.shape[2] + ring.right) * (dtype.itemsize if ring.planar else pixel) + 4 * self.lanes
         words = dims.ceil_div(dims.minimum(used, pixel if ring.planar else ring.row_bytes), 4)
         with source.loop(first, ring.rows + 1) as row, source.loop(0, channels if ring.planar else 1) as plane:

@@ -1,4 +1,4 @@
-"""One row of each kind of stage in a chain."""
+"""Generates one row of each kind of stage in a chain."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from intarsia.dialects.dims import Dim
 def write_row(
     body: Body, read: RingMemory | None, written: RingMemory | None, words: str, image: Dim, row: Dim
 ) -> None:
-    """`read` is the ring that the stage convolves, `written` the one that it fills, and `words` spare scratch."""
+    """Computes one row of a stage, which convolves the ring `read` and fills `written`. `words` is scratch."""
     if written:
-        written.row(row)  # worked out here, once for the row
+        written.row(row)  # This hoists the row's address out of the loops.
     match body.kernel:
         case cpu.Conv():
             _convolve(body, body.kernel, read, image, row)

@@ -1,4 +1,8 @@
-"""`cpu.winograd`: spread a block of patches over planes, multiply each plane by its weights, gather the outputs."""
+"""Generates `cpu.winograd`, for 3x3 convolutions.
+
+For each block of patches, `_spread` applies the input transform, which gives a plane for each element of a patch. Each
+plane is multiplied by its own transformed weights, and `_gather` applies the output transform.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +42,7 @@ _WEIGHT_TRANSFORMS: Mapping[int, Array] = {
 _FILTER_FACTORS: Mapping[int, Array] = {2: np.array([2, 1, 1, 2]) / 2, 4: np.array([6, -4, -4, 1, 1, 24]) / 24}
 """What each row of such a transform has over that of `filters_NAME` in winograd.h."""
 _INTEGER_SHIFT = 2
-"""Integer weights are multiplied by 4, which clears the halves of their transform, and the sums divided again."""
+"""Integer weights are multiplied by 4 so that their transform is exact, and the sums are divided by 4 again."""
 
 
 def generate(kernel: cpu.Winograd, source: KernelSource) -> None:

@@ -1,4 +1,8 @@
-"""`cpu.winograd_1d`: gather a stretch of the signal, spread it over planes, multiply each, and combine the sums."""
+"""Generates `cpu.winograd_1d`, for convolutions along a signal.
+
+Each block copies a stretch of the signal (`gather`), and applies the input transform (`spread`). It then multiplies
+each plane by its transformed weights, and applies the output transform (`combine`).
+"""
 
 from __future__ import annotations
 
@@ -25,12 +29,12 @@ from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import F32, Array
 
 _POINTS = (0, 1, -1, -2, 0.5, 2, -0.5)
-"""The first few of these, and infinity, are where the polynomials are multiplied. Powers of 2 keep errors small."""
+"""The interpolation points are the first few of these, and infinity. Powers of 2 keep the errors small."""
 
 
 @cache
 def transforms(taps: int) -> tuple[Array, Array, Array]:
-    """Gives Toom and Cook's matrices: `outputs @ ((weights @ window) * (inputs @ x))` slides the window along `x`."""
+    """Returns the Toom-Cook matrices, for which `outputs @ ((weights @ window) * (inputs @ x))` convolves `x`."""
     points = np.array(_POINTS[: PATCH + taps - 2], float)
     others = [np.delete(points, i) for i in range(len(points))]
 
@@ -78,7 +82,7 @@ def _product(body: Body, kernel: cpu.Winograd1d, patches: Patches, position: int
 
 @dataclass(frozen=True)
 class _Blocks:
-    """Writes each step for a block of `rows` patches, whose first output is at `origin` in its `line`."""
+    """Writes each phase of a block of `rows` patches, whose first output is at `origin` in its `line`."""
 
     product: Product
     op: nn.Conv
@@ -93,7 +97,7 @@ class _Blocks:
         return self.product.body.source
 
     def gather(self, line: Dim, origin: Dim, rows: Dim) -> None:
-        """Every tile is whole, so what lies past the signal's end is gathered too, as zeros."""
+        """Copies a block's stretch of the signal. Tiles are always whole, so zeros are added past the signal's end."""
         signal, shape = self.patches.signal, tensor(self.op.x).shape
         with self.source.loop(0, self.patches.reach(rows)) as slot:
             seen = origin - signal.before + slot
@@ -133,7 +137,7 @@ class _Blocks:
                         finish(lanes, self.op, index, Vector(f"{outputs}[{source.index(i)}]"), has_bias=False)
 
     def _mixed(self, matrix: Array, vectors: Sequence[Vector]) -> list[str]:
-        """Gives the C of `matrix @ vectors`, without the terms whose factor is 0."""
+        """Returns C for each row of `matrix @ vectors`, without the terms whose factor is 0."""
         names, mixes = [self.source.define("vf", vector.text) for vector in vectors], []
         for factors in matrix:
             terms = sorted(((factor, name) for factor, name in zip(factors, names) if factor), key=lambda t: t[0] != 1)

@@ -21,7 +21,7 @@ from intarsia.support.format import aligned
 
 VERSION = 2
 _HEADER = Struct("<4s11I")
-_SPAN = Struct("<QQ")  # offset and size in the artifact's weights
+_SPAN = Struct("<QQ")  # A span is an offset and a size in the artifact's weights.
 _OPERAND = Struct("<QiHH")  # offset, place, page, binding
 _LAUNCH = Struct("<5I")  # kernel, the formula of its work groups, items in each, first operand, operands
 _ROWS = Struct("<2I")  # first, count
@@ -42,7 +42,7 @@ _GENERATORS: Mapping[type[gpu.GpuKernel], Callable[[Any, Launches], None]] = {
 
 
 def serialize(regions: Sequence[Function], tables: Tables, language: Language, page_bytes: int) -> bytes:
-    """Its entries are the regions, in order. The weights go to the device in buffers of up to `page_bytes`."""
+    """Builds a blob whose entries are the regions, in order. Weights go in device buffers of up to `page_bytes`."""
     blob = _Blob(tables, _Pages(page_bytes))
     for region in regions:
         blob.add_region(region)
@@ -51,7 +51,7 @@ def serialize(regions: Sequence[Function], tables: Tables, language: Language, p
 
 @dataclass
 class _Pages:
-    """The chunks of the artifact's weights that the device needs, as they lie in its buffers."""
+    """Assigns the chunks of weights that the device needs to its buffers, which are called pages."""
 
     most_bytes: int
     spans: list[bytes] = field(default_factory=list)
@@ -91,7 +91,7 @@ class _Blob:
     kernels: dict[KernelText, int] = field(default_factory=dict)
 
     def add_region(self, region: Function) -> None:
-        """The outbox has the first row of each append, then the second of each, and so on. So a run fills a prefix."""
+        """Adds a region's launches. Its appends interleave their rows in the outbox, so that a run fills a prefix."""
         first, kept = len(self.launches), host.kept_of(region)
         kernels = [op for op in region.block.ops if isinstance(op, gpu.GpuKernel)]
         results = {each.argument: len(region.block.args) + each.result for each in kept if each.result is not None}

@@ -20,7 +20,7 @@ _LOWEST = c_literal(np.finfo(F32).min, F32)
 
 
 def append_kernel(kernel: gpu.Append, launches: Launches, record_words: int = 0) -> None:
-    """With `record_words`, each row also goes to the outbox behind its index, that many words after the last."""
+    """Appends rows to a cache. With a stride of `record_words`, each row and its index also go to the outbox."""
     op, words = kernel.scatter, kernel.row_words
     if op.x not in kernel.block.args or host.location_of(
         kernel.inputs[kernel.block.args.index(op.x)]
@@ -66,18 +66,21 @@ def attention_kernel(kernel: gpu.Attention, launches: Launches) -> None:
 class _Query:
     number: Dim
     index: Shape
-    """Its batch entry, row and head."""
+    """The query's batch entry, row and head."""
     start: Dim
     stop: Dim
     largest: str
     total: str
     mixed: list[str]
-    """The sums of this item's columns."""
+    """The accumulators of this work item's columns."""
 
 
 class _Attention:
-    """A group takes a few queries that share their keys. It goes through the keys in chunks, with one for each item,
-    and rescales its sums whenever the largest score grows. So the scores are never stored, as in FlashAttention."""
+    """Writes attention with an online softmax, as in FlashAttention, so that the scores are never stored.
+
+    A work group takes a few queries that share their keys. It goes through the keys in chunks, one key to each item,
+    and rescales its accumulators whenever the largest score grows.
+    """
 
     def __init__(self, kernel: gpu.Attention, op: nn.CacheAttention, source: GpuSource, count: int) -> None:
         self.op, self.source, self.elements, self.stage = op, source, GpuElements(source), kernel.stage

@@ -18,14 +18,14 @@ from intarsia.dialects.types import F16, F32, I32, I64, U8, U32, U64, DType
 
 
 class GpuElements(Elements):
-    """Neighbours that an item is known to read together are loaded as one vector, or as one word."""
+    """Vectorizes memory access: neighbours that a work item reads together are loaded as one vector or word."""
 
     source: GpuSource
 
     def __init__(self, source: GpuSource) -> None:
         super().__init__(source)
         self._parts: dict[str, tuple[str, int, int]] = {}
-        """Gives the word, the lane and the element's size for each text that only picks a lane out of a word."""
+        """Maps each expression that only extracts a lane from a word to that word, the lane and the element's size."""
         self._open_words: dict[str, str] | None = None
 
     def bind(self, value: Value, index: Shape, text: str) -> str:
@@ -64,7 +64,7 @@ class GpuElements(Elements):
 
     @contextmanager
     def whole_words(self, is_promised: bool) -> Iterator[None]:
-        """The caller promises that an item stores only whole quads here, each in order. Narrow ones become words."""
+        """Combines narrow stores into words, if the caller promises that each item stores whole quads, in order."""
         self._open_words = {} if is_promised else None
         yield
         self._open_words = None
@@ -82,7 +82,7 @@ class GpuElements(Elements):
             return source.line(f"{words}[{source.index(offset // lanes)}] = {word};")
 
     def position(self, op: nn.NnOp, indices: Value, index: Shape, size: Dim) -> Dim:
-        """An index that is out of range is reported, and then taken as 0."""
+        """Reads an index. One that is out of range is reported as a fault, and then treated as 0."""
         source, known = self.source, nn.constant_of(indices)
         if known is not None and -dims.lower(size) <= int(known.min()) <= int(known.max()) < dims.lower(size):
             given = source.let(self.lookup(known.astype(I32), index), int(known.min()), int(known.max()))
@@ -104,7 +104,7 @@ class GpuElements(Elements):
         return super().compute(value, index)
 
     def _rescale(self, op: nn.Rescale, index: Shape) -> str:
-        """Most GPUs have no 64-bit multiplier, and emulate one at several times this cost."""
+        """Rescales in 32-bit words. Most GPUs have no 64-bit multiplier, and emulate one at several times this cost."""
         (multipliers, shifts), result = op.factors(), op.tensor
         factors = (self.per_channel(multipliers.astype(I32), index), self.per_channel(shifts.astype(U8), index))
         x = self.at(op.x, index) if tensor(op.x).dtype == I32 else centred(op.x, self, index)

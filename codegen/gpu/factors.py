@@ -14,16 +14,20 @@ from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.types import Array
 
 Located: TypeAlias = tuple[Shape, list[Inequality]]
-"""An index, and what must hold for it not to be padding."""
+"""An index, with the conditions under which it is not in the padding."""
 
 
 @dataclass(frozen=True)
 class Factor:
-    """One side of a product. Its places are the result's rows for the left side, and its columns for the right."""
+    """One operand of a product.
+
+    A term is a position along the depth. A place is a row of the result for the left operand, and a column for the
+    right.
+    """
 
     value: Value
     locate: Callable[[Dim, Dim], Located]
-    """Takes a term and a place."""
+    """Maps a term and a place to an index in `value`."""
     has_adjacent_terms: bool
     """Whether terms, and not places, lie side by side in memory."""
     weights: Array | None = None

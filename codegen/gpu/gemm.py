@@ -59,7 +59,7 @@ class _Gemm:
         self.sums = [source.variable(self.vector, "0") for _ in range(QUAD)]
 
     def write(self) -> None:
-        """Each step's loads start ahead of the last step's arithmetic, which hides how long they take."""
+        """Writes the main loop. Each step's loads are issued before the previous step's arithmetic, to hide latency."""
         source, steps = self.source, self.steps
         row_sums = source.variable("uint4", "0") if self.is_bytes and self.right.zero else None
         with source.loop(0, steps + 1) as step:
@@ -78,7 +78,7 @@ class _Gemm:
         self._finish()
 
     def _multiply(self, row_sums: str | None) -> None:
-        """Floats are summed in float32, whatever they are stored in. Integers are unsigned, so that they may wrap."""
+        """Accumulates one step. Floats are always summed in float32. Integers are unsigned, so that they may wrap."""
         source, kernel, (split, row, column) = self.source, self.kernel, self.block
         form = _MULTIPLY_ADDS["floats" if self.is_float else "bytes" if self.is_bytes else "integers"]
         with source.loop(0, kernel.depth // kernel.splits) as turn:
@@ -90,7 +90,7 @@ class _Gemm:
                 source.line(f"{row_sums} = inta_add_dots({_EACH_BYTE}u, {left}, {row_sums});")
 
     def _finish(self) -> None:
-        """The sums go through local memory, where the splits meet, and leave it in the order of the result."""
+        """Adds up the splits' partial sums in local memory, and runs the epilogue in the order of the result."""
         source, kernel, (split, row, column) = self.source, self.kernel, self.block
         shape = (kernel.tile[0], kernel.tile[1] // QUAD)
         for line, total in enumerate(self.sums):
@@ -125,7 +125,7 @@ class _Gemm:
 
 
 class _Tile:
-    """One factor's part of local memory: `depth` slots of `extent` places. It is filled by way of registers."""
+    """One operand's tile in local memory: `depth` slots of `extent` places. It is staged through registers."""
 
     def __init__(self, gemm: _Gemm, factor: Factor, extent: int, places: Dim, number: Dim) -> None:
         self.gemm, self.factor, self.extent, self.places, self.number = gemm, factor, extent, places, number
@@ -161,7 +161,7 @@ class _Tile:
         return f"{self.array}[{self.gemm.source.index(self.start + slot * self.stride + quad)}]"
 
     def _vector_of(self, number: Dim) -> Shape:
-        """Neighbouring items take elements that are neighbours in memory."""
+        """Maps an item's number to a slot and a quad, so that neighbouring items' loads coalesce."""
         order = -1 if self.factor.has_adjacent_terms and self.factor.weights is None else 1
         return self.gemm.source.unravel(number, self.shape[::order])[::order]
 
@@ -224,7 +224,7 @@ class _Tile:
         )
 
     def _tiles(self) -> Array:
-        """Gives whole tiles, in the order in which a group reads them."""
+        """Packs constant weights as whole tiles, in the order in which a work group reads them."""
         gemm, padded = self.gemm, self._padded()
         shape = (len(padded), -1, gemm.kernel.depth, gemm.product.slot, padded.shape[2] // self.extent, self.extent)
         dtype = F16 if self.is_half else F32 if gemm.is_float else padded.dtype
@@ -232,7 +232,7 @@ class _Tile:
 
 
 class _PackedTile(_Tile):
-    """A packed matrix becomes floats on its way to local memory, once for all the rows of the tile."""
+    """A tile of a packed matrix, which is dequantized on its way to local memory, once for all the tile's rows."""
 
     def _load(self, step: Dim, number: Dim) -> str:
         gemm, (slot, quad) = self.gemm, self._vector_of(number)

@@ -68,7 +68,7 @@ class _Window:
         self.nothing = c_literal(nn.extremes(self.dtype)[0] if self.is_max else 0, self.dtype)
 
     def along_pixels(self) -> None:
-        """Channels come first. The windows of neighbouring pixels overlap, and each column is loaded once."""
+        """Slides along a channels-first row. Neighbouring windows overlap, and each column is loaded only once."""
         source, op, window, (height, width) = self.source, self.op, self.op.window, self.pixels
         with source.items(op.join(self.batches, (height, dims.ceil_div(width, self.width)), self.channels)) as item:
             batch, (y, run), channel = op.split(item)
@@ -88,7 +88,7 @@ class _Window:
                     self._finish(total, batch, (y, x), channel)
 
     def along_channels(self) -> None:
-        """Channels come last, so an item loads a vector, or a word of bytes, for each tap."""
+        """Takes a run of channels of one channels-last pixel, loading a vector or a word of bytes for each tap."""
         source, op = self.source, self.op
         with source.items((self.batches, *self.pixels, self.channels // self.width)) as item:
             batch, place, run = op.split(item)

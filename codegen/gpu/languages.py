@@ -21,7 +21,7 @@ class Language:
 
 
 def _opencl_texts(kernels: Mapping[str, KernelText]) -> list[str]:
-    """One program holds every kernel."""
+    """Writes one program that holds every kernel."""
     builtins = (INCLUDE / "opencl.cl").read_text("utf-8")
     library = preprocessed(["gpu.h"], {name: kernel.body for name, kernel in kernels.items()})
     for name in re.findall(r"(?:#define|static inline \w+) (\w+)", builtins):
@@ -34,7 +34,7 @@ def _opencl_texts(kernels: Mapping[str, KernelText]) -> list[str]:
 
 
 def _opencl_kernel(name: str, kernel: KernelText, function: str) -> str:
-    """An operand is a buffer and an offset in bytes, since a sub-buffer must be aligned."""
+    """Writes a kernel. Each operand is a buffer and a byte offset, since a sub-buffer would have to be aligned."""
     parameters, lines = [], [f"local {kind} {array}[{length}];" for array, kind, length in kernel.local_arrays]
     for each in kernel.pointers:
         qualifiers = f"global {'const ' * (not each.is_written)}"
@@ -58,7 +58,7 @@ _WGSL_CHOICES = (
     "  let up = vec4u(24u, 16u, 8u, 0u);\n"
     "  return dot(vec4i(vec4u(x) << up) >> vec4u(24u), vec4i(vec4u(y) << up) >> vec4u(24u));\n}\n",
 )
-"""These come in pairs. A driver begins each kernel with the first of each pair, or the second if it must."""
+"""These preludes come in pairs. A driver begins each kernel with the first of each pair that compiles."""
 
 _WGSL_STORAGE = "@group(0) @binding({binding}) var<storage, {access}> b{binding}: array<{element}>;"
 _WGSL_MAIN = """\
@@ -74,7 +74,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(num_workgroups) grid: vec3u,
 
 
 def _wgsl_texts(kernels: Mapping[str, KernelText]) -> list[str]:
-    """Each kernel is a module of its own, since building a pipeline costs as much as its whole module."""
+    """Writes a module for each kernel, since the cost of building a pipeline grows with its whole module."""
     builtins = definitions(re.sub("//.*", "", (INCLUDE / "builtins.wgsl").read_text("utf-8")))
     library = preprocessed(["gpu.h", "singles.h"], {name: kernel.body for name, kernel in kernels.items()})
     library = {name: text for name, text in library.items() if name not in builtins}

@@ -1,4 +1,4 @@
-"""The loop generator's nests, as they lie over a GPU's work items."""
+"""Maps the loop generator's nests onto a GPU's work items."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _SHORT_SHARE = 32
 
 
 class ItemNest(Nest):
-    """A work item for each element, or for each row."""
+    """A nest with one work item for each element, or for each row."""
 
     max_strip, widest = 1, F32
 
@@ -35,7 +35,7 @@ class ItemNest(Nest):
 
 
 class GroupNest(ItemNest):
-    """A work group for each row."""
+    """A nest with one work group for each row."""
 
     def __init__(self, source: GpuSource, group: int) -> None:
         super().__init__(source)
@@ -62,7 +62,7 @@ class _SharedRow(Row):
         return self.source.where((self.item,), (1,))
 
     def fold(self, combine: str, dtype: DType, term: Callable[[str], str] = str, of: DType | None = None) -> str:
-        """Each item combines its share, and a tree in local memory combines those."""
+        """Reduces the row. Each item reduces its share, and a tree in local memory combines the partial results."""
         source, item = self.source, self.source.index(self.item)
         is_long_sum = (
             FUNCTIONS[combine] == "add" and dtype == F32 and dims.upper(self.length) > _SHORT_SHARE * source.group
@@ -78,7 +78,7 @@ class _SharedRow(Row):
         return source.define(held(dtype), f"{shares}[0]")
 
     def _compensated_sum(self, term: Callable[[str], str]) -> str:
-        """Kahan's sum stands in for the doubles that a GPU lacks."""
+        """Sums with Kahan's compensation, which stands in for the doubles that a GPU lacks."""
         source = self.source
         total, excess = source.variable("float", "0"), source.variable("float", "0")
         with self.each(F32) as (_, x):

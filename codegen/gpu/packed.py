@@ -51,7 +51,7 @@ class Unpacker:
 
 
 def few_rows(kernel: gpu.Packed, source: GpuSource) -> None:
-    """Reading the matrix is all the cost here. An item takes four of its rows over a share of their blocks."""
+    """Multiplies a few rows, which is bound by memory. An item takes four matrix rows, over a share of the blocks."""
     elements, op, product, shares = GpuElements(source), kernel.multiplying, kernel.product, kernel.shares
     assert isinstance(op, nn.PackedMatMul)
     width, quads = gpu.PLAIN_GROUP // shares, dims.ceil_div(product.columns, QUAD)

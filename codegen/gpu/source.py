@@ -31,7 +31,7 @@ class Shared(IntEnum):
 
     SIZES = -1
     OUTBOX = -2
-    """Its first word reports a fault."""
+    """The outbox is read back by the host after a run. Its first word reports a fault."""
     RECORDS = -3
     """The part of the outbox where this kernel records the rows that it appends to a cache."""
 
@@ -47,7 +47,7 @@ class Pointer:
     """Operands that lie in one buffer have one binding."""
     is_written: bool
     is_alone: bool
-    """Whether no other operand reaches what it writes, or writes what it reads."""
+    """Whether it aliases no other operand, so that it may be declared `restrict`."""
     is_contended: bool
     """Whether several items may store to one of its 32-bit words."""
     is_uniform: bool
@@ -79,7 +79,7 @@ class Launches:
         return self.sources[-1]
 
     def by_count(self, count: Dim, most_few: int) -> Iterator[tuple[bool, GpuSource]]:
-        """Adds a launch for counts up to `most_few`, and one for the others. The first comes with True."""
+        """Yields `(True, launch)` for counts up to `most_few`, and `(False, launch)` for larger ones."""
         is_many = dims.minimum(dims.maximum(count - most_few, 0), 1)
         for is_few, is_wanted in ((True, 1 - is_many), (False, is_many)):
             if is_wanted != 0:
@@ -110,7 +110,7 @@ class GpuSource(KernelSource):
 
     @contextmanager
     def items(self, shape: Shape) -> Iterator[Shape]:
-        """Makes each index of `shape` a work item that needs nothing of the others."""
+        """Makes each index of `shape` an independent work item."""
         count = dims.product(shape)
         (number,), item = self.in_groups((dims.ceil_div(count, gpu.PLAIN_GROUP),), gpu.PLAIN_GROUP)
         with self.where((flat := self.let(number * self.group + item),), (count,)):
@@ -122,12 +122,12 @@ class GpuSource(KernelSource):
 
     @contextmanager
     def shared_loop(self, item: Dim, count: Dim) -> Iterator[tuple[Dim, Dim]]:
-        """The items of a group take turns at `count` things. Gives this item's turn, and the thing's number."""
+        """Deals `count` iterations out to a group's items. Yields this item's turn, and the iteration's number."""
         with self.loop(0, dims.ceil_div(count, self.group)) as turn, self.where((turn * self.group + item,), (count,)):
             yield turn, turn * self.group + item
 
     def unravel(self, flat: Dim, shape: Sequence[Dim]) -> Shape:
-        """The four elements of a quad share their divisions, which also shows that they are neighbours."""
+        """Unravels an offset. A quad's four elements share their divisions, which shows that they are neighbours."""
         if shape and (split := in_quads(flat)) and (last := in_quads(shape[-1])) and not last[1]:
             *outer, quad = super().unravel(split[0], (*shape[:-1], last[0]))
             return (*outer, QUAD * quad + split[1])
@@ -186,7 +186,7 @@ def in_quads(index: Dim, size: int = QUAD) -> tuple[Dim, int] | None:
 
 
 def inside(index: Sequence[Dim], shape: Sequence[Dim]) -> list[Inequality]:
-    """Like `guards.within`, but a quad that is wholly in or wholly out has one test for its four elements."""
+    """Works like `guards.within`, but a quad that is wholly in or wholly out gets one test for its four elements."""
     tests: list[Inequality] = []
     for position, size in zip(index, shape):
         if (split := in_quads(position)) and (whole := in_quads(size)) and not whole[1]:

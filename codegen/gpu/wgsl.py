@@ -48,7 +48,7 @@ _ON_LONGS: Mapping[str, str] = {
 
 
 class Printer:
-    """`builtins` are the functions that are written in WGSL already."""
+    """Translates C functions to WGSL. `builtins` are the functions that are written in WGSL already."""
 
     def __init__(self, texts: Sequence[str], builtins: Mapping[str, str]) -> None:
         unit = CParser().parse("\n".join((_TYPEDEFS, *texts)))
@@ -61,7 +61,7 @@ class Printer:
         self._result = "void"
 
     def function(self, name: str) -> str:
-        """WGSL's parameters cannot be assigned, so each is copied to a variable."""
+        """Prints a function. WGSL's parameters cannot be assigned, so each that C assigns is copied to a variable."""
         parameters, self._result = _parameters(self.functions[name]), self._signatures[name][1]
         self._scope, self._pointers = ChainMap(), {}
         listed = ", ".join(f"{each.name}_in: {spelled(_kind(each))}" for each in parameters)
@@ -113,7 +113,7 @@ class Printer:
         return f"{self._expression(node).text};"
 
     def _declaration(self, node: Any) -> str:
-        """A suffix keeps C's names apart from WGSL's types and its many reserved words."""
+        """Prints a declaration. A suffix keeps C's names apart from WGSL's types and its many reserved words."""
         kind, name = _kind(node), f"{node.name}_"
         if isinstance(node.type, c.ArrayDecl) and node.init:
             text = f"var {name} = array({', '.join(self._as(each, kind) for each in node.init)});"

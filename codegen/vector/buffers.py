@@ -1,4 +1,4 @@
-"""Where vectors are loaded from and stored to."""
+"""Describes vectors of values, and the buffers that they are loaded from and stored to."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ WORD = np.iinfo(I32)
 
 @dataclass(frozen=True)
 class Narrowing:
-    """A register from which a vector is stored in a narrow type in fewer steps than from its own text.
+    """A register from which a vector can be stored to a narrow type in fewer instructions than from its `text`.
 
     A byte is in the `top` of each lane of a `vi`, or is what the lane gives when `saturated` to int8, or
     to uint8 if it is `unsigned`.
@@ -36,9 +36,9 @@ class Narrowing:
 
 @dataclass(frozen=True)
 class Vector:
-    """A `vf`, or a `vi` that stands for `text + offset` and lies from `low` to `high`.
+    """A C expression of type `vf`, or of type `vi` whose value is `text + offset` and lies from `low` to `high`.
 
-    Zero points ride along as the offset, so one that is added and then taken off costs nothing.
+    Zero points are tracked in `offset`, so one that is added and later subtracted costs no instruction.
     """
 
     text: str
@@ -46,7 +46,7 @@ class Vector:
     low: int = WORD.min
     high: int = WORD.max
     real: str | None = None
-    """`text` as a `vf`, where that is nearer to hand than by converting it."""
+    """`text` as a `vf`, if that is already available without a conversion."""
     narrowing: Narrowing | None = None
 
     def as_floats(self, less: int = 0) -> str:
@@ -65,13 +65,16 @@ def limits(dtype: DType) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class Buffer:
-    """The elements of a tensor of type `holds`, kept as `format` says. `locate` gives a pointer and an offset."""
+    """Memory that holds elements of type `holds`, stored as `format`.
+
+    `locate` maps an index to a pointer and offset.
+    """
 
     holds: DType
     format: cpu.Operands
     locate: Callable[[Shape], tuple[str, Dim]]
     roomy: bool = False
-    """Whether a whole vector may be read and written where only some lanes matter."""
+    """Whether it is padded, so that a whole vector may be read and written where only some lanes matter."""
 
     @staticmethod
     def dense(pointer: str, of: Tensor) -> Buffer:
@@ -89,7 +92,7 @@ class Buffer:
 
     @property
     def kind(self) -> str:
-        """The type of vector that is loaded and stored. A float16 travels as its bits."""
+        """The type of vector that is loaded and stored. A float16 is moved as its bits, in a `vi`."""
         return "vf" if self.element == "float32" else "vi"
 
     @property

@@ -1,4 +1,4 @@
-"""`nn.rescale` in doubles, for WebAssembly and SSE2: they have no fused multiply-add, and no shift by lane."""
+"""Computes `nn.rescale` in doubles, for WebAssembly and SSE2, which lack fused multiply-add and per-lane shifts."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ from intarsia.dialects.dims import Shape
 from intarsia.dialects.types import F64, I32, I64, Array, DType
 
 _MAGIC, _MAGIC_WORD = 1.5 * 2**20, 0x41380000
-"""Adding this to a double of less than 2**19 leaves its floor in the upper word, above that word of this."""
+"""After `_MAGIC` is added to a double below 2**19, the upper word is `_MAGIC_WORD` plus the double's floor."""
 
 
 def in_doubles(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) -> Vector | None:
-    """Gives an 8-bit result, clamped to the bounds, unless doubles would get any of its steps wrong."""
+    """Returns an 8-bit result, clamped to the bounds, or None if doubles would not be exact for every input."""
     if op.result.dtype.itemsize != 1 or op.result.zeros.size > 1 or tensor(op.x).zeros.any():
         return None
     if op.axis is not None and (op.axis != op.result.rank - 1 or lanes.varies(index[-1] - lanes.lane)):
         return None
     x, zero = lanes.at(op.x, index), op.result.zero
-    is_mirrored = op.rounding == "double" and low < zero  # halves then go away from zero
+    is_mirrored = op.rounding == "double" and low < zero  # Halves then round away from zero.
     if (key := (op, low, high)) not in (fits := lanes.body.fits):
         fits[key] = _lines(op, operand_ends(op, lanes, x), low, high, is_mirrored)
     if fits[key] is None:
@@ -57,7 +57,10 @@ def saturated(lanes: Lanes, x: Vector, dtype: DType, low: int, high: int) -> Vec
 
 
 def _lines(op: nn.Rescale, ends: Array, low: int, high: int, is_mirrored: bool) -> tuple[Array, Array] | None:
-    """Gives each channel's slope and intercept. Both functions rise in steps, so only those are compared."""
+    """Returns each channel's slope and intercept, or None if they do not reproduce the op.
+
+    Both are monotonic step functions, so they are compared only around the steps.
+    """
     multipliers, shifts = (each.ravel() for each in op.factors())
     halves = (1 << shifts - 1) + (((shifts > 31) & (op.rounding == "double")) << 30)
     slopes, intercepts = multipliers / 2.0**shifts, halves / 2.0**shifts

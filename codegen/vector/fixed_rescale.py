@@ -1,4 +1,4 @@
-"""`nn.rescale` by a fixed-point multiply and a saturating shift, which Arm does in one instruction each."""
+"""Computes `nn.rescale` by a fixed-point multiply and a saturating shift, which take one instruction each on Arm."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _TOP = 24
 
 
 def in_fixed_point(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) -> Vector | None:
-    """Gives the op's result, or None if 32 bits cannot hold every step. An 8-bit result is clamped to the bounds."""
+    """Returns the op's result, or None if an intermediate could overflow 32 bits. An 8-bit result is clamped."""
     shape = [len(op.shifts) if axis == op.axis else 1 for axis in range(op.result.rank)]
 
     def constant(array: Array) -> str:
@@ -29,7 +29,7 @@ def in_fixed_point(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: i
     ends = operand_ends(op, lanes, x)
     reach, (multipliers, shifts) = np.abs(ends - centre).max(0), op.factors()
     multipliers, shifts = multipliers.ravel(), shifts.ravel()
-    # Training leaves some channels with one result, a huge bias and a tiny factor. Those are not multiplied at all.
+    # Training leaves some channels constant, with a huge bias and a tiny factor. Their multiplier becomes 0.
     least, most = (np.clip(op.evaluate(end.reshape(shape)).ravel().astype(I64), low, high) for end in ends)
     is_constant = least == most
     reach, multipliers = np.where(is_constant, 0, reach), np.where(is_constant, 0, multipliers)
@@ -48,7 +48,7 @@ def in_fixed_point(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: i
     steps = f"(vi)((vu){x.less(centre)} << (vu){constant(left)})" if left.any() else x.less(centre)
     product = lanes.source.define("vi", f"vi_mul_fixed({steps}, {constant(multipliers)}, {rounds:d})")
     total = f"{product} + {constant(addends)}"
-    if op.rounding == "double" and right.any() and x.low < centre and low < zero:  # halves go away from zero
+    if op.rounding == "double" and right.any() and x.low < centre and low < zero:  # Halves round away from zero.
         total += f" + ({product} >> 31)" if right.all() else f" + (({product} >> 31) & {constant(-1 * (right > 0))})"
     if not is_byte:
         extent = int(((reach * multipliers >> shifts) + (np.abs(addends) >> right)).max()) + 1
@@ -63,7 +63,7 @@ def in_fixed_point(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: i
 
 
 def operand_ends(op: nn.Rescale, lanes: Lanes, x: Vector) -> Array:
-    """The least and the most that the operand can be, as [2, the op's factors]."""
+    """Returns the least and the largest value of the operand, as [2, number of multipliers]."""
     product, ends = op.x.owner, np.array([[x.low], [x.high]])
     if isinstance(product, nn.Conv | nn.MatMul) and op.axis == op.result.rank - 1:
         if product not in (known := lanes.body.fits):

@@ -52,7 +52,7 @@ def _wrap_index(op: nn.WrapIndex, lanes: Lanes, index: Shape) -> Vector:
 
 
 def _positions(op: nn.Gather | nn.WrapIndex, indices: Value, size: Dim, lanes: Lanes, place: Shape) -> str:
-    """Names a vector of the op's indices, counted from the start of the axis. One out of range fails the run."""
+    """Returns a C vector of the op's indices, with negative ones wrapped. One out of range fails the run."""
     key = ("positions", indices, size, place, lanes.count)
     return lanes.source.recall(key) or lanes.source.remember(key, _checked(op, indices, size, lanes, place))
 

@@ -1,4 +1,4 @@
-"""Sums in float16. Each register holds two vectors of them, which the epilogue widens only where it has to."""
+"""Accumulates in float16. A register holds two vectors' worth, which the epilogue widens only where it must."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def clamped_halves(x: Vector, low: float, high: float) -> Vector | None:
 
 @contextmanager
 def partial_sums(source: Source, sums: str, rows: int, vectors: int) -> Iterator[str]:
-    """Gives a tile of float16 zeros, and afterwards adds what they have become to a tile of float32 `sums`."""
+    """Yields a zeroed tile of float16 partial sums, and afterwards adds it to the float32 tile `sums`."""
     halves = source.fresh("halves")
     source.line(f"vh {halves}[{rows * dims.ceil_div(vectors, 2)}] = {{{{0}}}};")
     yield halves

@@ -1,4 +1,4 @@
-"""`cpu.map`."""
+"""Generates `cpu.map`, which computes each vector of its result through all of its ops at once."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim
 
 _CHUNK = 1024
-"""The elements of one task, where a row is too long to be one."""
+"""A long row is split into tasks of this many elements."""
 
 
 def generate(kernel: cpu.Map, source: KernelSource) -> None:
@@ -28,7 +28,7 @@ def generate(kernel: cpu.Map, source: KernelSource) -> None:
     outer, inner = shape[:split], shape[split:]
     length = dims.product(inner)
     chunks = dims.ceil_div(length, _CHUNK) if kernel.parallel and dims.upper(dims.product(outer)) < 16 else 1
-    # Rows of short pixels get a loop of their own, which spares each pixel the divisions that find its index.
+    # The innermost outer axis gets its own loop, which saves the divisions that would find each pixel's index.
     pixels = outer[-1:] if dims.upper(dims.product(outer[:-1])) >= 16 else ()
     tasks = (*outer[: len(outer) - len(pixels)], chunks)
     with source.loop(*begin(source, kernel, dims.product(tasks))) as task:
@@ -49,7 +49,7 @@ def _transpose(squares: Squares) -> None:
 
 
 def _concatenate(body: Body, op: nn.Concat) -> None:
-    """Each part has its own loop, so no vector straddles two."""
+    """Writes a concatenation. Each part has its own loop, so no vector straddles two."""
     source, outer = body.source, op.tensor.shape[: op.axis]
     with source.loop(*begin(source, body.kernel, dims.product(outer))) as task:
         row = unravel(task, outer)

@@ -44,7 +44,7 @@ def _pad(op: nn.Pad, lanes: Lanes, index: Shape) -> Vector:
         [inner[axis] for axis in padded if axis not in crossing], [shape[a] for a in padded if a not in crossing]
     )
     inside = lanes
-    if crossing:  # the lanes that are inside come first, if the padding is all at the end
+    if crossing:  # The lanes that are inside come first, if the padding is all at the end.
         start = inner[crossing[0]] - lanes.lane
         if len(crossing) > 1 or op.before[crossing[0]] != 0 or lanes.varies(start):
             return lanes.one_by_one(op.value, index)
@@ -63,7 +63,7 @@ def _pad(op: nn.Pad, lanes: Lanes, index: Shape) -> Vector:
 
 
 def _repeat(op: nn.Pad, lanes: Lanes, index: Shape) -> Vector:
-    """Only the vectors that reach into the padding work out where they fold to, which may take a division."""
+    """Pads by repeating elements. Only vectors that reach into the padding fold their index, which may divide."""
     source, shape = lanes.source, tensor(op.x).shape
     inner = tuple(position - before for position, before in zip(index, op.before))
     padded = [axis for axis in range(len(shape)) if shape[axis] != op.tensor.shape[axis]]

@@ -1,4 +1,4 @@
-"""Loops over tiles. A generator here yields once for each copy of the loop body that its caller is to write."""
+"""Loops over tiles. Each generator here yields once for each copy of the loop body that its caller must emit."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def larger(source: Source, a: Dim, b: Dim) -> Dim:
 
 @contextmanager
 def counted(source: Source, count: Dim, unroll: bool = True) -> Iterator[Dim]:
-    """A loop from 0 that is wholly unrolled, or not at all."""
+    """Opens a loop from 0 to `count`, which is either fully unrolled or not unrolled at all."""
     if isinstance(count, int) and count > 1:
         source.line("UNROLL" if unroll else "ROLLED")
     with source.loop(0, count) as index:
@@ -31,7 +31,7 @@ def counted(source: Source, count: Dim, unroll: bool = True) -> Iterator[Dim]:
 
 
 def spans(source: Source, start: Dim, stop: Dim, total: Dim, width: int) -> Iterator[tuple[Dim, Dim]]:
-    """The start and size of each whole span of `width`, and then of what is left at the end of `total`.
+    """Yields the start and size of each whole span of `width`, and then of the remainder at the end of `total`.
 
     `start` is a multiple of `width`, and so is `stop` unless it is `total`.
     """
@@ -45,7 +45,7 @@ def spans(source: Source, start: Dim, stop: Dim, total: Dim, width: int) -> Iter
 
 
 def tiles(source: Source, start: Dim, stop: Dim, total: Dim, height: int) -> Iterator[tuple[Dim, int]]:
-    """Like `spans`, but every size is a number: a rest that varies is taken two rows at a time, and then one."""
+    """Works like `spans`, but every size is a constant. A symbolic remainder is taken two rows at a time, then one."""
     for position, size in spans(source, start, stop, total, height):
         if isinstance(size, int):
             yield position, size

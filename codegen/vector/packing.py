@@ -25,7 +25,7 @@ def padded(array: Array, axis: int, multiple: int) -> Array:
 
 
 def as_steps(runs: Array, per_step: int, lanes: int) -> Array:
-    """[batches, runs, length, columns] as [batches, steps, vectors, lanes, per_step], with zeros to fill up."""
+    """Rearranges [batches, runs, length, columns] as [batches, steps, vectors, lanes, per_step], padded with 0."""
     runs = padded(padded(runs, 2, per_step), 3, lanes)
     batches, count, length, columns = runs.shape
     steps = runs.reshape(batches, count * length // per_step, per_step, columns // lanes, lanes)

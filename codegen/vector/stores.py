@@ -15,7 +15,7 @@ _MOST_VECTORS = 4
 
 @dataclass(frozen=True)
 class NarrowStore:
-    """One whole vector on its way to `pointer[start]`, by the C function that is named."""
+    """A deferred store of one whole vector to `pointer[start]`, by the C function `function`."""
 
     function: str
     addend: int

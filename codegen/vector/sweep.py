@@ -1,4 +1,4 @@
-"""`cpu.sweep`: reductions and normalizations, each written once for both directions of the lanes."""
+"""Generates `cpu.sweep`: reductions and normalizations, with the lanes along the reduced axes or across them."""
 
 from __future__ import annotations
 
@@ -19,15 +19,15 @@ from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.types import F32, I32, DType
 
 _LONG = 32
-"""From so many vectors on, a fold keeps four totals, so that it does not wait for each step's latency."""
+"""From this many vectors on, a reduction uses four accumulators, to hide the latency of each step."""
 _BLOCK = 256
-"""Those totals start afresh after so many vectors, or about the root of their count, to keep rounding errors small."""
+"""Accumulators restart after this many vectors, or about the root of their count, to limit rounding errors."""
 _MOST_PASSES, _MOST_PASSED_VECTORS = 16, 200
 
 
 @dataclass(frozen=True)
 class SweepPosition:
-    """One vector of a sweep. `place` counts along the swept axes, and `slot` is its floats' offset in the scratch."""
+    """One vector of a sweep. `place` is its position along the reduced axes, and `slot` its offset in the scratch."""
 
     lanes: Lanes
     index: Shape
@@ -37,13 +37,13 @@ class SweepPosition:
 
 @dataclass(frozen=True)
 class Line:
-    """The elements that are swept together. With the lanes across, there is one such line in each lane."""
+    """The elements that are reduced together. If the lanes run across the reduced axes, each lane has its own line."""
 
     kernel: cpu.Sweep
     lanes: Lanes
-    """Those of the line's total."""
+    """The lanes of the line's result."""
     kept: Dim
-    """Its number, over the axes that are not swept."""
+    """The line's flat index over the axes that are not reduced."""
 
     @property
     def is_along(self) -> bool:
@@ -67,7 +67,7 @@ class Line:
         return SweepPosition(lanes, self.index(position + lanes.lane), position, position)
 
     def fold(self, combine: str, dtype: DType, term: Callable[[SweepPosition], str]) -> str:
-        """The terms combined by `add`, `mul`, `max` or `min`, in every lane that the line has."""
+        """Reduces `term` over the line by `add`, `mul`, `max` or `min`. Each of the line's lanes gets the result."""
         source, kind, length = self.lanes.source, vector_type(dtype), self.kernel.length
         identity = splat({"add": 0, "mul": 1}.get(combine, nn.extremes(dtype)[combine == "min"]), dtype).text
         width = self.kernel.lanes if self.is_along else 1
@@ -140,7 +140,7 @@ def _lines(kernel: cpu.Sweep, body: Body) -> Iterator[Line]:
         with source.loop(*begin(source, kernel, total // last)) as task, source.loop(0, last) as inner:
             yield Line(kernel, body.lanes(1), task * last + inner)
         return
-    # Lanes stay within the axes after the swept ones, where they are neighbours in memory, unless those are short.
+    # Lanes stay within the axes after the reduced ones, which are contiguous, unless those are too short.
     after = dims.product(shape[max(kernel.axes, default=-1) + 1 :])
     run = after if dims.upper(after) * 2 > kernel.lanes else total
     vectors = dims.ceil_div(run, kernel.lanes)
@@ -169,7 +169,7 @@ def _arg_reduce(op: nn.ArgReduce, line: Line) -> None:
         start = f"(int32_t)({source.index(step.place)})"
         return f"(vi_lanes() + {start})" if line.is_along else f"vi_splat({start})"
 
-    if dtype.itemsize == 1 and dims.upper(line.kernel.length) <= 2**23:  # a value and its place fit one key
+    if dtype.itemsize == 1 and dims.upper(line.kernel.length) <= 2**23:  # A value and its index fit one key.
         flip = "~" if op.combine == "max" else ""
         key = line.fold("min", I32, lambda step: f"(vi_shift_left({flip}{line.read(step).less()}, 23) | {place(step)})")
         line.finish(Vector(f"({key} & {2**23 - 1})"))
@@ -205,7 +205,7 @@ def _top_k(op: nn.TopK, line: Line, keys: str) -> None:
 
 
 def _select_in_passes(op: nn.TopK, line: Line, rank: Callable[[SweepPosition], str], indices: str) -> None:
-    """Finds the best of what is left, again and again. A short row is done sooner so than by a heap's branches."""
+    """Selects the top `k` in `k` passes over the row. On a short row, that is faster than a heap and its branches."""
     source = line.lanes.source
     last, chosen = source.variable("vi", f"vi_splat({WORD.max})"), source.variable("vi", "vi_splat(-1)")
 

@@ -12,7 +12,7 @@ from intarsia.dialects.dims import Dim
 
 
 def begin(source: KernelSource, kernel: cpu.Vectorized, tasks: Dim) -> tuple[Dim, Dim]:
-    """Starts a kernel of so many tasks, and gives the range of them that this thread does."""
+    """Starts a kernel that has `tasks` tasks, and returns the range of them that this thread runs."""
     for header in ("math.h", "multiply.h"):
         source.include(f"vector/include/{header}")
     source.line(
@@ -25,7 +25,7 @@ def begin(source: KernelSource, kernel: cpu.Vectorized, tasks: Dim) -> tuple[Dim
 
 
 def batched(source: Source, first: Dim, last: Dim, each: Dim, batches: Dim) -> Iterator[tuple[Dim, Dim, Dim]]:
-    """Each batch that the tasks from `first` to `last` touch, with the range of its `each` tasks among them."""
+    """Loops over the batches of `each` tasks that `first` to `last` touch, and yields each with its task range."""
     if batches == 1:
         yield 0, first, last
         return
@@ -34,6 +34,6 @@ def batched(source: Source, first: Dim, last: Dim, each: Dim, batches: Dim) -> I
 
 
 def scratch(source: Source, kernel: cpu.Vectorized) -> dict[str, str]:
-    """A byte pointer to each of the kernel's buffers."""
+    """Returns a byte pointer to each of the kernel's scratch buffers."""
     offsets = kernel.offsets()
     return {name: source.define("char *", f"(char *)scratch + {offsets[name]}", name) for name in kernel.buffers()}

@@ -22,7 +22,7 @@ _UNROLLED_OPS = 6
 
 @dataclass(frozen=True)
 class Squares:
-    """`read` and `written` are the axes of the transpose's result that are last in its operand and in its result."""
+    """Transposes in squares. Axes `read` of the result are innermost in the operand, and `written` in the result."""
 
     body: Body
     op: nn.Transpose
@@ -31,7 +31,10 @@ class Squares:
 
     @staticmethod
     def of(body: Body, fixed: int = 0) -> Squares | None:
-        """Finds the kernel's one such transpose, if it fills most of a square. The first `fixed` axes stay outside."""
+        """Finds the kernel's one transpose of the last axis, if it fills most of a square.
+
+        `fixed` axes stay outside.
+        """
         members = [op for op in ops(body.kernel.block) if not isinstance(op, nn.Constant | nn.Yield)]
         found = [op for op in members if isinstance(op, nn.Transpose) and op.perm[-1] != len(op.perm) - 1]
         if len(found) != 1 or not _reaches_result_in_place(op := found[0]):

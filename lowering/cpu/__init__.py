@@ -1,1 +1,1 @@
-"""From `nn` to `cpu`: one kernel for each group, then chains of layers, then copies merged into their readers."""
+"""Lowers `nn` to `cpu`: it makes a kernel of each group, forms chains, and merges copies into their readers."""

@@ -20,7 +20,7 @@ def absorb_into(block: Block, readers: tuple[type[cpu.Vectorized], ...], machine
 
 
 def absorb_transposes(block: Block, machine: Machine) -> None:
-    """A product can store its rows anywhere, so it takes over a transpose after it that keeps the last axis."""
+    """Merges into a product a following transpose that keeps the last axis, since it can store its rows anywhere."""
     for kernel in ops(block):
         if not isinstance(kernel, cpu.Map) or len(kernel.inputs) != 1:
             continue
@@ -32,7 +32,7 @@ def absorb_transposes(block: Block, machine: Machine) -> None:
 
 
 def _sole_path(value: Value) -> list[Op]:
-    """The kernel that gives `value`, and the views on the way, if nothing else reads any of them."""
+    """Returns the kernel that produces `value` and the reshapes after it, if each has only one reader."""
     op = value.owner
     if not isinstance(op, Op) or len(users(value)) != 1:
         return []
@@ -51,7 +51,7 @@ def _absorbable(kernel: cpu.Vectorized) -> list[Op]:
 
 
 def _is_read_once(value: Value, checked: set[Value]) -> bool:
-    """Whether each element is pulled once, and ahead of the kernel's anchor if it has one."""
+    """Checks that each element is read only once, and before the kernel's anchor op if it has one."""
     if value in checked:
         return True
     checked.add(value)

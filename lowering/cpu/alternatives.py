@@ -1,4 +1,4 @@
-"""The other schedules that a kernel could have had, for `--tune` to measure."""
+"""Lists a kernel's alternative schedules, for `--tune` to measure."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ Choice: TypeAlias = tuple[Schedule, ...]
 
 _TILES = 3
 _NEAR = 1.5
-"""What the model puts further behind the best than this factor is not worth measuring."""
+"""A schedule that is predicted to take over this many times the best one's cycles is not measured."""
 
 
 def choices(kernel: cpu.Vectorized, machine: Machine) -> list[Choice]:
-    """The model's own choice comes first. A chain keeps its stages and their number formats."""
+    """Lists the schedules to try, the default first. A chain keeps its stages and their number formats."""
     machines = [replace(machine, runner_up=rank) for rank in range(_TILES)]
     if isinstance(kernel, cpu.Chain):
         found = [tuple(_restaged(stage, each) for stage in kernel.stages) for each in machines]

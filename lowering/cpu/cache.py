@@ -16,7 +16,7 @@ def attend_cache(op: nn.CacheAttention, machine: Machine) -> cpu.AttendCache:
         lanes=machine.lanes,
         fused=machine.fused,
         parallel=True,
-        # A block of lanes costs the same however few it holds, which pays once it is half full.
+        # A block of lanes costs the same however few queries it holds, so it pays once it is half full.
         few_queries=3 * machine.lanes // 2,
         few_tile=(heads, dims.ceil_div(columns, passes)),
         many_rows=8 if machine.registers > 27 else 4,

@@ -1,4 +1,4 @@
-"""Cuts the sequence of kernels into chains, at the places that cost least."""
+"""Cuts the sequence of kernels into chains, by dynamic programming on their predicted cycles."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from intarsia.lowering.vector.schedules import Schedule, vectors_of
 
 _MAX_STAGES = 8
 _FOOTPRINT_BYTES = L2_BYTES * 5 // 8
-"""Of a chain's rings and weights. The rest of the cache is for the rows that pass through."""
+"""The budget for a chain's rings and weights. The rest of L2 is for the rows that pass through."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,8 @@ class _Layer:
 
 def form_chains(block: Block, machine: Machine) -> None:
     layers = [_layer(op, machine) for op in ops(block) if isinstance(op, cpu.Vectorized)]
-    best: list[tuple[float, int, bool]] = [(0.0, 0, False)]  # for each prefix: its cycles, and its last piece
+    # Each prefix has its cycles, its last piece's start, and whether that piece is a chain.
+    best: list[tuple[float, int, bool]] = [(0.0, 0, False)]
     for end, layer in enumerate(layers, 1):
         choices = []
         if layer.alone.kind is not cpu.Depthwise:
@@ -55,7 +56,7 @@ def _layer(kernel: cpu.Vectorized, machine: Machine) -> _Layer:
 
 
 def _round_trip_cycles(value: Value) -> float:
-    """What it costs to write a whole tensor and read it back, beyond the loads and stores themselves."""
+    """Estimates the cache misses of writing a whole tensor and reading it back, in cycles."""
     size = tensor(value).max_bytes
     return size / (8 if size > L2_BYTES // 3 else 48)
 
@@ -76,7 +77,7 @@ def _chain_cycles(layers: Sequence[_Layer], machine: Machine) -> float | None:
 
 
 def _repeated_cycles(staged: Mapping[cpu.Vectorized, Schedule], rings: Mapping[Value, cpu.Ring]) -> float:
-    """The rows where two threads' bands meet are made by both. This weighs runs with one thread and two alike."""
+    """Estimates the cost of the rows that two threads' bands both compute, averaged over one thread and two."""
     return sum(
         schedule.cycles * 0.5 * max(ring.lead + ring.lag - ring.pace, 0) / dims.upper(ring.shape[1])
         for kernel, schedule in staged.items()
@@ -99,11 +100,12 @@ def _chain(layers: Sequence[_Layer], machine: Machine) -> None:
 
 
 def _fetch(source: Value, stage: cpu.Vectorized, machine: Machine) -> cpu.Vectorized:
-    """The stage that copies what `stage` convolves into a ring."""
+    """Adds a stage that copies the input of `stage`'s convolution into a ring."""
     nn.Builder.before(stage).insert(fetch := copier(source, machine))
     index = stage.inputs.index(source)
     stage.operands[index] = fetch.value
-    if cpu.rings_of(dict.fromkeys((fetch, stage), "f32")) is None:  # its epilogue reads other rows, so not from there
+    # The epilogue reads other rows of `source`, so only the convolution uses the ring.
+    if cpu.rings_of(dict.fromkeys((fetch, stage), "f32")) is None:
         stage.operands = [*stage.operands, fetch.value]
         stage.operands[index] = source
         stage.find(nn.Conv).x = stage.block.insert_arg(source.type, len(stage.block.args))

@@ -1,7 +1,7 @@
-"""Turns arithmetic on float16 into arithmetic on float32, so that a float16 model gets its float32 twin's kernels.
+"""Widens float16 arithmetic to float32, so that a float16 model gets the kernels of a float32 one.
 
 A value that passes from one such op to the next is not rounded on the way. It is rounded where it leaves the region,
-where the model casts it, and before an op whose result jumps, such as a comparison.
+where the model casts it, and before a discontinuous op, such as a comparison.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ def widen_halves(block: Block) -> None:
 @dataclass
 class _Widening:
     unrounded: dict[Value, Value] = field(default_factory=dict)
-    """For each float16 result, the float32 value that it is rounded from."""
+    """Maps each float16 result to the float32 value that it is rounded from."""
     casts: dict[Value, Value] = field(default_factory=dict)
 
     def widen(self, op: Op) -> None:

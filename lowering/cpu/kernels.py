@@ -1,4 +1,4 @@
-"""Making kernels of groups, and groups of kernels again."""
+"""Wraps groups of ops in kernels, and dissolves kernels into their ops again."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def wrap(group: list[Op], machine: Machine, schedule: Schedule | None = None) ->
 
 
 def dissolve(kernel: Kernel) -> list[Op]:
-    """Puts a kernel's ops back in its place, and gives those that compute."""
+    """Inlines a kernel's body in its place, and returns its ops other than constants."""
     block, outputs, moved = kernel.parent, kernel.outputs, ops(kernel.block)[:-1]
     assert block is not None
     for outer, inner in zip(kernel.results, outputs):
@@ -32,7 +32,7 @@ def dissolve(kernel: Kernel) -> list[Op]:
 
 
 def copier(value: Value, machine: Machine) -> cpu.Map:
-    """A stage that only brings a tensor into a ring."""
+    """Makes a stage that only copies a tensor into a ring."""
     block = new_block([tensor(value)])
     block.add_op(nn.Yield(tuple(block.args)))
     return cpu.Map((value,), Region(block), lanes=machine.lanes, merged=2)

@@ -21,14 +21,14 @@ from intarsia.passes.fuse import groups
 from intarsia.passes.rewriting import erase_dead
 
 _SCRATCH_SHARE = 0.09
-"""Of the peak of the tensors. With alignment, the arena so grows by a tenth at most."""
+"""Scratch may be this share of the tensors' peak memory. With alignment, the arena then grows by 10% at most."""
 _SCRATCH_SHARE_UNDER_A_LIMIT = 0.01
 _SMALL_SCRATCH = 1024
-"""Taking six pixels at once saves only a few calls, which is worth no more bytes than this."""
+"""Taking six pixels at once saves only a few calls, so it may use no more scratch than this."""
 
 
 def layer_groups(block: Block) -> list[list[Op]]:
-    """The block's groups. A product of 16-bit activations has its own copy of the ops that widen its operands."""
+    """Returns the block's groups, giving each 16-bit product its own copy of the ops that widen its operands."""
     chains: dict[Op, list[Op]] = {}
     for op in ops(block):
         if isinstance(op, nn.Conv | nn.MatMul) and cpu.widening(host.viewed(op.x)):
@@ -86,7 +86,7 @@ def _fastest_plan(kernel: Kernel, target: Target, room: int) -> cpu.MicroPlan | 
 
 
 def _bytes_in_use(block: Block) -> Mapping[Kernel, int]:
-    """The bytes of the tensors that are live during each kernel."""
+    """Returns the bytes of the tensors that are live during each kernel."""
     members = ops(block)
     born: dict[Value, int] = dict.fromkeys(block.args, 0)
     last: dict[Value, int] = {}

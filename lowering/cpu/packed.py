@@ -12,11 +12,11 @@ from intarsia.lowering.vector.machine import FAR_BYTES_PER_CYCLE, Machine, WasmM
 from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles
 
 _BLOCK_ROWS = 132
-"""Each block of rows unpacks all the weights again, and threads share the blocks of a prompt of 256 tokens."""
+"""Each block of rows unpacks all the weights again, so blocks are large. A 256-token prompt still has two."""
 _LEAST_AMX_ROWS = 16
 """Unpacking the weights for AMX takes about as long as multiplying them with this many rows in registers."""
 _AMX_BLOCK_ROWS, _AMX_BLOCK_BYTES = 288, 1 << 20
-"""A block of rows in bfloat16 has half of the second cache."""
+"""A block of rows in bfloat16 may fill half of L2."""
 
 
 def packed_product(op: nn.PackedMatMul, group: Sequence[Op], machine: Machine) -> Schedule:
@@ -48,7 +48,7 @@ def _multiply(op: nn.PackedMatMul, machine: Machine) -> cpu.PackedMultiply:
 
 
 def _height(machine: Machine) -> int:
-    """A tile's integer sums fill half of the registers at most. Its float totals, used once a block, may spill."""
+    """Chooses a tile height whose integer accumulators fill at most half the registers. Float totals may spill."""
     if machine.lanes == 4:
         return 4 if machine.registers > 16 else 2
     return 6 if machine.registers > 16 else 4

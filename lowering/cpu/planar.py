@@ -12,7 +12,7 @@ from intarsia.lowering.vector.machine import L1_BYTES, L2_BYTES, Machine
 from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles
 
 _MOST_FILLED = 0.75
-"""Output channels that fill more of a vector than this leave too little to gain."""
+"""If the output channels fill more of a vector than this, a planar kernel gains too little."""
 _MOST_VECTORS = 4
 _WIDEST_STRIP = 512
 
@@ -39,11 +39,11 @@ def planar(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:
     vectors = max(min((machine.registers - 2) // (outputs + 1), _MOST_VECTORS, width // lanes), 1)
     tile, overlap = vectors * lanes, op.window.spans[1] - 1
     strips = range(tile, min(cpu.round_up(width, tile), max(_WIDEST_STRIP, 8 * overlap)) + 1, tile)
-    # A ring that cannot stay in the first cache is made wide enough to read whole runs of memory.
+    # A ring that cannot stay in L1 is made wide enough to read long contiguous runs.
     room = L1_BYTES * 3 // 4 if ring_bytes(op, tile, lanes) <= L1_BYTES * 3 // 4 else L2_BYTES // 4
     strip = max((each for each in strips if ring_bytes(op, each, lanes) <= room), default=tile)
 
-    square = lanes * (1 + math.log2(lanes) / 2)  # Its loads and stores, and its rounds of shuffles.
+    square = lanes * (1 + math.log2(lanes) / 2)  # A transpose costs its loads and stores, plus its shuffles.
     reading = op.strides[0] * (1 + overlap / strip) * (machine.vectors(channels) * square if channels > 1 else 1)
     loads = 0.6 * (outputs + 2 * vectors)  # Most vectors of pixels straddle two cache lines.
     summing = down * across * channels * (max(0.5 * outputs * vectors, loads, 4) + 0.2 * loads) / vectors

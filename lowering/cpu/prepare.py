@@ -1,4 +1,4 @@
-"""Rewrites in `nn` that bring more ops to the kernels that are fast."""
+"""Rewrites `nn` ops into forms that the fast kernels take."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def prepare(root: Operation, prefers_size: bool = False) -> None:
 
 
 def widen_weights(op: nn.Conv | nn.MatMul, b: nn.Builder) -> Value | None:
-    """Weights that are stored as integers, but multiplied as floats, are packed as floats once and for all."""
+    """Dequantizes at compile time the weights that are stored as integers but multiplied as floats."""
     widening = producer(op.weight, nn.Dequantize)
     if widening is None or (stored := nn.constant_of(widening.x)) is None:
         return None
@@ -41,7 +41,7 @@ def scale_the_sums(op: nn.Conv | nn.MatMul, b: nn.Builder) -> Value | None:
 
 
 def repeat_channels(op: nn.Conv, b: nn.Builder) -> Value | None:
-    """With several outputs for each channel, it is a plain depthwise convolution of repeated channels."""
+    """Turns a depthwise convolution with a channel multiplier into a plain one on repeated channels."""
     x, weight = tensor(op.x), tensor(op.weight).static_shape
     if not op.is_channels_last or weight[-1] != 1 or op.groups in (1, weight[0]) or x.rank != 4:
         return None
@@ -50,9 +50,9 @@ def repeat_channels(op: nn.Conv, b: nn.Builder) -> Value | None:
 
 
 def settle_dead_channels(op: nn.Rescale, b: nn.Builder) -> Value | None:
-    """A channel that training left without weights has a huge bias and a tiny scale, which need 64-bit arithmetic.
+    """Folds each channel whose result is constant into its bias.
 
-    Its result is one number, and that becomes its bias.
+    A channel that training left without weights has a huge bias and a tiny scale, which would need 64-bit arithmetic.
     """
     product = sole_producer(op.x, nn.Conv) or sole_producer(op.x, nn.MatMul)
     if product is None or product.bias is None or op.axis != op.result.rank - 1 or not cpu.vectorizes(product):

@@ -1,4 +1,4 @@
-"""Has the entries of a model lay a weight out alike, so that the artifact stores it once."""
+"""Gives a weight the same layout in all of a model's entries, so that the artifact stores it once."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from intarsia.lowering.vector.memory import allot_memory
 
 
 def share_panels(module: Operation, target: Target) -> None:
-    """Of the products that read one weight, that with the most rows keeps its panel, since it gains most from it."""
+    """Makes all products of one weight use the panel width of the largest, which gains the most from its own."""
     readers = defaultdict[object, list[cpu.MatMul]](list)
     for kernel in (op for op in module.walk() if isinstance(op, cpu.MatMul) and not op.packs_weights):
         weight = kernel.anchor.weight.owner

@@ -25,7 +25,7 @@ def narrow(block: Block, machine: Machine) -> None:
             tiles = set(machine.tiles(kernel.multiply))
             fitting = (fewer for fewer in range(rows, 0, -1) if rows % fewer == 0 and (fewer, vectors) in tiles)
             kernel.tile = next(fitting, 1), vectors
-        elif isinstance(kernel, cpu.PackedMatMul):  # Every schedule of it reads the same layout.
+        elif isinstance(kernel, cpu.PackedMatMul):  # Its weights have one layout under every schedule.
             for name, value in packed_product(kernel.anchor, [kernel.anchor], machine).parameters.items():
                 setattr(kernel, name, value)
         elif isinstance(kernel, cpu.Planar):

@@ -13,7 +13,7 @@ from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles
 _FEWEST_CHANNELS = 16
 _SHORTEST_SIGNAL = 512
 _MOST_WEIGHT_BYTES = 6 << 20
-"""The weights about double. Only those of long signals, which are few and much used, are worth that room."""
+"""Winograd about doubles the weights. That pays only on long signals, where they are small and much reused."""
 
 
 def signal_winograds(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> Iterator[Schedule]:

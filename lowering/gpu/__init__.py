@@ -1,1 +1,1 @@
-"""From `nn` to the `gpu` dialect, for OpenCL and WebGPU alike."""
+"""Lowers `nn` to the `gpu` dialect, for OpenCL and WebGPU alike."""

@@ -84,7 +84,7 @@ def _has_half_weights(op: nn.Conv | nn.MatMul) -> bool:
 
 
 def _store_layers_as_halves(found: list[list[Op]]) -> None:
-    """Narrows what one layer hands to another. Masks and logits, which may be huge, stay as they are."""
+    """Stores the tensors between layers as float16. Masks and logits, which may be huge, stay float32."""
     group_of = {op: group for group in found for op in group}
 
     def is_layer(group: list[Op]) -> bool:

@@ -6,7 +6,7 @@ from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value, tensor
 
 _COLUMNS = 64
-"""Parts are whole tiles wide."""
+"""Each part's width is a multiple of this, so that its tiles are whole."""
 _MOST_PADDING = 256
 """A tile pads its terms by less than this."""
 

@@ -28,7 +28,7 @@ _TILES = (
     (4, 32),
     (4, 16),
 )
-"""The larger a tile, the fewer loads for each product; the smaller, the more groups to keep a device busy."""
+"""A larger tile needs fewer loads per multiply-add. A smaller one gives more groups, to keep the device busy."""
 _TRIED_TILES = 4
 _LOCAL_BYTES = 16 << 10
 """WebGPU promises this much local memory."""
@@ -44,7 +44,7 @@ class GpuModel:
     max_group: int
 
     def schedules(self, kernel: gpu.GpuKernel) -> list[Schedule]:
-        """The first is the one to use when none has been measured."""
+        """Lists a kernel's schedules. The first is the default, for when none has been measured."""
         anchor, size = kernel.stage.anchor, dims.upper(kernel.tensor.size)
         match kernel:
             case gpu.Packed():
@@ -80,7 +80,7 @@ class GpuModel:
         slots = dims.upper(sizes.terms) // sizes.slot
 
         def cost(tile: tuple[int, int]) -> int:
-            """The elements that are loaded for each term, as if idle units loaded too."""
+            """Counts the elements that are loaded for each term, as if idle compute units loaded too."""
             return max(math.prod(map(dims.upper, sizes.grid(tile))), _GROUPS_FOR_A_UNIT * self.compute_units) * sum(
                 tile
             )

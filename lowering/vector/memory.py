@@ -8,7 +8,7 @@ from intarsia.dialects.dataflow import users
 
 
 def allot_memory(kernel: cpu.Vectorized) -> None:
-    """Sets its `scratch`, and lets it overwrite an operand that it reads only where it is about to write."""
+    """Sets a kernel's `scratch`, and lets it overwrite an operand that it reads only where it is about to write."""
     kernel.scratch = kernel.offsets()["end"]
     if not isinstance(kernel, cpu.Chain):
         fitting = [

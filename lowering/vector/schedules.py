@@ -79,7 +79,10 @@ def _keeps_rows(op: nn.Gather, length: dims.Dim) -> bool:
 
 
 def _merged_axes(group: Sequence[Op], machine: Machine) -> int:
-    """As many trailing axes as every operand either has whole or repeats along, and enough to fill a vector."""
+    """Counts the trailing axes to flatten into one loop.
+
+    They are those that every operand has whole or broadcasts along, and at least enough to fill a vector.
+    """
     shape = group[-1].tensor.shape
     if any(isinstance(op, nn.Pool | nn.Resize) for op in group) or not shape:
         return 1

@@ -1,7 +1,7 @@
-/* Attention that reads keys and values where they lie: row by row, as float32 or float16.
-
-   A few queries are limited by memory. They sweep the rows with the lanes along each row, and threads share the rows.
-   Many queries are limited by arithmetic. They take a lane each, so that a row's elements are merely broadcast. */
+/* Attention that reads keys and values in place from a cache, row by row, as float32 or float16.
+ * With few queries, as in decoding, memory is the limit. The lanes then run along each row, and threads split the
+ * rows. With many queries, arithmetic is the limit. Each query then takes a lane, and a row's elements are
+ * broadcast. */
 #ifndef INTARSIA_CPU_CACHE_ATTENTION_H
 #define INTARSIA_CPU_CACHE_ATTENTION_H
 
@@ -13,16 +13,16 @@ enum { QUERY_VECTORS = 3, QUERY_BLOCK = QUERY_VECTORS * LANES, KEY_BLOCK = 32, M
 enum { MOST_TILE_ROWS = 8, MOST_TILE_HEADS = 4, MOST_TILE_VECTORS = 4, LEAST_PART_ROWS = 32, PREFETCH_BYTES = 8192 };
 #define LEAST_FLOAT (-0x1.fffffep127f)
 
-/* What is known when a kernel is compiled. */
+/* The parameters that are constants when a kernel is compiled. */
 typedef struct {
   int groups, group_size, depth, width;
   int halves, causal, window, masked;
   float scale, softcap;
-  int few_queries; /* Up to this many queries in a group take the path for a few. */
+  int few_queries; /* Up to this many queries in a group use `attend_few`. */
   int tile_rows, tile_heads, tile_vectors;
 } attention_form;
 
-/* What a call's tasks share. */
+/* The run-time arguments, which all tasks of a call share. */
 typedef struct {
   const float *query;
   const char *keys, *values;
@@ -60,7 +60,7 @@ INLINE void transpose_square(vf square[LANES]) {
 INLINE inta_index whole_vectors(inta_index floats) { return (floats + LANES - 1) & -LANES; }
 INLINE inta_index row_bytes(const attention_form *f, int columns) { return columns * (f->halves ? 2 : 4); }
 
-/* The vector of a row that starts at `column`, with zeros past the row's end. */
+/* Loads the vector of a row that starts at `column`, with zeros past the row's end. */
 INLINE vf load_cached(const attention_form *f, const char *row, int column, int columns) {
   if (f->halves) return vf_from_half(load_uint16((const uint16_t *)row + column, columns - column));
   return load_float32((const float *)row + column, inta_min(columns - column, LANES));
@@ -71,13 +71,13 @@ INLINE const char *rows_of(const attention_form *f, const attention_call *c, con
   return cache + (batch * f->groups + group) * c->rows * row_bytes(f, columns);
 }
 
-/* The number of a query among all those of a call, and of its result. */
+/* Returns a query's index among all those of a call, which is also the index of its result. */
 INLINE inta_index query_number(const attention_form *f, const attention_call *c, inta_index batch, inta_index token,
                                inta_index head) {
   return (batch * c->count + token) * f->groups * f->group_size + head;
 }
 
-/* A token sees the rows from `first_seen(stop)` up to `stop`. */
+/* Returns the end of the rows that a token attends to. They begin at `first_seen` of that. */
 INLINE inta_index stop_seen(const attention_form *f, const attention_call *c, inta_index batch, inta_index token) {
   const int64_t given = c->filled[batch * c->filled_step];
   const inta_index filled = given < 0 ? 0 : given > c->rows ? c->rows : (inta_index)given;
@@ -107,7 +107,7 @@ INLINE int has_few_queries(const attention_form *f, const attention_call *c) {
   return c->count * f->group_size <= f->few_queries;
 }
 
-/* Does some of the tasks that `attend` launches. */
+/* Runs a range of the tasks that `attend` launches. */
 INLINE void attention_tasks(const attention_form *f, const attention_call *c, inta_index first, inta_index last,
                             void *scratch, int may_be_many) {
   for (inta_index task = first; task < last; task++)

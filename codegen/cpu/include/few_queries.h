@@ -1,18 +1,20 @@
-/* A task takes one token's queries of one group over one part of the rows. Part of cache_attention.h. */
+/* Attention for few queries. A task takes one token's queries of one group, over one part of the cached rows. This
+ * is part of cache_attention.h. */
 
-/* A partial result is a head's unnormalized row, then a vector each of its largest score and its sum of weights. */
+/* Locates a head's partial result: its unnormalized row, then a vector each for its largest score and its sum of
+ * softmax weights. */
 INLINE float *partial_of(const attention_form *f, const attention_call *c, inta_index task, inta_index member) {
   return c->partials + (task * f->group_size + member) * (whole_vectors(f->width) + 2 * LANES);
 }
 
-/* Asks for the bytes that follow a row, since the processor's own prefetcher stops at each page.
-   They go to the second level of cache, which can have more requests under way than the first. */
+/* Prefetches the bytes that follow a row, since the hardware prefetcher stops at each page. They go to L2, which can
+ * have more requests in flight than L1. */
 INLINE void prefetch_row(const char *row, inta_index bytes) {
   UNROLL for (int line = 0; line < bytes; line += 64)
     __builtin_prefetch((const void *)((uintptr_t)row + PREFETCH_BYTES + line), 0, 2);
 }
 
-/* Multiplies each head's query with LANES keys, and gives a lane for each key. Past `last`, that key repeats. */
+/* Scores each head's query against LANES keys, one key to a lane. Lanes past key `last` repeat it. */
 INLINE void score_keys(const attention_form *f, const vf *queries, const char *keys, inta_index last,
                        vf scores[MOST_TILE_HEADS]) {
   const int vectors = whole_vectors(f->depth) / LANES;
@@ -38,7 +40,7 @@ INLINE void score_keys(const attention_form *f, const vf *queries, const char *k
   }
 }
 
-/* Sums `count` rows of values by each head's weights, for the columns of one tile. */
+/* Sums `count` rows of values, weighted by each head's softmax weights, for the columns of one tile. */
 INLINE void mix_values(const attention_form *f, const float *weights, inta_index pitch, const char *values,
                        inta_index count, int column, vf mixed[MOST_TILE_HEADS][MOST_TILE_VECTORS]) {
   UNROLL for (int h = 0; h < f->tile_heads; h++)
@@ -120,7 +122,7 @@ INLINE void attend_few(const attention_form *f, const attention_call *c, inta_in
   }
 }
 
-/* Brings the parts of one token's group to a common largest score, and adds them. */
+/* Merges the partial results of one token's group, after rescaling them to a common largest score. */
 INLINE void merge_parts(const attention_form *f, const attention_call *c, inta_index unit) {
   const inta_index token = unit % c->count, group = unit / c->count % f->groups, batch = unit / c->count / f->groups;
   const int vectors = whole_vectors(f->width) / LANES;

@@ -1,5 +1,6 @@
-/* A task takes a block of one group's queries, a lane for each, through the rows a block at a time. It keeps each
-   query's largest score so far, and scales its sums down when that grows. Part of cache_attention.h. */
+/* Attention for many queries. A task takes a block of one group's queries, one to a lane, and goes through the
+ * cached rows a block at a time. Its softmax is online: it keeps each query's largest score so far, and scales the
+ * sums down when that grows. This is part of cache_attention.h. */
 
 typedef vf query_lanes[QUERY_VECTORS];
 
@@ -7,7 +8,7 @@ INLINE inta_index query_blocks(const attention_form *f, const attention_call *c)
   return (c->count * f->group_size + QUERY_BLOCK - 1) / QUERY_BLOCK;
 }
 
-/* Gives `count` rows as floats, in whole vectors, and zeros up to a whole tile. */
+/* Converts `count` rows to floats, each padded to whole vectors, and adds zero rows up to a whole tile. */
 INLINE void widen_rows(const attention_form *f, const char *rows, int columns, inta_index count, float *restrict to) {
   const int pitch = whole_vectors(columns);
   for (inta_index t = 0; t < count; t++)
@@ -31,7 +32,7 @@ INLINE void multiply_lanes(const attention_form *f, query_lanes sums[MOST_TILE_R
 }
 
 INLINE void attend_many(const attention_form *f, const attention_call *c, inta_index task, void *scratch) {
-  /* Later queries see more rows, so blocks are taken from both ends in turn, to give each thread a like share. */
+  /* Later queries see more rows, so blocks are taken from both ends in turn, to balance the threads. */
   const inta_index blocks = query_blocks(f, c), turn = task % blocks;
   const inta_index group = task / blocks % f->groups, batch = task / blocks / f->groups;
   const inta_index first = (turn % 2 ? blocks - 1 - turn / 2 : turn / 2) * QUERY_BLOCK;
@@ -71,7 +72,7 @@ INLINE void attend_many(const attention_form *f, const attention_call *c, inta_i
     widen_rows(f, keys + top * row_bytes(f, f->depth), f->depth, count, rows);
     ROLLED for (inta_index t = 0; t < count; t += f->tile_rows) {
       query_lanes sums[MOST_TILE_ROWS] = {0};
-      UNROLL for (int r = 0; r < f->tile_rows; r++) /* The rows of the next step arrive meanwhile. */
+      UNROLL for (int r = 0; r < f->tile_rows; r++) /* This prefetches the next phase's values. */
         prefetch_row(values + (top + t + r) * row_bytes(f, f->width) - PREFETCH_BYTES, row_bytes(f, f->width));
       multiply_lanes(f, sums, rows + t * depth, depth, 1, queries, f->depth);
       UNROLL for (int r = 0; r < f->tile_rows; r++)

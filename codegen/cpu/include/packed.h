@@ -1,7 +1,6 @@
 /* The inner loops of `cpu.packed_matmul`. codegen/panels.py describes the weights.
-
-   The depth is taken a chunk at a time: 32 elements, or 16 if a block is no multiple of 32. A chunk's products are
-   summed apart, in integers if the activations are rounded, and are then scaled and added to float totals. */
+ * The depth is taken a chunk at a time: 32 elements, or 16 if a block is no multiple of 32. Each chunk has its own
+ * partial sums, in integers if the activations are quantized. They are then scaled and added to float totals. */
 #ifndef INTARSIA_CPU_PACKED_H
 #define INTARSIA_CPU_PACKED_H
 
@@ -14,7 +13,7 @@ enum { PACKED_F32, PACKED_I16, PACKED_U8_PAIRS, PACKED_U8_DOT, PACKED_I8_DOT, PA
 /* Every field is a constant where these functions are inlined. */
 typedef struct {
   int bits, block, blocks, scale_bytes, zero_bytes;
-  int row_bytes; /* between two rows of activations */
+  int row_bytes; /* The stride between rows of activations. */
   int multiply;
 } packed_format;
 
@@ -22,11 +21,11 @@ INLINE int chunk_of(packed_format f) { return f.block % 32 ? 16 : 32; }
 INLINE int activation_bytes(packed_format f) { return f.multiply == PACKED_F32 ? 4 : f.multiply == PACKED_I16 ? 2 : 1; }
 INLINE int record_bytes(packed_format f) { return PANEL * (f.scale_bytes + f.zero_bytes + f.block * f.bits / 8); }
 
-/* Arm multiplies signed bytes, so it takes 128 off each 8-bit code. */
+/* Arm multiplies signed bytes, so 128 is subtracted from each 8-bit code. */
 INLINE int code_shift(packed_format f) { return f.multiply >= PACKED_I8_DOT && f.bits == 8 ? 128 : 0; }
 
-/* A rounded row ends with one of these for each chunk. Without zeros, a chunk's sum begins at `start`, which takes
-   the middle code's share off. With them, `start` is the sum of the chunk's integers. */
+/* A quantized row ends with one of these for each chunk. If the weights have no zero points, `start` is the initial
+ * accumulator, which cancels the codes' implicit zero point. Otherwise it is the sum of the chunk's integers. */
 typedef struct {
   float scale;
   int32_t start;
@@ -36,7 +35,7 @@ INLINE const chunk_summary *summaries_of(packed_format f, const char *row) {
   return (const chunk_summary *)(row + f.blocks * f.block * activation_bytes(f));
 }
 
-/* Rounds each chunk of `floats` to integers, scaled by its largest. `keeps_rest` leaves the errors in `floats`. */
+/* Quantizes each chunk of `floats` by its largest magnitude. `keeps_rest` leaves the rounding errors in `floats`. */
 INLINE void round_row(packed_format f, char *row, float *floats, int keeps_rest) {
   const int chunk = chunk_of(f), vectors = chunk / LANES;
   const float most = f.multiply == PACKED_I16 ? 32767 : 127;
@@ -65,19 +64,19 @@ INLINE void round_row(packed_format f, char *row, float *floats, int keeps_rest)
   }
 }
 
-/* The address of a tile's vector `i`, in a part of a record that has `size` bytes for each column. */
+/* Returns the address of a tile's vector `i`, in a part of a record that has `size` bytes for each column. */
 INLINE const char *vector_at(packed_format f, const char *part, int i, int size) {
   return part + (inta_index)(i * LANES / PANEL) * f.blocks * record_bytes(f) + i * LANES % PANEL * size;
 }
 
-/* Bytes, halves or floats, as `size` says. */
+/* Loads a vector of bytes, halves or floats, as `size` says, and converts it to floats. */
 INLINE vf floats_at(packed_format f, const char *part, int i, int size) {
   const void *from = vector_at(f, part, i, size);
   if (size == 4) return load_float32(from, LANES);
   return size == 2 ? vf_from_half(load_uint16(from, LANES)) : vf_of(load_uint8(from, LANES));
 }
 
-/* Codes `k` to `k + 3` of each column, one in each byte of its lane. */
+/* Loads codes `k` to `k + 3` of each column, one into each byte of the column's lane. */
 INLINE vi quad_at(packed_format f, const char *codes, int i, int k) {
   const vi word = weights_whole(vector_at(f, codes + k / (32 / f.bits) * 4 * PANEL, i, 4));
   if (f.bits == 4) return (vi)((vu)word >> (k & 4) & 0x0f0f0f0f);
@@ -115,8 +114,8 @@ INLINE void sum_floats(packed_format f, vf *sums, int rows, int vectors, const c
 
 #include "packed_integers.h"
 
-/* Stores the product of `rows` rows of `x` with `vectors` vectors of columns in `out`, row after row.
-   For each block, `pace` more bytes are fetched from `ahead`. */
+/* Multiplies `rows` rows of `x` by `vectors` vectors of columns, and stores the tile in `out`, row after row. During
+ * each block it prefetches `pace` more bytes from `ahead`. */
 INLINE void multiply_packed(packed_format f, float *out, int rows, int vectors, const char *x, const char *weights,
                             uintptr_t ahead, int pace) {
   const int chunk = chunk_of(f), count = rows * vectors;

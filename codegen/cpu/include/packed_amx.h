@@ -1,8 +1,7 @@
-/* Many rows times a packed matrix, on AMX.
-
-   AMX is fast only if its sums stay in their tiles for the whole depth, which a scale for each block rules out for
-   integers. So two panels at a time are unpacked to bfloat16, scales and all, and every row then passes through them.
-   That loses less than rounding the rows to 8 bits would. A step is 32 rows by 32 columns, 32 deep, in four tiles. */
+/* Multiplies many rows by a packed matrix, on AMX.
+ * AMX is fast only if its accumulators stay in their tiles for the whole depth, which per-block scales rule out for
+ * integers. So two panels at a time are dequantized to bfloat16, and every row is then multiplied by them. That
+ * loses less than quantizing the rows to 8 bits would. A step is 32 rows by 32 columns, 32 deep, in four tiles. */
 #ifndef INTARSIA_CPU_PACKED_AMX_H
 #define INTARSIA_CPU_PACKED_AMX_H
 
@@ -11,7 +10,7 @@
 
 enum { AMX_STEP = 32 };
 
-/* Puts a row of floats among the block's tiles, where each 16 rows have their whole depth in one run of memory. */
+/* Rounds a row to bfloat16 and stores it in the block's tiles, where each 16 rows are contiguous in memory. */
 INLINE void narrow_row(packed_format f, char *tiles, inta_index slot, const float *floats) {
   const inta_index depth = f.blocks * f.block;
   char *to = tiles + slot / TILE_ROWS * TILE_ROWS * 2 * depth + slot % TILE_ROWS * 2 * AMX_STEP;
@@ -43,7 +42,7 @@ INLINE void multiply_tiles(packed_format f, float *out, inta_index rows, const c
   const int64_t line = 64, out_line = 4 * AMX_STEP;
   AMX("tilezero %%tmm0; tilezero %%tmm1; tilezero %%tmm2; tilezero %%tmm3" : :);
   ROLLED for (inta_index k = 0; k < depth; k += AMX_STEP, x += TILE_BYTES, weights += 2 * TILE_BYTES) {
-    /* The rows are read once, so they are kept from pushing the weights out of the first cache. */
+    /* The rows are read once, so a streaming load keeps them from evicting the weights from L1. */
     AMX("tileloadd (%1,%2), %%tmm6; tileloaddt1 (%0,%2), %%tmm4; tdpbf16ps %%tmm6, %%tmm4, %%tmm0\n"
         "tileloadd 1024(%1,%2), %%tmm7; tdpbf16ps %%tmm7, %%tmm4, %%tmm1" : : "r"(x), "r"(weights), "r"(line));
     if (rows <= TILE_ROWS) continue;

@@ -1,6 +1,6 @@
-/* Adds one chunk of rounded activations times codes to a tile of integer sums. Part of packed.h. */
+/* Accumulates one chunk of quantized activations times codes into an integer tile. This is part of packed.h. */
 
-/* Any instruction set takes four codes at a time. The codes are the unsigned side of x86's products. */
+/* Multiplies four codes by four activations, on any instruction set. On x86, the codes are the unsigned operand. */
 INLINE vi dot_quad(packed_format f, vi sum, vi quad, const char *x, int is_used_once) {
 #if defined __clang__ && defined __AVX512VNNI__ && LANES == 16
   /* The fewer instructions a byte of weights takes, the more of their loads are in flight. */
@@ -76,7 +76,7 @@ INLINE void sum_by_lane(packed_format f, vi *sums, int rows, int vectors, const 
 #define LOW_HALVES(a, b) __builtin_shufflevector(a, b, 0, 1, 4, 5)
 #define HIGH_HALVES(a, b) __builtin_shufflevector(a, b, 2, 3, 6, 7)
 
-/* `smmla` multiplies two rows by two columns, eight deep. Each pair of sums is regrouped into such squares meanwhile. */
+/* `smmla` accumulates two rows by two columns in a vector. This puts a tile in that order, or back again. */
 INLINE void regroup(vi *sums, int rows, int vectors) {
   UNROLL for (int row = 0; row < rows; row += 2) UNROLL for (int i = row * vectors; i < (row + 1) * vectors; i++) {
     const vi upper = sums[i], lower = sums[i + vectors];

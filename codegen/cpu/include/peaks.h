@@ -3,7 +3,7 @@
 
 #define SUMS 10
 
-/* `count` times SUMS vector instructions, on values that stay in registers. */
+/* Defines a loop of `count` times SUMS multiply-adds, on values that stay in registers. */
 #define DEFINE_PEAK(name, type, dot)                                  \
   void peak_##name(char *memory, inta_index count) {                  \
     type x = {0}, sums[SUMS] = {{0}};                                 \
@@ -22,7 +22,7 @@
 #define REGISTER "w"
 #endif
 
-/* The instructions of Arm's other products, on vectors that need not be in any order. */
+/* These issue the instructions of Arm's other products. Only their timing matters, so the lanes are in any order. */
 INLINE vi vi_dot_i8_pairs(vi sum, vi x, vi y) {
 #ifdef __aarch64__
   __asm__("smull %1.8h, %2.8b, %2.8b; smlal2 %1.8h, %2.16b, %2.16b; sadalp %0.4s, %1.8h" : "+w"(sum), "=&w"(y) : "w"(x));

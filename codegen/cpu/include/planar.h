@@ -24,7 +24,7 @@ INLINE void sum_planes(vf *sums, int outputs, int vectors, const float *planes, 
   }
 }
 
-/* Spreads `count` pixels over a plane for each channel. Zeros fill up the last vector of each plane. */
+/* Transposes `count` pixels into one plane for each channel. The last vector of each plane is padded with zeros. */
 INLINE void pixels_to_planes(float *planes, inta_index pitch, const float *pixels, inta_index count, int channels) {
   ROLLED for (inta_index pixel = 0; pixel < count; pixel += LANES) {
     const inta_index left = count - pixel < LANES ? count - pixel : LANES;
@@ -41,7 +41,7 @@ INLINE void pixels_to_planes(float *planes, inta_index pitch, const float *pixel
   }
 }
 
-/* Lays a tile's sums out pixel by pixel. One more vector after them is overwritten. */
+/* Transposes a tile's sums into pixel order. It also overwrites one vector after them. */
 INLINE void sums_to_pixels(float *pixels, const vf *sums, int vectors, int outputs) {
   ROLLED for (int vector = 0; vector < vectors; vector++) {
     float *const to = pixels + vector * LANES * outputs;

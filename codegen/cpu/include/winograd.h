@@ -1,5 +1,6 @@
-/* Winograd's transforms along one axis, in place, on values `step` apart. Applied to the columns of a patch and then
-   to its rows. They go with the weight transforms of winograd.py: points 0, ±1 for 2 outputs, and 0, ±1, ±2 for 4. */
+/* Winograd's input (`spread`) and output (`gather`) transforms along one axis, in place, on values `step` apart.
+ * Each is applied to the columns of a patch and then to its rows. They match the weight transforms of winograd.py,
+ * whose points are 0, ±1 for 2 outputs, and 0, ±1, ±2 for 4. */
 #ifndef INTARSIA_CPU_WINOGRAD_H
 #define INTARSIA_CPU_WINOGRAD_H
 

@@ -13,7 +13,7 @@ fn inta_uniform(x: i32, item: i32) -> i32 {
   return workgroupUniformLoad(&inta_agreed);
 }
 
-// WGSL lets a compiler fuse and reorder float arithmetic. It cannot across this zero, which it does not know.
+// WGSL lets a compiler fuse and reorder float arithmetic, but not across an xor with a zero that it cannot see.
 fn inta_pinned(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ (offsets[0].x >> 31u)); }
 
 fn inta_float4(x: f32, y: f32, z: f32, w: f32) -> vec4f { return vec4f(x, y, z, w); }
@@ -88,7 +88,7 @@ fn long_div_i(x: int64, y: int64) -> int64 {
 fn long_rem_u(x: uint64, y: uint64) -> uint64 { return long_sub(x, long_mul(long_div_u(x, y), y)); }
 fn long_rem_i(x: int64, y: int64) -> int64 { return long_sub(x, long_mul(long_div_i(x, y), y)); }
 
-// The bits that are shifted out leave a last bit set, so that the word rounds as the whole number would.
+// A sticky bit records what is shifted out, so that the word rounds as the whole number would.
 fn long_to_float_u(x: uint64) -> f32 {
   let excess = 32u - countLeadingZeros(x.y);
   let kept = long_right_u(x, excess);

@@ -52,7 +52,7 @@ static inline int32_t inta_scale_double(int32_t x, int32_t multiplier, int32_t s
   return (first >> rest) + (((uint32_t)first & mask) > (mask >> 1) + (first < 0));
 }
 
-/* A GPU's division may be 2.5 last places off, which would move quantized values. This one is rounded correctly. */
+/* Divides with correct rounding. A GPU's own division may be 2.5 ULP off, which would change quantized values. */
 static inline float inta_quotient(float x, float y) {
   const uint32_t a = inta_bits_f32(x), b = inta_bits_f32(y), divisor = (b & 0x7fffffu) | 0x800000u;
   const uint32_t dividend = (a & 0x7fffffu) | 0x800000u, is_less = dividend < divisor;

@@ -42,7 +42,7 @@ static inline ushort inta_to_half(float x) {
   return bits;
 }
 
-/* Half-precision weights wait in local memory in this type. Every device can load halves, and not all can hold them. */
+/* This type holds half-precision weights in local memory. Every device can load halves, but not all can hold them. */
 #ifdef cl_khr_fp16
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 #define inta_narrow4 half4

@@ -1,6 +1,6 @@
 /* AVX2 with FMA. Part of vector.h. */
 
-/* Volatile, or loads are hoisted into a full tile and a sum spills. The processor reorders them anyway. */
+/* This is volatile, or the compiler hoists loads and spills an accumulator. The processor reorders them anyway. */
 #define KEEP(vector) __asm__ volatile("" : "+x"(vector))
 #define vf_round __builtin_elementwise_roundeven
 #define vf_floor __builtin_elementwise_floor

@@ -8,7 +8,7 @@
 #define vf_at_least(x, low) __builtin_ia32_maxps512(low, x, 4)
 #define vf_at_most(x, high) __builtin_ia32_minps512(high, x, 4)
 
-/* A part of a vector moves under a mask, unless it is sure to be one plain load or store. */
+/* A partial vector is moved under a mask, unless its constant length allows one plain load or store. */
 #ifdef __AVX512VL__
 typedef VECTOR(char, LANES) v_narrow_bytes;
 typedef VECTOR(short, LANES) v_narrow_shorts;

@@ -64,7 +64,7 @@ INLINE void interleave_u8_dot(char *words, const char *const *rows, int count, i
 DEFINE_DEPTHWISE(i16, vi, vi_dot_i16, weights_whole)
 DEFINE_DEPTHWISE(i8_dot, vi, vi_dot_i8_dot, weights_whole)
 
-/* Makes a word of the same element of up to two rows. It works in whole vectors, as `interleave_i8_dot` does. */
+/* Interleaves the 16-bit elements of up to two rows into words. Like `interleave_i8_dot`, it writes whole vectors. */
 INLINE void interleave_i16(char *words, const char *const *rows, int count, inta_index bytes) {
   IN_PAIRS for (inta_index i = 0; i < bytes; i += 16) {
     const v_shorts upper = (v_shorts)weights_whole(rows[0] + i), lower = (v_shorts)weights_whole(rows[count - 1] + i);
@@ -74,15 +74,15 @@ INLINE void interleave_i16(char *words, const char *const *rows, int count, inta
   }
 }
 
-/* Makes a word of the same byte of up to four rows, so that one dot product takes a column of a window.
-   It works in whole vectors, so the memory after `bytes` must be spare. */
+/* Interleaves the bytes of up to four rows into words, so that one dot product takes a column of a window. It works
+ * in whole vectors, so the memory after `bytes` must be spare. */
 INLINE void interleave_i8_dot(char *words, const char *const *rows, int count, inta_index bytes) {
 #define COLUMN(i) i, 16 + i, 32 + i, 48 + i
 #define COLUMNS(i) COLUMN(i), COLUMN(i + 1), COLUMN(i + 2), COLUMN(i + 3)
 #define EIGHT(i) i, i + 1, i + 2, i + 3, i + 4, i + 5, i + 6, i + 7
 #define BOTH(x, y) __builtin_shufflevector(x, y, EIGHT(0), EIGHT(8), EIGHT(16), EIGHT(24))
   v_bytes parts[4] = {{0}};
-  KEEP(parts[3]); /* or the shuffle is no longer seen as Arm's interleaving store */
+  KEEP(parts[3]); /* Otherwise the compiler does not recognize Arm's interleaving store. */
   IN_PAIRS for (inta_index i = 0; i < bytes; i += 16) {
     UNROLL for (int row = 0; row < count; row++) parts[row] = (v_bytes)weights_whole(rows[row] + i);
     const VECTOR(int8_t, 64) mixed = __builtin_shufflevector(BOTH(parts[0], parts[1]), BOTH(parts[2], parts[3]),

@@ -89,7 +89,7 @@ INLINE vf vf_atan(vf x) {
   return vf_copysign(vf_select(is_steep, 1.5707964f - angle, angle), x);
 }
 
-/* The remainder is exact, which takes long division, so each lane goes its own way. */
+/* An exact remainder takes long division, so each lane is computed separately. */
 INLINE vf vf_rem(vf x, vf y) {
   ROLLED for (int lane = 0; lane < LANES; lane++) x[lane] = inta_rem_f32(x[lane], y[lane]);
   return x;

@@ -1,4 +1,4 @@
-/* What gcc lacks of clang, for sources from `--emit c`. It gets the generic vector forms. Part of vector.h. */
+/* Emulates clang's builtins on gcc, for sources from `--emit c`. gcc gets the generic vector code. Part of vector.h. */
 
 #pragma GCC diagnostic ignored "-Wpsabi"
 #define UNROLL
@@ -22,6 +22,6 @@
 #define __builtin_elementwise_max(x, y) LANEWISE(x, y, a > b ? a : b)
 #define __builtin_elementwise_min(x, y) LANEWISE(x, y, a < b ? a : b)
 
-/* Rounded once, as a schedule may count on. Without the instruction, gcc calls the C library. */
+/* Schedules may rely on this rounding only once. Without the instruction, gcc calls the C library. */
 INLINE vf vf_fused(vf x, vf y, vf z) { return LANEWISE(x, y, __builtin_fmaf(a, b, z[lane])); }
 #define __builtin_elementwise_fma vf_fused

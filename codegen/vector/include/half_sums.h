@@ -25,14 +25,14 @@ INLINE vf vf_of_halves(vh x, int upper) {
   return load_float32((const float *)&both + upper * LANES, LANES);
 }
 
-/* Adds `rows` rows of a tile's float16 sums to its `vectors` float32 sums of each row. */
+/* Adds a tile of float16 partial sums to a tile of `rows` × `vectors` float32 sums. */
 INLINE void add_halves(vf *sums, const vh *halves, int rows, int vectors) {
   UNROLL for (int row = 0; row < rows; row++)
     UNROLL for (int i = 0; i < vectors; i++)
       sums[row * vectors + i] += vf_of_halves(halves[row * ((vectors + 1) / 2) + i / 2], i % 2);
 }
 
-/* These take what the stores of stores.h do. A `count` of 2 stores the upper lanes after the lower ones. */
+/* These have the signature of the stores in stores.h. A `count` of 2 stores the upper lanes after the lower ones. */
 INLINE void store_lower_halves(void *to, const vi *parts, int count, int addend) {
   (void)addend;
   if (count == 1) __builtin_memcpy(to, parts, 2 * LANES);
@@ -65,7 +65,7 @@ INLINE vh vh_dot(vh sum, vh x, vh y) {
 DEFINE_DEPTHWISE(f16, vh, vh_dot, weights_f16)
 
 #if defined __ARM_FEATURE_FP16_VECTOR_ARITHMETIC && defined DEFINE_BY_LANE
-/* Only the first 16 registers can give a lane. Left to choose among them, the compiler moves and spills the rows. */
+/* The by-lane operand must be in v0 to v15. If the compiler chooses among them, it moves and spills the rows. */
 #define ROW_IN_REGISTER(row)                                                                           \
   if (row < rows) {                                                                                    \
     register vi part __asm__("v" #row) = parts[row];                                                   \

@@ -8,7 +8,7 @@
 #define POLYNOMIAL(x, ...) \
   vf_polynomial(x, (const float[]){__VA_ARGS__}, sizeof(const float[]){__VA_ARGS__} / sizeof(float))
 
-/* Highest power first. Horner's rule on pairs of terms, which halves the chain that the processor waits for. */
+/* Evaluates a polynomial, highest power first. Horner's rule on pairs of terms halves the dependency chain. */
 INLINE vf vf_polynomial(vf x, const float *factors, int count) {
   vf sum = count % 2 ? vf_splat(factors[0]) : vf_fma(vf_splat(factors[0]), x, vf_splat(factors[1]));
   UNROLL for (int i = 2 - count % 2; i < count; i += 2)
@@ -21,7 +21,7 @@ INLINE vf vf_clamp(vf x, float low, float high) { return vf_at_most(vf_at_least(
 /* Adding this leaves the nearest integer in the low bits of the mantissa. */
 #define ROUNDER 0x1.8p23f
 
-/* e^x as the result times a power of 2, whose biased exponent is left in the low bits of `exponent`. */
+/* Splits e^x into the result times a power of 2, whose biased exponent is left in the low bits of `exponent`. */
 INLINE vf vf_exp_split(vf x, vi *exponent) {
   const vf rounded = vf_fma(x, vf_splat(1.44269504f), vf_splat(ROUNDER + 127)), whole = rounded - (ROUNDER + 127);
   const vf rest = vf_fma(whole, vf_splat(2.12194440e-4f), vf_fma(whole, vf_splat(-0.693359375f), x));
@@ -39,7 +39,7 @@ INLINE vf vf_exp(vf x) {
   return fraction * vf_power_of_two(both >> 1) * vf_power_of_two(both - (both >> 1));
 }
 
-/* For x <= 0. What would be subnormal is 0. */
+/* Computes e^x for x <= 0, and flushes subnormal results to 0. */
 INLINE vf vf_exp_of_negative(vf x) {
   vi exponent;
   const vf fraction = vf_exp_split(vf_at_least(x, vf_splat(-88.0f)), &exponent);
@@ -75,12 +75,12 @@ INLINE vf vf_gelu_tanh(vf x) {
 
 INLINE vf vf_without_nan(vf x) { return (vf)((vi)x & (x == x)); }
 
-/* Toward zero and saturating. NaN gives 0. */
+/* Converts to integers, rounding toward zero and saturating. NaN gives 0. */
 INLINE vi vi_truncated(vf x) {
   return vi_select(x >= 0x1p31f, vi_splat(INT32_MAX), vi_of(vf_clamp(vf_without_nan(x), -0x1p31f, 0x1.fffffep30f)));
 }
 
-/* These two are for numbers below 2^22. */
+/* These two round to the nearest integer, for magnitudes below 2^22. */
 INLINE vi vi_half_even(vf x) { return (vi)(x + ROUNDER) - (vi)vf_splat(ROUNDER); }
 INLINE vi vi_half_away(vf x) { return vi_of(x + vf_copysign(vf_splat(0x1.fffffep-2f), x)); }
 

@@ -58,7 +58,7 @@ DEFINE_STORE(uint8, uint8_t, vi)
 /* Sets `count` 32-bit words, in whole vectors: the memory after them must be spare. */
 INLINE void fill_words(void *to, int32_t word, inta_index count) {
   vi words = vi_splat(word);
-  KEEP(words); /* or the loop becomes a call of memset */
+  KEEP(words); /* Otherwise the loop becomes a call to memset. */
   for (inta_index i = 0; i < count; i += LANES) __builtin_memcpy((int32_t *)to + i, &words, sizeof words);
 }
 
@@ -75,7 +75,7 @@ INLINE void copy_bytes(void *to, const void *from, inta_index count, int addend)
   }
   while (done + 32 <= count) {
     COPY_BLOCK(32)
-    __asm__("" : "+r"(to)); /* or the loop becomes a call of memcpy */
+    __asm__("" : "+r"(to)); /* Otherwise this becomes a call to memcpy. */
   }
   if (count & 16) COPY_BLOCK(16)
   if (count & 8) COPY_BLOCK(8)

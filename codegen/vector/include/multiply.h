@@ -1,4 +1,4 @@
-/* The inner loops. Every size is a constant where they are inlined, so `sums` lives in registers. */
+/* The inner loops of products. Every size is a constant where they are inlined, so `sums` lives in registers. */
 #ifndef INTARSIA_CPU_MULTIPLY_H
 #define INTARSIA_CPU_MULTIPLY_H
 
@@ -25,7 +25,7 @@ INLINE vi row_word(const char *from) {
   return vi_splat(word);
 }
 
-/* Fetches the `pace` bytes that fall to one step, by touching each cache line of them at least once. */
+/* Prefetches one step's share of `pace` bytes, by touching each of their cache lines at least once. */
 INLINE void fetch_ahead(uintptr_t ahead, inta_index step, int pace) {
   if (pace <= 32 && step % 2) return;
   UNROLL for (int line = 0; line < pace; line += 64) __builtin_prefetch((const void *)(ahead + step * pace + line), 0, 2);

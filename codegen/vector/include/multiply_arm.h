@@ -1,6 +1,6 @@
 /* The products whose weights are laid out for Arm, and the inner loops of 64-bit Arm. Part of multiply.h. */
 
-/* Portable forms, which gcc compiles. A word is gathered from two halves that are `gap` bytes apart. */
+/* These are the portable forms, which gcc compiles. A word is gathered from two halves `gap` bytes apart. */
 INLINE vi weights_gathered(const char *from, int pitch, int gap) {
   v_shorts halves = {0};
   UNROLL for (int i = 0; i < 2 * LANES; i++) halves[i] = *(const int16_t *)(from + i / 2 * pitch + i % 2 * gap);
@@ -67,7 +67,7 @@ INLINE vi first_bytes(const char *from, int bytes) {
   return (vi)(v_longs){two};
 }
 
-/* An instruction names its lane in its text. */
+/* The lane is an immediate, so each one needs its own instruction text. */
 #define WITH_LANE(lane, text, ...)                      \
   switch (lane) {                                       \
     case 0: __asm__(text "[0]" : __VA_ARGS__); break;   \
@@ -80,7 +80,7 @@ INLINE vi first_bytes(const char *from, int bytes) {
     default: __asm__(text "[7]" : __VA_ARGS__); break;  \
   }
 
-/* A step for each vector of weights in turn. `dot(sum, part, lane, weights)` gives the new sum. */
+/* Defines a step that takes each vector of weights in turn. `dot(sum, part, lane, weights)` gives the new sum. */
 #define DEFINE_STEP(name, type, dot, load_weights, weight_bytes)                                              \
   INLINE void step_##name(type *sums, int rows, int vectors, const vi *parts, int lane, const char *weights) { \
     UNROLL for (int i = 0; i < vectors; i++) {                                                                \
@@ -111,7 +111,7 @@ INLINE vi lane_i8_dot(vi sum, vi x, int lane, vi y) {
 #endif
 }
 
-/* Each stage is done for several vectors before the next, so that a core that runs in order does not wait. */
+/* Each instruction is issued for several vectors before the next one, so that an in-order core does not stall. */
 INLINE void step_i8_pairs(vi *sums, int rows, int vectors, const vi *parts, int lane, const char *weights) {
   vi panel[8], products[8];
   UNROLL for (int i = 0; i < vectors; i++) panel[i] = weights_whole(weights + 16 * i);

@@ -1,7 +1,6 @@
 /* The 8-bit product of WebAssembly's relaxed SIMD. Part of multiply.h.
-
-   An engine may read the second operand of its dot product as signed or as unsigned, and may saturate in 16 bits,
-   but it always does the same. So the kernel asks it, and takes plain SIMD where the answer is not exact. */
+ * An engine may read the second operand of its dot product as signed or as unsigned, and may saturate in 16 bits,
+ * but it is consistent. So the kernel probes the engine, and uses plain SIMD if the result would not be exact. */
 
 INLINE vi relaxed_dot(vi sum, vi x, vi weights) {
   return __builtin_wasm_relaxed_dot_i8x16_i7x16_add_s_i32x4((v_bytes)weights, (v_bytes)x, sum);

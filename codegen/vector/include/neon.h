@@ -10,7 +10,7 @@
 #define vf_at_least vf_max
 #define vf_at_most vf_min
 
-/* The first halves of all lanes, and then the second halves. */
+/* Deinterleaves the low 16 bits of all lanes, and then the high 16 bits. */
 INLINE v_shorts sorted_halves(vi x) { return __builtin_shufflevector((v_shorts)x, (v_shorts)x, 0, 2, 4, 6, 1, 3, 5, 7); }
 
 #ifdef __aarch64__

@@ -1,17 +1,17 @@
-/* What nn.rescale is made of. */
+/* The building blocks of nn.rescale. */
 #ifndef INTARSIA_CPU_RESCALE_H
 #define INTARSIA_CPU_RESCALE_H
 
 #include "vector.h"
 
 #ifndef vi_mul_fixed
-/* `x * y / 2**31`, rounded down, or to nearest with halves going up. `y` is not negative. */
+/* Computes `x * y / 2**31`, rounded down, or if `rounds` to nearest with halves going up. `y` is not negative. */
 INLINE vi vi_mul_fixed(vi x, vi y, int rounds) {
   const vi_wide product = __builtin_convertvector(x, vi_wide) * __builtin_convertvector(y, vi_wide);
   return __builtin_convertvector((product + (rounds << 30)) >> 31, vi);
 }
 
-/* A negative count shifts to the right. */
+/* Shifts left with saturation. A negative count shifts right. */
 INLINE vi vi_shift_saturating(vi x, vi count) {
   UNROLL for (int lane = 0; lane < LANES; lane++) {
     const int64_t wide = count[lane] < 0 ? x[lane] >> -count[lane] : x[lane] * (INT64_C(1) << count[lane]);
@@ -20,12 +20,12 @@ INLINE vi vi_shift_saturating(vi x, vi count) {
   return x;
 }
 
-/* Puts `x`, rounded down and held to [0, 255], in the top byte of each lane. */
+/* Puts `x`, rounded down and clamped to [0, 255], in the top byte of each lane. */
 INLINE vi vi_top_of(vf x) { return vi_shift_left(vi_of(vf_at_most(vf_at_least(x, vf_splat(0)), vf_splat(255))), 24); }
 #endif
 
 #if LANES == 4
-/* The upper word of each `x * slope + intercept`, in doubles, which are rounded after each of the two steps. */
+/* Returns the upper word of each double `x * slope + intercept`. The product and the sum are each rounded. */
 INLINE vi vi_upper_words(vi x, const double *slopes, const double *intercepts) {
   typedef VECTOR(double, 2) v_doubles;
   v_doubles parts[2] = {__builtin_convertvector(__builtin_shufflevector(x, x, 0, 1), v_doubles),
@@ -38,7 +38,7 @@ INLINE vi vi_upper_words(vi x, const double *slopes, const double *intercepts) {
 }
 #endif
 
-/* The whole op in 64-bit lanes, for the factors and ranges that 32 bits cannot hold. */
+/* Computes the whole op in 64 bits, for the factors and ranges that 32 bits cannot hold. */
 INLINE vi vi_rescale(vi x, vi zero, vi multiplier, vi shift, vi new_zero, int twice) {
   vi result = {0};
   UNROLL for (int lane = 0; lane < LANES; lane++) {

@@ -1,4 +1,4 @@
-/* What every x86-64 has. Part of vector.h. */
+/* SSE2, which every x86-64 has. Part of vector.h. */
 
 #define KEEP(vector) __asm__("" : "+x"(vector))
 #define vf_at_least(x, low) __builtin_ia32_maxps(low, x)

@@ -31,7 +31,7 @@ INLINE void store_packed(void *to, const vi *parts, int count, int addend, int i
 
 #define EVERY_OTHER(i) i, i + 2, i + 4, i + 6, i + 8, i + 10, i + 12, i + 14
 
-/* The lanes of `x` and then of `y`, in half the bits, with saturation. */
+/* Packs the lanes of `x` and then of `y` into half the bits, with saturation. */
 #ifndef narrowed_words
 INLINE v_shorts narrowed_words(vi x, vi y) {
   const vi low = vi_splat(INT16_MIN), high = vi_splat(INT16_MAX);
@@ -66,7 +66,7 @@ INLINE void store_top_as_bytes(void *to, const vi *parts, int count, int addend)
   const v_shorts right =
       count > 2 ? __builtin_shufflevector((v_shorts)parts[2], (v_shorts)parts[count - 1], EVERY_OTHER(1)) : left;
   v_bytes bytes = __builtin_shufflevector((v_bytes)left, (v_bytes)right, EVERY_OTHER(1), EVERY_OTHER(17));
-  if (count == 2) KEEP(bytes); /* or it is done in halves, which takes longer */
+  if (count == 2) KEEP(bytes); /* Otherwise the shuffle is split in two, which is slower. */
   store_bytes_plus(to, bytes, count, addend);
 }
 

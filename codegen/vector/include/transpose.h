@@ -4,8 +4,8 @@
 
 #include "vector.h"
 
-/* Takes lanes from `x` and `y` by turns, out of their first or second halves. Each run of `run` lanes is done by
-   itself, and `unit` lanes move together. */
+/* Interleaves the first or the second halves of `x` and `y`, within each run of `run` lanes. `unit` lanes move
+ * together. */
 INLINE vi vi_interleave(vi x, vi y, int half, int run, int unit) {
   vi both = x;
   UNROLL for (int lane = 0; lane < LANES; lane++) {
@@ -26,7 +26,7 @@ INLINE void vi_transpose_units(vi *rows, int count, int step, int unit) {
   }
 }
 
-/* Squares of four lanes are transposed first and then change places, since shuffles within 128 bits are cheapest. */
+/* Transposes 4x4 blocks first and then exchanges them, since shuffles within 128 bits are cheapest. */
 INLINE void vi_transpose(vi *rows) {
   UNROLL for (int i = 0; i < LANES; i += 4) vi_transpose_units(rows + i, 4, 1, 1);
   UNROLL for (int i = 0; i < 4; i++) vi_transpose_units(rows + i, LANES / 4, 4, 4);

@@ -42,7 +42,7 @@ typedef VECTOR(int8_t, 4 * LANES) v_bytes;
 #include "wasm.h"
 #endif
 
-/* Holds a sum in a register at this point, so that the compiler does not reorder a tile into spills. */
+/* Pins an accumulator in a register at this point, so that the compiler does not reorder a tile into spills. */
 #ifndef KEEP
 #define KEEP(vector) (void)(vector)
 #endif
@@ -90,7 +90,7 @@ INLINE vi vi_lanes(void) {
   return lanes;
 }
 
-/* x * y + z, rounded once where the machine can. */
+/* Computes x * y + z, with one rounding if the machine can. */
 #if defined __FMA__ || defined __aarch64__ || !defined __clang__
 #define FUSED 1
 #define vf_fma __builtin_elementwise_fma
@@ -101,13 +101,13 @@ INLINE vi vi_lanes(void) {
 #define vf_fma(x, y, z) ((x) * (y) + (z))
 #endif
 
-/* `x` held to a bound that is a number. NaN stays NaN. */
+/* These clamp `x` to a bound that is not NaN. NaN stays NaN. */
 #ifndef vf_at_least
 INLINE vf vf_at_least(vf x, vf low) { return vf_select(low > x, low, x); }
 INLINE vf vf_at_most(vf x, vf high) { return vf_select(high < x, high, x); }
 #endif
 
-/* NaN if either is: a mask of ones is one. */
+/* These give NaN if either operand is NaN, because an all-ones mask is a NaN. */
 #ifndef vf_max
 INLINE vf vf_max(vf x, vf y) { return (vf)((vi)vf_at_least(x, y) | (y != y)); }
 INLINE vf vf_min(vf x, vf y) { return (vf)((vi)vf_at_most(x, y) | (y != y)); }
@@ -118,7 +118,7 @@ INLINE vf vf_round(vf x) { return vf_select(vf_abs(x) < 0x1p23f, vf_copysign(vf_
 INLINE vf vf_floor(vf x) { return vf_round(x) - (vf)((vf_round(x) > x) & (vi)vf_splat(1)); }
 #endif
 
-/* The upper half of each 64-bit product. */
+/* Returns the upper half of each 64-bit product. */
 #ifndef vi_mul_high
 INLINE vi vi_mul_high(vi x, vi y) {
   return __builtin_convertvector(__builtin_convertvector(x, vi_wide) * __builtin_convertvector(y, vi_wide) >> 32, vi);
@@ -132,7 +132,7 @@ INLINE vi vi_dot_i16(vi sum, vi x, vi y) {
 }
 #endif
 
-/* The same of four bytes, as two such steps, for weights that were laid out for a better processor. */
+/* Emulates a dot product of four bytes with two 16-bit ones, for weights laid out for a better processor. */
 INLINE vi vi_dot_bytes(vi sum, vi x, int is_signed, vi y) {
   typedef VECTOR(uint16_t, 2 * LANES) v_pairs;
   const v_pairs a = (v_pairs)x, b = (v_pairs)y;
@@ -150,7 +150,7 @@ INLINE vi vi_dot_bytes(vi sum, vi x, int is_signed, vi y) {
 #define vi_dot_i8_dot(sum, x, y) vi_dot_bytes(sum, x, 1, y)
 #endif
 
-/* Combines all lanes, and gives the result in each. */
+/* Reduces across all lanes, and gives the result in each. */
 #define DEFINE_ACROSS(type, combine)                                                \
   INLINE type combine##_across(type x) {                                            \
     UNROLL for (int distance = LANES / 2; distance; distance /= 2) {                \

@@ -1,6 +1,6 @@
 /* WebAssembly's 128-bit SIMD. Part of vector.h. */
 
-/* An engine loads all that a loop's body reads before it computes, so a body of two steps would spill its sums. */
+/* An engine hoists all of a loop body's loads, so a body unrolled twice would spill its accumulators. */
 #undef IN_PAIRS
 #define IN_PAIRS ROLLED
 
