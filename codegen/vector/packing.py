@@ -33,7 +33,7 @@ def as_steps(runs: Array, per_step: int, lanes: int) -> Array:
 
 
 def as_panels(steps: Array, vectors: int) -> Array:
-    """A batch is its panels one after another, and a panel is its steps. Integers take 8 bits if they all fit."""
+    """Packs each batch as consecutive panels, and each panel as its steps. Integers take 8 bits if they all fit."""
     dtype = steps.dtype if steps.dtype.kind != "i" else I8 if cpu.fits_int8(steps) else I16
     packed = np.empty((len(steps), steps[0].size), dtype)
     vector_size = steps[0, :, 0].size

@@ -1,4 +1,4 @@
-/* Loops that do nothing but multiply, or read: what `bench --profile` holds kernels against. */
+/* Loops that only multiply, or only read. They measure the peaks that `bench --profile` compares kernels with. */
 #include "vector/include/bfloats.h"
 
 #define SUMS 10

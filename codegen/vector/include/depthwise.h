@@ -4,8 +4,8 @@
 
 #include "multiply.h"
 
-/* Defines `depthwise_NAME`, which adds one row of a window to a tile of `pixels` × `vectors` sums. Each input is
-   loaded once, for all the sums that it is in. Pixels are `pitch` bytes apart, and taps `tap_bytes`. */
+/* Defines `depthwise_NAME`, which adds one row of a window to a tile of `pixels` × `vectors` accumulators. Each
+ * input is loaded once, for all the accumulators that use it. Pixels are `pitch` bytes apart, and taps `tap_bytes`. */
 #define DEFINE_DEPTHWISE(name, type, dot, load) DEFINE_NARROW_DEPTHWISE(name, type, dot, load, load, (int)sizeof(type))
 #define DEFINE_NARROW_DEPTHWISE(name, type, dot, load, load_weights, weight_bytes)                                  \
   INLINE void depthwise_##name(type *sums, int pixels, int vectors, const char *x, inta_index pitch,                \
@@ -41,8 +41,8 @@ DEFINE_DEPTHWISE(f32, vf, vf_dot, weights_f32)
 #if LANES > 4
 DEFINE_DEPTHWISE(u8_dot, vi, vi_dot_u8_dot, weights_whole)
 
-/* Makes a word of the same byte of up to four rows, so that one dot product takes a column of a window.
-   It works in whole vectors, so the memory after `bytes` must be spare. */
+/* Interleaves the bytes of up to four rows into words, so that one dot product takes a column of a window. It works
+ * in whole vectors, so the memory after `bytes` must be spare. */
 INLINE void interleave_u8_dot(char *words, const char *const *rows, int count, inta_index bytes) {
 #ifdef vi_unpack
   ROLLED for (inta_index i = 0; i < bytes; i += 4 * LANES) {
