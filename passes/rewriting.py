@@ -76,7 +76,7 @@ def rewrite(root: Operation, rules: Sequence[Rule]) -> None:
 
     @cache
     def rules_for(kind: type[Op]) -> list[Rule]:
-        return [rule for rule in rules if issubclass(kind, _subject(rule))]
+        return [rule for rule in rules if issubclass(kind, _subject(getattr(rule, "__func__", rule)))]
 
     for block in blocks(root):
         changed = True
@@ -119,4 +119,5 @@ def _erase(op: Operation) -> list[Operation]:
 
 @cache
 def _subject(rule: Rule) -> Any:
+    """Takes a method's function, since the cache would keep its object, and any weights in that, alive for ever."""
     return next(iter(typing.get_type_hints(rule).values()))

@@ -1,5 +1,8 @@
 """`--weights` on any model, against ONNX Runtime's answer for the float model."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from kit.graphs import module_of
@@ -63,6 +66,15 @@ def test_tied_weights_are_stored_once(weights, bytes_each):
     artifact = intarsia.compile(module, weights=weights)
     assert artifact.report()["weight_bytes"] == table.size * bytes_each
     assert relative_error(intarsia.load(bytes(artifact)).run({"ids": ids})["y0"], table[ids] @ table.T) < 0.012
+
+
+def test_packing_lets_go_of_the_floats():
+    weight = RNG.standard_normal((64, 32), F32)
+    module = module_of(lambda b, x: b.matmul(x, b.constant(weight)), x=Tensor((1, 64), F32))  # noqa: F821
+    packed, floats = intarsia.compile(module, weights="int8", emit="optimize"), weakref.ref(weight)
+    del module, weight
+    gc.collect()
+    assert floats() is None and "packed_matmul" in str(packed)
 
 
 def test_the_search_for_scales_beats_scaling_by_the_largest_weight():
