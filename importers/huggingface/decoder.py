@@ -18,6 +18,7 @@ from intarsia.support.errors import ModelError, OptionError
 
 DEFAULT_CONTEXT = 2048
 _KNOWN_LAYERS = {"full_attention", "sliding_attention"}
+_EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 _TRIAL_TOKENS = 5
 _TRIAL_TOLERANCE = 1e-3
 """The share of the logits' range by which the trial may differ from transformers."""
@@ -39,10 +40,14 @@ def export(source: Checkpoint, context: int | None, cache: DType) -> ModuleOp:
     context = context_of(config, context)
     if others := set(getattr(config, "layer_types", None) or ()) - _KNOWN_LAYERS:
         raise ModelError(f"{source.name} has {min(others)} layers. Only full and sliding attention can be cached.")
+    if any(getattr(config, name, None) for name in _EXPERT_COUNTS):
+        raise ModelError(f"{source.name} is a mixture of experts, which cannot be compiled. Choose a dense model.")
     module = _LastLogits(source.load(transformers.AutoModelForCausalLM))
     ids = torch.arange(1, _TRIAL_TOKENS + 1)[None] * (config.vocab_size - 1) // (_TRIAL_TOKENS + 1)
     examples = {"input_ids": ids, "position_ids": torch.arange(_TRIAL_TOKENS)[None]}
-    _check_caching(source, module, examples)
+    windows = _check_caching(source, module, examples)
+    if (window := _window_of(config)) and window < context and not any(windows):
+        raise OptionError(f"{source.name} hides its sliding window in a mask. Give --context {window} or less.")
     module.model.set_attn_implementation(tracing.ATTENTION)
     axes = {name: {1: "tokens"} for name in examples}
     graphs = tracing.trace(module, examples, axes, {"tokens": range(1, context + 1)})
@@ -63,14 +68,22 @@ def context_of(config: Any, asked: int | None, default: int = DEFAULT_CONTEXT) -
     return asked
 
 
-def _check_caching(source: Checkpoint, module: _LastLogits, examples: dict[str, torch.Tensor]) -> None:
+def _window_of(config: Any) -> int | None:
+    layers = getattr(config, "layer_types", None)
+    return getattr(config, "sliding_window", None) if not layers or "sliding_attention" in layers else None
+
+
+def _check_caching(source: Checkpoint, module: _LastLogits, examples: dict[str, torch.Tensor]) -> list[int | None]:
     """Refuses a model whose tokens meet anywhere but in the attention that we cache, such as a recurrent one.
 
     The trial feeds the last token alone, with the keys and values that the others left, and compares the logits.
+    It is too short to reach the end of a sliding window, so it gives the windows that the layers asked for.
     """
     remembered: list[tuple[torch.Tensor, torch.Tensor]] = []
+    windows: list[int | None] = []
 
     def attend(layer: Any, query: Any, key: Any, value: Any, *rest: Any, **options: Any) -> Any:
+        windows.append(options.get("sliding_window"))
         if query.shape[2] > 1:
             remembered.append((key, value))
         else:
@@ -89,3 +102,4 @@ def _check_caching(source: Checkpoint, module: _LastLogits, examples: dict[str, 
             f"{source.name} cannot continue from a cache of keys and values alone: it is recurrent, or its attention "
             "is not one that transformers' AttentionInterface describes. Export it yourself, to .pt2 or .onnx."
         )
+    return windows

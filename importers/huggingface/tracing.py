@@ -106,8 +106,9 @@ def _with_shared_weights(exported: torch.export.ExportedProgram) -> archive.Save
     """Serializes the graph alone. Its parameters stay in the memory of torch, so that they are never copied."""
     parameters = {}
     for name, path in exported.graph_signature.inputs_to_parameters.items():
-        parameters[name] = exported.state_dict[path].detach().numpy()
-        exported.state_dict[path] = torch.nn.Parameter(torch.empty(0))
+        if type(weight := exported.state_dict[path]) is torch.nn.Parameter:  # A quantized one is saved in its parts.
+            parameters[name] = weight.detach().numpy()
+            exported.state_dict[path] = torch.nn.Parameter(torch.empty(0))
     torch.export.save(exported, saved := io.BytesIO())
     program = archive.read(saved.getvalue())
     return replace(program, weights={**program.weights, **parameters})

@@ -26,7 +26,9 @@ WORDS = ["<s>", "<bot>", "one", "Ġtwo", "Ġcaf", "Ã", "©", "Ġfour", "<end>",
 CONTEXT = 20
 TEMPLATE = "{{ bos_token }}{% for m in messages %}{{ '<user>' if m.role == 'user' else '<bot>' }}{{ m.content }}"
 TEMPLATE += "{% endfor %}{% if add_generation_prompt %}<bot>{% endif %}"
-SETTINGS = text_metadata.TextSettings([WORDS.index("<end>")], {"bos_token": "<s>"}, TEMPLATE)
+SETTINGS = text_metadata.TextSettings(
+    stop_tokens=[WORDS.index("<end>")], special_tokens={"bos_token": "<s>"}, chat_template=TEMPLATE
+)
 ANSWER = "one two café four\n"
 
 

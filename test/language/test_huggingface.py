@@ -9,6 +9,8 @@ from kit.commands import invoke, succeed
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import intarsia
+from intarsia.dialects import nn
+from intarsia.dialects.evaluator import evaluate
 from intarsia.tools.cli import main
 from intarsia.tools.generation.sampling import Sampling
 
@@ -116,6 +118,28 @@ def test_a_model_that_a_cache_cannot_continue_is_refused(tmp_path):
     saved(transformers.MambaConfig(hidden_size=16, num_hidden_layers=1, **SMALL), tmp_path)
     with pytest.raises(intarsia.Error, match=r"cannot continue from a cache|can be cached"):
         intarsia.compile(tmp_path)
+
+
+def test_a_mixture_of_experts_is_refused(tmp_path):
+    transformers.MixtralConfig(**LAYERS).save_pretrained(tmp_path)
+    with pytest.raises(intarsia.Error, match="mixture of experts"):
+        intarsia.compile(tmp_path)
+
+
+def test_a_window_that_attention_is_not_told_of_is_refused(tmp_path):
+    saved(transformers.LlamaConfig(sliding_window=8, **LAYERS), tmp_path)
+    with pytest.raises(intarsia.Error, match="Give --context 8 or less"):
+        intarsia.compile(tmp_path)
+
+
+def test_sliding_windows_and_capped_scores(tmp_path):
+    config = transformers.Gemma2Config(sliding_window=8, head_dim=16, attn_logit_softcapping=2.0, **LAYERS)
+    model, ids = saved(config, tmp_path), torch.arange(3, 27)[None]
+    model.set_attn_implementation("eager")
+    graph = intarsia.compile(tmp_path, emit="optimize").module.body.block.first_op
+    assert [op.window for op in graph.walk() if isinstance(op, nn.CacheAttention)] == [8, 0]
+    expected = model(ids).logits[:, -1].detach()
+    np.testing.assert_allclose(evaluate(graph, {"input_ids": ids.numpy()})["logits"], expected, atol=2e-4)
 
 
 def test_a_checkpoint_that_lacks_weights_is_refused(tmp_path):
