@@ -192,7 +192,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Artifact:
+class ArtifactContents:
     plans: Sequence[Plan]
     weights: Weights
     states: Sequence[Tensor] = ()  # Each has a fixed shape, and is zeroed at first and on a reset.

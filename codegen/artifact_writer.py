@@ -17,7 +17,7 @@ Row = tuple[int | float, ...]
 Span = tuple[int, int]
 
 
-def write_artifact(artifact: a.Artifact, stream: BinaryIO) -> None:
+def write_artifact(artifact: a.ArtifactContents, stream: BinaryIO) -> None:
     checksum = xxhash.xxh64()
     for piece in _pieces(artifact):
         checksum.update(piece)
@@ -25,7 +25,7 @@ def write_artifact(artifact: a.Artifact, stream: BinaryIO) -> None:
     stream.write(format.CHECKSUM.pack(checksum.intdigest()))
 
 
-def _pieces(artifact: a.Artifact) -> Iterator[bytes]:
+def _pieces(artifact: a.ArtifactContents) -> Iterator[bytes]:
     tables = _Tables()
     tables.extend(Section.STATES, [_Encoder(tables, ()).tensor(state) for state in artifact.states])
     journals: dict[str, int] = {}

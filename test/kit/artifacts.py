@@ -97,7 +97,7 @@ def serialized(*plans, **fields):
     weights = Weights()
     weights.add(np.array(FACTOR, np.int32))
     stream = io.BytesIO()
-    write_artifact(a.Artifact(plans, weights, **fields), stream)
+    write_artifact(a.ArtifactContents(plans, weights, **fields), stream)
     return stream.getvalue()
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from xdsl.dialects.builtin import ModuleOp
 
 from intarsia.backends import Serializer
-from intarsia.codegen.artifact import Artifact, Cost, Entry, Plan
+from intarsia.codegen.artifact import ArtifactContents, Cost, Entry, Plan
 from intarsia.codegen.firmware import Firmware
 from intarsia.codegen.firmware.interface import EntryInterface, Interface
 from intarsia.codegen.native import SourceTables
@@ -35,7 +35,7 @@ from intarsia.tools.reports.report_format import VERSION, Memory, PlanReport, Re
 
 def assemble(
     module: ModuleOp, configuration: Configuration, variants: Sequence[tuple[ModuleOp, Configuration]] = ()
-) -> Artifact:
+) -> ArtifactContents:
     """Builds the artifact of a planned module. `variants` are the same model, planned for older processors."""
     weights, footprint, programs = Weights(), Footprint(), _programs(module)
     plans, reports = zip(*(_plan(program, Tables(weights), configuration, footprint) for program in programs))
@@ -47,7 +47,7 @@ def assemble(
     report["size"] = footprint.report(module)
     if variants:
         report["variants"] = [list(each.target.features) for each in (configuration, *(v for _, v in variants))]
-    return Artifact(plans, weights, states_of(programs[0]), report)
+    return ArtifactContents(plans, weights, states_of(programs[0]), report)
 
 
 def assemble_firmware(module: ModuleOp, configuration: Configuration) -> tuple[Firmware, Report]:

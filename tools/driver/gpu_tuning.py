@@ -81,7 +81,7 @@ def _times(kernel: gpu.GpuKernel, schedules: Sequence[Schedule], backend: Gpu) -
     program = _trial(kernel, schedules, symbols, backend.name)
     regions, tables = list(host.regions(program.parent_op()).values()), Tables(symbols=symbols_of(program))
     entries = dict(zip((region.symbol for region in regions), backend.serialize(regions, tables)))
-    contents = artifact.Artifact([translate(program, entries, tables.weights)], tables.weights)
+    contents = artifact.ArtifactContents([translate(program, entries, tables.weights)], tables.weights)
     medians = []
     with load(bytes(Artifact(contents)), fallback=False, threads=1) as session:
         for sizes in ends:

@@ -12,7 +12,7 @@ from typing import Any, Literal, cast, overload
 
 from xdsl.dialects.builtin import ModuleOp
 
-from intarsia.codegen.artifact import Artifact as Contents
+from intarsia.codegen.artifact import ArtifactContents
 from intarsia.dialects import host, npu
 from intarsia.dialects.base import Op, Tag
 from intarsia.importers import metadata
@@ -98,7 +98,7 @@ def _seldom_collecting() -> Iterator[None]:
             gc.set_threshold(*usual)
 
 
-def _server_half(module: ModuleOp, options: Mapping[str, Any]) -> Contents:
+def _server_half(module: ModuleOp, options: Mapping[str, Any]) -> ArtifactContents:
     """Compiles a server's half. It is not optimized again, so that its ops match those of the device's fallback."""
     PHASE.set(module, "optimize")
     configuration = Configuration(Options.of(options))

@@ -23,8 +23,8 @@ class Artifact:
 
     def __init__(
         self,
-        contents: artifact.Artifact,
-        server_halves: Sequence[artifact.Artifact] = (),
+        contents: artifact.ArtifactContents,
+        server_halves: Sequence[artifact.ArtifactContents] = (),
         repository: Mapping[str, bytes] | None = None,
     ) -> None:
         self._contents, self._server_halves, self._repository = contents, server_halves, repository

@@ -9,15 +9,15 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from intarsia.backends.remote import RemoteBackend
-from intarsia.codegen.artifact import Artifact
+from intarsia.codegen.artifact import ArtifactContents
 from intarsia.dialects import host, remote
 from intarsia.tools.driver.configuration import Configuration
 from intarsia.tools.reports.report_format import ServerHalf
 
 
 def server_halves(
-    module: ModuleOp, configuration: Configuration, build: Callable[[ModuleOp, dict[str, Any]], Artifact]
-) -> list[Artifact]:
+    module: ModuleOp, configuration: Configuration, build: Callable[[ModuleOp, dict[str, Any]], ArtifactContents]
+) -> list[ArtifactContents]:
     """Returns the artifact of each half. `build` compiles a module with the given options."""
     halves = []
     for (model, version), request in _requests(module, "intarsia").items():
