@@ -28,7 +28,7 @@ from intarsia.passes.backend import Backend, Declined, Reason, ram_budget
 from intarsia.passes.contract import QuantizationContract
 from intarsia.support import tosa_tools
 from intarsia.support.errors import ModelError, OptionError
-from intarsia.support.npu_blob import Manifest, NpuBlob, in_lines
+from intarsia.support.npu_blob import BlobManifest, NpuBlob, in_lines
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,7 +115,7 @@ class NpuBackend(Backend):
             entries.append(Entry(Blob(self.space, blob.packed(host.SCRATCH_AT.get(network) or 0))))
         return entries
 
-    def _fitted(self, operators: Block, limit: int | None) -> tuple[int | None, Manifest]:
+    def _fitted(self, operators: Block, limit: int | None) -> tuple[int | None, BlobManifest]:
         """Returns a memory budget for Vela, and the manifest that results.
 
         The schedule is Vela's fastest that fits in `limit` bytes, or its smallest if none fits.
@@ -151,7 +151,7 @@ def _network(region: Function) -> npu.Network:
     return network
 
 
-def _memory(manifest: Manifest, input_count: int) -> dict[str, Any]:
+def _memory(manifest: BlobManifest, input_count: int) -> dict[str, Any]:
     """Returns the parameters of an `npu.network` that tell the memory planner its scratch sizes and port offsets."""
     inputs = {port.index: port.memory.offset for port in manifest.inputs}
     ports = (*(inputs.get(index, -1) for index in range(input_count)), *(p.memory.offset for p in manifest.outputs))

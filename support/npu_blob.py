@@ -43,7 +43,7 @@ class Port(msgspec.Struct, frozen=True):
     memory: MemoryRange
 
 
-class Manifest(msgspec.Struct, frozen=True):
+class BlobManifest(msgspec.Struct, frozen=True):
     version: int
     chip: str
     vela: str
@@ -64,7 +64,7 @@ class Manifest(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class NpuBlob:
-    manifest: Manifest
+    manifest: BlobManifest
     tosa: bytes
     """Only a simulator needs this, so it may be empty."""
     commands: bytes
@@ -94,7 +94,7 @@ class NpuBlob:
     def read(data: bytes) -> NpuBlob:
         try:
             commands, weights, text, tosa = _sections(data) if data.startswith(_MAGIC) else _zipped_sections(data)
-            manifest = msgspec.json.decode(text, type=Manifest)
+            manifest = msgspec.json.decode(text, type=BlobManifest)
         except (struct.error, zipfile.BadZipFile, KeyError, msgspec.DecodeError) as error:
             raise LoadError(f"An npu region is damaged ({error}). Compile the model again.") from None
         # Format 1 gave an empty fast scratch the weights' region.

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from intarsia.support.npu_blob import REGION_NAMES, SCRATCH, WEIGHTS, Manifest
+from intarsia.support.npu_blob import REGION_NAMES, SCRATCH, WEIGHTS, BlobManifest
 
 _FOURCC = int.from_bytes(b"COP1", "little")
 _CONFIGURATION, _STREAM, _PADDING = 1, 2, 5
@@ -79,7 +79,7 @@ _Extent = tuple[str, int, int, int]
 """An operand's name, its region, and its first byte and the one past its last."""
 
 
-def check(payload: bytes, manifest: Manifest) -> None:
+def check(payload: bytes, manifest: BlobManifest) -> None:
     """Raises `BadStream` unless the core driver would take the payload, and it stays within the manifest's memory."""
     sizes = {each.region: each.size for each in (manifest.weights, manifest.scratch, manifest.fast_scratch)}
     every = accesses(payload, manifest.chip)

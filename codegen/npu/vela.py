@@ -25,7 +25,7 @@ from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.types import Array
 from intarsia.support import npu_blob
 from intarsia.support.errors import OptionError
-from intarsia.support.npu_blob import FAST_SCRATCH, SCRATCH, WEIGHTS, Manifest, MemoryRange, NpuBlob, Port
+from intarsia.support.npu_blob import FAST_SCRATCH, SCRATCH, WEIGHTS, BlobManifest, MemoryRange, NpuBlob, Port
 from intarsia.support.suggest import suggestion
 
 TIMEOUT_S = 900
@@ -116,7 +116,7 @@ class Vela:
 
     def _manifest(
         self, block: Block, raw: Mapping[str, Array], summary: Mapping[str, str], layers: Sequence[Mapping[str, str]]
-    ) -> Manifest:
+    ) -> BlobManifest:
         names = tosa.names_of(block)
 
         def ports(side: str, values: Sequence[Value], every: Sequence[Value]) -> tuple[Port, ...]:
@@ -130,7 +130,7 @@ class Vela:
                 for value, of, place in zip(values, map(tensor, values), places)
             )
 
-        return Manifest(
+        return BlobManifest(
             *(npu_blob.VERSION, self.chip, self.version, self.system_config, self.memory_mode),
             inputs=ports("input", tosa.inputs_of(block), block.args),
             outputs=ports("output", nn.yielded(block), nn.yielded(block)),

@@ -16,7 +16,7 @@ import numpy as np
 from intarsia.runtime.hal import Bytes, Call, Device, Driver, Program
 from intarsia.support import tosa_tools
 from intarsia.support.errors import DeviceLostError, RunError
-from intarsia.support.npu_blob import Manifest, NpuBlob
+from intarsia.support.npu_blob import BlobManifest, NpuBlob
 
 
 class Simulator(Device):
@@ -43,7 +43,7 @@ class Simulator(Device):
     def close(self) -> None:
         self.folder.cleanup()
 
-    def _run(self, manifest: Manifest, folder: Path, call: Call) -> None:
+    def _run(self, manifest: BlobManifest, folder: Path, call: Call) -> None:
         for port in manifest.inputs:
             np.save(folder / f"ifm{port.index}.npy", call.inputs[port.index].view(port.dtype).reshape(port.shape))
         self._call(folder / "run.json", call.timeout)
