@@ -96,7 +96,7 @@ def _slide(kernel: cpu.MatMul, source: KernelSource) -> None:
 
 
 def shares(
-    source: KernelSource, kernel: cpu.MatMul | cpu.Winograd, problem: cpu.Problem
+    source: KernelSource, kernel: cpu.MatMul | cpu.Winograd, problem: cpu.ProductShape
 ) -> Iterator[tuple[Dim, tuple[Dim, Dim], tuple[Dim, Dim]]]:
     """Starts the kernel, and gives each batch with the range of rows and of columns that this thread does."""
     by_rows = kernel.split == "rows"
@@ -107,7 +107,7 @@ def shares(
         yield (batch, share, (0, problem.columns)) if by_rows else (batch, (0, problem.rows), share)
 
 
-def turns(kernel: cpu.MatMul | cpu.Winograd, problem: cpu.Problem) -> int:
+def turns(kernel: cpu.MatMul | cpu.Winograd, problem: cpu.ProductShape) -> int:
     """The tiles that use one panel in a row. Rows that threads share are taken to be shared by two."""
     rows = dims.upper(problem.rows) // (2 if kernel.parallel and kernel.split == "rows" else 1)
     return (min(rows, kernel.block_rows) + kernel.amx * (kernel.tile[0] - 1)) // kernel.tile[0]

@@ -50,7 +50,7 @@ def generate(kernel: cpu.Winograd, source: KernelSource) -> None:
     body, op, buffers = Body.of(kernel, source), kernel.find(nn.Conv), scratch(source, kernel)
     batch, height, width, columns = op.tensor.shape
     grid = (batch, dims.ceil_div(height, kernel.patch), dims.ceil_div(width, kernel.patch))
-    problem = cpu.Problem(1, dims.product(grid), tensor(op.x).shape[-1], columns)
+    problem = cpu.ProductShape(1, dims.product(grid), tensor(op.x).shape[-1], columns)
     product = _product(body, kernel, op)
     pointers = pointer_array(body, buffers["patches"])
     sums = Buffer.matrix(
@@ -94,7 +94,7 @@ class _Block:
 
     product: Product
     kernel: cpu.Winograd
-    problem: cpu.Problem
+    problem: cpu.ProductShape
     panel: Panel
     top: Dim
     bottom: Dim

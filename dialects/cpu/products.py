@@ -86,7 +86,7 @@ class Operands:
 
 
 @dataclass(frozen=True)
-class Problem:
+class ProductShape:
     """`batches` products of [rows, depth] by [depth, columns]. The batches of a convolution are its groups."""
 
     batches: Dim
@@ -95,13 +95,13 @@ class Problem:
     columns: Dim
 
 
-def problem_of(op: nn.Conv | nn.MatMul) -> Problem:
+def problem_of(op: nn.Conv | nn.MatMul) -> ProductShape:
     weight, result = tensor(op.weight).shape, op.tensor.shape
     if isinstance(op, nn.Conv):
-        return Problem(op.groups, dims.product(result[:-1]), dims.product(weight[1:]), weight[0] // op.groups)
+        return ProductShape(op.groups, dims.product(result[:-1]), dims.product(weight[1:]), weight[0] // op.groups)
     if len(weight) == 2:
-        return Problem(1, dims.product(result[:-1]), *weight)
-    return Problem(dims.product(result[:-2]), result[-2], *weight[-2:])
+        return ProductShape(1, dims.product(result[:-1]), *weight)
+    return ProductShape(dims.product(result[:-2]), result[-2], *weight[-2:])
 
 
 def centred_weights(op: nn.Conv | nn.MatMul) -> Array | None:

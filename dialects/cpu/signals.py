@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import tensor
-from intarsia.dialects.cpu.products import Operands, Problem
+from intarsia.dialects.cpu.products import Operands, ProductShape
 from intarsia.dialects.dims import Dim, Shape
 
 
@@ -21,7 +21,7 @@ class Signal:
     before: int
     channels: int
     """The channels that one group reads."""
-    problem: Problem
+    problem: ProductShape
     """The equivalent matrix product, with a batch for each group of each line."""
 
     @staticmethod
@@ -36,7 +36,7 @@ class Signal:
         (along,) = moving
         taps, stride, dilation = window.kernel[along], window.strides[along], window.dilations[along]
         batches = dims.product(shape[: along + 1]) * op.groups
-        problem = Problem(batches, shape[along + 1], taps * channels, outputs // op.groups)
+        problem = ProductShape(batches, shape[along + 1], taps * channels, outputs // op.groups)
         signal = Signal(along + 1, taps, stride, dilation, window.before[along], channels, problem)
         return signal if taps >= stride else None
 
