@@ -16,7 +16,7 @@ from xdsl.utils.exceptions import DiagnosticException
 from intarsia.dialects import text
 from intarsia.passes.base import Pass
 from intarsia.passes.pipeline.parser import Parser
-from intarsia.passes.pipeline.schedule import Facts, Schedule
+from intarsia.passes.pipeline.schedule import Facts, PassSchedule
 from intarsia.passes.registry import Registry
 from intarsia.support.errors import Error, ModelError
 from intarsia.tools.cli import in_sentences
@@ -69,17 +69,17 @@ def main(
                 click.echo(text.to_text(module), nl=False)
 
 
-def _schedule(passes: str, pipeline: Path | None, system: str | None) -> Schedule:
+def _schedule(passes: str, pipeline: Path | None, system: str | None) -> PassSchedule:
     script = (Parser(REGISTRY).read(pipeline) if pipeline else ()) + Parser(REGISTRY, "-p").parse(passes)
     if not (pipeline or system):
-        return Schedule.of(script, Facts())
+        return PassSchedule.of(script, Facts())
     from intarsia.tools.driver.configuration import (
         Configuration,  # It is slow to import, and -p alone does not need it.
     )
     from intarsia.tools.driver.options import Options
     from intarsia.tools.driver.pipelines import facts_about
 
-    return Schedule.of(script, facts_about(Configuration(Options(system=system))))
+    return PassSchedule.of(script, facts_about(Configuration(Options(system=system))))
 
 
 def _readers(file: Path, split: bool) -> list[Callable[[], ModuleOp]]:
@@ -94,7 +94,7 @@ def _readers(file: Path, split: bool) -> list[Callable[[], ModuleOp]]:
     return [partial(text.from_text, piece, str(file)) for piece in pieces]
 
 
-def _run(schedule: Schedule, module: ModuleOp, print_after_all: bool) -> None:
+def _run(schedule: PassSchedule, module: ModuleOp, print_after_all: bool) -> None:
     for step in schedule.stepping(module):
         if print_after_all:
             click.echo(f"// IR after {step.name}\n{text.to_text(module)}", err=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 from intarsia.passes.base import Pass
 from intarsia.passes.pipeline import statements as st
 from intarsia.passes.pipeline.parser import DEFAULT, Parser
-from intarsia.passes.pipeline.schedule import Facts, Schedule
+from intarsia.passes.pipeline.schedule import Facts, PassSchedule
 from intarsia.passes.registry import Registry
 from intarsia.support.errors import OptionError
 from intarsia.support.suggest import suggestion
@@ -61,8 +61,8 @@ class Pipeline:
         return pipeline
 
 
-def resolve(pipeline: Pipeline, facts: Facts | None = None) -> Schedule:
-    return Schedule.of(pipeline._script, facts or Facts())
+def resolve(pipeline: Pipeline, facts: Facts | None = None) -> PassSchedule:
+    return PassSchedule.of(pipeline._script, facts or Facts())
 
 
 def _pass_names(script: Iterable[st.Statement]) -> set[str]:

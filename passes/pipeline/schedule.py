@@ -45,14 +45,14 @@ class Facts:
 
 
 @dataclass
-class Schedule:
+class PassSchedule:
     steps: list[Pass | Rounds] = field(default_factory=list)
     rules: list[Pin | Deny] = field(default_factory=list)
     assertions: list[tuple[st.Assertion, Question[Any]]] = field(default_factory=list)
 
     @staticmethod
-    def of(script: st.Script, facts: Facts) -> Schedule:
-        schedule = Schedule()
+    def of(script: st.Script, facts: Facts) -> PassSchedule:
+        schedule = PassSchedule()
         schedule.steps += schedule._resolve(script, facts, {})
         return schedule
 

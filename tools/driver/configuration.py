@@ -12,7 +12,7 @@ from typing import NoReturn
 from intarsia.dialects.target import PRECISIONS, Target
 from intarsia.lowering.processors import chosen_target
 from intarsia.passes.backend import CPU, PORTABLE, Backend
-from intarsia.passes.pipeline.schedule import Schedule
+from intarsia.passes.pipeline.schedule import PassSchedule
 from intarsia.passes.placement import cores, system
 from intarsia.passes.placement.request import Request
 from intarsia.passes.placement.rules import Deny, Pin
@@ -26,7 +26,7 @@ from intarsia.tools.driver.options import BUILT_IN_PYTHON, Options
 @dataclass(frozen=True)
 class Configuration:
     options: Options
-    schedule: Schedule = field(default_factory=Schedule)
+    schedule: PassSchedule = field(default_factory=PassSchedule)
     """The resolved pipeline script. Pins from the options win over the script's."""
     best_variant: Target | None = None
 

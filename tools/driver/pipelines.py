@@ -11,7 +11,7 @@ from typing import Any, Literal
 from intarsia.passes import backend_registry
 from intarsia.passes.pipeline import Pipeline, resolve
 from intarsia.passes.pipeline.conditions import Fact, read_number
-from intarsia.passes.pipeline.schedule import Facts, Schedule
+from intarsia.passes.pipeline.schedule import Facts, PassSchedule
 from intarsia.support import units
 from intarsia.support.errors import OptionError
 from intarsia.tools.driver.configuration import Configuration
@@ -34,7 +34,7 @@ def configured(options: Options) -> Configuration:
     return Configuration(options, replace(schedule, steps=schedule.steps or resolve(Pipeline.default()).steps))
 
 
-def check_assertions(schedule: Schedule, report: Report) -> None:
+def check_assertions(schedule: PassSchedule, report: Report) -> None:
     """Checks the script's assertions against every plan, except the plans for an absent device."""
     plans = [plan for plan in (report, *report["other_plans"]) if not plan["without"]]
     for plan in plans:
