@@ -9,10 +9,10 @@ from intarsia.dialects import host
 from intarsia.dialects.base import Op
 from intarsia.passes.plan.check_plan import Use
 from intarsia.passes.plan.spans import ByteSpan
-from intarsia.tools.reports.report_format import Timeline
+from intarsia.tools.reports.report_format import ArenaTimeline
 
 
-def timeline(uses: Sequence[Use]) -> Timeline:
+def timeline(uses: Sequence[Use]) -> ArenaTimeline:
     """Finds each buffer's live range by walking backward, as the checker does, from its last use to its write."""
     lives: list[tuple[int, int, ByteSpan]] = []
     covers, last = Counter[ByteSpan](), dict[ByteSpan, int]()
@@ -28,7 +28,7 @@ def timeline(uses: Sequence[Use]) -> Timeline:
             lives += [(step, last.pop(span), span) for span in use.written if span in last]
     lives += [(0, end, span) for span, end in last.items()]
     buffers = [(a, b, s.low, s.high - s.low) for a, b, s in lives if s.place == "arena" and s.high > s.low]
-    return Timeline(steps=[(*_label(use.op), use.bytes) for use in uses], buffers=sorted(buffers))
+    return ArenaTimeline(steps=[(*_label(use.op), use.bytes) for use in uses], buffers=sorted(buffers))
 
 
 def _label(op: Op) -> tuple[str, str]:

@@ -105,7 +105,7 @@ class Coverage(TypedDict):
     latency_us: float
 
 
-class Timeline(TypedDict):
+class ArenaTimeline(TypedDict):
     """The arena over a run. A loop's body appears once, and the sides of a branch one after the other."""
 
     steps: list[tuple[str, str, int]]
@@ -122,7 +122,7 @@ class Memory(TypedDict):
     """The arena, the states, the inputs and outputs, and the memory of an NPU, for one thread."""
     extra_macs: NotRequired[int]
     """The part of the plan's `macs` that running in strips adds."""
-    timeline: NotRequired[Timeline]
+    timeline: NotRequired[ArenaTimeline]
 
 
 class PlanReport(TypedDict):
