@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.ir import Block, OpResult, SSAValues
@@ -24,6 +24,8 @@ class Evaluator:
     """A callback that sees every result as it is computed."""
     sizes: dict[dims.Symbol, int] = field(default_factory=dict)
     values: dict[Value, Array] = field(default_factory=dict)
+    run_kernel: ClassVar[Callable[[Any, Sequence[Array]], Array]] = nn.result_of
+    """Computes a user's operator from its C source. The compile driver sets this, since a dialect cannot compile."""
 
     def run(self, block: Block, arguments: Sequence[Array]) -> list[Array]:
         for argument, array in zip(block.args, arguments, strict=True):
@@ -54,6 +56,8 @@ class Evaluator:
                 return self.run(op.block, arrays)
             case nn.Composite():
                 return self.run(op.body.block, arrays)
+            case nn.Custom() if op.code:
+                return [Evaluator.run_kernel(self._at_these_sizes(op), arrays)]
             case nn.If():
                 return self.run((op.then if arrays[0].item() else op.otherwise).block, [])
             case nn.Loop():

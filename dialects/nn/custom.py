@@ -61,7 +61,7 @@ class Custom(NnOp):
         return (self.outputs[self.output],)
 
     def evaluate(self, *arrays: Any, **_: Any) -> Any:
-        raise RunError(f"The operator {self.operator} has no meaning in NumPy. Give it a decomposition for this.")
+        raise RunError(f"The operator {self.operator} runs only on its backend. Give it a kernel or a decomposition.")
 
 
 def needs_a_backend(op: object) -> bool:

@@ -105,6 +105,40 @@ def test_a_kernel_with_two_results_and_a_constant_input():
     assert (y.tolist(), count.tolist()) == ((X - X[0, 0]).tolist(), [(X[0, 0] < X).sum()])
 
 
+def mapping(name, source):
+    return intarsia.Operator(name, shapes=lambda x: x, kernel=source, arguments=lambda x: [x.size])
+
+
+def loop(name, element):
+    return f"static void {name}(const float *x, float *y, long n) {{ while (n--) y[n] = {element}; }}\n"
+
+
+def test_kernels_may_share_a_source_or_reuse_each_others_names():
+    model = model_of("(float[3, 5] x) => (float[3, 5] y) { a = local.f(x) b = local.g(a) y = other.f(b) }")
+    model.opset_import.append(onnx.helper.make_opsetid("other", 1))
+    helper = "static inline __attribute__((always_inline)) float step(float x) {{ return {}; }}\n".format
+    both = "/* static, as inta_tanh_f32() is */" + helper("x + 1") + loop("f", "step(x[n])") + loop("g", "x[n] / 4")
+    other = helper("inta_tanh_f32(x)") + loop("f", "step(x[n])")
+    operators = [mapping("local.f", both), mapping("local.g", both), mapping("other.f", other)]
+    np.testing.assert_allclose(answer(intarsia.compile(model, operators=operators))[0], np.tanh((X + 1) / 4), atol=1e-6)
+
+
+def test_a_model_with_a_kernel_is_quantized_and_verified(tmp_path):
+    graph = (
+        "(float[n, 5] x) => (float[n, 5] y) { a = MatMul(x, w) b = local.softclip<limit = 2.5>(a) y = MatMul(b, w) }"
+    )
+    onnx.save(model_of(graph, w=np.eye(5, dtype=np.float32)), path := tmp_path / "model.onnx")
+    options = {"operators": in_c("local.softclip"), "dims": {"n": range(1, 4)}}
+    artifact = intarsia.compile(path, quantize="int8", calibration=[X], **options)
+    assert [op["op"] for op in artifact.report()["ops"]].count("rescale") >= 1
+    np.testing.assert_allclose(answer(artifact)[0], SOFTCLIP, atol=0.05)
+    (definitions := tmp_path / "ops.py").write_text(
+        f"import intarsia\nop = intarsia.Operator('local.softclip', shapes=lambda x, limit: x, kernel={KERNEL!r}, "
+        "arguments=lambda x, limit: (x.size, limit))"
+    )
+    assert "agrees" in succeed("verify", path, "--operators", definitions, "--dim", "n=3")
+
+
 @needs_program("qemu-system-arm", "qemu-system-arm")
 @needs_program("arm-none-eabi-gcc", "gcc-arm-none-eabi")
 def test_a_kernel_runs_in_firmware(tmp_path):

@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 from intarsia.codegen.artifact import ArtifactContents
 from intarsia.dialects import host, npu
 from intarsia.dialects.base import Op, Tag
+from intarsia.dialects.evaluator import Evaluator
 from intarsia.importers import metadata
 from intarsia.importers.custom import defining
 from intarsia.importers.entries import join_entries
@@ -28,7 +29,7 @@ from intarsia.passes.strips.band_input import BandInput
 from intarsia.support import npu_blob
 from intarsia.support.errors import ModelError, OptionError
 from intarsia.support.units import parse_bytes
-from intarsia.tools.driver import operators, quantization, ram, repricing, weights
+from intarsia.tools.driver import operators, quantization, ram, repricing, user_kernels, weights
 from intarsia.tools.driver.assembly import assemble, assemble_firmware
 from intarsia.tools.driver.configuration import Configuration
 from intarsia.tools.driver.lowering import lower
@@ -42,6 +43,8 @@ from intarsia.tools.reports.report_format import Report
 LOWERED_FOR = Tag[tuple[str, ...]]("lowered_for")
 """The triple and the features that a module's schedules were chosen for."""
 _OBJECTS_BETWEEN_COLLECTIONS = 50_021
+
+Evaluator.run_kernel = user_kernels.run_kernel
 
 
 @overload
