@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from intarsia.codegen.weights import Weights
+from intarsia.codegen.weights import WeightPool
 from intarsia.support.format import DEFAULT_ENTRY, Place, SizeOperator
 
 
@@ -194,7 +194,7 @@ class Plan:
 @dataclass(frozen=True)
 class ArtifactContents:
     plans: Sequence[Plan]
-    weights: Weights
+    weights: WeightPool
     states: Sequence[Tensor] = ()  # Each has a fixed shape, and is zeroed at first and on a reset.
     report: Mapping[str, object] = field(default_factory=dict)  # This is what `inspect --json` prints.
     metadata: Mapping[str, str] = field(default_factory=dict)

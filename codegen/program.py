@@ -9,7 +9,7 @@ from functools import reduce
 from xdsl.ir import Block
 
 from intarsia.codegen import artifact as a
-from intarsia.codegen.weights import Weights
+from intarsia.codegen.weights import WeightPool
 from intarsia.dialects import dataflow, dims, host, nn
 from intarsia.dialects.base import Op, Value, ops, tensor
 from intarsia.dialects.kernel import Kernel
@@ -24,7 +24,7 @@ _OPERATORS = {"floordiv": SizeOperator.FLOOR_DIVIDE, "min": SizeOperator.MIN, "m
 def translate(
     program: host.Program,
     entries: Mapping[str, a.Entry],
-    weights: Weights,
+    weights: WeightPool,
     messages: Sequence[str] = (),
     ops: Mapping[str, Sequence[str]] | None = None,
     costs: Mapping[str, a.Cost] | None = None,
@@ -77,7 +77,7 @@ def symbols_of(program: nn.Graph) -> list[dims.Symbol]:
 @dataclass
 class _Translator:
     regions: Mapping[str, a.Region]
-    weights: Weights
+    weights: WeightPool
     submits: dict[host.Submit, a.Submit] = field(default_factory=dict)
 
     def steps(self, block: Block) -> Iterator[a.Step]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from intarsia.codegen.weights import Weights
+from intarsia.codegen.weights import WeightPool
 from intarsia.dialects import dims
 
 
@@ -12,7 +12,7 @@ from intarsia.dialects import dims
 class Tables:
     """What all the kernels of one plan refer to by number. Generating code adds to each."""
 
-    weights: Weights = field(default_factory=Weights)
+    weights: WeightPool = field(default_factory=WeightPool)
     symbols: list[dims.Symbol] = field(default_factory=list)
     """The symbolic sizes, in the order of `inta_frame.dims`."""
     messages: list[str] = field(default_factory=list)

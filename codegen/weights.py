@@ -16,7 +16,7 @@ _KEPT_IN_MEMORY = 64 << 20
 _PIECE = 4 << 20
 
 
-class Weights:
+class WeightPool:
     """Aligned chunks, each stored once. A large pool spills to a temporary file, so callers may drop what they add."""
 
     def __init__(self) -> None:

@@ -13,7 +13,7 @@ from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.native import Generators, NativeSource
 from intarsia.codegen.tables import Tables
 from intarsia.codegen.vector import maps, sweep
-from intarsia.codegen.weights import Weights
+from intarsia.codegen.weights import WeightPool
 from intarsia.dialects import cpu, dsp
 from intarsia.dialects.base import Function
 from intarsia.dialects.kernel import Kernel
@@ -39,10 +39,10 @@ _GENERATORS: Generators = {
 }
 
 
-class _Uploads(Weights):
+class _Uploads(WeightPool):
     """Stores chunks among the artifact's weights, and gives the offsets that they will have on the device."""
 
-    def __init__(self, stored: Weights) -> None:
+    def __init__(self, stored: WeightPool) -> None:
         super().__init__()
         self.stored = stored
         self.places: dict[int, int] = {}

@@ -11,7 +11,7 @@ import ziglang
 
 from intarsia.codegen import artifact as a
 from intarsia.codegen.artifact_writer import write_artifact
-from intarsia.codegen.weights import Weights
+from intarsia.codegen.weights import WeightPool
 from intarsia.runtime.hal import Device, Driver
 from intarsia.support.format import Place, SizeOperator
 from intarsia.support.llvm import zig
@@ -94,7 +94,7 @@ def plan(steps, length=(0, LONGEST), **fields):
 
 
 def serialized(*plans, **fields):
-    weights = Weights()
+    weights = WeightPool()
     weights.add(np.array(FACTOR, np.int32))
     stream = io.BytesIO()
     write_artifact(a.ArtifactContents(plans, weights, **fields), stream)

@@ -113,7 +113,7 @@ def test_contents(tmp_path):
 def test_weights_are_aligned_and_stored_once(monkeypatch):
     monkeypatch.setattr(pool, "_KEPT_IN_MEMORY", 100)
     monkeypatch.setattr(pool, "_PIECE", 50)
-    weights, matrix = pool.Weights(), np.arange(20, dtype=np.float32).reshape(4, 5)
+    weights, matrix = pool.WeightPool(), np.arange(20, dtype=np.float32).reshape(4, 5)
     offsets = [weights.add(chunk) for chunk in (b"abc", matrix.T, np.ascontiguousarray(matrix.T), matrix, b"abc")]
     assert offsets == [0, 64, 64, 192, 0]
     expected = b"abc".ljust(64, b"\0") + matrix.T.tobytes().ljust(128, b"\0") + matrix.tobytes().ljust(128, b"\0")

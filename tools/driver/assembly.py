@@ -15,7 +15,7 @@ from intarsia.codegen.firmware.interface import EntryInterface, Interface
 from intarsia.codegen.native import SourceTables
 from intarsia.codegen.program import states_of, symbols_of, translate
 from intarsia.codegen.tables import Tables
-from intarsia.codegen.weights import Weights
+from intarsia.codegen.weights import WeightPool
 from intarsia.dialects import host
 from intarsia.passes.outline import graphs
 from intarsia.passes.placement import tags
@@ -37,7 +37,7 @@ def assemble(
     module: ModuleOp, configuration: Configuration, variants: Sequence[tuple[ModuleOp, Configuration]] = ()
 ) -> ArtifactContents:
     """Builds the artifact of a planned module. `variants` are the same model, planned for older processors."""
-    weights, footprint, programs = Weights(), Footprint(), _programs(module)
+    weights, footprint, programs = WeightPool(), Footprint(), _programs(module)
     plans, reports = zip(*(_plan(program, Tables(weights), configuration, footprint) for program in programs))
     for planned, lesser in variants:
         # At equal cost the runtime takes the first plan that the processor can run.
@@ -68,7 +68,9 @@ def _programs(module: ModuleOp) -> list[host.Program]:
     return programs
 
 
-def _report(module: ModuleOp, configuration: Configuration, reports: Sequence[PlanReport], weights: Weights) -> Report:
+def _report(
+    module: ModuleOp, configuration: Configuration, reports: Sequence[PlanReport], weights: WeightPool
+) -> Report:
     report = Report(
         version=VERSION,
         target=configuration.target.triple,
