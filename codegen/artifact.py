@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from intarsia.codegen.weights import WeightPool
-from intarsia.support.format import DEFAULT_ENTRY, Place, SizeOperator
+from intarsia.support.format import DEFAULT_ENTRY, BufferPlace, SizeOperator
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Tensor:
 class Buffer:
     """`size` bytes of host memory. A state may be updated in place: the runtime undoes a run that fails."""
 
-    place: Place
+    place: BufferPlace
     size: Size
     offset: int = 0
     index: int = 0  # This numbers the input, output or state.

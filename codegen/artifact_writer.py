@@ -11,7 +11,7 @@ import xxhash
 from intarsia.codegen import artifact as a
 from intarsia.support import format
 from intarsia.support.errors import ModelError
-from intarsia.support.format import Place, Section, SizeOperator, StepKind, aligned
+from intarsia.support.format import BufferPlace, Section, SizeOperator, StepKind, aligned
 
 Row = tuple[int | float, ...]
 Span = tuple[int, int]
@@ -61,7 +61,7 @@ def _saved_states(step: a.Step) -> list[int]:
             written = [step.target]
         case _:
             written = []
-    return sorted({buffer.index for buffer in written if buffer.place is Place.STATE})
+    return sorted({buffer.index for buffer in written if buffer.place is BufferPlace.STATE})
 
 
 def _journal_bytes(plan: a.Plan, states: Sequence[a.Tensor]) -> int:
@@ -178,7 +178,7 @@ class _Encoder:
                     StepKind.GUARD,
                     self.tables.string(message),
                     1,
-                    *self.buffers(a.Buffer(Place.ARENA, shortfall, 0)),
+                    *self.buffers(a.Buffer(BufferPlace.ARENA, shortfall, 0)),
                 )
         assert_never(step)
 

@@ -15,9 +15,14 @@ from intarsia.dialects.base import Op, Value, ops, tensor
 from intarsia.dialects.kernel import Kernel
 from intarsia.dialects.types import Tensor
 from intarsia.support.errors import ModelError
-from intarsia.support.format import DEFAULT_ENTRY, KEPT, Place, SizeOperator, aligned
+from intarsia.support.format import DEFAULT_ENTRY, KEPT, BufferPlace, SizeOperator, aligned
 
-_PLACES = {"arena": Place.ARENA, "input": Place.INPUT, "output": Place.OUTPUT, "state": Place.STATE}
+_PLACES = {
+    "arena": BufferPlace.ARENA,
+    "input": BufferPlace.INPUT,
+    "output": BufferPlace.OUTPUT,
+    "state": BufferPlace.STATE,
+}
 _OPERATORS = {"floordiv": SizeOperator.FLOOR_DIVIDE, "min": SizeOperator.MIN, "max": SizeOperator.MAX}
 
 
@@ -121,7 +126,7 @@ class _Translator:
     def _buffer(self, value: Value) -> a.Buffer:
         location, size = host.location_of(value), _bytes(tensor(value))
         if location.constant is not None:
-            return a.Buffer(Place.WEIGHTS, size, self.weights.add(location.constant))
+            return a.Buffer(BufferPlace.WEIGHTS, size, self.weights.add(location.constant))
         return a.Buffer(_PLACES[location.place], size, location.offset, location.index)
 
 

@@ -85,7 +85,7 @@ class SizeOperator(IntEnum):
     MAX = 6
 
 
-class Place(IntEnum):
+class BufferPlace(IntEnum):
     """Where a buffer lies. All are host memory."""
 
     ARENA = 0

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from intarsia.codegen import artifact as a
 from intarsia.codegen.firmware.interface import EntryInterface, Interface
 from intarsia.codegen.firmware.text import size, string
-from intarsia.support.format import Place
+from intarsia.support.format import BufferPlace
 
 _LAUNCH = """\
 /* Kernels reuse the arena for elements of other types, so the compiler may not look from one into the next. */
@@ -81,6 +81,6 @@ class _Steps:
         return self.labels.setdefault(label, f"step{len(self.labels)}")
 
     def _address(self, buffer: a.Buffer) -> str:
-        if buffer.place is Place.STATE:
+        if buffer.place is BufferPlace.STATE:
             return f"{self.name}_state + {self.state_offsets[buffer.index] + buffer.offset}"
-        return f"{'frame.arena' if buffer.place is Place.ARENA else '(uint8_t *)frame.weights'} + {buffer.offset}"
+        return f"{'frame.arena' if buffer.place is BufferPlace.ARENA else '(uint8_t *)frame.weights'} + {buffer.offset}"

@@ -13,7 +13,7 @@ from intarsia.codegen import artifact as a
 from intarsia.codegen.artifact_writer import write_artifact
 from intarsia.codegen.weights import WeightPool
 from intarsia.runtime.hal import Device, Driver
-from intarsia.support.format import Place, SizeOperator
+from intarsia.support.format import BufferPlace, SizeOperator
 from intarsia.support.llvm import zig
 
 TESTS = Path(__file__).parents[1] / "runtime"
@@ -23,7 +23,7 @@ FACTOR = 3
 LONGEST = 256
 SLOT = 4 * LONGEST
 SIZE = a.Formula(SizeOperator.MULTIPLY, "n", 4)
-X, Y = a.Buffer(Place.INPUT, SIZE), a.Buffer(Place.OUTPUT, SIZE)
+X, Y = a.Buffer(BufferPlace.INPUT, SIZE), a.Buffer(BufferPlace.OUTPUT, SIZE)
 MESSAGE = "Node 'check' got a negative value. Give it none."
 
 
@@ -59,7 +59,7 @@ def values(count=8, seed=0):
 
 def slot(index):
     """The arena's first 64 bytes are the calling thread's scratch."""
-    return a.Buffer(Place.ARENA, SIZE, 64 + index * SLOT)
+    return a.Buffer(BufferPlace.ARENA, SIZE, 64 + index * SLOT)
 
 
 def call(kernel, inputs, outputs, blob=None, cost=0.0):

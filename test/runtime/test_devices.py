@@ -32,7 +32,7 @@ from intarsia.codegen import artifact as a
 from intarsia.runtime.denylist import Denylist
 from intarsia.runtime.session import load
 from intarsia.support.errors import DeviceLostError, LoadError, OptionError, RunError
-from intarsia.support.format import Place
+from intarsia.support.format import BufferPlace
 
 PATIENCE = 30  # for what must happen at all, not soon
 NEVER = 1000  # seconds before a retry
@@ -147,7 +147,7 @@ def test_retries_back_off(error):
 def test_a_late_device_reaches_neither_outputs_nor_state():
     go_on = threading.Event()
     driver = MockDriver(hook=lambda what: what.startswith("run") and go_on.wait(PATIENCE))
-    state = a.Buffer(Place.STATE, SIZE)
+    state = a.Buffer(BufferPlace.STATE, SIZE)
     steps = [call("add", [X, state], [slot(0)]), *offloaded("mock", slot(0), state), a.Copy(state, Y)]
     artifact = serialized(plan(steps, length=(1, 1)), states=[a.Tensor("state", INT32, [1])])
     session = load(artifact, deadline=0.2, retry_after=NEVER, drivers=[driver])

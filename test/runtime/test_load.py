@@ -127,7 +127,12 @@ def test_the_c_header_mirrors_the_format():
         **{s: s.name.lower().removesuffix("s") for s in format.RECORDS if s not in (Section.NAMES, Section.STATES)},
     }
     facts = [f"sizeof(fmt_{name}) == {format.RECORDS[section].size}" for section, name in structs.items()]
-    for prefix, constants in [("", Section), ("", format.SizeOperator), ("IN_", format.Place), ("", format.StepKind)]:
+    for prefix, constants in [
+        ("", Section),
+        ("", format.SizeOperator),
+        ("IN_", format.BufferPlace),
+        ("", format.StepKind),
+    ]:
         facts += [f"FMT_{prefix}{constant.name} == {constant.value}" for constant in constants]
     facts += [f"INTA_{name.upper()} == {index}" for index, name in enumerate(format.ELEMENT_TYPES)]
     facts += [f"FMT_{name} == {getattr(format, name)}" for name in ("VERSION", "ALIGNMENT", "MAX_FORMULA_DEPTH")]

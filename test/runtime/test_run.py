@@ -31,7 +31,7 @@ from kit.artifacts import (
 from intarsia.codegen import artifact as a
 from intarsia.runtime.session import load
 from intarsia.support.errors import OptionError, RunError
-from intarsia.support.format import Place, SizeOperator
+from intarsia.support.format import BufferPlace, SizeOperator
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +101,7 @@ def test_wrong_options(twice, options):
 def test_inputs_must_agree_on_a_symbol():
     doubled = a.Tensor("pairs", INT32, [a.Formula(SizeOperator.MULTIPLY, "n", 2)])
     inputs = [doubled, a.Tensor("x", INT32, ["n"]), a.Tensor("z", INT32, ["n"])]
-    x, z = (a.Buffer(Place.INPUT, SIZE, index=i) for i in (1, 2))
+    x, z = (a.Buffer(BufferPlace.INPUT, SIZE, index=i) for i in (1, 2))
     session = load(serialized(plan([call("add", [x, z], [Y])], inputs=inputs)))
     assert session.run({"pairs": [0] * 4, "x": [1, 2], "z": [3, 4]})["y"].tolist() == [4, 6]
     with pytest.raises(RunError, match=r"'z' has shape \[3\], but the artifact takes \[n=2\]"):
@@ -177,7 +177,7 @@ def test_a_fail_step():
 
 
 def test_state_advances_only_on_success():
-    state = a.Buffer(Place.STATE, SIZE)
+    state = a.Buffer(BufferPlace.STATE, SIZE)
     steps = [call("add", [X, state], [state]), call("refuse_negative", [X], []), a.Copy(state, Y)]
     session = load(serialized(plan(steps, length=(1, 1)), states=[a.Tensor("sum", INT32, [1])]))
     assert [session.run({"x": [n]})["y"][0] for n in (1, 2, 3)] == [1, 3, 6]

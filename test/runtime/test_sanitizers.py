@@ -11,10 +11,10 @@ from kit.artifacts import INT32, LONGEST, SIZE, TESTS, X, Y, call, offloaded, pl
 
 from intarsia.codegen import artifact as a
 from intarsia.runtime import sources
-from intarsia.support.format import POSITION_STATE, Place
+from intarsia.support.format import POSITION_STATE, BufferPlace
 
 FUZZ_ROUNDS = int(os.environ.get("INTARSIA_FUZZ_ROUNDS", 20_000))
-STATE = a.Buffer(Place.STATE, SIZE)
+STATE = a.Buffer(BufferPlace.STATE, SIZE)
 STATES = [a.Tensor("sum", INT32, [LONGEST])]
 SANITIZERS = {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=8", "TSAN_OPTIONS": "halt_on_error=1"}
 
@@ -62,7 +62,7 @@ def test_ten_thousand_runs_with_faults(tmp_path, sanitizer):
 def test_fuzzed_tables(tmp_path, platform_flag, rounds):
     top, end = a.Label(), a.Label()
     loop = [top, call("is_small", [X], [slot(0)]), a.JumpUnless(slot(0), end), a.Fail("No."), a.Jump(top), end]
-    ending = [*loop, a.Copy(a.Buffer(Place.WEIGHTS, 4), STATE), a.Copy(STATE, Y)]
+    ending = [*loop, a.Copy(a.Buffer(BufferPlace.WEIGHTS, 4), STATE), a.Copy(STATE, Y)]
     other = plan([call("add", [STATE, X], [STATE]), a.Copy(STATE, Y)], name="other", entry="other")
     states = [*STATES, a.Tensor(POSITION_STATE, np.dtype(np.int64), [])]
     (tmp_path / "seed.inta").write_bytes(serialized(*plans(ending), other, states=states))
