@@ -69,7 +69,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Cost:
+class PredictedCost:
     """A predicted cost. A field is zero if there is no prediction."""
 
     latency_us: float = 0.0
@@ -83,7 +83,7 @@ class Region:
     entry: Entry
     ops: Sequence[str] = ()  # The kinds of its ops, which the denylist is matched against.
     fallback: Entry | None = None  # Native code with the same arguments, which runs if the device fails.
-    cost: Cost = Cost()
+    cost: PredictedCost = PredictedCost()
 
 
 @dataclass(frozen=True)
@@ -186,7 +186,7 @@ class Plan:
     symbols: Sequence[Symbol] = ()  # They are in the order of `inta_frame.dims`.
     messages: Sequence[str] = ()  # `inta_frame.fault` is 1 + an index into these.
     name: str = "default"
-    cost: Cost = Cost()
+    cost: PredictedCost = PredictedCost()
     entry: str = DEFAULT_ENTRY
     preserved_bytes: int = 0  # The most that kernels add to the journal through `inta_frame.preserve`.
 

@@ -32,7 +32,7 @@ def translate(
     weights: WeightPool,
     messages: Sequence[str] = (),
     ops: Mapping[str, Sequence[str]] | None = None,
-    costs: Mapping[str, a.Cost] | None = None,
+    costs: Mapping[str, a.PredictedCost] | None = None,
 ) -> a.Plan:
     """Builds the plan of a program. `entries`, `ops` and `costs` are keyed by the symbols of its regions."""
     if program.arena is None:
@@ -46,7 +46,7 @@ def translate(
             entries[region.symbol],
             (ops or {}).get(region.symbol, ()),
             None if region.fallback is None else entries[region.fallback],
-            (costs or {}).get(region.symbol, a.Cost()),
+            (costs or {}).get(region.symbol, a.PredictedCost()),
         )
         for region in called
     }

@@ -64,14 +64,14 @@ def slot(index):
 
 def call(kernel, inputs, outputs, blob=None, cost=0.0):
     entry = a.Entry(blob or native_blob(), ENTRIES.index(kernel))
-    return a.Call(a.Region(kernel, "cpu", entry, cost=a.Cost(cost)), inputs, outputs)
+    return a.Call(a.Region(kernel, "cpu", entry, cost=a.PredictedCost(cost)), inputs, outputs)
 
 
 def submit(driver, source, target, name=None, fallback=True, ops=("mul",), cost=0.0):
     """`scale` on a device. Its blob is the region's name."""
     name = name or f"on_{driver}"
     entry, twin = a.Entry(a.Blob(driver, name.encode())), a.Entry(native_blob(), 0)
-    region = a.Region(name, driver, entry, ops, twin if fallback else None, a.Cost(cost))
+    region = a.Region(name, driver, entry, ops, twin if fallback else None, a.PredictedCost(cost))
     return a.Submit(region, [a.Transfer(source, 0)], [a.Transfer(target, SLOT)])
 
 

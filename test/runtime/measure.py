@@ -8,7 +8,7 @@ import timeit
 from kit.artifacts import MockDriver, X, Y, call, offloaded, plan, serialized, slot, values
 
 import intarsia
-from intarsia.codegen.artifact import Cost
+from intarsia.codegen.artifact import PredictedCost
 
 INPUTS = {"x": values()}
 
@@ -41,8 +41,8 @@ def main():
 
     device = Sleeper("one", 0.001)
     plans = (
-        plan(offloaded("one", cost=1000), cost=Cost(1000)),
-        plan([call("scale", [X], [Y])], name="cpu", cost=Cost(3000)),
+        plan(offloaded("one", cost=1000), cost=PredictedCost(1000)),
+        plan([call("scale", [X], [Y])], name="cpu", cost=PredictedCost(3000)),
     )
     session = intarsia.load(serialized(*plans), adaptive=True, drivers=[device])
     list(map(session.run, [INPUTS] * 10))

@@ -6,12 +6,12 @@ import time
 import pytest
 from kit.artifacts import MockDriver, X, Y, call, offloaded, plan, scaled, serialized, values
 
-from intarsia.codegen.artifact import Cost
+from intarsia.codegen.artifact import PredictedCost
 from intarsia.runtime.session import load
 from intarsia.support.errors import DeviceLostError, RunError
 
 
-def on_cpu(name="cpu", cost=Cost(), **fields):  # noqa: B008
+def on_cpu(name="cpu", cost=PredictedCost(), **fields):  # noqa: B008
     return plan([call("scale", [X], [Y])], name=name, cost=cost, **fields)
 
 
@@ -32,7 +32,7 @@ def test_by_shape():
 
 
 def test_by_objective():
-    costs = {"fast": Cost(10, 100), "frugal": Cost(100, 10), "balanced": Cost(20, 20)}
+    costs = {"fast": PredictedCost(10, 100), "frugal": PredictedCost(100, 10), "balanced": PredictedCost(20, 20)}
     session = load(serialized(*(on_cpu(name, cost) for name, cost in costs.items())))
     for objective, limit, expected in [
         ("latency", None, "fast"),
@@ -48,7 +48,9 @@ def test_by_objective():
 
 
 def test_by_available_device(tmp_path):
-    artifact = serialized(on_cpu(cost=Cost(30)), on_device("one", Cost(10)), on_device("two", Cost(20)))
+    artifact = serialized(
+        on_cpu(cost=PredictedCost(30)), on_device("one", PredictedCost(10)), on_device("two", PredictedCost(20))
+    )
     both = [MockDriver("one"), MockDriver("two")]
     (tmp_path / "deny").write_text("one mul 1.0")
     assert taken(load(artifact, drivers=both)) == "one"
@@ -69,7 +71,7 @@ class Moody(MockDriver):
             time.sleep(self.delay)
 
     def session(self, **options):
-        artifact = serialized(on_cpu(cost=Cost(3e5)), on_device("mock", Cost(1e5)))
+        artifact = serialized(on_cpu(cost=PredictedCost(3e5)), on_device("mock", PredictedCost(1e5)))
         return load(artifact, drivers=[self], retry_after=0.001, **options)
 
 

@@ -41,7 +41,9 @@ def plans(ending):
     check = call("refuse_negative", [X], [])
     spread = [*first, check, *map(a.Wait, reversed(first)), *total, *offloaded("shared", slot(0), slot(3), cost=10)]
     alone = [*(call("scale", [X], [slot(i)]) for i in range(3)), *total, call("scale", [slot(0)], [slot(3)])]
-    return plan(spread + ending, cost=a.Cost(40, 9)), plan([*alone, *ending, check], name="cpu", cost=a.Cost(900, 1))
+    return plan(spread + ending, cost=a.PredictedCost(40, 9)), plan(
+        [*alone, *ending, check], name="cpu", cost=a.PredictedCost(900, 1)
+    )
 
 
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])

@@ -9,7 +9,7 @@ from dataclasses import replace
 from xdsl.dialects.builtin import ModuleOp
 
 from intarsia.backends import Serializer
-from intarsia.codegen.artifact import ArtifactContents, Cost, Entry, Plan
+from intarsia.codegen.artifact import ArtifactContents, Entry, Plan, PredictedCost
 from intarsia.codegen.firmware import Firmware
 from intarsia.codegen.firmware.interface import EntryInterface, Interface
 from intarsia.codegen.native import SourceTables
@@ -117,12 +117,12 @@ def _plan(
         if regions[each["name"]].is_native:
             each["kernels"] = kernel_reports(regions[each["name"]], positions)
     kinds = {each["name"]: sorted({*each["ops"], *each.get("stands_for", ())}) for each in described}
-    costs = {each["name"]: Cost(each["latency_us"], each["energy_uj"]) for each in described}
+    costs = {each["name"]: PredictedCost(each["latency_us"], each["energy_uj"]) for each in described}
     plan = translate(program, entries, tables.weights, tables.messages, kinds, costs)
     latency_us, energy_uj = tags.PREDICTED.get(program) or (0, 0)
     if set(configuration.placement.goals) == {"throughput"}:  # The runtime takes the plan with the least time.
         latency_us = report.get("period_us", latency_us)
-    plan = replace(plan, cost=Cost(latency_us, energy_uj))
+    plan = replace(plan, cost=PredictedCost(latency_us, energy_uj))
     if not configuration.can_predict:
         report["predicted"] = report["host_alone"] = None
     return plan, report
