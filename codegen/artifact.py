@@ -87,7 +87,7 @@ class Region:
 
 
 @dataclass(frozen=True)
-class Call:
+class NativeCall:
     """Runs a native region on the calling thread and the pool."""
 
     region: Region
@@ -165,7 +165,7 @@ class Guard:
     message: str
 
 
-Step = Call | Submit | Wait | Copy | Label | Jump | JumpUnless | Fail | Guard
+Step = NativeCall | Submit | Wait | Copy | Label | Jump | JumpUnless | Fail | Guard
 
 
 @dataclass(frozen=True)

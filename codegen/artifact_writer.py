@@ -53,7 +53,7 @@ def _pieces(artifact: a.ArtifactContents) -> Iterator[bytes]:
 def _saved_states(step: a.Step) -> list[int]:
     """Lists the states to save whole in the journal before a step, because it may write any part of them."""
     match step:
-        case a.Call():
+        case a.NativeCall():
             written = [buffer for buffer in (*step.inputs, *step.outputs) if buffer.index not in step.spared]
         case a.Submit():
             written = [download.home for download in step.downloads if download.device_offset != format.KEPT]
@@ -155,11 +155,11 @@ class _Encoder:
 
     def step(
         self,
-        step: a.Call | a.Submit | a.Wait | a.Copy | a.Jump | a.JumpUnless | a.Fail | a.Guard,
+        step: a.NativeCall | a.Submit | a.Wait | a.Copy | a.Jump | a.JumpUnless | a.Fail | a.Guard,
         targets: dict[a.Label | a.Submit, int],
     ) -> Row:
         match step:
-            case a.Call(region, inputs, outputs):
+            case a.NativeCall(region, inputs, outputs):
                 return StepKind.CALL, self.region(region), len(inputs), *self.buffers(*inputs, *outputs)
             case a.Submit(_, uploads, downloads):
                 return StepKind.SUBMIT, targets[step], len(uploads), *self.transfers([*uploads, *downloads])

@@ -93,7 +93,7 @@ class _Translator:
         match op:
             case host.CallDelegate():
                 inputs, outputs = self._buffers(op.inputs), self._buffers(op.results)
-                yield a.Call(self.regions[op.callee], inputs, outputs, host.SPARED.get(op) or ())
+                yield a.NativeCall(self.regions[op.callee], inputs, outputs, host.SPARED.get(op) or ())
             case host.Submit():
                 self.submits[op] = self._submit(op)
                 yield self.submits[op]

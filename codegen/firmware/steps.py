@@ -30,7 +30,9 @@ def run_functions(name: str, entries: Sequence[str], interface: Interface) -> st
 
 def _run_function(prefix: str, interface: EntryInterface, writer: _Steps) -> str:
     name, plan = writer.name, writer.plan
-    most = max((len(step.inputs) + len(step.outputs) for step in plan.steps if isinstance(step, a.Call)), default=0)
+    most = max(
+        (len(step.inputs) + len(step.outputs) for step in plan.steps if isinstance(step, a.NativeCall)), default=0
+    )
     dims = f"{prefix}_dims" if plan.symbols else "NULL"
     fields = f".arguments = arguments, .arena = {name.upper()}_ARENA, .weights = (const uint8_t *){name}_weights"
     fields += f", .dims = {dims}, .launch = inta_launch"
@@ -56,7 +58,7 @@ class _Steps:
 
     def lines(self, step: a.Step) -> Iterator[str]:
         match step:
-            case a.Call(region, inputs, outputs):
+            case a.NativeCall(region, inputs, outputs):
                 yield from (f"arguments[{i}] = {self._address(each)};" for i, each in enumerate([*inputs, *outputs]))
                 yield f"{self.entries[region.entry.index]}(&frame);"
                 if self.plan.messages:

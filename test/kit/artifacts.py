@@ -64,7 +64,7 @@ def slot(index):
 
 def call(kernel, inputs, outputs, blob=None, cost=0.0):
     entry = a.Entry(blob or native_blob(), ENTRIES.index(kernel))
-    return a.Call(a.Region(kernel, "cpu", entry, cost=a.PredictedCost(cost)), inputs, outputs)
+    return a.NativeCall(a.Region(kernel, "cpu", entry, cost=a.PredictedCost(cost)), inputs, outputs)
 
 
 def submit(driver, source, target, name=None, fallback=True, ops=("mul",), cost=0.0):
