@@ -6,7 +6,7 @@ import tomllib
 from pathlib import Path
 
 from intarsia.passes.backend import CPU
-from intarsia.passes.placement.system import VERSION, Arithmetic, Device, System, Throughput
+from intarsia.passes.placement.system import VERSION, Arithmetic, DeviceDescription, System, Throughput
 
 _ARITHMETICS: tuple[Arithmetic, ...] = ("f32", "i8")
 
@@ -18,7 +18,7 @@ def system_of(cpu: str) -> System | None:
         return None
     core = cores.get(cores[name].get("like"), {}) | cores[name]
     ghz = core["mhz"] / 1e3
-    device = Device(
+    device = DeviceDescription(
         watts=core["watts"],
         kernel_us=core["kernel_cycles"] / core["mhz"],
         bandwidth_gb_s=core["bytes"] * ghz,

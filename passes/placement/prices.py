@@ -11,7 +11,7 @@ from intarsia.dialects.base import Op
 from intarsia.dialects.types import Tensor
 from intarsia.passes.backend import PORTABLE, Backend
 from intarsia.passes.placement.problem import Cost
-from intarsia.passes.placement.system import Device, Link, System
+from intarsia.passes.placement.system import DeviceDescription, Link, System
 from intarsia.passes.placement.workload import Workload, layer_key, result_types, signature
 
 PORTABLE_SPEED = 0.1
@@ -20,14 +20,14 @@ ASSUMED_SPEED = 4.0
 """The speed relative to the CPU that is assumed of an accelerator which the system does not describe."""
 
 
-def modelled_us(device: Device, work: Workload) -> float:
+def modelled_us(device: DeviceDescription, work: Workload) -> float:
     """Returns an op's modelled time. Weights stream in during the arithmetic, so only the slower of the two counts."""
     arithmetic = work.count / device.rate(work.arithmetic, work.kind) / 1e3
     busy = max(arithmetic, device.streaming_us(work.weight_bytes, work.footprint))
     return work.kernels * device.kernel_us + busy + device.streaming_us(work.bytes, work.bytes)
 
 
-def device_of(system: System, name: str, is_device: bool) -> Device:
+def device_of(system: System, name: str, is_device: bool) -> DeviceDescription:
     """Returns a backend's description, or a guess from the CPU's if the system has none."""
     cpu = system.devices["cpu"]
     if name in system.devices:
@@ -43,7 +43,7 @@ class Prices:
     """The costs of one backend on one device."""
 
     backend: Backend
-    device: Device
+    device: DeviceDescription
     estimates: Mapping[Op, float] = field(default_factory=dict)
     """The backend's own estimates in microseconds, which replace the modelled times."""
 

@@ -70,7 +70,7 @@ class Cache(_Table, frozen=True, kw_only=True):
             raise ValueError("A cache has a size above 0")
 
 
-class Device(_Table, frozen=True, kw_only=True):
+class DeviceDescription(_Table, frozen=True, kw_only=True):
     source: str = ""
     """A note on where the figures come from."""
     watts: Amount
@@ -121,7 +121,7 @@ class Device(_Table, frozen=True, kw_only=True):
             cost, beyond = cost + share / bandwidth, beyond - share
         return size * (cost + beyond / self.bandwidth_gb_s) / 1e3
 
-    def faster(self, factor: float) -> Device:
+    def faster(self, factor: float) -> DeviceDescription:
         """Returns a device like this one, with `factor` times its throughput."""
         tables = {
             arithmetic: Throughput(**{kind: rate * factor for kind, rate in msgspec.to_builtins(table).items()})
@@ -137,7 +137,7 @@ class System(_Table, frozen=True, kw_only=True):
     target: str = ""
     cpu: str = ""
     """These two are the `--target` and `--cpu` of the board's host processor, if they are known."""
-    devices: dict[str, Device]
+    devices: dict[str, DeviceDescription]
     """The device of each backend, in order of preference."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -164,7 +164,9 @@ def load(system: str | os.PathLike[str]) -> System:
     if isinstance(data["version"], int) and data["version"] > VERSION:
         raise OptionError(f"{path} has version {data['version']}, and this release reads {VERSION}. Upgrade Intarsia.")
     if isinstance(devices := data.get("devices"), dict):
-        data["devices"] = {name: _convert(table, Device, f"{path}, devices.{name}") for name, table in devices.items()}
+        data["devices"] = {
+            name: _convert(table, DeviceDescription, f"{path}, devices.{name}") for name, table in devices.items()
+        }
     loaded = _convert(data, System, str(path))
     if "cpu" not in loaded.devices:
         raise OptionError(f"{path} describes no CPU. Add a [devices.cpu] table.")
@@ -172,7 +174,7 @@ def load(system: str | os.PathLike[str]) -> System:
 
 
 T = TypeVar("T")
-_KEYS = {key for table in (Throughput, Link, Cache, Device, System) for key in table.__struct_fields__}
+_KEYS = {key for table in (Throughput, Link, Cache, DeviceDescription, System) for key in table.__struct_fields__}
 
 
 def _convert(data: Any, kind: type[T], where: str) -> T:

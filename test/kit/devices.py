@@ -70,7 +70,7 @@ def device(speed=1.0, watts=1.0, link_gb_s=None, **fields):
     """`speed` is in billions of operations a second, and memory costs nothing."""
     link = system.Link(bandwidth_gb_s=link_gb_s) if link_gb_s else system.Link(shared=True)
     rates = {"f32": system.Throughput(conv=speed, elementwise=speed)}
-    return system.Device(watts=watts, bandwidth_gb_s=1e9, throughput=rates, link=link, **fields)
+    return system.DeviceDescription(watts=watts, bandwidth_gb_s=1e9, throughput=rates, link=link, **fields)
 
 
 def board(**devices):

@@ -69,7 +69,9 @@ def test_a_misspelt_preset_is_named():
 def test_fitting_recovers_the_figures_that_made_the_times():
     rates = system.Throughput(conv=30, depthwise=6, matmul=20, elementwise=3, function=1, reduction=2, movement=4)
     link = system.Link(bandwidth_gb_s=2)
-    truth = system.Device(watts=1, launch_us=40, kernel_us=3, bandwidth_gb_s=9, throughput={"f32": rates}, link=link)
+    truth = system.DeviceDescription(
+        watts=1, launch_us=40, kernel_us=3, bandwidth_gb_s=9, throughput={"f32": rates}, link=link
+    )
     prices = Prices(Toy(), truth)
 
     def probe(regions, is_apart):
@@ -101,7 +103,7 @@ def test_each_level_of_memory_is_found_and_charged_by_the_footprint():
         "caches": (system.Cache(size=768 << 10, bandwidth_gb_s=200), system.Cache(size=16 << 20, bandwidth_gb_s=48)),
         "bandwidth_gb_s": 10,
     }
-    device = system.Device(watts=1, throughput={"f32": system.Throughput(conv=1, elementwise=1)}, **levels)
+    device = system.DeviceDescription(watts=1, throughput={"f32": system.Throughput(conv=1, elementwise=1)}, **levels)
     assert [device.streaming_us(48_000, size) for size in (1000, 8 << 20, 1 << 30)] == pytest.approx([0.24, 1, 4.8])
 
 

@@ -17,7 +17,7 @@ from msgspec import structs
 import intarsia
 from intarsia.passes.backend import CPU, PORTABLE, Backend
 from intarsia.passes.placement import system
-from intarsia.passes.placement.system import Device, System
+from intarsia.passes.placement.system import DeviceDescription, System
 from intarsia.support.errors import Error, OptionError
 from intarsia.tools.driver.configuration import Configuration
 from intarsia.tools.driver.options import Options
@@ -99,7 +99,7 @@ def from_probes(folder: str | os.PathLike[str], caveat: str = "") -> System:
 
 
 def _system(probes: Sequence[Probe], where: str) -> System:
-    watts, devices = system.load(system.DEFAULT).devices[CPU].watts, dict[str, Device]()
+    watts, devices = system.load(system.DEFAULT).devices[CPU].watts, dict[str, DeviceDescription]()
     caches = fitting.memory_levels([probe for probe in probes if probe.role == "memory"])
     for name in dict.fromkeys(probe.backend for probe in probes):
         own = [probe for probe in probes if probe.backend == name and probe.role != "memory" and probe.regions]

@@ -11,7 +11,7 @@ import numpy as np
 
 from intarsia.dialects.types import Array
 from intarsia.passes.placement.prices import modelled_us
-from intarsia.passes.placement.system import Arithmetic, Cache, Device, Link, Throughput
+from intarsia.passes.placement.system import Arithmetic, Cache, DeviceDescription, Link, Throughput
 from intarsia.tools.profiling.measurement.probes import Probe, Sample
 
 _WHOLE_WEIGHT = 3.0
@@ -36,7 +36,7 @@ def memory_levels(probes: Sequence[Probe]) -> dict[str, Any]:
     return {"caches": tuple(levels[:-1]), "bandwidth_gb_s": levels[-1].bandwidth_gb_s} if levels else {}
 
 
-def fitted(probes: Sequence[Probe], watts: float, memory: Mapping[str, Any]) -> Device:
+def fitted(probes: Sequence[Probe], watts: float, memory: Mapping[str, Any]) -> DeviceDescription:
     """Fits a device to its probes by least relative error, weighting each region by its share of its probe's time.
 
     `memory` is what `memory_levels` found. Where it is empty, one bandwidth is fitted with the rest.
@@ -46,7 +46,7 @@ def fitted(probes: Sequence[Probe], watts: float, memory: Mapping[str, Any]) -> 
     classes = sorted({(work.arithmetic, work.kind) for sample in samples for _, work in sample.ops if work.count})
     names = [*classes, "kernel_us", *["bandwidth_gb_s"] * (not memory), *["launch_us", "link"] * probes[0].is_device]
 
-    def device(logarithms: Array, polish: Callable[[float], float] = float) -> Device:
+    def device(logarithms: Array, polish: Callable[[float], float] = float) -> DeviceDescription:
         figures = dict(zip(names, map(polish, np.exp(logarithms))))
         tables: dict[Arithmetic, dict[str, float]] = {}
         for arithmetic, kind in classes:
@@ -54,7 +54,7 @@ def fitted(probes: Sequence[Probe], watts: float, memory: Mapping[str, Any]) -> 
         crossing = figures.pop("link", _MOST)
         link = Link(bandwidth_gb_s=crossing) if crossing < _MOST / 2 else Link(shared=True)
         throughput = {arithmetic: _throughput(rates) for arithmetic, rates in tables.items()}
-        return Device(watts=watts, throughput=throughput, link=link, **memory, **figures)  # type: ignore[arg-type]
+        return DeviceDescription(watts=watts, throughput=throughput, link=link, **memory, **figures)  # type: ignore[arg-type]
 
     def errors(logarithms: Array) -> Array:
         trial = device(logarithms)
@@ -65,7 +65,7 @@ def fitted(probes: Sequence[Probe], watts: float, memory: Mapping[str, Any]) -> 
     return device(_least_squares(errors, np.array([0.0 if name == "kernel_us" else 1.0 for name in names])), _rounded)
 
 
-def own_ops(device: Device, probes: Sequence[Probe]) -> dict[str, float]:
+def own_ops(device: DeviceDescription, probes: Sequence[Probe]) -> dict[str, float]:
     """Returns each op signature's microseconds. A group's time is shared among its ops, scaled to the model's total."""
 
     def computing(sample: Sample) -> float:
@@ -90,11 +90,11 @@ def _shares(probe: Probe) -> Array:
     return np.asarray(times / times.sum())
 
 
-def _region_us(device: Device, sample: Sample) -> float:
+def _region_us(device: DeviceDescription, sample: Sample) -> float:
     return _overhead_us(device, sample) + sum(modelled_us(device, work) for _, work in sample.ops)
 
 
-def _overhead_us(device: Device, sample: Sample) -> float:
+def _overhead_us(device: DeviceDescription, sample: Sample) -> float:
     """Returns what `Prices` charges for a region's launch and for its crossings."""
     copying = 1e-3 / device.link.bandwidth_gb_s if device.link.bandwidth_gb_s else 0
     return device.launch_us + sum(
