@@ -33,7 +33,7 @@ class RunFuture(Future[Arrays]):
         return asyncio.wrap_future(self).__await__()
 
 
-class Pipeline:
+class RequestPipeline:
     def __init__(self, runners: Sequence[Runner], capacity: int) -> None:
         self._idle: SimpleQueue[Runner] = SimpleQueue()
         for runner in runners:

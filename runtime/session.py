@@ -21,7 +21,7 @@ from intarsia.support.errors import OptionError
 
 if TYPE_CHECKING:  # These are imported where they are used, since a first run on the CPU needs none.
     from intarsia.runtime.hal import Driver, LibraryDriver
-    from intarsia.runtime.pipeline import Pipeline, RunFuture
+    from intarsia.runtime.pipeline import RequestPipeline, RunFuture
     from intarsia.runtime.signing import Key
 
 OBJECTIVES = ("latency", "energy", "energy-delay")  # The order is that of inta_objective.
@@ -121,9 +121,9 @@ class Session:
         self._objective, self._latency_limit_us = OBJECTIVES[0], 0.0
         self._natives: list[native.Session] = []
         self._native = self._add_native()
-        self._pipeline: Pipeline | None = None
+        self._pipeline: RequestPipeline | None = None
         self._locks: dict[int, threading.Lock] = {}  # Each process has its own, since a fork may copy a held lock.
-        self._ordered: Pipeline | None = None  # This is the pipeline, if it shares this session's state.
+        self._ordered: RequestPipeline | None = None  # This is the pipeline, if it shares this session's state.
 
     def run(
         self, inputs: Mapping[str, object], out: Mapping[str, object] | None = None, *, entry: str | None = None
@@ -259,15 +259,15 @@ class Session:
         for session in self._natives:
             session.set_objective(OBJECTIVES.index(self._objective), self._latency_limit_us)
 
-    def _started_pipeline(self) -> "Pipeline":
-        from intarsia.runtime.pipeline import Pipeline
+    def _started_pipeline(self) -> "RequestPipeline":
+        from intarsia.runtime.pipeline import RequestPipeline
 
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             if not self._pipeline or self._pipeline.is_inherited:
                 self._set_objectives()  # This refuses a closed session.
                 stateful = native.model_has_state(self._model)
                 sessions = [self._native] if stateful else [self._add_native() for _ in range(self._depth)]
-                self._pipeline = Pipeline([partial(_run_and_record, s) for s in sessions], 2 * self._depth)
+                self._pipeline = RequestPipeline([partial(_run_and_record, s) for s in sessions], 2 * self._depth)
                 self._ordered = self._pipeline if stateful else None
             return self._pipeline
 
