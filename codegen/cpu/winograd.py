@@ -40,7 +40,7 @@ _WEIGHT_TRANSFORMS: Mapping[int, Array] = {
     4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
 }
 _FILTER_FACTORS: Mapping[int, Array] = {2: np.array([2, 1, 1, 2]) / 2, 4: np.array([6, -4, -4, 1, 1, 24]) / 24}
-"""What each row of such a transform has over that of `filters_NAME` in winograd.h."""
+"""The factor that `filters_NAME` in winograd.h leaves out of each row of the weight transform."""
 _INTEGER_SHIFT = 2
 """Integer weights are multiplied by 4 so that their transform is exact, and the sums are divided by 4 again."""
 
@@ -83,7 +83,7 @@ class _Filters:
     factors: str
 
     def fetch(self, source: KernelSource, turn: Dim, turns: int) -> tuple[str, int]:
-        """Gives the address and pace at which one of so many passes over these steps fetches its share of the next."""
+        """Returns the address and pace with which pass `turn` of `turns` prefetches its share of the next filters."""
         pace = dims.ceil_div(self.step_bytes, turns)
         return f"(uintptr_t){self.taps} + ({source.index(self.steps * (self.step_bytes + turn * pace))})", pace
 
@@ -110,7 +110,7 @@ class _Block:
                 lanes.store(self.sums, place, total)
 
     def transform_and_multiply(self, buffers: Mapping[str, str]) -> None:
-        """Transforms a few steps of the filters at a time, and meanwhile fetches the next ones."""
+        """Transforms and multiplies a few steps of the filters at a time, while it prefetches the next ones."""
         kernel, stored, source, steps = self.kernel, self.product.weights, self.source, self.product.runs.steps
         each, scale = _FILTER_FACTORS[kernel.patch], 1 if self.product.kind == "vf" else 2**_INTEGER_SHIFT
         factors = source.constant((np.outer(each, each) * scale).astype(self.sums.holds))

@@ -15,7 +15,7 @@
   static inline T inta_min_##N(T x, T y) { return x > y || y != y ? y : x; }                            \
   /* NaN sorts last. */                                                                                 \
   static inline uint8_t inta_sorts_before_##N(T x, T y) { return x < y || (x == x && y != y); }         \
-  /* The whole steps of a quantized value, which are none for NaN. */                                   \
+  /* These two round a value that is being quantized. NaN gives 0. */                                   \
   static inline T inta_steps_half_even_##N(T x) { return x != x ? 0 : inta_round_##N(x); }              \
   static inline T inta_steps_half_away_##N(T x) {                                                       \
     const T whole = inta_trunc_##N(x);                                                                  \

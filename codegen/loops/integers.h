@@ -52,7 +52,7 @@
   static inline T inta_shift_right_##N(T x, T y) {                                                          \
     return (T)(x >> ((U)y < 8 * sizeof(T) ? (U)y : 8 * sizeof(T) - 1));                                     \
   }                                                                                                         \
-  /* By a count, with halves going away from zero. */                                                       \
+  /* Divides by a count, rounding halves away from zero. */                                                 \
   static inline T inta_div_half_away_##N(T x, T count) {                                                    \
     return inta_div_##N(inta_add_##N(x, (T)(x < 0 ? -(count / 2) : count / 2)), count);                     \
   }

@@ -12,7 +12,7 @@ from intarsia.dialects.types import I8, I16, I32, U32, Array
 
 @dataclass(frozen=True)
 class Excess:
-    """The steps of `excess_NAME`. Those of vector `v` of the columns are from `spans[v]` to `spans[v + 1]`."""
+    """The extra steps that `excess_NAME` runs. Column vector `v` has those from `spans[v]` to `spans[v + 1]`."""
 
     spans: Array
     places: Array
@@ -55,7 +55,10 @@ def as_bfloats(weights: Array) -> Array:
 
 
 def split_excess(steps: Array, places: Array, multiply: cpu.Multiply) -> tuple[Array, Excess | None]:
-    """Takes from the weights what their steps cannot hold. `places` says where each step reads its activations."""
+    """Splits weights into the part that the multiply instruction can hold, and an excess for extra steps to add.
+
+    `places` says where each step reads its activations.
+    """
     parts = [cpu.fitting_part(steps, multiply)]
     while (steps := steps - parts[-1]).any():
         parts.append(cpu.fitting_part(steps, multiply))

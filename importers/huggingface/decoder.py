@@ -57,7 +57,7 @@ def export(source: Checkpoint, context: int | None, cache: DType) -> ModuleOp:
 
 
 def context_of(config: Any, asked: int | None, default: int = DEFAULT_CONTEXT) -> int:
-    """`default` is for a model that does not say how many positions it knows."""
+    """Returns the context length. `default` applies if the model does not state its number of positions."""
     trained = getattr(config, "max_position_embeddings", None) or getattr(config, "max_target_positions", None)
     if asked is None:
         return min(DEFAULT_CONTEXT, trained or default)
@@ -74,10 +74,10 @@ def _window_of(config: Any) -> int | None:
 
 
 def _check_caching(source: Checkpoint, module: _LastLogits, examples: dict[str, torch.Tensor]) -> list[int | None]:
-    """Refuses a model whose tokens meet anywhere but in the attention that we cache, such as a recurrent one.
+    """Refuses a model, such as a recurrent one, that mixes tokens anywhere but in the attention that we cache.
 
-    The trial feeds the last token alone, with the keys and values that the others left, and compares the logits.
-    It is too short to reach the end of a sliding window, so it gives the windows that the layers asked for.
+    The trial feeds the last token alone, with the keys and values that the others left, and compares the logits. It is
+    too short to reach the end of a sliding window, so it returns the windows that the layers asked for.
     """
     remembered: list[tuple[torch.Tensor, torch.Tensor]] = []
     windows: list[int | None] = []

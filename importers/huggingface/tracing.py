@@ -32,7 +32,7 @@ def attention(
     window: int,
     softcap: float,
 ) -> torch.Tensor:
-    """`nn.cache_attention`, on a query [batch, heads, n, d]. Causal queries stand at the last `n` positions."""
+    """Computes `nn.cache_attention` on a query [batch, heads, n, d]. Causal queries take the last `n` positions."""
     key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
     scores = query @ key.transpose(2, 3) * scale
     scores = softcap * torch.tanh(scores / softcap) if softcap else scores
@@ -62,7 +62,7 @@ def attend(
     position_bias: torch.Tensor | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
-    """Has the signature that transformers' `AttentionInterface` asks for."""
+    """Calls `intarsia::attention`, with the signature that transformers' `AttentionInterface` asks for."""
     causal = getattr(layer, "is_causal", True) if is_causal is None else is_causal
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
     if position_bias is not None:

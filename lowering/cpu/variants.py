@@ -37,6 +37,6 @@ def narrow(block: Block, machine: Machine) -> None:
 
 
 def _sum_in_floats(stage: cpu.Depthwise, machine: Machine) -> None:
-    """Takes the place of VNNI. A depthwise layer has few weights, so this variant may have its own."""
+    """Reschedules a VNNI depthwise stage in floats. Its weights are few, so this variant may store its own."""
     conv = stage.find(nn.Conv)
     stage.multiply, stage.vectors, stage.pixels = "f32", 1, float_depthwise(conv, [conv], machine).parameters["pixels"]

@@ -15,9 +15,9 @@ from intarsia.lowering.vector.machine import L2_BYTES, Machine
 from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles
 
 _SMALL_WEIGHT_BYTES = 32 * 1024
-"""Transformed integer weights are 3.6 times as large. A model is quantized to be small, so only these are stored."""
+"""Transformed integer weights are 3.6 times as large, so a quantized layer stores them only up to this size."""
 _CROWDING = 2
-"""Stored filters count this many times, since they also push the other layers' weights out of the last cache."""
+"""Stored filters cost this many times their bytes, since they also evict other layers' weights from the cache."""
 _FILTER_STEPS = 32
 """A kernel that transforms its own filters takes up to so many steps at a time."""
 _FILTER_CYCLES = 4

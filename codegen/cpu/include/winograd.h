@@ -38,7 +38,7 @@ INLINE void vf_gather_4(vf *v, int step) {
   AT(3) = SCALED(8, odd_2, odd_1 + AT(5));
 }
 
-/* The filters' transform, less a factor for each plane, which the kernel applies to that plane's sums. */
+/* Transforms filters, except for each plane's constant factor, which the kernel applies to that plane's sums. */
 #define DEFINE_FILTER(type)                                                                  \
   INLINE void type##_filter(type *v, int step, int patch) {                                  \
     const type a = AT(0), b = AT(1), c = AT(2);                                              \
@@ -74,7 +74,7 @@ DEFINE_FILTERS(f32_from_int8, vf, weights_of_int8, LANES)
 DEFINE_FILTERS(i16, v_shorts, weights_whole, 4 * LANES)
 DEFINE_FILTERS(i16_from_int8, v_shorts, weights_widened, 2 * LANES)
 
-/* Where a tile of up to four patches and its sums lie. Planes are a pitch apart, and patches a stride. */
+/* Locates a tile of up to four patches, and its sums. Planes are a pitch apart, and patches a stride. */
 typedef struct {
   int rows;
   const char *patches;

@@ -23,7 +23,7 @@ typedef struct {
   uint8_t rows[16];
 } tile_shapes;
 
-/* Some libraries set a thread's tiles once and count on them ever after, so their shapes are kept and put back. */
+/* Some libraries configure a thread's tiles only once, so their configuration is saved here and restored later. */
 INLINE void begin_amx(tile_shapes *before) {
   static const tile_shapes ours = {1, {0}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
   AMX("sttilecfg %0; ldtilecfg %1" : "=m"(*before) : "m"(ours));

@@ -25,7 +25,7 @@ INLINE vi vi_mul_high(vi x, vi y) {
     unpacked;                                                                     \
   })
 
-/* Packing and unpacking keep within each 128 bits. Lanes are dealt out to those before, or collected after. */
+/* Packs and unpacks work within 128 bits. `vi_dealt` permutes lanes before one, and `vi_collected` after. */
 INLINE vi vi_dealt(vi x) { return __builtin_shufflevector(x, x, 0, 2, 4, 6, 1, 3, 5, 7); }
 INLINE vi vi_collected(vi x) { return __builtin_shufflevector(x, x, 0, 4, 1, 5, 2, 6, 3, 7); }
 #define pack_words __builtin_ia32_packssdw256

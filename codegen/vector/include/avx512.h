@@ -55,7 +55,7 @@ INLINE vi vi_mul_high(vi x, vi y) {
     unpacked;                                                                     \
   })
 
-/* Packing and unpacking keep within each 128 bits. Lanes are dealt out to those before, or collected after. */
+/* Packs and unpacks work within 128 bits. `vi_dealt` permutes lanes before one, and `vi_collected` after. */
 INLINE vi vi_dealt(vi x) { return __builtin_shufflevector(x, x, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15); }
 INLINE vi vi_collected(vi x) { return __builtin_shufflevector(x, x, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15); }
 #define pack_words __builtin_ia32_packssdw512

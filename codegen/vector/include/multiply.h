@@ -64,8 +64,9 @@ DEFINE_MULTIPLY(u8_dot, vi, vi_dot_u8_dot, row_word, 4, weights_whole, 4 * LANES
 DEFINE_MULTIPLY(i8_dot, vi, vi_dot_i8_dot, row_word, 4, weights_whole, 4 * LANES)
 DEFINE_MULTIPLY(u8_pairs, vi, vi_dot_u8_pairs, row_word, 4, weights_whole, 4 * LANES)
 
-/* Defines `excess_NAME`, which adds to one vector of a tile's columns what was taken from its weights to make them fit.
-   Step `i`, from `span[0]` up to `span[1]`, is `places[i] >> 8` bytes into run `places[i] & 255`. */
+/* Defines `excess_NAME`, which adds back, for one vector of a tile's columns, the excess that was taken out of the
+ * weights to make them fit. Step `i`, from `span[0]` up to `span[1]`, reads `places[i] >> 8` bytes into run
+ * `places[i] & 255`. */
 #define DEFINE_EXCESS(name)                                                                                           \
   INLINE void excess_##name(vi *sums, int rows, int vectors, const char *const *runs, int run_count, inta_index start, \
                             inta_index stride, const int32_t *span, const int32_t *places, const char *weights) {     \

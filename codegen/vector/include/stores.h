@@ -1,4 +1,4 @@
-/* Stores of up to four vectors as one, which takes fewer instructions than narrowing each. */
+/* Narrows up to four vectors and stores them together, which takes fewer instructions than one by one. */
 #ifndef INTARSIA_CPU_STORES_H
 #define INTARSIA_CPU_STORES_H
 
