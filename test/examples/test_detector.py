@@ -44,7 +44,7 @@ def test_each_tensor_is_converted_once_and_only_where_it_must_be():
     places = {"resize*": "dsp", "backbone*": "npu", "head*": "gpu"}
     assert conversions(backends=["dsp", "npu", "gpu", "cpu"], place=places) == [
         ("dsp", "cast", (1, 128, 128, 3)),  # to int8, for the NPU: nothing more is needed on the way there
-        ("cpu", "dequantize", (1, 13, 13, 3)),
+        ("gpu", "dequantize", (1, 13, 13, 3)),
         ("gpu", "transpose", (1, 13, 13, 3)),
         ("gpu", "transpose", (1, 4, 169)),  # the model's own
     ]

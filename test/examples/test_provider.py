@@ -9,10 +9,12 @@ from kit import plugins
 from kit.onnx_models import assert_same, feed_for, model_of, oracle
 
 import intarsia
+from intarsia.codegen.onnx.rules import RULES
 
 PACKAGE = Path(__file__).parents[2] / "examples/provider-backend"
 OPTIONS = {"backends": "provider,portable", "partitioner": "priority"}
-EVERY_RULE = """(float[2,4,9,8] x, float[2,1,6] z) => (float[] y, float[] moved, float[] mixed, float[] wide) {
+EVERY_RULE = """(float[2,4,9,8] x, float[2,1,6] z) => (float[] y, float[] moved, float[] mixed, float[] wide,
+    float[] doubled, float[] attended) {
     a = Conv<pads=[1,0,2,1], strides=[2,1], dilations=[1,2], group=2>(x, w, bias) b = Relu(a)
     most = MaxPool<kernel_shape=[2,3], pads=[1,1,0,1]>(b) mean = AveragePool<kernel_shape=[2,3], pads=[1,1,0,1]>(b)
     padded = AveragePool<kernel_shape=[2,3], pads=[1,1,0,1], count_include_pad=1>(b)
@@ -23,6 +25,8 @@ EVERY_RULE = """(float[2,4,9,8] x, float[2,1,6] z) => (float[] y, float[] moved,
     m = Abs(z) n = Sqrt(m) o = Exp(z) p = Pow(o, n) q = Log(p) r = Neg(q) s = Sin(r) t = Cos(z) u = Max(s, t)
     v = Floor(z) r2 = Round(z) m2 = Min(v, u) s2 = Sub(m2, r2) d2 = Div(s2, o) t2 = Tanh(d2) e2 = Erf(t2)
     g2 = Sigmoid(e2) c2 = Clip(g2, , half) p2 = Mul(c2, z) mixed = Add(p2, n) wide = Expand(z, shape)
+    doubled = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, , twice)
+    keys = Transpose<perm=[0,1,3,2]>(x) scores = MatMul(x, keys) shares = Softmax(scores) attended = MatMul(shares, x)
 }"""
 
 
@@ -34,14 +38,15 @@ def installed(tmp_path, monkeypatch):
 
 
 def test_every_rule_gives_the_answer_of_the_source_model():
-    from intarsia_provider import export
-
     integers = {"starts": [7, 1], "ends": [-99, 8], "axes": [2, 3], "steps": [-2, 3], "shape": [2, 3, 6]}
     weights = {"w": (6, 2, 3, 3), "bias": (6,), "dense": (18, 6), "half": np.float32(0.5)}
+    weights["twice"] = np.float32([1, 1, 2, 2])
     model = model_of(EVERY_RULE, **weights, **integers, pads=[0, 0, 1, 0, 0, 0, 2, 1])
     artifact = intarsia.compile(model, fallback=False, **OPTIONS)
     placed = {op["op"] for op in artifact.report()["ops"] if op["backend"] == "provider"}
-    assert placed | {"constant"} == {kind.name.removeprefix("nn.") for kind in export._RULES}
+    # The provider takes only floats. test/remote/test_other_servers.py has the rules for integers.
+    elsewhere = {"constant", "cast", "quantize", "dequantize", "rescale", "table"}
+    assert placed | elsewhere == {kind.name.removeprefix("nn.") for kind in RULES}
     with intarsia.load(bytes(artifact), fallback=False) as session:
         assert_same(session.run(feed := feed_for(model)), oracle(model, feed))
         assert [device.name for device in session.devices if device.driver == "provider"] == ["CPUExecutionProvider"]

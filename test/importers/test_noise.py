@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from kit.onnx_models import imported, model_of
+from kit.tflite_files import Net
 from scipy import stats
 
 import intarsia
@@ -48,7 +49,8 @@ def test_each_run_draws_anew_and_a_reset_replays(session):
 
 def test_the_seed_changes_all_but_nodes_with_their_own():
     one, other = (
-        evaluator.evaluate(importers.load(model_of(DRAWS), seed=seed).body.block.first_op, FEED) for seed in (0, 1)
+        evaluator.evaluate(intarsia.compile(model_of(DRAWS), seed=seed, emit="import").module.ops.first, FEED)
+        for seed in (0, 1)
     )
     assert not (one["u"] == other["u"]).any()
     np.testing.assert_array_equal(one["m"], other["m"])
@@ -70,6 +72,18 @@ def test_each_iteration_of_a_loop_draws_anew():
 
 def test_a_draw_that_nothing_reads_leaves_no_state():
     assert imported(model_of("(float[2] x) => (float[] y) { n = RandomNormalLike(x)  y = Neg(x) }")).states == 0
+
+
+def test_tflite(tmp_path):
+    net = Net()
+    for kind in ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"):
+        net.op(kind, [[5000]], "float32", "Random", seed=3, seed2=4)
+    logits = net.input("float32", values=np.log([[1, 6, 3]]))
+    net.op("MULTINOMIAL", [logits, np.array(5000, np.int32)], "int64", "Random", seed=3, seed2=4)
+    got = evaluator.evaluate(importers.load(net.save(tmp_path)).ops.first, net.feed)
+    for name, want in net.expected()[0].items():
+        assert (got[name].shape, got[name].dtype) == (want.shape, want.dtype)
+        assert stats.ks_2samp(got[name].ravel(), want.ravel()).pvalue > 1e-4, name
 
 
 @pytest.mark.filterwarnings("ignore")

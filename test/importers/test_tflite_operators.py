@@ -9,7 +9,7 @@ import intarsia
 from intarsia import importers
 from intarsia.dialects.base import tensor
 from intarsia.dialects.evaluator import Evaluator, evaluate
-from intarsia.importers.tflite import RULES
+from intarsia.importers.tflite import RULES, noise
 
 
 def graph_of(net, folder):
@@ -47,8 +47,9 @@ def test_compiled(names, backends, tmp_path):
 
 
 def test_every_rule_has_a_case():
+    """The exceptions have tests of their own, here or in test_noise.py."""
     builtin = {kind for kind in RULES if kind.isupper()}
-    assert builtin - set(net_of(CASES).codes) == {"LOCAL_RESPONSE_NORMALIZATION", "DENSIFY"}
+    assert builtin - set(net_of(CASES).codes) == {"LOCAL_RESPONSE_NORMALIZATION", "DENSIFY", *noise.RULES}
 
 
 def test_local_response_has_a_centred_window(tmp_path):

@@ -25,6 +25,7 @@ from intarsia.tools.reports.report_format import Report
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="[default: the model's name, with .inta]")
 @named("--shape", "shapes", "NAME=1x3x224x224", "The shape of an input.")
 @named("--dim", "dims", "NAME=128|1..512|1,8", "A named dimension: one size, a range, or a plan for each of a list.")
+@click.option("--seed", type=click.IntRange(0), help="Seeds the random numbers that the model draws. [default: 0]")
 @click.option("--context", type=click.IntRange(1), help="The tokens that a language model keeps. [default: 2048]")
 @click.option("--operators", metavar="FILE.py", multiple=True, help="Defines operators that Intarsia lacks.")
 @click.option("--weights", type=click.Choice(["int4", "int8", "float16"]), help="Packs weights, with no calibration.")

@@ -54,9 +54,9 @@ class Configuration:
         board = self._described or system.load(system.DEFAULT)
         if self.options.profile is None:
             return board
-        from intarsia.tools.profiling.recording import Profile  # It needs the runtime, which compiling does not.
+        from intarsia.tools.driver.profiled import with_profile  # It needs the runtime, which compiling does not.
 
-        return Profile.read(self.options.profile).applied_to(board)
+        return with_profile(board, self.options.profile)
 
     @property
     def can_predict(self) -> bool:

@@ -53,6 +53,7 @@ class Options:
     dims: DimOptions | None = None
     operators: File | Operator | Sequence[File | Operator] | None = None
     context: int | None = None
+    seed: int = 0
 
     pipeline: File | Pipeline | None = _option("optimize")
     weights: WeightFormat | None = _option("optimize", None, WeightFormat)
@@ -149,6 +150,7 @@ _MAPPINGS = ("shapes", "dims", "backend_options", "place", "metadata")
 _TYPES: Mapping[str, tuple[Any, str]] = {
     "system": (str | os.PathLike | System, "a preset's name or a path"),
     "partitioner": (str | Callable, "a name or a function"),
+    "seed": (int, "a whole number"),
     "profile": (str | os.PathLike, "a path"),
     "denylist": (str | os.PathLike, "a path"),
     "place": (str, "the name of a backend for each pattern"),

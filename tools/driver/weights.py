@@ -22,7 +22,7 @@ def imported(model: Any, options: Options) -> ModuleOp:
         raise OptionError(f"The context cannot be {options.context!r}. Give a number of tokens, such as 2048.")
     cache = F16 if options.weights else F32
     if not huggingface.names_model(model):
-        return importers.load(model, options.shapes, options.dims, context=options.context, cache=cache)
+        return importers.load(model, options.shapes, options.dims, options.seed, options.context, cache)
     if options.shapes or options.dims:
         raise OptionError("A Hugging Face model takes any number of tokens. Leave out --shape and --dim.")
     found = huggingface.load(model, options.context, cache)

@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
 from typing import Any, cast
 
 import msgspec
 
-from intarsia.passes.placement.prices import device_of
-from intarsia.passes.placement.system import System
-from intarsia.passes.placement.workload import layer_key
 from intarsia.runtime.record import RunRecord, read_record
 from intarsia.runtime.session import Session
 from intarsia.runtime.tensors import Array
@@ -67,19 +62,6 @@ class Profile:
     @property
     def measured(self) -> Measured:
         return summarized(self.records)
-
-    def applied_to(self, board: System) -> System:
-        """Returns the system with each profiled op's time added to the device that ran it."""
-        devices, timed = dict(board.devices), self.op_times()
-        for name in {op["backend"] for op, _ in timed if op["backend"]}:
-            own = [(op, time_us) for op, time_us in timed if op["backend"] == name]
-            by_layer = defaultdict(list)
-            for op, time_us in own:
-                by_layer[layer_key(op["name"], op["op"], op["type"])].append(time_us)
-            device = device_of(board, name, any(each["backend"] == name for each in self.report["boundaries"]))
-            measured = {**device.measured, **{key: fmean(times) for key, times in by_layer.items()}}
-            devices[name] = msgspec.structs.replace(device, measured=measured)
-        return msgspec.structs.replace(board, devices=devices)
 
     def op_times(self) -> list[tuple[OpReport, float]]:
         """Shares each kernel's time, or else each region's, among its ops in proportion to their predictions."""

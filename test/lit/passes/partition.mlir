@@ -12,12 +12,12 @@ nn.graph @a_declined_op_says_why(%x: tensor<4xf32>) {
 
 // CHECK-LABEL: @a_path_through_the_host_splits_a_region
 // CHECK-NEXT: nn.exp{{.*}}backend = "gpu"{{.*}}region = 0
-// CHECK-NEXT: nn.gather{{.*}}region = 1
+// CHECK-NEXT: nn.custom{{.*}}region = 1
 // CHECK-NEXT: nn.neg{{.*}}backend = "gpu"{{.*}}region = 0
 // CHECK-NEXT: nn.add{{.*}}backend = "gpu"{{.*}}region = 2
-nn.graph @a_path_through_the_host_splits_a_region(%x: tensor<4xf32>, %i: tensor<4xi32>) {
+nn.graph @a_path_through_the_host_splits_a_region(%x: tensor<4xf32>) {
   %a = nn.exp(%x) : tensor<4xf32>
-  %b = nn.gather(%a, %i) {axis = 0} : tensor<4xf32>
+  %b = nn.custom(%a) {operator = "f", outputs = [tensor<4xf32>], code = "static void f();", function = "f"} : tensor<4xf32>
   %c = nn.neg(%a) : tensor<4xf32>
   %y = nn.add(%b, %c) : tensor<4xf32>
   nn.yield(%y)

@@ -166,15 +166,15 @@ nn.graph @weights_that_are_wanted_or_along_another_axis(%q: tensor<4x4xf32>) {
 
 // CHECK-LABEL: @a_packed_matrix_is_read_as_it_is
 // CHECK-NOT: nn.iota
-// CHECK: nn.packed_matmul(%x,{{.*}} : tensor<2x64xf32>
+// CHECK: nn.packed_matmul(%x,{{.*}} : tensor<2x128xf32>
 // CHECK-NEXT: nn.packed_gather(%ids,{{.*}} : tensor<3x32xf32>
-nn.graph @a_packed_matrix_is_read_as_it_is(%x: tensor<2x32xf32>, %ids: tensor<3xi64>) {
-  %codes = nn.constant 3 : tensor<64x16xu8>
-  %scales = nn.constant 0.5 : tensor<64x1xf16>
-  %all = nn.iota : tensor<64xi64>
-  %matrix = nn.packed_gather(%all, %codes, %scales) : tensor<64x32xf32>
-  %w = nn.transpose(%matrix) {perm = [1, 0]} : tensor<32x64xf32>
-  %y = nn.matmul(%x, %w) : tensor<2x64xf32>
+nn.graph @a_packed_matrix_is_read_as_it_is(%x: tensor<2x32xf32>, %ids: tensor<3xi8>) {
+  %codes = nn.constant 3 : tensor<128x16xu8>
+  %scales = nn.constant 0.5 : tensor<128x1xf16>
+  %all = nn.iota : tensor<128xi64>
+  %matrix = nn.packed_gather(%all, %codes, %scales) : tensor<128x32xf32>
+  %w = nn.transpose(%matrix) {perm = [1, 0]} : tensor<32x128xf32>
+  %y = nn.matmul(%x, %w) : tensor<2x128xf32>
   %rows = nn.gather(%matrix, %ids) {axis = 0} : tensor<3x32xf32>
   nn.yield(%y, %rows)
 }
