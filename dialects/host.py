@@ -28,8 +28,7 @@ class Region(Function):
     name = "host.region"
     backend: str
     driver: str = NATIVE_DRIVER
-    """The driver that runs the region's blob. Every driver but the native one is a device, with a memory space of its
-    own."""
+    """The driver that runs the region's blob. Every driver but the native one is a device with its own memory."""
     fallback: str | None = None
     """A native region with the same arguments and results, for when the device fails."""
 

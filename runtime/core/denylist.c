@@ -1,5 +1,4 @@
-/* Parses and matches denylists, which are lines of BACKEND [OP [DRIVER-VERSION]]. A version is the rest of its line,
- * spaces and all. */
+/* Parses and matches denylists: lines of BACKEND [OP [DRIVER-VERSION]]. A version is the rest of its line. */
 #include "model.h"
 
 typedef struct {

@@ -10,8 +10,7 @@ typedef struct {
   size_t size;
 } extent;
 
-/* A job runs one region on one lane. The session fills it in, and leaves it alone from lane_submit until lane_wait
- * succeeds. */
+/* A job runs one region on one lane. The session must not touch it from lane_submit until lane_wait succeeds. */
 typedef struct job {
   extent *tensors;  /* where the lane reads inputs and writes outputs */
   inta_home *homes;

@@ -1,5 +1,4 @@
-/* Declares the part of the standard webgpu.h that the webgpu driver uses. It is found at run time, so no build needs
- * it. */
+/* Declares the part of webgpu.h that the driver uses. The library is found at run time, so no build needs it. */
 #ifndef INTARSIA_WEBGPU_H
 #define INTARSIA_WEBGPU_H
 
