@@ -1,5 +1,6 @@
 // RUN: intarsia-opt %s -p 'partition{backends=gpu,cpu partitioner=priority}' | filecheck %s
 // RUN: intarsia-opt %s -p 'partition{backends=gpu,cpu system=phone}' | filecheck %s --check-prefix COST
+// RUN: intarsia-opt %s -p 'partition{backends=remote,cpu partitioner=priority}' | filecheck %s --check-prefix FIXED
 
 // CHECK-LABEL: @a_declined_op_says_why
 // CHECK-NEXT: nn.exp{{.*}}backend = "gpu"{{.*}}region = 0
@@ -23,8 +24,8 @@ nn.graph @a_path_through_the_host_splits_a_region(%x: tensor<4xf32>) {
   nn.yield(%y)
 }
 
-// CHECK-LABEL: @a_shape_that_varies_stays_on_the_host
-// CHECK-NEXT: nn.exp{{.*}}backend = "cpu"{{.*}}"gpu", "dynamic shape"
+// FIXED-LABEL: @a_shape_that_varies_stays_on_the_host
+// FIXED-NEXT: nn.exp{{.*}}backend = "cpu"{{.*}}"remote", "dynamic shape"
 nn.graph @a_shape_that_varies_stays_on_the_host(%x: tensor<(n[1, 8])xf32>) {
   %y = nn.exp(%x) : tensor<(n[1, 8])xf32>
   nn.yield(%y)
