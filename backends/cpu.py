@@ -27,10 +27,12 @@ class Cpu(Backend):
     """With `size`, weights take no more room than they do in the model. `--prefer` sets it."""
     winograd: bool = True
     """Without it every convolution is direct, so that an output depends only on the inputs in its window."""
+    amx: bool = True
+    """Whether products use AMX, on a processor that has it."""
 
     @property
     def machine(self) -> Machine:
-        return machine_for(self.target, self.prefer, self.winograd)
+        return machine_for(self.target, self.prefer, self.winograd, self.amx)
 
     def decline(self, op: nn.NnOp) -> Reason | None:
         if "dsp" in self.target.features:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from intarsia.codegen import loops
-from intarsia.codegen.cpu import attention, cache_attention, chain, matmul, packed, planar, winograd, winograd_1d
+from intarsia.codegen.cpu import attention, cache_attention, chain, matmul, packed, part, planar, winograd, winograd_1d
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.micro import direct, layers, pool, words
 from intarsia.codegen.vector import maps, sweep
@@ -24,6 +24,7 @@ GENERATORS: Mapping[type[Kernel], Callable[[Any, KernelSource], None]] = {
     cpu.MicroPool: pool.generate,
     cpu.MicroProduct: layers.generate,
     cpu.PackedMatMul: packed.generate,
+    cpu.Part: lambda kernel, source: part.generate(GENERATORS, kernel, source),
     cpu.Planar: planar.generate,
     cpu.Sweep: sweep.generate,
     cpu.Winograd: winograd.generate,

@@ -9,11 +9,11 @@ from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.literals import c_literal
 from intarsia.codegen.vector.buffers import Buffer, Vector
 from intarsia.codegen.vector.lanes import Body
-from intarsia.codegen.vector.nests import smaller, spans, tiles
+from intarsia.codegen.vector.nests import counted, smaller, spans, tiles
 from intarsia.codegen.vector.product import Product, Runs, Weights, pointer_array
 from intarsia.codegen.vector.tasks import batched, begin, scratch
 from intarsia.dialects import cpu, dims, nn
-from intarsia.dialects.base import tensor
+from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.types import F32
 
@@ -37,7 +37,10 @@ def _attend(body: Body, kernel: cpu.Attention, head: Shape, start: Dim, stop: Di
     queries = Buffer.matrix(buffers["queries"], depth, F32, floats)
     scores = Buffer.matrix(buffers["scores"], pitch, F32, floats, roomy=True)
     query_rows, score_rows = pointer_array(body, buffers["queries"]), pointer_array(body, buffers["scores"])
-    pack_weights(scoring, lambda lanes, d, t: lanes.at(op.key, (*head, t, d)))
+    if _lies_along_last_axis(op.key) and min(map(dims.upper, (length, depth))) > kernel.lanes // 2:
+        _transpose_keys(scoring, op, head)
+    else:
+        pack_weights(scoring, lambda lanes, d, t: lanes.at(op.key, (*head, t, d)))
     pack_weights(mixing, lambda lanes, t, e: lanes.at(op.values, (*head, t, e)))
 
     with source.loop(start, stop, kernel.block_rows) as top:
@@ -57,12 +60,43 @@ def _attend(body: Body, kernel: cpu.Attention, head: Shape, start: Dim, stop: Di
                         mask = "" if op.mask is None else f" + {lanes.at(op.mask, (*head, row + offset, column)).text}"
                         lanes.store(scores, (row - top + offset, column), Vector(score.text + mask))
         scales = f"((float *){buffers['scales']})"
-        with source.loop(0, bottom - top) as row:
-            line = f"(float *){buffers['scores']} + ({source.index(row * pitch)})"
-            source.line(f"{scales}[{source.index(row)}] = exponentiate({line}, {source.index(length)});")
+        sizes = ", ".join(map(source.index, (bottom - top, pitch, length)))
+        source.line(f"exponentiate({scales}, (float *){buffers['scores']}, {sizes});")
         for panel in mixing.panels():
             for row, rows in tiles(source, top, bottom, total, kernel.tile[0]):
                 sums = mixing.multiply(panel, rows, score_rows, 4 * pitch * (row - top))
                 for offset, column, lanes, mixed in mixing.each_sum(sums, rows, panel, body.is_heavy):
                     scaled = Vector(f"{mixed.text} * {scales}[{source.index(row - top + offset)}]")
                     lanes.finish((*head, row + offset, column), op.value, scaled)
+
+
+def _lies_along_last_axis(value: Value) -> bool:
+    """Says whether neighbours on the last axis are neighbours in memory, whatever ops they are read through."""
+    axis = tensor(value).rank - 1
+    while isinstance(op := value.owner, nn.Transpose | nn.Slice | nn.Reshape | nn.Elementwise):
+        value = max(op.operands, key=lambda operand: tensor(operand).max_bytes)
+        if isinstance(op, nn.Reshape) and axis != op.tensor.rank - 1:
+            return False
+        axis = op.perm[axis] if isinstance(op, nn.Transpose) else axis + tensor(value).rank - op.tensor.rank
+    return axis == tensor(value).rank - 1
+
+
+def _transpose_keys(scoring: Product, op: nn.Attention, head: Shape) -> None:
+    """Packs the keys a square at a time, where each lane would otherwise take a load of its own."""
+    body, source, width, depth = scoring.body, scoring.body.source, scoring.kernel.lanes, scoring.weights.steps
+    source.include("vector/include/transpose.h")
+    for panel in scoring.panels():
+        packed = Buffer.matrix(scoring.weights.pointer, panel.vectors * width, F32, cpu.Operands(F32), roomy=True)
+        with counted(source, panel.vectors, unroll=False) as vector:
+            for position, count in spans(source, 0, depth, depth, width):
+                lanes, whole, rows = body.lanes(count), body.lanes(width), source.fresh("rows")
+                source.line(f"vi {rows}[LANES];")
+                with counted(source, width) as row:
+                    source.line(f"{rows}[{source.index(row)}] = vi_splat(0);")
+                    with guard(source, (vector * width + row + 1, panel.width)):
+                        key = lanes.at(op.key, (*head, panel.column + vector * width + row, position + lanes.lane))
+                        source.line(f"{rows}[{source.index(row)}] = (vi)({key.text});")
+                source.line(f"vi_transpose({rows});")
+                with counted(source, count) as row:
+                    place = (position + row, panel.column * depth + vector * width + whole.lane)
+                    whole.store(packed, place, Vector(f"(vf){rows}[{source.index(row)}]"))

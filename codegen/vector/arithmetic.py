@@ -14,7 +14,7 @@ from intarsia.codegen.vector.rescale import clamped, rescaled
 from intarsia.dialects import nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Shape
-from intarsia.dialects.types import BOOL, F16, F32, I32
+from intarsia.dialects.types import BOOL, F16, F32, I8, I32, U8
 
 _SPELLINGS: Mapping[type[nn.Elementwise], str] = {
     nn.Abs: "{t}_abs({0})",
@@ -124,5 +124,9 @@ def _table(op: nn.Table, lanes: Lanes, index: Shape) -> Vector:
     entries, place = op.entries.array, lanes.at(op.x, index).less(limits(tensor(op.x).dtype)[0])
     if entries.dtype == F32:
         return Vector(f"(vf)vi_lookup({lanes.source.constant(entries.view(I32))}, {place})")
+    if entries.dtype in (I8, U8) and lanes.width == 16:
+        least, most = int(entries.min()), int(entries.max())
+        steps = lanes.source.constant((entries.astype(I32) - least).astype(U8))
+        return Vector(f"vi_lookup_bytes({steps}, {place})", least, least, most)
     words = entries.astype(I32) * (-1 if entries.dtype == BOOL else 1)
     return Vector(f"vi_lookup({lanes.source.constant(words)}, {place})", 0, int(words.min()), int(words.max()))

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from itertools import product
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from intarsia.dialects import nn
 from intarsia.dialects.types import F32, F64, I32, I64, Array
+
+Side: TypeAlias = Literal["both", "above", "below"]
+"""The sums that a line is for, by their side of 0."""
 
 _NUDGES = (0, *(sign * places for places in range(1, 9) for sign in (1, -1)))
 """The last places by which the slope is tried off its nearest float."""
@@ -18,13 +22,22 @@ _ROUNDED_REACH = 2**21
 """`vi_half_even` is right for floats well beyond this size."""
 
 
-def as_line(op: nn.Rescale, sums: tuple[Array, Array], low: int, high: int) -> tuple[Array, Array] | None:
+def as_two_lines(op: nn.Rescale, sums: tuple[Array, Array], low: int, high: int) -> tuple[Array, ...] | None:
+    """Like `as_line`, for a rescale that rounds twice. Gives the line of the sums from 0 up, and that of the others."""
+    above = as_line(op, (np.maximum(sums[0], 0), np.maximum(sums[1], 0)), low, high, "above")
+    below = above and as_line(op, (np.minimum(sums[0], -1), np.minimum(sums[1], -1)), low, high, "below")
+    return above and below and (*above, *below)
+
+
+def as_line(
+    op: nn.Rescale, sums: tuple[Array, Array], low: int, high: int, side: Side = "both"
+) -> tuple[Array, Array] | None:
     """For each channel, a slope and an intercept with `floor(fma(sum, slope, intercept)) == result - low`.
 
     That holds once both sides are clamped, for results from `low` to `high` that leave out the zero point, and for
     each channel's sums between the two arrays of `sums`.
     """
-    if (steps := _steps(op, sums, low, high)) is None:
+    if (steps := _steps(op, sums, low, high, side)) is None:
         return None
     nearest, points, wanted = steps
     slopes, intercepts = nearest.copy(), np.zeros_like(nearest)
@@ -64,7 +77,9 @@ def as_unfused_line(
     return None
 
 
-def _steps(op: nn.Rescale, sums: tuple[Array, Array], low: int, high: int) -> tuple[Array, Array, Array] | None:
+def _steps(
+    op: nn.Rescale, sums: tuple[Array, Array], low: int, high: int, side: Side = "both"
+) -> tuple[Array, Array, Array] | None:
     """Gives a row for each channel: its slope, the sums at which a line must be right, and their results.
 
     Both are rising step functions, so it is enough that they agree on each side of every step, and at the two ends.
@@ -72,13 +87,13 @@ def _steps(op: nn.Rescale, sums: tuple[Array, Array], low: int, high: int) -> tu
     multiplier, shift = (np.array(factors)[:, None] for factors in (op.multipliers, op.shifts))
     least, most = (end[:, None] for end in sums) if op.axis is not None else (sums[0].min(), sums[1].max())
     twice = (shift > 31) & (op.rounding == "double")
-    if low < 0 and twice.any():  # below 0 the second rounding follows another line
+    if low < 0 and side == "both" and twice.any():  # below 0 the second rounding follows another line
         return None
     vanishes = (shift > 54) | (multiplier == 0)
     if (np.maximum(-least, most) * multiplier >> np.minimum(shift - 2, 62) > 0)[vanishes].any() or shift.min() < 2:
         return None
     multiplier, shift = np.where(vanishes, 1, multiplier), np.where(vanishes, 54, shift)
-    half = (1 << shift - 1) + (twice << 30)
+    half = (1 << shift - 1) + (twice << 30) * (-1 if side == "below" else 1)
     steps = -((half - (np.arange(low + 1, high + 1) << shift)) // multiplier)  # the first sum that gives each result
     points = np.clip(np.concatenate([steps - 1, steps], 1), least, most)
     points = np.concatenate([points, np.broadcast_to(least, half.shape), np.broadcast_to(most, half.shape)], 1)

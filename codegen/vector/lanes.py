@@ -57,7 +57,10 @@ class Body:
     @staticmethod
     def of(kernel: cpu.Vectorized, source: KernelSource) -> Body:
         buffers: dict[Value, Buffer] = {v: Buffer.dense(source.pointer(v), tensor(v)) for v in kernel.block.args}
-        return Body(source, kernel, buffers, Buffer.dense(source.result(0), kernel.tensor))
+        output = Buffer.dense(source.result(0), kernel.tensor)
+        if isinstance(part := kernel.parent_op(), cpu.Part):
+            output = Buffer.dense(f"({source.result(0)} + {part.start})", part.tensor)
+        return Body(source, kernel, buffers, output)
 
     def lanes(self, count: Dim) -> Lanes:
         return Lanes(self, count)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from intarsia.codegen.vector.buffers import Narrowing, Vector, limits
 from intarsia.codegen.vector.double_rescale import in_doubles, saturated
 from intarsia.codegen.vector.fixed_rescale import in_fixed_point
-from intarsia.codegen.vector.float_rescale import as_line, as_plane, as_unfused_line
+from intarsia.codegen.vector.float_rescale import as_line, as_plane, as_two_lines, as_unfused_line
 from intarsia.codegen.vector.lanes import Lanes, pull, splat
 from intarsia.dialects import cpu, nn
 from intarsia.dialects.base import Value, tensor
@@ -110,9 +111,11 @@ def _in_floats(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) 
     if lanes.width in (
         8,
         16,
-    ):  # Packing clamps to a byte for nothing. A factor under a half keeps the float within 32 bits.
+    ):  # Packing clamps to a byte for nothing. The float only has to fit 32 bits.
         within = scaled if high - low == 255 else f"vf_at_most({scaled}, vf_splat({high - low}))"
-        narrowing = Narrowing("unsigned", f"vi_of({within if min(op.shifts) > 31 else steps})")
+        x = lanes.at(op.x, index)
+        reach = max(-x.low, x.high) * max(m / 2**shift for m, shift in zip(op.multipliers, op.shifts))
+        narrowing = Narrowing("unsigned", f"vi_of({within if reach < 2**30 else steps})")
     return Vector(f"vi_of({steps})", low, low, high, real=f"vf_floor({steps})", narrowing=narrowing)
 
 
@@ -120,10 +123,18 @@ def _scaled_sums(
     op: nn.Rescale, product: nn.Conv | nn.MatMul, lanes: Lanes, index: Shape, low: int, high: int
 ) -> str | None:
     if op not in (fits := lanes.body.fits):
-        sums, fit = cpu.sum_bounds(product), as_line if lanes.body.kernel.fused else as_unfused_line
+        sums = cpu.sum_bounds(product)
+        fit: Callable[..., tuple[Array, ...] | None] = as_line if lanes.body.kernel.fused else as_unfused_line
+        if lanes.width in (8, 16) and lanes.body.kernel.fused and op.rounding == "double" and low < op.result.zero:
+            fit = as_two_lines
         fits[op] = sums and fit(op, sums, low - op.result.zero, high - op.result.zero)
     if fits[op] is None:
         return None
+    if len(fits[op]) == 4:
+        factors = [lanes.constant(part, index[-1:]).text for part in fits[op]]
+        real = lanes.source.define("vf", lanes.at(op.x, index).as_floats())
+        above, below = (_multiply_add(lanes, real, *line) for line in (factors[:2], factors[2:]))
+        return f"vf_select({real} < 0, {below}, {above})"
     *origin, slope, intercept = (lanes.constant(part, index[-1:]).text for part in fits[op])
     x = lanes.at(op.x, index)
     return _multiply_add(

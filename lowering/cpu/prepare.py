@@ -14,7 +14,7 @@ from intarsia.passes.rewriting import producer, rewrite, sole_producer
 def prepare(root: Operation, prefers_size: bool = False) -> None:
     if prefers_size:
         rewrite(root, (scale_the_sums,))
-    rewrite(root, (widen_weights, repeat_channels, settle_dead_channels))
+    rewrite(root, (widen_weights, drop_subnormal_weights, repeat_channels, settle_dead_channels, unshare_values))
 
 
 def widen_weights(op: nn.Conv | nn.MatMul, b: nn.Builder) -> Value | None:
@@ -38,6 +38,20 @@ def scale_the_sums(op: nn.Conv | nn.MatMul, b: nn.Builder) -> Value | None:
     sums = b.emit(op.updated(weight=b.constant(stored.astype(F32) - of.zeros.astype(F32)), bias=None))
     scaled = b.mul(sums, b.constant(of.scales.ravel(), F32))
     return scaled if op.bias is None else b.add(scaled, op.bias)
+
+
+def drop_subnormal_weights(op: nn.Conv | nn.MatMul, b: nn.Builder) -> Value | None:
+    """Zeroes the subnormal weights that weight decay leaves behind, which an Intel core multiplies very slowly.
+
+    They are kept unless the layer has a weight that is at least 2**64 times as large.
+    """
+    if (weights := nn.constant_of(op.weight)) is None or weights.dtype != F32:
+        return None
+    sizes, tiny = np.abs(weights), np.finfo(F32).tiny
+    is_subnormal = (sizes < tiny) & (sizes > 0)
+    if not is_subnormal.any() or not sizes.max() >= tiny * 2.0**64:
+        return None
+    return b.emit(op.updated(weight=b.constant(np.where(is_subnormal, F32.type(0), weights))))
 
 
 def repeat_channels(op: nn.Conv, b: nn.Builder) -> Value | None:
@@ -65,3 +79,19 @@ def settle_dead_channels(op: nn.Rescale, b: nn.Builder) -> Value | None:
     settled = b.constant(np.where(dead, results, bias), product.tensor.dtype)
     multipliers, shifts = np.where(dead, 2**30, op.multipliers), np.where(dead, 30, op.shifts)
     return b.emit(op.updated(x=b.emit(product.updated(bias=settled)), multipliers=multipliers, shifts=shifts))
+
+
+def unshare_values(op: nn.Attention, b: nn.Builder) -> Value | None:
+    """Gives attention its own copy of the moves that split its values into heads, so that it can read through them.
+
+    PyTorch's rule for fully masked rows reads the values too, which would otherwise be transposed in memory.
+    """
+    moves, value = [], op.values
+    while isinstance(move := value.owner, nn.Transpose | nn.Reshape | nn.Slice):
+        moves.append(move)
+        value = move.x
+    if not any(isinstance(move, nn.Transpose) for move in moves) or all(move.value.has_one_use() for move in moves):
+        return None
+    for move in reversed(moves):
+        (value,) = b.insert(move.updated(x=value))
+    return b.emit(op.updated(values=value))

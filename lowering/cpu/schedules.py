@@ -166,9 +166,10 @@ def _excess_share(matrix: Array, multiply: cpu.Multiply, machine: Machine) -> fl
     return float(excess.reshape(-1, 4, excess.shape[2] // machine.lanes, machine.lanes).any((1, 3)).mean())
 
 
-def _far_block_bytes(weight_bytes: int) -> int:
+def _far_block_bytes(weight_bytes: int, machine: Machine) -> int:
     """Each block reads all the weights again, so the more there are, the more a block may outgrow the cache."""
-    return min(max(L2_BYTES * 2 // 5, weight_bytes // 8), 2 * L2_BYTES)
+    cache_bytes = L2_BYTES * (2 if machine.lanes == 16 else 1)  # Servers with AVX-512 have 1 MiB or more.
+    return min(max(cache_bytes * 2 // 5, weight_bytes // 8), 2 * L2_BYTES)
 
 
 def _has_narrow_weights(op: nn.Conv | nn.MatMul) -> bool:
@@ -199,7 +200,7 @@ def _matmuls(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> 
         )
         cycles = batches * (overlapped(cycles, weight_bytes) + gathering) + is_on_amx * AMX_SETUP_CYCLES
         # Few weights stay in the cache from block to block, and the block's rows can then stay in the first.
-        block_bytes = L1_BYTES // 2 if weight_bytes <= L2_BYTES // 4 else _far_block_bytes(weight_bytes)
+        block_bytes = L1_BYTES // 2 if weight_bytes <= L2_BYTES // 4 else _far_block_bytes(weight_bytes, machine)
         block_rows = even_blocks(rows, max(operands.step_bytes * steps, min(4 * columns, 1024)), tile, block_bytes)
         parameters |= {"block_rows": block_rows, "split": split}
         if signal:  # Neighbouring blocks both gather the overlap of their windows, so a block is several times that.

@@ -17,7 +17,7 @@ from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles
 _SMALL_WEIGHT_BYTES = 32 * 1024
 """Transformed integer weights are 3.6 times as large, so a quantized layer stores them only up to this size."""
 _CROWDING = 2
-"""Stored filters cost this many times their bytes, since they also evict other layers' weights from the cache."""
+"""Large stored filters cost this many times their bytes, since they also evict other weights from the cache."""
 _FILTER_STEPS = 32
 """A kernel that transforms its own filters takes up to so many steps at a time."""
 _FILTER_CYCLES = 4
@@ -37,14 +37,21 @@ def image_winograds(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machi
     multiply: cpu.Multiply = "f32" if is_float else "i16"
     steps = dims.upper(cpu.Operands.of(x, multiply).steps(channels))
     may_grow = not machine.prefers_size and (is_float or matrix.size <= _SMALL_WEIGHT_BYTES)
+    is_large = 4 * tensor(op.weight).max_bytes > L2_BYTES  # Smaller filters are stored wherever they may be.
     for patch in (2, 4) if is_float else (2,):
         planes, rows = (patch + 2) ** 2, images * dims.ceil_div(height, patch) * dims.ceil_div(width, patch)
         grown_bytes = planes * steps * 4 * columns
-        around = rows * planes * 3.5 * (machine.vectors(channels) + machine.vectors(columns))
+        around = (
+            rows
+            * planes
+            * (4.5 if machine.lanes == 16 else 3.5)
+            * (machine.vectors(channels) + machine.vectors(columns))
+        )
         for cycles, parameters in _products(machine, multiply, patch, rows, steps, columns):
             is_stored = "filter_steps" not in parameters
-            if may_grow or not is_stored:
-                cycles = overlapped(cycles, _CROWDING * grown_bytes if is_stored else tensor(op.weight).max_bytes)
+            if is_stored == may_grow or (is_large and not is_stored):
+                read_bytes = grown_bytes * (_CROWDING if is_large else 1) if is_stored else tensor(op.weight).max_bytes
+                cycles = overlapped(cycles, read_bytes)
                 split = split_of(rows, parameters["tile"], cycles + around, grown_bytes)
                 parameters |= {"multiply": multiply, "patch": patch, "split": split}
                 yield Schedule(cpu.Winograd, cycles + around + elementwise_cycles(group, machine), parameters)

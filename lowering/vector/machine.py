@@ -25,6 +25,8 @@ PARALLEL_CYCLES = 5000
 _INEXACT: Mapping[Precision, cpu.Multiply] = {"float16": "f16", "bfloat16": "bf16"}
 _TILE_CYCLES = 12
 _AMX_WAIT_CYCLES = 50
+_AMX_STEP_CYCLES = 30
+"""An instruction takes 17 cycles on an idle core, and took up to 80 in a busy shared virtual machine."""
 _CYCLES: Mapping[cpu.Multiply, float] = {
     "f32": 0.5,
     "f16": 0.9,
@@ -156,7 +158,7 @@ class Machine:
         total = 0
         for panels, width in _pieces(self.vectors(columns), 2):
             for count, height in _pieces(dims.ceil_div(rows, 16), 2):
-                step = 17 * max(height * width, height + width)
+                step = _AMX_STEP_CYCLES * max(height * width, height + width)
                 total += panels * count * (_AMX_WAIT_CYCLES + 36 * height * width + steps // cpu.AMX_STEPS * step)
         return total
 

@@ -122,7 +122,10 @@ class _Sweep:
         operands = [value for value in dict.fromkeys(followers(op)) if nn.known(value) is None]
         operands.sort(key=lambda value: -dims.upper(tensor(value).size))
         wishes, shape = self.wishes[op.value], op.tensor.shape
-        options = dict.fromkeys([*(self.view(value).order for value in operands), *wishes, _as_is(op.value)])
+        # An operand that must move even for its nearest order gives that order no claim to win a tie.
+        nearest = [(self.view(value).order, self.must_move(value, self.view(value).order)) for value in operands]
+        free, forced = ([order for order, moves in nearest if moves == wanted] for wanted in (False, True))
+        options = dict.fromkeys([*free, *wishes, _as_is(op.value), *forced])
 
         def elements_moved(order: Ints) -> float:
             now = sum(dims.upper(tensor(value).size) for value in operands if self.must_move(value, order))

@@ -1,41 +1,23 @@
 """The schedules of other processors, on this one's instructions or the generic forms, and under the sanitizers."""
 
-import re
-import subprocess
 from dataclasses import replace
 
 import pytest
 from kit import decoders, networks, sweeps
-from kit.launching import check_kernels
 from kit.needs import needs_program
 from kit.numerics import build
+from kit.sanitized import check_sanitized, lowered
 
 import intarsia
-from intarsia.codegen.cpu import GENERATORS
 from intarsia.dialects import cpu
-from intarsia.lowering.cpu.convert_nn_to_cpu import lower
-from intarsia.lowering.processors import host_target, target_of
-from intarsia.lowering.vector.machine import Machine
+from intarsia.lowering.processors import target_of
 from intarsia.runtime.contents import Contents
-from intarsia.support import llvm
 
 AVX2, AVX512, NEON = (
     target_of("x86_64", "haswell"),
     target_of("x86_64", "icelake-server"),
     target_of("aarch64", "cortex-a76"),
 )
-
-
-def lowered(suite, target):
-    cases, module = build(suite)
-    lower(module.body.block.first_op, target)
-    module.verify()
-    return cases
-
-
-def system_includes():
-    search = subprocess.run(["gcc", "-E", "-v", "-xc", "-"], input="", capture_output=True, text=True).stderr
-    return [f"-idirafter{folder}" for folder in re.findall(r"^ (/usr/include\S*)$", search, re.MULTILINE)]
 
 
 @needs_program("gcc", "gcc")
@@ -50,13 +32,7 @@ def system_includes():
     ],
 )
 def test_under_the_sanitizers(suite, target, tmp_path):
-    def clang(*arguments, folder):
-        flags = ("-O0", "-fpie", "-ffp-contract=off", "-Wno-psabi", f"-DLANES={Machine.of(target).lanes}")
-        llvm.clang(
-            *host_target().flags, *flags, *system_includes(), *arguments, "-fno-sanitize=function", folder=folder
-        )
-
-    check_kernels(lowered(suite, target), tmp_path, GENERATORS, clang)
+    check_sanitized(suite, target, tmp_path)
 
 
 @pytest.mark.parametrize("processor", ["skylake-avx512", "icelake-server", "alderlake"])

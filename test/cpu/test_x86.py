@@ -104,3 +104,12 @@ def test_verify_models_the_cost_of_bfloat16():
 
     verdict = verify(numerics.build(product)[1], precision="bfloat16", cpu=host_target().cpu)
     assert verdict and "rounded to bfloat16, 'y0' is off by up to 0." in str(verdict)
+
+
+@pytest.mark.parametrize(("largest", "kept"), [(1, 0), (1e-30, 1e-40)])
+def test_subnormal_weights_are_dropped_only_where_they_cannot_matter(largest, kept):
+    def product(c):
+        c.expect(c.matmul(c.input((4, 2)), c.constant([[largest, 1e-40], [0, -largest]], F32)))
+
+    (kernel,) = kernels(product, "x86_64", "haswell")
+    assert np.array_equal(nn.constant_of(kernel.anchor.weight), np.array([[largest, kept], [0, -largest]], F32))

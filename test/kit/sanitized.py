@@ -27,12 +27,15 @@ def system_includes():
 
 def check_sanitized(suite, target, folder, **options):
     """Checks every result, and gives the lowered cases."""
+    run_sanitized(cases := lowered(suite, target, **options), target, folder)
+    return cases
 
+
+def run_sanitized(cases, target, folder):
     def clang(*arguments, folder):
         flags = ("-O0", "-fpie", "-ffp-contract=off", "-Wno-psabi", f"-DLANES={Machine.of(target).lanes}")
         llvm.clang(
             *host_target().flags, *flags, *system_includes(), *arguments, "-fno-sanitize=function", folder=folder
         )
 
-    check_kernels(cases := lowered(suite, target, **options), folder, GENERATORS, clang)
-    return cases
+    check_kernels(cases, folder, GENERATORS, clang)

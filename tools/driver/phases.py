@@ -19,6 +19,7 @@ from intarsia.dialects.evaluator import Evaluator
 from intarsia.importers import metadata
 from intarsia.importers.custom import defining
 from intarsia.importers.entries import join_entries
+from intarsia.lowering.cpu.concatenate_in_place import ConcatenateInPlace
 from intarsia.lowering.npu.link_npu import LinkNpu
 from intarsia.passes.contract import conform
 from intarsia.passes.outline import Inline, Outline, graphs
@@ -228,6 +229,7 @@ def _plan_memory(module: ModuleOp, configuration: Configuration) -> ModuleOp:
     if is_for_firmware and npu.networks(module):
         LinkNpu().run(module)
         alignment = max(alignment, npu_blob.ALIGNMENT)
+    ConcatenateInPlace().run(module)  # It comes after tuning, which sees only a region's own kernels.
     for step in plan_passes(alignment, io_in_arena=is_for_firmware):
         step.run(module)
     return module

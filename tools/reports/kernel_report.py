@@ -14,7 +14,8 @@ from intarsia.tools.reports.report_format import ON_AMX, KernelReport
 
 def kernel_reports(region: Function, positions: Mapping[str, int]) -> list[KernelReport]:
     """`positions` gives the place of each layer's name among the report's ops."""
-    return [_report(op, positions) for op in ops(region.block) if isinstance(op, Kernel)]
+    kernels = (op.kernel if isinstance(op, cpu.Part) else op for op in ops(region.block))
+    return [_report(op, positions) for op in kernels if isinstance(op, Kernel)]
 
 
 def _winograd_factors(kernel: object) -> tuple[float, int]:

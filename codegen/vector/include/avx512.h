@@ -62,6 +62,16 @@ INLINE vi vi_collected(vi x) { return __builtin_shufflevector(x, x, 0, 4, 8, 12,
 #define pack_signed __builtin_ia32_packsswb512
 #define pack_unsigned __builtin_ia32_packuswb512
 
+/* A table of 256 bytes fits four registers, and two permutes find the word that holds each byte. */
+#define vi_lookup_bytes vi_lookup_bytes
+INLINE vi vi_lookup_bytes(const uint8_t *table, vi index) {
+  vi words[4];
+  __builtin_memcpy(words, table, sizeof words);
+  const vi low = __builtin_ia32_vpermi2vard512(words[0], index >> 2, words[1]);
+  const vi high = __builtin_ia32_vpermi2vard512(words[2], index >> 2, words[3]), is_high = (index & 128) != 0;
+  return (vi)((vu)((is_high & high) | (~is_high & low)) >> ((vu)index << 3 & 24)) & 255;
+}
+
 typedef VECTOR(char, 64) v_chars;
 #define vi_dot_u8_pairs(sum, x, y) vi_dot_i16(sum, __builtin_ia32_pmaddubsw512((v_chars)(x), (v_chars)(y)), 1 + (v_shorts){0})
 

@@ -84,18 +84,27 @@ INLINE vi vi_truncated(vf x) {
 INLINE vi vi_half_even(vf x) { return (vi)(x + ROUNDER) - (vi)vf_splat(ROUNDER); }
 INLINE vi vi_half_away(vf x) { return vi_of(x + vf_copysign(vf_splat(0x1.fffffep-2f), x)); }
 
-/* Replaces `count` scores, and the spare lanes after them, by e^(score - the largest). Gives 1 over their sum. */
-INLINE float exponentiate(float *scores, inta_index count) {
-  store_float32(scores + count, vf_splat(-INTA_INF), -count & (LANES - 1));
-  vf largest = vf_splat(-INTA_INF), sum = {0};
-  for (inta_index i = 0; i < count; i += LANES) largest = vf_at_least(load_float32(scores + i, LANES), largest);
-  largest = vf_max_across(largest);
-  for (inta_index i = 0; i < count; i += LANES) {
-    const vf power = vf_exp_of_negative(load_float32(scores + i, LANES) - largest);
-    store_float32(scores + i, power, LANES);
-    sum += power;
+/* Replaces the `count` scores of each row, and the spare lanes after them, by e^(score - the largest). Leaves 1 over
+   their sum in `scales`. All the largest are found first, so that no row waits for its own. */
+INLINE void exponentiate(float *scales, float *rows, inta_index height, inta_index pitch, inta_index count) {
+  for (inta_index row = 0; row < height; row++) {
+    float *const scores = rows + row * pitch;
+    store_float32(scores + count, vf_splat(-INTA_INF), -count & (LANES - 1));
+    vf largest = vf_splat(-INTA_INF);
+    for (inta_index i = 0; i < count; i += LANES) largest = vf_at_least(load_float32(scores + i, LANES), largest);
+    scales[row] = vf_max_across(largest)[0];
   }
-  return count ? 1 / vf_add_across(sum)[0] : 0;
+  for (inta_index row = 0; row < height; row++) {
+    float *const scores = rows + row * pitch;
+    const vf largest = vf_splat(scales[row]);
+    vf sum = {0};
+    for (inta_index i = 0; i < count; i += LANES) {
+      const vf power = vf_exp_of_negative(load_float32(scores + i, LANES) - largest);
+      store_float32(scores + i, power, LANES);
+      sum += power;
+    }
+    scales[row] = count ? 1 / vf_add_across(sum)[0] : 0;
+  }
 }
 
 #endif

@@ -89,3 +89,11 @@ INLINE vi vi_lookup(const int32_t *table, vi index) {
   UNROLL for (int lane = 0; lane < LANES; lane++) found[lane] = table[index[lane] & 255];
   return found;
 }
+
+#ifndef vi_lookup_bytes
+INLINE vi vi_lookup_bytes(const uint8_t *table, vi index) {
+  vi found = {0};
+  UNROLL for (int lane = 0; lane < LANES; lane++) found[lane] = table[index[lane] & 255];
+  return found;
+}
+#endif
