@@ -40,6 +40,7 @@ class KernelSource(Source):
         self.tasks: Dim = 1
         self.operands: list[Operand] = []
         self._sizes: dict[int, str] = {}
+        self._faults: dict[int, str] = {}
         self._inner: Sequence[str] = ()
 
     def pointer(self, value: Value) -> str:
@@ -80,7 +81,8 @@ class KernelSource(Source):
 
     def fail(self, message: str) -> None:
         """Ends the run with an error."""
-        self.line(f"frame->fault = {self.tables.fault(message)};")
+        fault = self._faults.setdefault(self.tables.fault(message), f"fault{len(self._faults)}")
+        self.line(f"frame->fault = {fault};")
         self.line("return;")
 
     def set_size(self, symbol: dims.Symbol, text: str) -> None:
@@ -90,7 +92,7 @@ class KernelSource(Source):
         self.line(f"frame->dims[{number}] = {self._sizes[number]};")
 
     def size_text(self, number: int) -> str:
-        return self._sizes.setdefault(number, f"size{number}")
+        return self._sizes.setdefault(number, f"size{len(self._sizes)}")
 
     def parameter(self, operand: Operand, type_name: str, name: str) -> str:
         """Declares a pointer to an operand, which aliases no other unless the kernel works in place."""
@@ -99,26 +101,33 @@ class KernelSource(Source):
         return f"{'const ' * (not operand.is_written)}{type_name} *{'restrict ' * (operand.target not in shared)}{name}"
 
     def text(self, name: str) -> str:
-        """Returns the definition of `void name(...)`. Pointers become parameters, where compilers heed `restrict`."""
+        """Returns the definition of `void name(...)`, after that of its body."""
+        return "\n".join(self.functions(name, f"{name}_body"))
+
+    def functions(self, name: str, body: str) -> tuple[str, str]:
+        """Returns the definitions of the kernel's body, and of the `inta_kernel` that calls it.
+
+        Pointers become parameters, where compilers heed `restrict`. So do sizes and the numbers of faults, so that
+        layers which differ only in those share one body.
+        """
         statements = self.statements()
         used = set(IDENTIFIER.findall(statements))
-        passed = [(slot, operand) for slot, operand in enumerate(self.operands) if operand.name in used]
-        parameters = ["inta_frame *frame", "inta_index first", "inta_index last", "void *restrict scratch"]
-        parameters += [self.parameter(operand, c_type(operand.dtype), operand.name) for _, operand in passed]
-        arguments = ["frame", "first", "last", "scratch"] + [f"operands[{slot}]" for slot, _ in passed]
-        sizes = "".join(
-            f"  const inta_index {size} = {super(KernelSource, self).size_text(number)};\n"
-            for number, size in self._sizes.items()
-            if size in used and size == f"size{number}"
-        )
+        passed = {"inta_frame *frame": "frame", "inta_index first": "first", "inta_index last": "last"}
+        passed["void *restrict scratch"] = "scratch"
+        for slot, operand in enumerate(self.operands):
+            if operand.name in used:
+                passed[self.parameter(operand, c_type(operand.dtype), operand.name)] = f"operands[{slot}]"
+        for number, size in self._sizes.items():
+            if size in used and size.startswith("size"):
+                passed[f"inta_index {size}"] = super().size_text(number)
+        passed |= {f"int {fault}": str(number) for number, fault in self._faults.items()}
         signature = "(inta_frame *frame, void *const *operands, int32_t first, int32_t last, void *scratch)"
         inner = "".join(f"  {line}\n" for line in self._inner)
         if inner:
-            inner = f"static void {name}_inner{signature} {{\n  (void)frame;\n{inner}}}\n\n"
-            sizes += f"  inta_kernel *const {_INNER} = {name}_inner;\n"
+            inner = f"static void {body}_inner{signature} {{\n  (void)frame;\n{inner}}}\n\n"
+            statements = f"  inta_kernel *const {_INNER} = {body}_inner;\n{statements}"
         return (
-            f"{inner}INTA_KERNEL_BODY void {name}_body({', '.join(parameters)}) {{\n"
-            f"  (void)frame, (void)first, (void)last, (void)scratch;\n{sizes}{statements}}}\n\n"
-            f"void {name}{signature} {{\n"
-            f"  (void)operands;\n  {name}_body({', '.join(arguments)});\n}}\n"
+            f"{inner}INTA_KERNEL_BODY void {body}({', '.join(passed)}) {{\n"
+            f"  (void)frame, (void)first, (void)last, (void)scratch;\n{statements}}}\n",
+            f"void {name}{signature} {{\n  (void)operands;\n  {body}({', '.join(passed.values())});\n}}\n",
         )

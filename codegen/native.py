@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -64,6 +65,8 @@ class Definition:
     text: str
     headers: Sequence[str]
     shared: Mapping[str, str] = field(default_factory=dict)
+    body: str = ""
+    """The shared function that does a kernel's work."""
 
 
 @dataclass
@@ -103,11 +106,13 @@ class NativeSource:
     def units(self) -> list[str]:
         """Splits the code into translation units that take about equally long to compile."""
         kernels = list(self.kernels.values())
-        count = min(len(kernels) // _KERNELS_IN_A_UNIT + 1, _MAX_UNITS)
+        bodies = {body: number for number, body in enumerate(dict.fromkeys(kernel.body for kernel in kernels))}
+        count = min(len(bodies) // _KERNELS_IN_A_UNIT + 1, _MAX_UNITS)
+        own, *others = ([kernel for kernel in kernels if bodies[kernel.body] % count == unit] for unit in range(count))
         # Without hidden visibility, Arm and RISC-V would reach a kernel of another unit through the GOT.
         declarations = "".join(f'__attribute__((visibility("hidden"))) inta_kernel {k.name};\n' for k in kernels)
-        first = [Definition("", declarations, ["prelude.h"]), *kernels[::count], *self.entries]
-        return [unit_of(first), *(unit_of(kernels[number::count]) for number in range(1, count))]
+        first = [Definition("", declarations, ["prelude.h"]), *own, *self.entries]
+        return [unit_of(first), *map(unit_of, others)]
 
     def _launches(self, kernels: Iterable[Kernel]) -> str:
         entry = Source(self.tables)
@@ -126,9 +131,12 @@ class NativeSource:
         return entry.statements() or "  (void)frame;\n"
 
     def _define(self, source: KernelSource) -> str:
-        if (text := source.text("\0")) not in self.kernels:
+        body, call = source.functions("\0", "\1")
+        body_name = f"inta_body_{xxhash.xxh64_hexdigest(body.encode())}"
+        if (text := call.replace("\1", body_name)) not in self.kernels:
             name = f"inta_kernel_{len(self.kernels)}"
-            self.kernels[text] = Definition(name, text.replace("\0", name), source.headers, source.shared)
+            shared = {**source.shared, body_name: body.replace("\1", body_name)}
+            self.kernels[text] = Definition(name, text.replace("\0", name), source.headers, shared, body_name)
         return self.kernels[text].name
 
     def _operand(self, operand: Operand) -> str:
@@ -152,5 +160,8 @@ def _in_weights(offset: int) -> str:
 def unit_of(definitions: Sequence[Definition]) -> str:
     headers = dict.fromkeys(header for definition in definitions for header in definition.headers)
     shared = {name: text for definition in definitions for name, text in definition.shared.items()}
+    for body, callers in Counter(definition.body for definition in definitions if definition.body).items():
+        if callers > 1:  # Inlining would compile it again for each.
+            shared[body] = shared[body].replace("INTA_KERNEL_BODY", "static __attribute__((noinline))")
     texts = (*shared.values(), *(definition.text for definition in definitions))
     return "".join(f'#include "{header}"\n' for header in headers) + "".join(f"\n{text}" for text in texts)

@@ -199,3 +199,16 @@ def test_valid_sizes_in_words(is_valid, rule):
     symbol = dims.Symbol("n", 1, 200)
     valid = ValidSizes({symbol: np.array([n for n in range(1, 201) if is_valid(n)])})
     assert valid.rule(symbol) == f"n must be {rule}"
+
+
+def test_layers_that_differ_only_in_their_sizes_and_faults_share_their_code(tmp_path):
+    graph = """(float[m] a, float[n] b, int32[9] i, int32[9] j) => (float[] y, float[] z) {
+        [first] y = Gather(a, i) [second] z = Gather(b, j) }"""
+    model, sizes = model_of(graph), {"m": "3..40", "n": "3..40"}
+    intarsia.compile(model, dims=sizes, emit="c").save(tmp_path / "model.c")
+    assert (tmp_path / "model.c").read_text().count("void inta_body_") == 1
+    session, feed = intarsia.load(bytes(intarsia.compile(model, dims=sizes))), feed_for(model, m=5, n=9)
+    assert_same(session.run(right := feed | {"j": np.arange(9, dtype="int32")}), oracle(model, right))
+    for name, node in (("i", "first"), ("j", "second")):
+        with pytest.raises(intarsia.Error, match=f"'{node}' is out of range"):
+            session.run(feed | {name: np.full(9, 9, "int32")})
