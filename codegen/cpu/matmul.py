@@ -11,7 +11,7 @@ from intarsia.codegen.vector import amx
 from intarsia.codegen.vector.buffers import Buffer, Vector
 from intarsia.codegen.vector.lanes import Body, Lanes, splat
 from intarsia.codegen.vector.nests import smaller, spans, tiles
-from intarsia.codegen.vector.product import Product, Runs, Weights, finish, pointer_array
+from intarsia.codegen.vector.product import ProductEmitter, Runs, Weights, finish, pointer_array
 from intarsia.codegen.vector.tasks import batched, begin, scratch
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
@@ -34,9 +34,9 @@ def _multiply(kernel: cpu.MatMul, source: KernelSource) -> None:
     steps = kernel.format.steps(problem.depth)
     runs, matrix = Runs(steps, kernel.row_bytes), cpu.centred_weights(op)
     if matrix is None:
-        product = Product(body, kernel, Weights(buffers["weights"], problem.columns, steps), runs)
+        product = ProductEmitter(body, kernel, Weights(buffers["weights"], problem.columns, steps), runs)
     else:
-        product = Product.packed(body, kernel, op, matrix[:, None], runs)
+        product = ProductEmitter.packed(body, kernel, op, matrix[:, None], runs)
     pointers = pointer_array(body, source.pointer(op.x) if kernel.reads_in_place else buffers["rows"])
 
     for batch, rows, columns in shares(source, kernel, problem):
@@ -70,7 +70,7 @@ def _slide(kernel: cpu.MatMul, source: KernelSource) -> None:
         runs = Runs(operands.steps(problem.depth), signal.stride * pitch)
     else:
         runs = Runs(operands.steps(signal.channels), signal.stride * pitch, 1, signal.taps, signal.dilation * pitch)
-    product = Product.packed(body, kernel, op, matrix.reshape(op.groups, runs.inner, -1, matrix.shape[-1]), runs)
+    product = ProductEmitter.packed(body, kernel, op, matrix.reshape(op.groups, runs.inner, -1, matrix.shape[-1]), runs)
     pointers = pointer_array(body, buffer)
     stretch = Buffer.matrix(buffer, pitch // operands.dtype.itemsize, x.dtype, operands)
 
@@ -114,7 +114,7 @@ def turns(kernel: cpu.MatMul | cpu.Winograd, problem: cpu.ProductShape) -> int:
 
 
 def pack_weights(
-    product: Product, element: Callable[[Lanes, Dim, Dim], Vector], start: Dim = 0, stop: Dim | None = None
+    product: ProductEmitter, element: Callable[[Lanes, Dim, Dim], Vector], start: Dim = 0, stop: Dim | None = None
 ) -> None:
     """Packs float weights at run time. `element` gives them by depth and column."""
     body, weights, width = product.body, product.weights, product.kernel.lanes

@@ -7,7 +7,7 @@ from intarsia.codegen.cpu.rings import RingMemory
 from intarsia.codegen.indexing import unravel
 from intarsia.codegen.vector.lanes import Body
 from intarsia.codegen.vector.nests import spans
-from intarsia.codegen.vector.product import Product, Runs, finish, pointer_array
+from intarsia.codegen.vector.product import ProductEmitter, Runs, finish, pointer_array
 from intarsia.codegen.vector.transposes import Squares
 from intarsia.dialects import cpu, nn
 from intarsia.dialects.base import tensor
@@ -67,7 +67,7 @@ def _convolve(body: Body, kernel: cpu.Conv, memory: RingMemory | None, image: Di
         matrix = matrix.reshape(down, 1, across * channels, -1)
     _, inner, length, columns = matrix.shape
     runs = Runs(operands.steps(length), pixel_stride * op.strides[1] * size, down, inner, inner_stride * size)
-    product = Product.packed(body, kernel, op, matrix.reshape(1, down * inner, length, columns), runs)
+    product = ProductEmitter.packed(body, kernel, op, matrix.reshape(1, down * inner, length, columns), runs)
     if memory:
         pointers = pointer_array(body, *memory.window_rows(op, row))
     else:

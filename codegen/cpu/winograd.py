@@ -20,7 +20,7 @@ from intarsia.codegen.vector.lanes import Body, Lanes, vector_type
 from intarsia.codegen.vector.nests import counted, smaller, spans, tiles
 from intarsia.codegen.vector.product import (
     Panel,
-    Product,
+    ProductEmitter,
     Runs,
     Weights,
     finish,
@@ -92,7 +92,7 @@ class _Filters:
 class _Block:
     """The product of a block of patches with one panel, in every plane."""
 
-    product: Product
+    product: ProductEmitter
     kernel: cpu.Winograd
     problem: cpu.ProductShape
     panel: Panel
@@ -181,7 +181,7 @@ class _Block:
             yield lanes, (plane, (row + offset) * self.kernel.panel + column - self.panel.column), total
 
 
-def _product(body: Body, kernel: cpu.Winograd, op: nn.Conv) -> Product:
+def _product(body: Body, kernel: cpu.Winograd, op: nn.Conv) -> ProductEmitter:
     matrix, x = cpu.centred_weights(op), tensor(op.x)
     assert matrix is not None
     operands, transform = cpu.Operands.of(x, kernel.multiply), _WEIGHT_TRANSFORMS[kernel.patch]
@@ -198,7 +198,7 @@ def _product(body: Body, kernel: cpu.Winograd, op: nn.Conv) -> Product:
     pointer = f"(const char *){body.source.constant(panels)}"
     weights = Weights(pointer, matrix.shape[-1], steps.shape[1], narrow, reach=sum_reach(op))
     row_bytes = cpu.round_up(x.shape[-1], kernel.lanes) * operands.dtype.itemsize
-    return Product(body, kernel, weights, Runs(operands.steps(x.shape[-1]), row_bytes))
+    return ProductEmitter(body, kernel, weights, Runs(operands.steps(x.shape[-1]), row_bytes))
 
 
 def _spread(body: Body, kernel: cpu.Winograd, pointer: str, patch: Shape, slot: Dim) -> None:
@@ -227,7 +227,7 @@ def _spread(body: Body, kernel: cpu.Winograd, pointer: str, patch: Shape, slot: 
                 )
 
 
-def _gather(product: Product, kernel: cpu.Winograd, sums: Buffer, panel: Panel, patch: Shape, slot: Dim) -> None:
+def _gather(product: ProductEmitter, kernel: cpu.Winograd, sums: Buffer, panel: Panel, patch: Shape, slot: Dim) -> None:
     body, op, kind, size = product.body, kernel.find(nn.Conv), product.kind, kernel.patch + 2
     source, (image, *place), reach = body.source, patch, product.weights.reach
     for column, count in spans(source, 0, panel.width, panel.width, kernel.lanes):

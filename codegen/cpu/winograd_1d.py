@@ -20,7 +20,7 @@ from intarsia.codegen.vector import packing
 from intarsia.codegen.vector.buffers import Buffer, Vector
 from intarsia.codegen.vector.lanes import Body
 from intarsia.codegen.vector.nests import counted, smaller, spans
-from intarsia.codegen.vector.product import Panel, Product, Runs, Weights, finish, pointer_array
+from intarsia.codegen.vector.product import Panel, ProductEmitter, Runs, Weights, finish, pointer_array
 from intarsia.codegen.vector.tasks import batched, begin, scratch
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
@@ -69,7 +69,7 @@ def generate(kernel: cpu.Winograd1d, source: KernelSource) -> None:
                 blocks.combine(panel, line, origin, rows)
 
 
-def _product(body: Body, kernel: cpu.Winograd1d, patches: Patches, position: int) -> Product:
+def _product(body: Body, kernel: cpu.Winograd1d, patches: Patches, position: int) -> ProductEmitter:
     matrix, signal = cpu.centred_weights(kernel.find(nn.Conv)), patches.signal
     assert matrix is not None
     taps = packing.padded(matrix.reshape(signal.taps, -1), 0, patches.piece).reshape(patches.pieces, patches.piece, -1)
@@ -77,14 +77,14 @@ def _product(body: Body, kernel: cpu.Winograd1d, patches: Patches, position: int
     steps = packing.as_steps(planes.reshape(1, 1, -1, matrix.shape[-1]), 1, kernel.lanes)
     pointer = f"(const char *){body.source.constant(packing.as_panels(steps, kernel.tile[1]))}"
     runs = Runs(signal.channels, 4 * position, 1, patches.pieces, 4 * position * signal.dilation)
-    return Product(body, kernel, Weights(pointer, matrix.shape[-1], steps.shape[1]), runs)
+    return ProductEmitter(body, kernel, Weights(pointer, matrix.shape[-1], steps.shape[1]), runs)
 
 
 @dataclass(frozen=True)
 class _Blocks:
     """Writes each phase of a block of `rows` patches, whose first output is at `origin` in its `line`."""
 
-    product: Product
+    product: ProductEmitter
     op: nn.Conv
     patches: Patches
     position: int

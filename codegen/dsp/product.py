@@ -11,7 +11,7 @@ from intarsia.codegen.indexing import ravel
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector import packing
 from intarsia.codegen.vector.nests import counted, smaller
-from intarsia.codegen.vector.product import Panel, Product, Runs, Weights, pointer_array, spilled
+from intarsia.codegen.vector.product import Panel, ProductEmitter, Runs, Weights, pointer_array, spilled
 from intarsia.codegen.vector.tasks import scratch
 from intarsia.dialects import dims, dsp
 from intarsia.dialects.dims import Dim
@@ -56,14 +56,16 @@ def _matrix(layer: dsp.Layer, pixels: int) -> Array:
     return shifted.reshape(1, lines, length, pixels * columns)
 
 
-def _packed(kernel: dsp.Product, sums: Sums) -> Product:
+def _packed(kernel: dsp.Product, sums: Sums) -> ProductEmitter:
     source, layer = sums.body.source, sums.layer
     matrix, steps = _matrix(layer, kernel.pixels), layer.steps(kernel.pixels)
     panels = packing.as_panels(packing.as_steps(matrix, layer.per_step, dsp.LANES), kernel.tile[1])
     initial = np.tile(sums.initial.reshape(layer.batches, -1), kernel.pixels)
     pointer = f"(const char *){source.constant(panels.astype(I16 if kernel.multiply == 'i16' else I8))}"
     bias = source.constant(packing.padded(initial, 1, dsp.LANES))
-    return Product(sums.body, kernel, Weights(pointer, matrix.shape[-1], steps, bias=bias), Runs(steps, 4 * steps))
+    return ProductEmitter(
+        sums.body, kernel, Weights(pointer, matrix.shape[-1], steps, bias=bias), Runs(steps, 4 * steps)
+    )
 
 
 def _gather(kernel: dsp.Product, sums: Sums, to: str, batch: Dim, row: Dim) -> None:

@@ -61,14 +61,14 @@ class Panel:
 
 
 @dataclass(frozen=True)
-class Product:
+class ProductEmitter:
     body: Body
     kernel: cpu.Tiled
     weights: Weights
     runs: Runs
 
     @staticmethod
-    def packed(body: Body, kernel: cpu.Tiled, op: nn.Conv | nn.MatMul, matrix: Array, runs: Runs) -> Product:
+    def packed(body: Body, kernel: cpu.Tiled, op: nn.Conv | nn.MatMul, matrix: Array, runs: Runs) -> ProductEmitter:
         """Packs constant weights. `matrix` is [batches, runs, length, columns], less its zero points."""
         source, x = body.source, tensor(op.x)
         operands = cpu.Operands.of(x, kernel.multiply)
@@ -100,7 +100,7 @@ class Product:
             excess=None if excess is None else tuple(map(source.constant, astuple(excess))),
             reach=sum_reach(op),
         )
-        return Product(body, kernel, weights, runs)
+        return ProductEmitter(body, kernel, weights, runs)
 
     @property
     def step(self) -> cpu.MultiplyStep:
