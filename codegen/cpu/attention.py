@@ -7,7 +7,7 @@ from intarsia.codegen.guards import guard
 from intarsia.codegen.indexing import unravel
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.literals import c_literal
-from intarsia.codegen.vector.buffers import Buffer, Vector
+from intarsia.codegen.vector.buffers import TensorBuffer, Vector
 from intarsia.codegen.vector.lanes import Body
 from intarsia.codegen.vector.nests import counted, smaller, spans, tiles
 from intarsia.codegen.vector.product import ProductEmitter, Runs, Weights, pointer_array
@@ -34,8 +34,8 @@ def _attend(body: Body, kernel: cpu.Attention, head: Shape, start: Dim, stop: Di
     pitch = dims.ceil_div(length, kernel.panel) * kernel.panel
     scoring = ProductEmitter(body, kernel, Weights(buffers["keys"], length, depth), Runs(depth, 4 * depth))
     mixing = ProductEmitter(body, kernel, Weights(buffers["values"], width, length), Runs(length, 4 * pitch))
-    queries = Buffer.matrix(buffers["queries"], depth, F32, floats)
-    scores = Buffer.matrix(buffers["scores"], pitch, F32, floats, roomy=True)
+    queries = TensorBuffer.matrix(buffers["queries"], depth, F32, floats)
+    scores = TensorBuffer.matrix(buffers["scores"], pitch, F32, floats, roomy=True)
     query_rows, score_rows = pointer_array(body, buffers["queries"]), pointer_array(body, buffers["scores"])
     if _lies_along_last_axis(op.key) and min(map(dims.upper, (length, depth))) > kernel.lanes // 2:
         _transpose_keys(scoring, op, head)
@@ -86,7 +86,7 @@ def _transpose_keys(scoring: ProductEmitter, op: nn.Attention, head: Shape) -> N
     body, source, width, depth = scoring.body, scoring.body.source, scoring.kernel.lanes, scoring.weights.steps
     source.include("vector/include/transpose.h")
     for panel in scoring.panels():
-        packed = Buffer.matrix(scoring.weights.pointer, panel.vectors * width, F32, cpu.Operands(F32), roomy=True)
+        packed = TensorBuffer.matrix(scoring.weights.pointer, panel.vectors * width, F32, cpu.Operands(F32), roomy=True)
         with counted(source, panel.vectors, unroll=False) as vector:
             for position, count in spans(source, 0, depth, depth, width):
                 lanes, whole, rows = body.lanes(count), body.lanes(width), source.fresh("rows")

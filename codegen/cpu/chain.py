@@ -12,7 +12,7 @@ from intarsia.codegen.cpu.rings import RingMemory
 from intarsia.codegen.cpu.stages import write_row
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector import amx
-from intarsia.codegen.vector.buffers import Buffer
+from intarsia.codegen.vector.buffers import TensorBuffer
 from intarsia.codegen.vector.lanes import Body
 from intarsia.codegen.vector.tasks import batched, begin, scratch
 from intarsia.dialects import cpu, dims
@@ -37,7 +37,7 @@ def _run_bands(kernel: cpu.Chain, source: KernelSource) -> None:
         memory.pad()
     buffers = {**outer.buffers, **{value: memory.buffer(tensor(value).dtype) for value, memory in rings.items()}}
 
-    def run(stage: cpu.Vectorized, output: Buffer, image: Dim, row: Dim) -> None:
+    def run(stage: cpu.Vectorized, output: TensorBuffer, image: Dim, row: Dim) -> None:
         body = Body(
             source, stage, {inner: buffers[value] for inner, value in zip(stage.block.args, stage.inputs)}, output
         )

@@ -8,7 +8,7 @@ from intarsia.codegen.guards import Inequality, guard, unproved, within
 from intarsia.codegen.indexing import broadcast, ravel, unravel
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector import amx
-from intarsia.codegen.vector.buffers import Buffer, Vector
+from intarsia.codegen.vector.buffers import TensorBuffer, Vector
 from intarsia.codegen.vector.lanes import Body, Lanes, splat
 from intarsia.codegen.vector.nests import smaller, spans, tiles
 from intarsia.codegen.vector.product import ProductEmitter, Runs, Weights, finish, pointer_array
@@ -72,7 +72,7 @@ def _slide(kernel: cpu.MatMul, source: KernelSource) -> None:
         runs = Runs(operands.steps(signal.channels), signal.stride * pitch, 1, signal.taps, signal.dilation * pitch)
     product = ProductEmitter.packed(body, kernel, op, matrix.reshape(op.groups, runs.inner, -1, matrix.shape[-1]), runs)
     pointers = pointer_array(body, buffer)
-    stretch = Buffer.matrix(buffer, pitch // operands.dtype.itemsize, x.dtype, operands)
+    stretch = TensorBuffer.matrix(buffer, pitch // operands.dtype.itemsize, x.dtype, operands)
 
     for batch, rows, columns in shares(source, kernel, problem):
         line, group = source.unravel(batch, (problem.batches // op.groups, op.groups))
@@ -119,7 +119,7 @@ def pack_weights(
     """Packs float weights at run time. `element` gives them by depth and column."""
     body, weights, width = product.body, product.weights, product.kernel.lanes
     for panel in product.panels(start, stop):
-        packed = Buffer.matrix(weights.pointer, panel.vectors * width, F32, cpu.Operands(F32), roomy=True)
+        packed = TensorBuffer.matrix(weights.pointer, panel.vectors * width, F32, cpu.Operands(F32), roomy=True)
         with body.source.loop(0, weights.steps) as depth:
             for vector in range(panel.vectors):
                 lanes = body.lanes(smaller(body.source, panel.width - vector * width, width))
@@ -132,7 +132,7 @@ def _gather_row(body: Body, kernel: cpu.MatMul, pointer: str, batch: Dim, row: D
     """Copies what one row multiplies, through whatever ops lead to it, in the form that the multiplier takes."""
     source, op, operands = body.source, kernel.anchor, kernel.format
     x, depth = tensor(op.x), cpu.problem_of(op).depth
-    rows = Buffer.matrix(pointer, kernel.row_bytes // operands.dtype.itemsize, x.dtype, operands)
+    rows = TensorBuffer.matrix(pointer, kernel.row_bytes // operands.dtype.itemsize, x.dtype, operands)
     if kernel.multiply == "bf16":  # What meets the weights' padding must not be NaN.
         for position, count in spans(
             source, 0, spare := -depth % (2 * (cpu.AMX_STEPS if kernel.amx else 1)), spare, kernel.lanes
@@ -157,7 +157,7 @@ def _gather_row(body: Body, kernel: cpu.MatMul, pointer: str, batch: Dim, row: D
 def copy_or_pad(
     body: Body,
     op: nn.Conv | nn.MatMul,
-    to: Buffer,
+    to: TensorBuffer,
     place: Shape,
     first: Shape,
     length: Dim,

@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 from intarsia.codegen.indexing import unravel
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.panels import PANEL, Panels
-from intarsia.codegen.vector.buffers import Buffer, Vector
+from intarsia.codegen.vector.buffers import TensorBuffer, Vector
 from intarsia.codegen.vector.lanes import Body
 from intarsia.codegen.vector.nests import smaller, spans
 from intarsia.codegen.vector.tasks import batched, begin, scratch
@@ -136,7 +136,7 @@ class _Product:
         """Computes a row through the ops that were fused before the product, and pads it with zeros."""
         source, x = self.source, self.kernel.anchor.x
         *leading, depth = tensor(x).shape
-        line, place = Buffer.matrix(floats, 0, F32, cpu.Operands(F32)), source.unravel(row, leading)
+        line, place = TensorBuffer.matrix(floats, 0, F32, cpu.Operands(F32)), source.unravel(row, leading)
         for position, count in spans(source, 0, depth, depth, self.kernel.lanes):
             lanes = self.body.lanes(count)
             lanes.store(line, (0, position + lanes.lane), lanes.at(x, (*place, position + lanes.lane)))

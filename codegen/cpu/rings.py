@@ -10,7 +10,7 @@ from intarsia.codegen.guards import unproved, within
 from intarsia.codegen.indexing import rejoined
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.literals import c_literal, c_type
-from intarsia.codegen.vector.buffers import Buffer
+from intarsia.codegen.vector.buffers import TensorBuffer
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.types import I32, DType
@@ -45,7 +45,7 @@ class RingMemory:
         start = (self.ring.left - op.before[1]) * (1 if self.ring.planar else self.ring.pitch)
         return [f"{self.row(line, may_be_outside=True)} + {start}" for line in seen]
 
-    def buffer(self, holds: DType) -> Buffer:
+    def buffer(self, holds: DType) -> TensorBuffer:
         ring = self.ring
 
         def locate(index: Shape) -> tuple[str, Dim]:
@@ -53,7 +53,7 @@ class RingMemory:
             major, minor = (channel, ring.left + column) if ring.planar else (ring.left + column, channel)
             return self.row(row), rejoined(major * ring.pitch + minor)
 
-        return Buffer(holds, ring.format, locate, roomy=not ring.planar and ring.pitch % self.lanes == 0)
+        return TensorBuffer(holds, ring.format, locate, roomy=not ring.planar and ring.pitch % self.lanes == 0)
 
     def pad(self) -> None:
         """Writes the padding, which no stage overwrites. Addresses rise, since `fill_words` may write past its end."""

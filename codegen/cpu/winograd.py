@@ -15,7 +15,7 @@ from intarsia.codegen.cpu.matmul import shares, turns
 from intarsia.codegen.guards import guard, within
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector import packing
-from intarsia.codegen.vector.buffers import Buffer, Vector
+from intarsia.codegen.vector.buffers import TensorBuffer, Vector
 from intarsia.codegen.vector.lanes import Body, Lanes, vector_type
 from intarsia.codegen.vector.nests import counted, smaller, spans, tiles
 from intarsia.codegen.vector.product import (
@@ -53,7 +53,7 @@ def generate(kernel: cpu.Winograd, source: KernelSource) -> None:
     problem = cpu.ProductShape(1, dims.product(grid), tensor(op.x).shape[-1], columns)
     product = _product(body, kernel, op)
     pointers = pointer_array(body, buffers["patches"])
-    sums = Buffer.matrix(
+    sums = TensorBuffer.matrix(
         buffers["sums"], kernel.pitches[1] // 4, op.tensor.dtype, cpu.Operands(op.tensor.dtype), roomy=True
     )
 
@@ -99,7 +99,7 @@ class _Block:
     top: Dim
     bottom: Dim
     pointers: str
-    sums: Buffer
+    sums: TensorBuffer
 
     def multiply(self) -> None:
         product = self.product
@@ -205,7 +205,7 @@ def _spread(body: Body, kernel: cpu.Winograd, pointer: str, patch: Shape, slot: 
     source, op, size = body.source, kernel.find(nn.Conv), kernel.patch + 2
     x, (image, *place) = tensor(op.x), patch
     kind, operands, channels = vector_type(x.dtype), cpu.Operands.of(x, kernel.multiply), x.shape[-1]
-    planes = Buffer.matrix(pointer, kernel.pitches[0] // operands.dtype.itemsize, x.dtype, operands, roomy=True)
+    planes = TensorBuffer.matrix(pointer, kernel.pitches[0] // operands.dtype.itemsize, x.dtype, operands, roomy=True)
     top, left = (position * kernel.patch - before for position, before in zip(place, op.before))
     for channel, count in spans(source, 0, channels, channels, kernel.lanes):
         lanes, seen = body.lanes(count), source.fresh("seen")
@@ -227,7 +227,9 @@ def _spread(body: Body, kernel: cpu.Winograd, pointer: str, patch: Shape, slot: 
                 )
 
 
-def _gather(product: ProductEmitter, kernel: cpu.Winograd, sums: Buffer, panel: Panel, patch: Shape, slot: Dim) -> None:
+def _gather(
+    product: ProductEmitter, kernel: cpu.Winograd, sums: TensorBuffer, panel: Panel, patch: Shape, slot: Dim
+) -> None:
     body, op, kind, size = product.body, kernel.find(nn.Conv), product.kind, kernel.patch + 2
     source, (image, *place), reach = body.source, patch, product.weights.reach
     for column, count in spans(source, 0, panel.width, panel.width, kernel.lanes):

@@ -17,7 +17,7 @@ from intarsia.codegen.guards import guard, within
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.literals import c_literal
 from intarsia.codegen.vector import packing
-from intarsia.codegen.vector.buffers import Buffer, Vector
+from intarsia.codegen.vector.buffers import TensorBuffer, Vector
 from intarsia.codegen.vector.lanes import Body
 from intarsia.codegen.vector.nests import counted, smaller, spans
 from intarsia.codegen.vector.product import Panel, ProductEmitter, Runs, Weights, finish, pointer_array
@@ -52,7 +52,7 @@ def generate(kernel: cpu.Winograd1d, source: KernelSource) -> None:
     lines, units = patches.signal.problem.batches, dims.ceil_div(patches.rows, unit)
     tasks, pointers = begin(source, kernel, lines * units), scratch(source, kernel)
     buffers = (
-        Buffer.matrix(pointer, pitch, F32, cpu.Operands(F32), roomy=True)
+        TensorBuffer.matrix(pointer, pitch, F32, cpu.Operands(F32), roomy=True)
         for pointer, pitch in zip(pointers.values(), (position, *pitches))
     )
     blocks = _Blocks(_product(body, kernel, patches, position), kernel.find(nn.Conv), patches, position, *buffers)
@@ -88,9 +88,9 @@ class _Blocks:
     op: nn.Conv
     patches: Patches
     position: int
-    stretch: Buffer
-    inputs: Buffer
-    sums: Buffer
+    stretch: TensorBuffer
+    inputs: TensorBuffer
+    sums: TensorBuffer
 
     @property
     def source(self) -> KernelSource:

@@ -64,7 +64,7 @@ def limits(dtype: DType) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Buffer:
+class TensorBuffer:
     """Memory that holds elements of type `holds`, stored as `format`.
 
     `locate` maps an index to a pointer and offset.
@@ -77,13 +77,13 @@ class Buffer:
     """Whether it is padded, so that a whole vector may be read and written where only some lanes matter."""
 
     @staticmethod
-    def dense(pointer: str, of: Tensor) -> Buffer:
-        return Buffer(of.dtype, cpu.Operands(of.dtype), lambda index: (pointer, ravel(index, of.shape)))
+    def dense(pointer: str, of: Tensor) -> TensorBuffer:
+        return TensorBuffer(of.dtype, cpu.Operands(of.dtype), lambda index: (pointer, ravel(index, of.shape)))
 
     @staticmethod
-    def matrix(bytes_pointer: str, pitch: Dim, holds: DType, format: cpu.Operands, roomy: bool = False) -> Buffer:
+    def matrix(bytes_pointer: str, pitch: Dim, holds: DType, format: cpu.Operands, roomy: bool = False) -> TensorBuffer:
         pointer = f"({c_type(format.dtype)} *){bytes_pointer}"
-        return Buffer(holds, format, lambda index: (pointer, index[0] * pitch + index[1]), roomy)
+        return TensorBuffer(holds, format, lambda index: (pointer, index[0] * pitch + index[1]), roomy)
 
     @property
     def element(self) -> str:

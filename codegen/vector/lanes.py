@@ -13,7 +13,7 @@ import numpy as np
 from intarsia.codegen.indexing import broadcast, ravel, reshaped
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.literals import c_literal
-from intarsia.codegen.vector.buffers import Buffer, Vector, limits
+from intarsia.codegen.vector.buffers import TensorBuffer, Vector, limits
 from intarsia.codegen.vector.nests import counted
 from intarsia.codegen.vector.stores import NarrowStore, write_stores
 from intarsia.dialects import cpu, dims, nn
@@ -45,8 +45,8 @@ class Body:
 
     source: KernelSource
     kernel: cpu.Vectorized
-    buffers: Mapping[Value, Buffer]
-    output: Buffer
+    buffers: Mapping[Value, TensorBuffer]
+    output: TensorBuffer
     vectors: dict[str, Vector] = field(default_factory=dict)
     """What each C variable stands for."""
     fits: dict[Hashable, Any] = field(default_factory=dict)
@@ -56,10 +56,12 @@ class Body:
 
     @staticmethod
     def of(kernel: cpu.Vectorized, source: KernelSource) -> Body:
-        buffers: dict[Value, Buffer] = {v: Buffer.dense(source.pointer(v), tensor(v)) for v in kernel.block.args}
-        output = Buffer.dense(source.result(0), kernel.tensor)
+        buffers: dict[Value, TensorBuffer] = {
+            v: TensorBuffer.dense(source.pointer(v), tensor(v)) for v in kernel.block.args
+        }
+        output = TensorBuffer.dense(source.result(0), kernel.tensor)
         if isinstance(part := kernel.parent_op(), cpu.Part):
-            output = Buffer.dense(f"({source.result(0)} + {part.start})", part.tensor)
+            output = TensorBuffer.dense(f"({source.result(0)} + {part.start})", part.tensor)
         return Body(source, kernel, buffers, output)
 
     def lanes(self, count: Dim) -> Lanes:
@@ -125,7 +127,7 @@ class Lanes:
         self.body.vectors[name] = named = replace(vector, text=name)
         return named
 
-    def load(self, buffer: Buffer, index: Shape) -> Vector:
+    def load(self, buffer: TensorBuffer, index: Shape) -> Vector:
         pointer, offset = buffer.locate(index)
         kind = buffer.kind
         if not self.varies(offset) and not (buffer.roomy and self.count == 1):
@@ -139,7 +141,7 @@ class Lanes:
             self.source.line(f"{found}[{self.source.index(lane)}] = {element};")
         return buffer.decode(found)
 
-    def store(self, buffer: Buffer, index: Shape, vector: Vector) -> None:
+    def store(self, buffer: TensorBuffer, index: Shape, vector: Vector) -> None:
         pointer, offset = buffer.locate(index)
         if not self.varies(start := offset - self.lane):
             count = self.source.index(self.width if buffer.roomy else self.count)
@@ -160,7 +162,9 @@ class Lanes:
                 offset = (left - self.lane) % array.size + self.lane
         stored = array.astype(I32) if array.dtype.kind in "iu" and array.size <= 4096 else array
         pointer = self.source.constant(np.resize(stored, array.size + self.width))
-        vector = self.load(Buffer(array.dtype, cpu.Operands(stored.dtype), lambda _: (pointer, offset), True), index)
+        vector = self.load(
+            TensorBuffer(array.dtype, cpu.Operands(stored.dtype), lambda _: (pointer, offset), True), index
+        )
         return replace(vector, low=int(array.min()), high=int(array.max())) if array.dtype.kind in "iu" else vector
 
     def one_by_one(self, value: Value, index: Shape) -> Vector:
@@ -194,7 +198,7 @@ class Lanes:
         else:
             write_stores(self.source, [store])
 
-    def copy_bytes(self, to: Buffer, place: Shape, value: Value, index: Shape, count: Dim) -> bool:
+    def copy_bytes(self, to: TensorBuffer, place: Shape, value: Value, index: Shape, count: Dim) -> bool:
         """Copies `count` neighbouring elements of `value` at once, if they lie in memory as bytes and stay bytes."""
         given = self.body.buffers.get(value)
         if given is None or any(each.format.dtype not in (I8, U8) for each in (given, to)):

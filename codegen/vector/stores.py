@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from intarsia.codegen.source import Source
-from intarsia.codegen.vector.buffers import Buffer, Vector
+from intarsia.codegen.vector.buffers import TensorBuffer, Vector
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import F16
 
@@ -25,7 +25,7 @@ class NarrowStore:
     part: str
 
     @staticmethod
-    def of(buffer: Buffer, pointer: str, start: Dim, lanes: int, vector: Vector) -> NarrowStore | None:
+    def of(buffer: TensorBuffer, pointer: str, start: Dim, lanes: int, vector: Vector) -> NarrowStore | None:
         stored, narrowing = buffer.format.dtype, vector.narrowing
         if narrowing and narrowing.is_of_halves:
             function = f"store_{narrowing.form}_halves"
