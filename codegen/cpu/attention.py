@@ -10,7 +10,7 @@ from intarsia.codegen.literals import c_literal
 from intarsia.codegen.vector.buffers import TensorBuffer, Vector
 from intarsia.codegen.vector.lanes import Body
 from intarsia.codegen.vector.nests import counted, smaller, spans, tiles
-from intarsia.codegen.vector.product import ProductEmitter, Runs, Weights, pointer_array
+from intarsia.codegen.vector.product import ProductEmitter, Runs, WeightPanels, pointer_array
 from intarsia.codegen.vector.tasks import batched, begin, scratch
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Value, tensor
@@ -32,8 +32,8 @@ def _attend(body: Body, kernel: cpu.Attention, head: Shape, start: Dim, stop: Di
     source, op, floats = body.source, kernel.find(nn.Attention), cpu.Operands(F32)
     buffers, (length, depth), (total, width) = scratch(source, kernel), tensor(op.key).shape[-2:], op.tensor.shape[-2:]
     pitch = dims.ceil_div(length, kernel.panel) * kernel.panel
-    scoring = ProductEmitter(body, kernel, Weights(buffers["keys"], length, depth), Runs(depth, 4 * depth))
-    mixing = ProductEmitter(body, kernel, Weights(buffers["values"], width, length), Runs(length, 4 * pitch))
+    scoring = ProductEmitter(body, kernel, WeightPanels(buffers["keys"], length, depth), Runs(depth, 4 * depth))
+    mixing = ProductEmitter(body, kernel, WeightPanels(buffers["values"], width, length), Runs(length, 4 * pitch))
     queries = TensorBuffer.matrix(buffers["queries"], depth, F32, floats)
     scores = TensorBuffer.matrix(buffers["scores"], pitch, F32, floats, roomy=True)
     query_rows, score_rows = pointer_array(body, buffers["queries"]), pointer_array(body, buffers["scores"])

@@ -11,7 +11,7 @@ from intarsia.codegen.vector import amx
 from intarsia.codegen.vector.buffers import TensorBuffer, Vector
 from intarsia.codegen.vector.lanes import Body, Lanes, splat
 from intarsia.codegen.vector.nests import smaller, spans, tiles
-from intarsia.codegen.vector.product import ProductEmitter, Runs, Weights, finish, pointer_array
+from intarsia.codegen.vector.product import ProductEmitter, Runs, WeightPanels, finish, pointer_array
 from intarsia.codegen.vector.tasks import batched, begin, scratch
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
@@ -34,7 +34,7 @@ def _multiply(kernel: cpu.MatMul, source: KernelSource) -> None:
     steps = kernel.format.steps(problem.depth)
     runs, matrix = Runs(steps, kernel.row_bytes), cpu.centred_weights(op)
     if matrix is None:
-        product = ProductEmitter(body, kernel, Weights(buffers["weights"], problem.columns, steps), runs)
+        product = ProductEmitter(body, kernel, WeightPanels(buffers["weights"], problem.columns, steps), runs)
     else:
         product = ProductEmitter.packed(body, kernel, op, matrix[:, None], runs)
     pointers = pointer_array(body, source.pointer(op.x) if kernel.reads_in_place else buffers["rows"])

@@ -22,7 +22,7 @@ from intarsia.codegen.vector.product import (
     Panel,
     ProductEmitter,
     Runs,
-    Weights,
+    WeightPanels,
     finish,
     inner_loop,
     narrowed,
@@ -146,7 +146,7 @@ class _Block:
             f"{4 * pitch * panel.vectors * kernel.lanes}, {filters.taps}, {source.index(filters.steps)}, "
             f"{panel.vectors});"
         )
-        weights, runs = Weights(buffers["filters"], self.problem.columns, 0), self.product.runs
+        weights, runs = WeightPanels(buffers["filters"], self.problem.columns, 0), self.product.runs
         product = replace(self.product, weights=weights, runs=replace(runs, steps=filters.steps))
         for plane, row, rows, start in self._tiles():
             fetch = filters.fetch(source, plane * each + row // kernel.tile[0], (kernel.patch + 2) ** 2 * each)
@@ -196,7 +196,7 @@ def _product(body: Body, kernel: cpu.Winograd, op: nn.Conv) -> ProductEmitter:
         steps = packing.as_steps(planes, operands.per_step, kernel.lanes)
     panels, narrow = narrowed(body, kernel.multiply, packing.as_panels(steps, kernel.tile[1]))
     pointer = f"(const char *){body.source.constant(panels)}"
-    weights = Weights(pointer, matrix.shape[-1], steps.shape[1], narrow, reach=sum_reach(op))
+    weights = WeightPanels(pointer, matrix.shape[-1], steps.shape[1], narrow, reach=sum_reach(op))
     row_bytes = cpu.round_up(x.shape[-1], kernel.lanes) * operands.dtype.itemsize
     return ProductEmitter(body, kernel, weights, Runs(operands.steps(x.shape[-1]), row_bytes))
 

@@ -20,7 +20,7 @@ from intarsia.codegen.vector import packing
 from intarsia.codegen.vector.buffers import TensorBuffer, Vector
 from intarsia.codegen.vector.lanes import Body
 from intarsia.codegen.vector.nests import counted, smaller, spans
-from intarsia.codegen.vector.product import Panel, ProductEmitter, Runs, Weights, finish, pointer_array
+from intarsia.codegen.vector.product import Panel, ProductEmitter, Runs, WeightPanels, finish, pointer_array
 from intarsia.codegen.vector.tasks import batched, begin, scratch
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
@@ -77,7 +77,7 @@ def _product(body: Body, kernel: cpu.Winograd1d, patches: Patches, position: int
     steps = packing.as_steps(planes.reshape(1, 1, -1, matrix.shape[-1]), 1, kernel.lanes)
     pointer = f"(const char *){body.source.constant(packing.as_panels(steps, kernel.tile[1]))}"
     runs = Runs(signal.channels, 4 * position, 1, patches.pieces, 4 * position * signal.dilation)
-    return ProductEmitter(body, kernel, Weights(pointer, matrix.shape[-1], steps.shape[1]), runs)
+    return ProductEmitter(body, kernel, WeightPanels(pointer, matrix.shape[-1], steps.shape[1]), runs)
 
 
 @dataclass(frozen=True)

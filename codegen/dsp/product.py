@@ -11,7 +11,7 @@ from intarsia.codegen.indexing import ravel
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector import packing
 from intarsia.codegen.vector.nests import counted, smaller
-from intarsia.codegen.vector.product import Panel, ProductEmitter, Runs, Weights, pointer_array, spilled
+from intarsia.codegen.vector.product import Panel, ProductEmitter, Runs, WeightPanels, pointer_array, spilled
 from intarsia.codegen.vector.tasks import scratch
 from intarsia.dialects import dims, dsp
 from intarsia.dialects.dims import Dim
@@ -64,7 +64,7 @@ def _packed(kernel: dsp.Product, sums: Sums) -> ProductEmitter:
     pointer = f"(const char *){source.constant(panels.astype(I16 if kernel.multiply == 'i16' else I8))}"
     bias = source.constant(packing.padded(initial, 1, dsp.LANES))
     return ProductEmitter(
-        sums.body, kernel, Weights(pointer, matrix.shape[-1], steps, bias=bias), Runs(steps, 4 * steps)
+        sums.body, kernel, WeightPanels(pointer, matrix.shape[-1], steps, bias=bias), Runs(steps, 4 * steps)
     )
 
 

@@ -38,7 +38,7 @@ class Runs:
 
 
 @dataclass(frozen=True)
-class Weights:
+class WeightPanels:
     """Panels of `steps` steps, at a byte pointer."""
 
     pointer: str
@@ -64,7 +64,7 @@ class Panel:
 class ProductEmitter:
     body: Body
     kernel: cpu.Tiled
-    weights: Weights
+    weights: WeightPanels
     runs: Runs
 
     @staticmethod
@@ -91,7 +91,7 @@ class ProductEmitter:
         if kernel.multiply == "u8_pairs" or (kernel.multiply in cpu.SPLITS_WEIGHTS and not cpu.fits_int8(steps)):
             steps, excess = packing.split_excess(steps, runs.places(kernel.padded_steps), kernel.multiply)
         panels, narrow = narrowed(body, kernel.multiply, packing.as_panels(steps, kernel.tile[1] // joined))
-        weights = Weights(
+        weights = WeightPanels(
             f"(const char *){source.constant(panels)}",
             columns,
             steps.shape[1],
