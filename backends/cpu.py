@@ -24,9 +24,9 @@ class Cpu(Backend):
 
     target: Target = field(default_factory=host_target)
     prefer: Preference = "speed"
-    """With `size`, weights take no more room than they do in the model. `--prefer` sets it."""
+    """With `size`, weights take no more room than they do in the model. `--prefer` sets this."""
     winograd: bool = True
-    """Without it every convolution is direct, so that an output depends only on the inputs in its window."""
+    """Whether Winograd may be used. Without it, an output depends only on the inputs in its window."""
     amx: bool = True
     """Whether products use AMX, on a processor that has it."""
 
@@ -36,7 +36,7 @@ class Cpu(Backend):
 
     def decline(self, op: nn.NnOp) -> Reason | None:
         if "dsp" in self.target.features:
-            return None  # 8-bit products get kernels of their own, and the rest plain loops
+            return None  # 8-bit products get their own kernels, and other ops get plain loops.
         if not has_vectors(self.target):
             return Reason("unsupported", f"there are no vector kernels for {self.target.cpu}")
         if isinstance(op, nn.Reshape | nn.Scatter | nn.Composite | nn.Custom | nn.CacheAttention) or cpu.vectorizes(op):

@@ -1,4 +1,14 @@
-"""The C of each `cpu` kernel. Python writes the outer loops and the epilogues; include/ has the inner loops."""
+"""Generates the C of each `cpu` kernel. Python writes the outer loops and epilogues, and include/ has inner loops.
+
+These terms recur in every kernel:
+
+- A *tile* is the block of accumulators (`sums`) that stays in registers: a few rows by a few vectors of columns.
+- A *panel* is the packed weights for one tile's columns, over the whole depth of the product.
+- A *block* is the rows of activations that stay in cache while every panel passes over them.
+- A *step* is one multiply-add along the depth. It takes several elements if the instruction is a dot product.
+- The *epilogue* is the elementwise ops after a layer, which run on the accumulators before they are stored.
+- A *chain* runs several layers, its *stages*, a row at a time. A *ring* buffers the rows between two stages.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""`cpu.attention`: for each head, pack its keys and values, then take its queries a block at a time."""
+"""Generates `cpu.attention`, which packs each head's keys and values, then takes its queries a block at a time."""
 
 from __future__ import annotations
 

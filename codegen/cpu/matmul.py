@@ -1,4 +1,4 @@
-"""`cpu.matmul`: for each block of rows, every panel of weights; for each panel, every tile of the block."""
+"""Generates `cpu.matmul`, which loops over blocks of rows, then panels of weights, then the block's tiles."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.types import F32
 
 _CACHED_WEIGHT_BYTES = 16 * 1024
-"""Weights so small arrive soon enough without being fetched ahead."""
+"""Weights up to this size arrive soon enough without a prefetch."""
 
 
 def generate(kernel: cpu.MatMul, source: KernelSource) -> None:
@@ -61,7 +61,10 @@ def _multiply(kernel: cpu.MatMul, source: KernelSource) -> None:
 
 
 def _slide(kernel: cpu.MatMul, source: KernelSource) -> None:
-    """A convolution along one axis. Each tap is a run of the block's rows, a dilation further on than the last."""
+    """Generates a convolution along one axis, without im2col.
+
+    A block's stretch of the signal is copied once. Each tap then reads it in place, one dilation after the last tap.
+    """
     body, op, buffer = Body.of(kernel, source), kernel.find(nn.Conv), scratch(source, kernel)["rows"]
     signal, matrix, height = Signal.of(op), cpu.centred_weights(op), kernel.tile[0]
     assert signal is not None and matrix is not None
@@ -98,7 +101,7 @@ def _slide(kernel: cpu.MatMul, source: KernelSource) -> None:
 def shares(
     source: KernelSource, kernel: cpu.MatMul | cpu.Winograd, problem: cpu.ProductShape
 ) -> Iterator[tuple[Dim, tuple[Dim, Dim], tuple[Dim, Dim]]]:
-    """Starts the kernel, and gives each batch with the range of rows and of columns that this thread does."""
+    """Starts the kernel, and yields each batch with the ranges of rows and columns that this thread computes."""
     by_rows = kernel.split == "rows"
     total, unit = (problem.rows, kernel.tile[0]) if by_rows else (problem.columns, kernel.panel)
     each = dims.ceil_div(total, unit)
@@ -108,7 +111,7 @@ def shares(
 
 
 def turns(kernel: cpu.MatMul | cpu.Winograd, problem: cpu.ProductShape) -> int:
-    """The tiles that use one panel in a row. Rows that threads share are taken to be shared by two."""
+    """Counts the consecutive tiles that use one panel. If threads split the rows, it assumes two threads."""
     rows = dims.upper(problem.rows) // (2 if kernel.parallel and kernel.split == "rows" else 1)
     return (min(rows, kernel.block_rows) + kernel.amx * (kernel.tile[0] - 1)) // kernel.tile[0]
 
@@ -116,7 +119,7 @@ def turns(kernel: cpu.MatMul | cpu.Winograd, problem: cpu.ProductShape) -> int:
 def pack_weights(
     product: ProductEmitter, element: Callable[[Lanes, Dim, Dim], Vector], start: Dim = 0, stop: Dim | None = None
 ) -> None:
-    """Packs float weights at run time. `element` gives them by depth and column."""
+    """Packs float weights at run time. `element(lanes, depth, column)` supplies them."""
     body, weights, width = product.body, product.weights, product.kernel.lanes
     for panel in product.panels(start, stop):
         packed = TensorBuffer.matrix(weights.pointer, panel.vectors * width, F32, cpu.Operands(F32), roomy=True)
@@ -129,11 +132,14 @@ def pack_weights(
 
 
 def _gather_row(body: Body, kernel: cpu.MatMul, pointer: str, batch: Dim, row: Dim, slot: Dim) -> None:
-    """Copies what one row multiplies, through whatever ops lead to it, in the form that the multiplier takes."""
+    """Copies the activations of one row of the product into the block (im2col).
+
+    It applies the ops that were fused before the product, and converts to the multiplier's format.
+    """
     source, op, operands = body.source, kernel.anchor, kernel.format
     x, depth = tensor(op.x), cpu.problem_of(op).depth
     rows = TensorBuffer.matrix(pointer, kernel.row_bytes // operands.dtype.itemsize, x.dtype, operands)
-    if kernel.multiply == "bf16":  # What meets the weights' padding must not be NaN.
+    if kernel.multiply == "bf16":  # The weights' zero padding must not be multiplied by a NaN.
         for position, count in spans(
             source, 0, spare := -depth % (2 * (cpu.AMX_STEPS if kernel.amx else 1)), spare, kernel.lanes
         ):
@@ -163,7 +169,7 @@ def copy_or_pad(
     length: Dim,
     inside: Sequence[Inequality] = (),
 ) -> None:
-    """Copies `length` neighbours of the op's operand, from index `first`. They are zeros unless `inside` holds."""
+    """Copies `length` consecutive elements of `op.x` from index `first`, or writes padding unless `inside` holds."""
     source, x = body.source, tensor(op.x)
 
     def copy(element: Callable[[Lanes, Dim], Vector]) -> None:
@@ -180,7 +186,7 @@ def copy_or_pad(
 
 
 def _first_row(op: nn.Conv | nn.MatMul, batch: Dim) -> Dim:
-    """The row of `x`, which may broadcast, that a batch begins at."""
+    """Returns the row of `x` at which a batch begins, allowing for broadcasting."""
     if tensor(op.weight).rank == 2 or isinstance(op, nn.Conv):
         return 0
     shape = tensor(op.x).shape[:-1]

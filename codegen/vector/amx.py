@@ -1,4 +1,4 @@
-"""Products on AMX's tiles, which include/amx.h does the work of."""
+"""Generates products on AMX's tile registers, as calls to include/amx.h."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from intarsia.dialects import cpu
 
 @contextmanager
 def tiles_of(source: Source, kernel: cpu.Vectorized) -> Iterator[None]:
-    """Sets the tiles up for the code within, if the kernel or one of its stages multiplies on them."""
+    """Configures the tile registers around a block of code, if the kernel or one of its stages uses AMX."""
     if not any(isinstance(op, cpu.Tiled) and op.amx for op in kernel.walk()):
         yield
         return

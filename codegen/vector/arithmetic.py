@@ -42,7 +42,7 @@ _SPELLINGS: Mapping[type[nn.Elementwise], str] = {
     nn.Xor: "{0} ^ {1}",
 }
 _RARE_FUNCTIONS = (nn.Atan, nn.Cos, nn.Log, nn.Pow, nn.Rem, nn.Sin)
-"""functions.h has these, and only the kernels that need one include it."""
+"""These are in functions.h, which is included only by the kernels that need one."""
 _BOUNDED: Mapping[type[nn.Elementwise], np.ufunc] = {nn.Add: np.add, nn.Sub: np.subtract, nn.Mul: np.multiply}
 
 

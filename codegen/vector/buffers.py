@@ -53,6 +53,7 @@ class Vector:
         return self.real if self.real and less == self.offset else f"vf_of({self.less(less)})"
 
     def less(self, amount: int = 0) -> str:
+        """Returns C for the value minus `amount`, with the pending `offset` applied."""
         rest = self.offset - amount
         return f"vi_add({self.text}, vi_splat({rest}))" if rest else self.text
 

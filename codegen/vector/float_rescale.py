@@ -1,4 +1,4 @@
-"""Finds, where there are any, float multiply-adds that give exactly the bits of integer rescales, and far sooner."""
+"""Searches for float multiply-adds that match an integer rescale bit for bit, and run much faster."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Side: TypeAlias = Literal["both", "above", "below"]
 """The sums that a line is for, by their side of 0."""
 
 _NUDGES = (0, *(sign * places for places in range(1, 9) for sign in (1, -1)))
-"""The last places by which the slope is tried off its nearest float."""
+"""The slope is tried at these offsets from its nearest float, in ULP."""
 _PLANES = 40
 _ORIGINS = 16
 _ROUNDED_REACH = 2**21
@@ -32,10 +32,10 @@ def as_two_lines(op: nn.Rescale, sums: tuple[Array, Array], low: int, high: int)
 def as_line(
     op: nn.Rescale, sums: tuple[Array, Array], low: int, high: int, side: Side = "both"
 ) -> tuple[Array, Array] | None:
-    """For each channel, a slope and an intercept with `floor(fma(sum, slope, intercept)) == result - low`.
+    """Finds each channel's slope and intercept such that `floor(fma(sum, slope, intercept)) == result - low`.
 
-    That holds once both sides are clamped, for results from `low` to `high` that leave out the zero point, and for
-    each channel's sums between the two arrays of `sums`.
+    Both sides are clamped first. `low` and `high` bound the result without its zero point, and `sums` has each
+    channel's least and largest sum. Returns None if some channel has no exact fit.
     """
     if (steps := _steps(op, sums, low, high, side)) is None:
         return None
@@ -54,7 +54,7 @@ def as_line(
 def as_unfused_line(
     op: nn.Rescale, sums: tuple[Array, Array], low: int, high: int
 ) -> tuple[Array, Array, Array] | None:
-    """Like `as_line`, with `round((sum - origin) * slope + intercept) == result - (low + high) // 2`.
+    """Works like `as_line`, for `round((sum - origin) * slope + intercept) == result - (low + high) // 2`.
 
     The product is rounded as well. An origin near the middle of the results keeps that error small, and each origin
     rounds the products differently, so one of them is likely to fit. Gives the origins, slopes and intercepts.
@@ -80,21 +80,22 @@ def as_unfused_line(
 def _steps(
     op: nn.Rescale, sums: tuple[Array, Array], low: int, high: int, side: Side = "both"
 ) -> tuple[Array, Array, Array] | None:
-    """Gives a row for each channel: its slope, the sums at which a line must be right, and their results.
+    """Returns each channel's slope, the sums at which a fit must be checked, and their exact results.
 
-    Both are rising step functions, so it is enough that they agree on each side of every step, and at the two ends.
+    The rescale and the fit are monotonic step functions, so it is enough that they agree on each side of every step,
+    and at the two ends.
     """
     multiplier, shift = (np.array(factors)[:, None] for factors in (op.multipliers, op.shifts))
     least, most = (end[:, None] for end in sums) if op.axis is not None else (sums[0].min(), sums[1].max())
     twice = (shift > 31) & (op.rounding == "double")
-    if low < 0 and side == "both" and twice.any():  # below 0 the second rounding follows another line
+    if low < 0 and side == "both" and twice.any():  # Below 0, the second rounding follows another line.
         return None
     vanishes = (shift > 54) | (multiplier == 0)
     if (np.maximum(-least, most) * multiplier >> np.minimum(shift - 2, 62) > 0)[vanishes].any() or shift.min() < 2:
         return None
     multiplier, shift = np.where(vanishes, 1, multiplier), np.where(vanishes, 54, shift)
     half = (1 << shift - 1) + (twice << 30) * (-1 if side == "below" else 1)
-    steps = -((half - (np.arange(low + 1, high + 1) << shift)) // multiplier)  # the first sum that gives each result
+    steps = -((half - (np.arange(low + 1, high + 1) << shift)) // multiplier)  # The first sum for each result.
     points = np.clip(np.concatenate([steps - 1, steps], 1), least, most)
     points = np.concatenate([points, np.broadcast_to(least, half.shape), np.broadcast_to(most, half.shape)], 1)
     return (multiplier / 2.0**shift).astype(F32), points, np.clip(points * multiplier + half >> shift, low, high)
@@ -105,18 +106,18 @@ def _nudged(floats: Array, places: int) -> Array:
 
 
 def _floor_edge(whole: Array) -> Array:
-    """A real number above this becomes a float whose floor is at least `whole`."""
+    """Returns the threshold above which a real number becomes a float whose floor is at least `whole`."""
     return np.asarray((whole + np.nextafter(whole.astype(F32), F32.type(-1)).astype(F64)) / 2)
 
 
 def _rounding_edge(whole: Array) -> Array:
-    """A real number above this becomes a float that rounds to at least `whole`, with ties to even."""
+    """Returns the threshold above which a real number becomes a float that rounds to at least `whole`."""
     tie, beyond = whole - 0.5, np.where(whole % 2, np.inf, -np.inf)
     return np.asarray((tie + np.nextafter(tie.astype(F32), beyond.astype(F32))) / 2)
 
 
 def _fit(products: Array, wanted: Array, low: int, high: int, edge: Callable[[Array], Array]) -> tuple[Array, Array]:
-    """The middle one of the intercepts that take each row of products to `wanted`, and whether it does so."""
+    """Picks the middle of the intercepts that map each row of products to `wanted`, and says whether it is exact."""
     floor = np.where(wanted > low, edge(wanted) - products, -np.inf).max(1, keepdims=True)
     ceiling = np.where(wanted < high, edge(wanted + 1) - products, np.inf).min(1, keepdims=True)
     floor, ceiling = np.where(np.isinf(floor), ceiling - 1, floor), np.where(np.isinf(ceiling), floor + 1, ceiling)
@@ -128,7 +129,7 @@ def _fit(products: Array, wanted: Array, low: int, high: int, edge: Callable[[Ar
 def as_plane(
     x: Array, y: Array, slopes: tuple[float, float], wanted: Array, top: int, intercept: float, fused: bool
 ) -> Array | None:
-    """Floats near the given ones, with `floor(fma(x, a, fma(y, b, c)))` equal to `wanted` once clamped to [0, top].
+    """Finds floats near the given ones such that `floor(fma(x, a, fma(y, b, c)))`, clamped to [0, top], is `wanted`.
 
     `x` is a column and `y` a row, of every value that each operand can have. Unless it is `fused`, each product is
     rounded, and the total is rounded to the nearest integer.
@@ -145,7 +146,7 @@ def as_plane(
         total = parts[1][0] + parts[1][1]
         exact = (
             ((u + v) - u == v).all() and ((u + v) - v == u).all() for u, v in parts
-        )  # so doubles round as fma does
+        )  # If the double sums are exact, they round as fma does.
         if np.array_equal(np.floor(np.clip(total.astype(F32), 0, top)), wanted) and all(exact):
             return np.asarray(factors, F32)
     return None

@@ -1,4 +1,4 @@
-"""Any value of a kernel's body, a vector at a time: each op pulls from its operands at the index that it needs."""
+"""Computes any value of a kernel's body, a vector at a time. Each op pulls its operands at the index it needs."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from intarsia.dialects.types import BOOL, I8, I32, U8, Array, DType
 
 @singledispatch
 def pull(op: Op, lanes: Lanes, index: Shape) -> Vector:
-    """The vector of an op's result at an index. The rules are in arithmetic.py, rescale.py, movement.py, gather.py."""
+    """Returns an op's vector at an index. The rules are in arithmetic.py, rescale.py, movement.py and gather.py."""
     raise NotImplementedError(op.name)
 
 
@@ -48,9 +48,9 @@ class Body:
     buffers: Mapping[Value, TensorBuffer]
     output: TensorBuffer
     vectors: dict[str, Vector] = field(default_factory=dict)
-    """What each C variable stands for."""
+    """The offset and range of the vector in each C variable."""
     fits: dict[Hashable, Any] = field(default_factory=dict)
-    """What float_rescale.py found, which each copy of the epilogue needs again."""
+    """Caches the results of the searches for rescale factors, which each copy of the epilogue needs."""
     waiting: list[list[NarrowStore]] = field(default_factory=list)
     """The stores that `joined_stores` is holding back."""
 
@@ -69,14 +69,14 @@ class Body:
 
     @contextmanager
     def joined_stores(self) -> Iterator[None]:
-        """Holds back the narrow results that are finished within it, and stores neighbours together."""
+        """Defers the narrow stores that are made inside this block, and then combines those that are adjacent."""
         self.waiting.append([])
         yield
         write_stores(self.source, self.waiting.pop())
 
     @property
     def is_heavy(self) -> bool:
-        """Whether the epilogue is so long that a tile's copies of it had better be a loop."""
+        """Whether the epilogue is so long that it should loop over a tile, rather than be unrolled."""
         costly = nn.Rescale | nn.Table | nn.Pool | nn.Resize
         kinds = [type(op) for op in self.kernel.block.ops if isinstance(op, costly) or nn.is_transcendental(op)]
         return kinds not in ([], [nn.Rescale])
@@ -84,7 +84,7 @@ class Body:
 
 @dataclass(frozen=True)
 class Lanes:
-    """Vectors of which the first `count` lanes matter. An index says which element each is, in terms of `lane`."""
+    """Emits vector code for `count` active lanes. An index uses the symbol `lane` to say which element each lane is."""
 
     body: Body
     count: Dim
@@ -108,7 +108,7 @@ class Lanes:
         return dims.substitute(position, dict.fromkeys(dims.symbols(self.lane), lane))
 
     def at(self, value: Value, index: Shape) -> Vector:
-        """`value` broadcasts along its axes of size 1."""
+        """Returns the vector of `value` at `index`. Axes of size 1 broadcast."""
         index = broadcast(index, tensor(value).shape)
         if name := self.source.recall((value, index, self.count)):
             return self.body.vectors[name]
@@ -157,7 +157,7 @@ class Lanes:
         if array.tobytes() == array.flat[0].tobytes() * array.size:
             return splat(array.flat[0].item(), array.dtype)
         offset = ravel(index, array.shape)
-        match dims.terms(offset):  # lanes that wrap around a short axis read a repeated copy of it
+        match dims.terms(offset):  # Lanes that wrap around a short axis read a repeated copy of it.
             case (((dims.Application("mod", left, array.size),), 1),) if not self.varies(left - self.lane):
                 offset = (left - self.lane) % array.size + self.lane
         stored = array.astype(I32) if array.dtype.kind in "iu" and array.size <= 4096 else array
@@ -168,7 +168,7 @@ class Lanes:
         return replace(vector, low=int(array.min()), high=int(array.max())) if array.dtype.kind in "iu" else vector
 
     def one_by_one(self, value: Value, index: Shape) -> Vector:
-        """The way out for an op whose lanes take different paths."""
+        """Computes each lane separately. This is the fallback for an op whose lanes take different branches."""
         dtype = tensor(value).dtype
         found = self.source.variable(vector_type(dtype), "{0}")
         with counted(self.source, self.count, unroll=False) as lane:
@@ -177,7 +177,10 @@ class Lanes:
         return Vector(found, 0, *limits(dtype))
 
     def finish(self, index: Shape, anchor: Value | None = None, known: Vector | None = None) -> None:
-        """Stores the kernel's result for an index of `anchor`, whose vector is `known`, or else of the result."""
+        """Runs the epilogue and stores the result.
+
+        `index` is into `anchor`, whose vector is `known`, or else into the result.
+        """
         (value,) = self.body.kernel.outputs
         moves: list[Callable[[Shape], Shape]] = []
         if anchor is not None and known is not None:
@@ -199,7 +202,7 @@ class Lanes:
             write_stores(self.source, [store])
 
     def copy_bytes(self, to: TensorBuffer, place: Shape, value: Value, index: Shape, count: Dim) -> bool:
-        """Copies `count` neighbouring elements of `value` at once, if they lie in memory as bytes and stay bytes."""
+        """Copies `count` consecutive elements if both buffers hold bytes, and returns whether it did."""
         given = self.body.buffers.get(value)
         if given is None or any(each.format.dtype not in (I8, U8) for each in (given, to)):
             return False

@@ -1,4 +1,4 @@
-"""The register tile that every dense kernel is built on: panels of weights, times rows of activations."""
+"""Generates the register tile that every dense kernel is built on: rows of activations times a panel of weights."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from intarsia.dialects.types import F16, F32, I32, I64, Array, DType
 
 @dataclass(frozen=True)
 class Runs:
-    """Where a row of activations lies: `outer` × `inner` runs of `steps` steps each. Strides are in bytes.
+    """The layout of one row of activations: `outer` × `inner` contiguous runs of `steps` steps. Strides are in bytes.
 
     Each outer run has a pointer of its own, as the rows of a ring do.
     """
@@ -32,28 +32,30 @@ class Runs:
     inner_stride: int = 0
 
     def places(self, padded_steps: int) -> Array:
-        """Where each step of four bytes reads its activations, encoded as `excess_NAME` expects."""
+        """Returns where each step of four bytes reads its activations, encoded as `excess_NAME` expects."""
         outer, inner, step = np.indices((self.outer, self.inner, cpu.round_up(self.steps, padded_steps))).reshape(3, -1)
         return np.asarray((inner * self.inner_stride + 4 * step) << 8 | outer)
 
 
 @dataclass(frozen=True)
 class WeightPanels:
-    """Panels of `steps` steps, at a byte pointer."""
+    """Packed weights at a byte pointer, as panels that are `steps` steps deep."""
 
     pointer: str
     columns: Dim
     steps: Dim
     narrow: DType | None = None
-    """The type that they are stored in, if that is narrower than what is multiplied."""
+    """The type that the weights are stored in, if it is narrower than the one that is multiplied."""
     bias: str | None = None
     excess: tuple[str, ...] | None = None
     reach: int = WORD.max
-    """No integer sum is larger."""
+    """A bound on the magnitude of the integer accumulators."""
 
 
 @dataclass(frozen=True)
 class Panel:
+    """The `width` columns from `column` on that one tile covers, in `vectors` vectors."""
+
     batch: Dim
     column: Dim
     width: Dim
@@ -62,6 +64,8 @@ class Panel:
 
 @dataclass(frozen=True)
 class ProductEmitter:
+    """Emits the tiles of one product: `panels` loops over its columns, and `multiply` accumulates each tile."""
+
     body: Body
     kernel: cpu.Tiled
     weights: WeightPanels
@@ -69,7 +73,7 @@ class ProductEmitter:
 
     @staticmethod
     def packed(body: Body, kernel: cpu.Tiled, op: nn.Conv | nn.MatMul, matrix: Array, runs: Runs) -> ProductEmitter:
-        """Packs constant weights. `matrix` is [batches, runs, length, columns], less its zero points."""
+        """Packs constant weights. `matrix` is [batches, runs, length, columns], with its zero points subtracted."""
         source, x = body.source, tensor(op.x)
         operands = cpu.Operands.of(x, kernel.multiply)
         batches, columns = len(matrix), matrix.shape[-1]
@@ -108,7 +112,7 @@ class ProductEmitter:
 
     @property
     def sums_halves(self) -> bool:
-        """Whether the product is so shallow that its sums are in float16 from the bias on."""
+        """Whether the product is shallow enough to accumulate wholly in float16, bias included."""
         return self.kernel.multiply == "f16" and dims.upper(self.weights.steps) <= cpu.LONGEST_HALF_SUM
 
     @property
@@ -116,7 +120,7 @@ class ProductEmitter:
         return "vh" if self.sums_halves else vector_type(self.step.sums)
 
     def registers(self, panel: Panel) -> int:
-        """The registers of weights in a step."""
+        """Counts the registers of weights in one step."""
         return dims.ceil_div(panel.vectors, self.step.vectors)
 
     def panels(self, start: Dim = 0, stop: Dim | None = None, batch: Dim = 0) -> Iterator[Panel]:
@@ -147,11 +151,11 @@ class ProductEmitter:
         turn: tuple[Dim, int] = (0, 0),
         fetch: tuple[str, int] = ("0", 0),
     ) -> str:
-        """Sums one tile, and gives the name of its array.
+        """Accumulates one tile, and returns the name of its array.
 
-        Its first row is `start` bytes after each of the `pointers`, and it leaves out the panel's first `skip` steps.
-        As tile `turn[0]` of `turn[1]` that use these weights, it fetches its share of those that come next.
-        A tile without a turn fetches from the address `fetch[0]`, at `fetch[1]` bytes a step.
+        The tile's first row is `start` bytes after each of the `pointers`, and the panel's first `skip` steps are left
+        out. It is tile `turn[0]` of the `turn[1]` that use these weights, and prefetches its share of the next ones.
+        Without a `turn`, it prefetches from the address `fetch[0]`, at `fetch[1]` bytes a step.
         """
         source, weights, runs, lanes = self.body.source, self.weights, self.runs, self.kernel.lanes
         text, width = source.index, self.step.vectors * lanes
@@ -205,7 +209,7 @@ class ProductEmitter:
         return sums
 
     def _biases(self, panel: Panel, rows: int, place: Dim) -> str:
-        """Defines a tile's sums, which begin as the biases from column `place` on."""
+        """Defines a tile's accumulators, initialized to the biases from column `place` on."""
         source, sums = self.body.source, self.body.source.fresh("sums")
         each, width = panel.vectors, self.kernel.lanes
         if self.sums_halves:
@@ -218,9 +222,9 @@ class ProductEmitter:
         return sums
 
     def _stretches(self, sums: str, rows: int, panel: Panel) -> Iterator[tuple[str, Dim, Dim, Dim, Dim]]:
-        """Loops over the runs. Gives the array to add to, the outer and inner run, its first step and how many.
+        """Loops over the runs. Yields the accumulators, the outer and inner run, the first step and the step count.
 
-        A deep product in float16 adds each outer run, or each stretch of a run, to its float32 sums by itself.
+        A deep float16 product gets partial sums for each outer run, or part of a run, which are added in float32.
         """
         source, runs, longest = self.body.source, self.runs, cpu.LONGEST_HALF_SUM
         is_deep = self.kernel.multiply == "f16" and not self.sums_halves
@@ -240,12 +244,12 @@ class ProductEmitter:
     def each_sum(
         self, sums: str, rows: Dim, panel: Panel, heavy: bool = False
     ) -> Iterator[tuple[Dim, Dim, Lanes, Vector]]:
-        """The row within the tile, the column of each lane, the lanes and the vector of each of a tile's sums."""
+        """Yields each accumulator of a tile, as its row in the tile, each lane's column, the lanes and the vector."""
         source, width = self.body.source, self.kernel.lanes
         each = self.registers(panel) if self.sums_halves else panel.vectors
         if (
             heavy and dims.upper(rows) > 1 and not self.kernel.amx
-        ):  # a copy, since an array that a loop indexes cannot live in registers
+        ):  # An array that a loop indexes cannot stay in registers, so it is copied.
             sums = spilled(self.body, self.kind, sums, dims.upper(rows) * each)
         with counted(source, rows, unroll=not (heavy or self.kernel.amx)) as row, self.body.joined_stores():
             for vector in range(panel.vectors):
@@ -267,17 +271,19 @@ def narrowed(body: Body, multiply: cpu.Multiply, weights: Array) -> tuple[Array,
 
 
 def inner_loop(multiply: cpu.Multiply, narrow: DType | None) -> str:
-    """Gives the end of the name of the C function that multiplies so."""
+    """Returns the suffix of the C function for this multiply instruction and this type of stored weights."""
     return multiply if narrow is None else f"{multiply}_from_{narrow.name}"
 
 
 def pointer_array(body: Body, *pointers: str) -> str:
+    """Defines a C array of byte pointers, one for each outer run, and returns its name."""
     name = body.source.fresh("runs")
     body.source.line(f"const char *const {name}[] = {{{', '.join(f'(const char *)({p})' for p in pointers)}}};")
     return name
 
 
 def spilled(body: Body, kind: str, sums: str, count: int) -> str:
+    """Copies accumulators to an array that a loop may index, so that the originals can stay in registers."""
     name = body.source.fresh("spilled")
     body.source.line(f"{kind} {name}[{count}];")
     body.source.line(f"UNROLL for (int i = 0; i < {count}; i++) {name}[i] = {sums}[i];")
@@ -285,13 +291,13 @@ def spilled(body: Body, kind: str, sums: str, count: int) -> str:
 
 
 def sum_reach(op: nn.Conv | nn.MatMul) -> int:
-    """A bound on the magnitude of the op's integer sums, bias included."""
+    """Bounds the magnitude of the op's integer accumulators, bias included."""
     bounds = cpu.sum_bounds(op)
     return WORD.max if bounds is None else int(max(-bounds[0].min(), bounds[1].max()))
 
 
 def finish(lanes: Lanes, op: nn.Conv | nn.MatMul, index: Shape, total: Vector, has_bias: bool) -> None:
-    """Runs the epilogue on one vector of sums. `has_bias` says whether a constant bias is among them already."""
+    """Runs the epilogue on one accumulator. `has_bias` says whether a constant bias was already added to it."""
     if op.bias is not None and not (has_bias and nn.constant_of(op.bias) is not None):
         kind, bias = "vf" if op.tensor.dtype == F32 else "vi", lanes.at(op.bias, index[-1:])
         total = Vector(f"{kind}_add({total.text}, {bias.less()})", 0, total.low, total.high)

@@ -1,4 +1,4 @@
-"""`nn.rescale` on vectors: the same bits, in the fewest instructions that the operand's range allows."""
+"""Computes `nn.rescale` on vectors, exactly, in the fewest instructions that the operand's range allows."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def _rescale(op: nn.Rescale, lanes: Lanes, index: Shape) -> Vector:
 
 
 def rescaled(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) -> Vector:
-    """The op's result, clamped to bounds within its type."""
+    """Returns the op's result, clamped to `low` and `high`, which lie within its type."""
 
     def constant(array: Array) -> str:
         return lanes.constant(array.astype(I32), index).text
@@ -78,7 +78,7 @@ def rescaled(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) ->
     halves = np.where(vanishes, 0, (1 << shifts - 1) + (twice << 30) >> 32 - left)
     product = f"vi_mul_high(vi_shift_left({steps}, {left}), {constant(np.where(vanishes, 0, multipliers))})"
     total = f"{product} + {constant(halves)}"
-    if twice.any() and x.low < centre and low < zero:  # below 0 the second rounding goes the other way
+    if twice.any() and x.low < centre and low < zero:  # Below 0, the second rounding goes the other way.
         total += f" - (({steps} >> 31) & {constant((twice & ~vanishes) << left - 1)})"
     result = f"(({total}) >> {constant(np.where(vanishes, 0, shifts - 32 + left))})"
     unclamped = Vector(result, zero, zero - result_reach, zero + result_reach)
@@ -143,7 +143,7 @@ def _scaled_sums(
 
 
 def _scaled_pair(op: nn.Rescale, total: nn.Add | nn.Sub, lanes: Lanes, index: Shape, low: int, high: int) -> str | None:
-    """A quantized addition, straight from its 8-bit operands."""
+    """Computes a quantized addition straight from its 8-bit operands in two multiply-adds, if those are exact."""
     sides = [_widened(operand) for operand in total.operands]
     if not all(sides):
         return None
@@ -172,14 +172,14 @@ def _scaled_pair(op: nn.Rescale, total: nn.Add | nn.Sub, lanes: Lanes, index: Sh
 
 
 def _multiply_add(lanes: Lanes, x: str, y: str, z: str) -> str:
-    """Rounds just as the fit assumed. `vf_fma` may round once even where the kernel does not count on that."""
+    """Emits a multiply-add that rounds as the fit assumed. `vf_fma` may be fused even if the schedule is not."""
     if lanes.body.kernel.fused:
         return f"vf_fma({x}, {y}, {z})"
     return f"({lanes.source.define('vf', f'{x} * {y}')} + {z})"
 
 
 def _widened(value: Value) -> list[nn.Rescale]:
-    """The rescales, all with one factor and zero point, that made a 32-bit value of an 8-bit one, if any did."""
+    """Returns the chain of per-tensor rescales that widened an 8-bit value to `value`, or an empty list."""
     op = value.owner
     if not isinstance(op, nn.Rescale) or op.axis is not None or op.result.quant or tensor(op.x).zeros.size > 1:
         return []

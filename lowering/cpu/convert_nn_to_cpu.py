@@ -96,7 +96,7 @@ def _wrap(group: list[Op], machine: Machine) -> None:
     if all(map(cpu.vectorizes, group)):
         wrap(group, machine)
     elif len(group) > 1 and any(isinstance(op, nn.Conv | nn.MatMul | nn.PackedMatMul) for op in group):
-        for op in group:  # the product matters more than the fusion
+        for op in group:  # Vectorizing the product matters more than fusing it.
             _wrap([op], machine)
     else:
         fit_to_loops(cpu.Loops.around(group))

@@ -26,7 +26,7 @@ def widen_weights(op: nn.Conv | nn.MatMul, b: nn.Builder) -> Value | None:
 
 
 def scale_the_sums(op: nn.Conv | nn.MatMul, b: nn.Builder) -> Value | None:
-    """Leaves such weights whole numbers, which a kernel can keep in 8 bits, and applies their scales to the sums."""
+    """Keeps quantized weights as whole numbers, which a kernel can store in 8 bits, and scales the sums instead."""
     widening = producer(op.weight, nn.Dequantize)
     if widening is None or (stored := nn.constant_of(widening.x)) is None or op.tensor.dtype != F32:
         return None

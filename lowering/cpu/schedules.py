@@ -32,15 +32,15 @@ from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles, map
 _LEEWAY = 0.02
 """The share by which weights may grow, when size is preferred."""
 _FEW_ROWS = 4
-"""A product of no more rows waits for its weights, and so gains from narrow ones."""
+"""A product of up to this many rows is bound by reading its weights, and so gains from narrow ones."""
 _LEAST_HALF_WEIGHT = 2.0**-10
-"""If a typical channel has no larger weight, much of it would fall among float16's subnormals, below 2**-14."""
+"""If a typical channel has no weight this large, much of it would be subnormal in float16 (below 2**-14)."""
 _SHORTEST_SIGNAL = 16
-"""Shorter lines than this leave tiles unfilled, so their convolution takes the rows of all lines together."""
+"""A shorter signal leaves tiles unfilled, so it is convolved as a plain product over all lines together."""
 
 
 def alone(group: Sequence[Op], machine: Machine) -> Schedule:
-    """For a group that is a kernel by itself, or that can only be a stage of a chain."""
+    """Schedules a group as its own kernel. A depthwise layer gets its schedule as a stage, which it always is."""
     for op in group:
         match op:
             case nn.Conv() if is_depthwise(op):
@@ -55,7 +55,7 @@ def alone(group: Sequence[Op], machine: Machine) -> Schedule:
 
 
 def products(group: Sequence[Op], machine: Machine) -> list[Schedule]:
-    """Each algorithm and way to multiply for a group's convolution or matrix product."""
+    """Lists a schedule for each algorithm and multiply instruction that suits a group's product."""
     anchor = next(op for op in group if isinstance(op, nn.Conv | nn.MatMul))
     algorithms = [_matmuls, *[image_winograds] * machine.winograd, planar_convolutions]
     algorithms += [signal_winograds] * (machine.winograd and not machine.prefers_size)
@@ -63,7 +63,7 @@ def products(group: Sequence[Op], machine: Machine) -> list[Schedule]:
 
 
 def leanest(group: Sequence[Op], machine: Machine) -> Schedule | None:
-    """One that needs next to no scratch: a product gathers one tile's rows at a time. A depthwise layer has none."""
+    """Returns a schedule that needs almost no scratch, or None for a depthwise layer, which needs a ring."""
     anchor = next((op for op in group if isinstance(op, nn.Conv | nn.MatMul)), None)
     if anchor is None:
         return alone(group, machine)
@@ -74,7 +74,7 @@ def leanest(group: Sequence[Op], machine: Machine) -> Schedule | None:
 
 
 def as_stage(group: Sequence[Op], machine: Machine) -> Schedule | None:
-    """For a group that makes one row at a time in a chain, if it can."""
+    """Schedules a group as a stage of a chain, or returns None if it cannot compute one row at a time."""
     result = group[-1].tensor
     conv = next((op for op in group if isinstance(op, nn.Conv)), None)
     if result.rank != 4 or not isinstance(result.shape[3], int) or isinstance(group[-1], nn.Concat):
@@ -86,24 +86,24 @@ def as_stage(group: Sequence[Op], machine: Machine) -> Schedule | None:
         return None
     if result.shape[1] == 1 and Signal.of(conv):  # A signal is one long row, which no ring should hold.
         return None
-    if isinstance(group[-1], nn.Movement):  # its rows go where a transpose puts them, and not in order
+    if isinstance(group[-1], nn.Movement):  # A transpose scatters its rows, and a ring needs them in order.
         return None
     return min(direct(conv, group, machine), key=lambda schedule: schedule.cycles)
 
 
 def is_depthwise(conv: nn.Conv) -> bool:
-    """Whether `cpu.depthwise` takes it: above 258 taps, a float cannot hold every integer sum."""
+    """Checks that `cpu.depthwise` takes the op. Above 258 taps, a float cannot hold every integer sum."""
     known, kernel = _slides_constant_weights(conv), conv.window.kernel
     return conv.is_depthwise and known and len(kernel) == 2 and (conv.tensor.dtype == F32 or math.prod(kernel) <= 258)
 
 
 def _slides_constant_weights(conv: nn.Conv) -> bool:
-    """A stage packs its weights at compile time, and takes its rows from an operand."""
+    """Checks that the weights are constant and the input is not, as a stage of a chain requires."""
     return nn.constant_of(conv.weight) is not None and nn.constant_of(conv.x) is None
 
 
 def _multiplies(op: nn.Conv | nn.MatMul, machine: Machine) -> Iterator[tuple[cpu.Multiply, float]]:
-    """Each way to multiply, with the share of its steps that split weights add. The cheapest in a tie comes first."""
+    """Yields each usable multiply instruction, with the share of extra steps that it needs. The first wins a tie."""
     if op.tensor.dtype == F32:
         yield "f32", 0
         if _takes_halves(op, machine):
@@ -130,7 +130,7 @@ def _multiplies(op: nn.Conv | nn.MatMul, machine: Machine) -> Iterator[tuple[cpu
 def _tilings(
     op: nn.Conv | nn.MatMul, machine: Machine, rows: int, runs: int, length: int, columns: int, streams: bool
 ) -> Iterator[tuple[float, dict[str, Any]]]:
-    """Each way to sum a product of `runs` runs of `length` elements, with its cycles."""
+    """Yields the cycles and parameters of each way to compute a product of `runs` runs of `length` elements."""
     for multiply, excess in _multiplies(op, machine):
         depth = cpu.MULTIPLY_STEPS[multiply].depth
         steps = dims.ceil_div(length, depth)
@@ -167,7 +167,7 @@ def _excess_share(matrix: Array, multiply: cpu.Multiply, machine: Machine) -> fl
 
 
 def _far_block_bytes(weight_bytes: int, machine: Machine) -> int:
-    """Each block reads all the weights again, so the more there are, the more a block may outgrow the cache."""
+    """Sizes a block for weights that miss the cache. Each block rereads them, so larger ones get larger blocks."""
     cache_bytes = L2_BYTES * (2 if machine.lanes == 16 else 1)  # Servers with AVX-512 have 1 MiB or more.
     return min(max(cache_bytes * 2 // 5, weight_bytes // 8), 2 * L2_BYTES)
 
@@ -199,11 +199,11 @@ def _matmuls(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> 
             split_of(rows, tile, cycles, weight_bytes) if batches == 1 and columns > tile[1] * machine.lanes else "rows"
         )
         cycles = batches * (overlapped(cycles, weight_bytes) + gathering) + is_on_amx * AMX_SETUP_CYCLES
-        # Few weights stay in the cache from block to block, and the block's rows can then stay in the first.
+        # Small weights stay in L2 from block to block, so the block's rows can be sized for L1.
         block_bytes = L1_BYTES // 2 if weight_bytes <= L2_BYTES // 4 else _far_block_bytes(weight_bytes, machine)
         block_rows = even_blocks(rows, max(operands.step_bytes * steps, min(4 * columns, 1024)), tile, block_bytes)
         parameters |= {"block_rows": block_rows, "split": split}
-        if signal:  # Neighbouring blocks both gather the overlap of their windows, so a block is several times that.
+        if signal:  # Adjacent blocks both copy their windows' overlap, so a block is several times that.
             pitch = signal.stride * signal.pitch(operands)
             block_bytes = max(block_bytes, min(4 * dims.upper(signal.reach(1)) * pitch, L2_BYTES // 2))
             parameters |= {"slides": True, "block_rows": even_blocks(rows, pitch, tile, block_bytes)}
@@ -222,7 +222,7 @@ def direct(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Iterator[Sched
         if multiply == "bf16" and (has_few or length % (2 * parameters.get("padded_steps", 1))):
             continue  # A step would reach past its run, to what may be NaN.
         weight_bytes = all_bytes // (2 if multiply in ("f16", "bf16") else 1)
-        waiting = max(weight_bytes / FAR_BYTES_PER_CYCLE - cycles, 0)  # for the first row's weights
+        waiting = max(weight_bytes / FAR_BYTES_PER_CYCLE - cycles, 0)  # The first row waits for the weights.
         cycles = images * height * (cycles + 30) + waiting + is_on_amx * AMX_SETUP_CYCLES
         yield Schedule(cpu.Conv, cycles + elementwise_cycles(group, machine), parameters)
 
@@ -269,7 +269,10 @@ def float_depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Sched
 
 
 def _sums_halves(op: nn.Conv, machine: Machine) -> bool:
-    """A depthwise layer has no wide sums, and needs the channels to fill more than half of a register."""
+    """Decides whether a depthwise layer sums in float16.
+
+    Its window must be short, since it has no float32 partial sums, and its channels must fill over half of a register.
+    """
     is_short = math.prod(op.window.kernel) <= cpu.LONGEST_HALF_SUM
     return is_short and dims.upper(op.tensor.shape[3]) > machine.lanes and _takes_halves(op, machine)
 
@@ -283,7 +286,7 @@ def _paired_depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Sch
 
 
 def _arm_depthwise(op: nn.Conv, group: Sequence[Op], machine: Arm64Machine) -> Schedule:
-    """Counts instructions. Two vectors of channels share their loads and stores."""
+    """Schedules a depthwise layer on Arm by counting instructions. Two vectors of channels share loads and stores."""
     (_, _, width, channels), (down, across) = map(dims.upper, op.tensor.shape), op.window.kernel
     joined = 2 if _sums_halves(op, machine) else 1
     vectors = 2 if channels > joined * machine.lanes else 1

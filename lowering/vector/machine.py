@@ -14,13 +14,13 @@ L1_BYTES = 32 * 1024
 L2_BYTES = 512 * 1024
 L2_BYTES_PER_CYCLE = 24
 FAR_BYTES_PER_CYCLE = 7
-"""For weights, which a whole model's run pushes out to the last cache or to memory."""
+"""The bandwidth for weights, which a run of the whole model evicts to the last cache or to memory."""
 LAUNCH_CYCLES = 2000
-"""A kernel's start and, with threads, its barrier."""
+"""The cost of starting a kernel and, with threads, of its barrier."""
 AMX_SETUP_CYCLES = 700
-"""A kernel sets the tiles' shapes, and puts the old ones back."""
+"""The cost of configuring the tile registers, and of restoring their earlier configuration."""
 PARALLEL_CYCLES = 5000
-"""Less work than this is done sooner by one thread."""
+"""A kernel with less work than this is faster on one thread."""
 
 _INEXACT: Mapping[Precision, cpu.Multiply] = {"float16": "f16", "bfloat16": "bf16"}
 _TILE_CYCLES = 12
@@ -62,11 +62,11 @@ _ARM_INSTRUCTIONS: Mapping[cpu.Multiply, tuple[float, float, float]] = {
     "i8_pairs": (3, 2.25, 0.6),
     "i8_matrix": (1, 1, 1.1),
 }
-"""What one step takes for each sum, for each row, and for each vector of columns."""
+"""The instructions that one step takes for each accumulator, for each row, and for each vector of columns."""
 _ARM_SPARE_REGISTERS: Mapping[cpu.Multiply, int] = {"i16": 5, "i8_matrix": 4}
-"""These rearrange their operands. The others need two registers, for weights."""
+"""These multiplies need extra registers to rearrange their operands. The others need two, for weights."""
 _ARM_LATENCY = 8
-"""In instructions: a step takes at least this long, since the next one adds to its sums."""
+"""A step lasts at least this many instructions, because the next step depends on its accumulators."""
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,9 @@ class Machine:
     byte_multiply: cpu.Multiply | None = "u8_pairs"
     fixed_point: bool = False
     runner_up: int = 0
-    """How many of the best tiles to pass over, which only tuning does."""
+    """How many of the best tiles to skip. Only tuning sets this."""
     inexact_multiply: cpu.Multiply | None = None
-    """What a float32 product may use instead, at the precision that was asked for."""
+    """The multiply that a float32 product may use instead, at the precision that was asked for."""
     has_amx: bool = False
     winograd: bool = True
     prefers_size: bool = False
@@ -117,12 +117,15 @@ class Machine:
         return dims.ceil_div(elements, self.lanes)
 
     def tiles(self, multiply: cpu.Multiply) -> Iterator[tuple[int, int]]:
-        """The rows and the vectors of columns of each tile that fits."""
+        """Yields each tile that fits the registers, as its rows and its vectors of columns."""
         joined = cpu.MULTIPLY_STEPS[multiply].vectors
         return ((rows, joined * registers) for rows, registers in self._register_tiles(multiply))
 
     def _register_tiles(self, multiply: cpu.Multiply) -> Iterator[tuple[int, int]]:
-        """Those whose sums fit the registers beside one step's weights, which a lone row has no use for keeping."""
+        """Yields each tile whose accumulators fit in registers together with one step's weights.
+
+        A tile of one row uses each weight only once, so it needs no registers for them.
+        """
         free = self.registers - _SPARE_REGISTERS[multiply]
         yield from ((1, vectors) for vectors in range(1, 9))
         for rows in range(2, 9):
@@ -132,9 +135,9 @@ class Machine:
     def best_tile(
         self, multiply: cpu.Multiply, rows: int, steps: int, columns: int, streams: bool
     ) -> tuple[float, tuple[int, int]]:
-        """The cycles of a product, and its tile. If it `streams`, each panel is first read from the second cache."""
+        """Returns a product's cycles and its best tile. If it `streams`, each panel is first read from L2."""
         joined = cpu.MULTIPLY_STEPS[multiply].vectors
-        vectors = dims.ceil_div(columns, joined * self.lanes)  # These are registers, until the tile is returned.
+        vectors = dims.ceil_div(columns, joined * self.lanes)  # This counts registers, not vectors.
 
         def cycles(tile: tuple[int, int]) -> float:
             total = 0.0
@@ -147,7 +150,7 @@ class Machine:
                 around = self._around_tile(multiply, tile[0], width)
                 total += panels * (sum(count * (time + around) for count, time in each) + waiting)
             copies = len(_pieces(vectors, tile[1])) * len(_pieces(rows, tile[0]))
-            return total * (1 + 0.005 * copies)  # less code, where all else is equal
+            return total * (1 + 0.005 * copies)  # Less code wins a tie.
 
         fitting = (tile for tile in self._register_tiles(multiply) if tile[0] <= rows and tile[1] <= vectors)
         total, tile = sorted((cycles(tile), tile) for tile in fitting)[: self.runner_up + 1][-1]
@@ -176,7 +179,7 @@ class Machine:
 
 @dataclass(frozen=True)
 class Arm64Machine(Machine):
-    """Counts instructions, at two a cycle. Its inner loops load 16 bytes of each row, and take them lane by lane."""
+    """A 64-bit Arm core, at two instructions a cycle. Inner loops load 16 bytes of a row, and multiply by lane."""
 
     has_matrix_multiply: bool = False
 
@@ -208,25 +211,28 @@ class Arm64Machine(Machine):
         return max(rows * vectors * for_sum + rows * for_row + vectors * for_vector + 1, _ARM_LATENCY) / 2
 
     def _around_tile(self, multiply: cpu.Multiply, rows: int, vectors: int) -> float:
-        """Each vector of columns loads its bias and factors, and bytes are stored four vectors at a time."""
+        """Estimates a tile's overhead: loading each vector's bias and factors, and storing bytes in fours."""
         stores = 0 if multiply in ("f32", "f16") else rows * (2 * dims.ceil_div(vectors, 4) + vectors % 2)
         return (10 + 3 * vectors + stores) / 2
 
 
 @dataclass(frozen=True)
 class WasmMachine(Machine):
-    """An engine on x86-64, which has the fewest registers. It loads all of a step's operands before it multiplies."""
+    """A WebAssembly engine on x86-64, the host with fewest registers.
+
+    It loads a step's operands before it multiplies.
+    """
 
     def _register_tiles(self, multiply: cpu.Multiply) -> Iterator[tuple[int, int]]:
         pairs = product(range(1, 9), repeat=2)
         return ((rows, vectors) for rows, vectors in pairs if rows * vectors + rows + vectors < self.registers)
 
     def _step(self, multiply: cpu.Multiply, rows: int, vectors: int) -> float:
-        """Counts instructions, at four a cycle. Each turn of a loop also checks the stack."""
+        """Estimates a step's cycles, at four instructions a cycle. Each iteration of a loop also checks the stack."""
         for_sum = 1 if multiply == "u8_dot" else 2
         return (for_sum * rows * vectors + rows + (1.5 if multiply == "i16" else 1) * vectors + 5) / 4
 
 
 def _pieces(total: int, size: int) -> list[tuple[int, int]]:
-    """How many pieces there are of each size."""
+    """Cuts `total` into pieces of `size` and a remainder, and returns `(count, size)` for each kind."""
     return [(count, piece) for count, piece in ((total // size, size), (1, total % size)) if count and piece]
