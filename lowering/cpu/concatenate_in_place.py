@@ -63,7 +63,8 @@ def _replace(concatenation: cpu.Map, parts: list[Value]) -> None:
     direct = [_can_write_anywhere(part, concatenation) for part in parts]
     kernels = [part.owner if is_direct else _copier(part, concatenation) for part, is_direct in zip(parts, direct)]
     whole = None
-    for kernel, start in sorted(zip(kernels, starts), key=lambda pair: ops(block).index(pair[0])):
+    order: list[object] = list(ops(block))
+    for kernel, start in sorted(zip(kernels, starts), key=lambda pair: order.index(pair[0])):
         assert isinstance(kernel, cpu.Vectorized)
         whole = _as_part(kernel, start, starts[-1], whole).value
     Rewriter.replace_op(concatenation, [], [whole])
