@@ -82,7 +82,7 @@ def _lies_along_last_axis(value: Value) -> bool:
 
 
 def _transpose_keys(scoring: ProductEmitter, op: nn.Attention, head: Shape) -> None:
-    """Packs the keys a square at a time, where each lane would otherwise take a load of its own."""
+    """Packs the keys by transposing squares in registers. Otherwise each lane would take a load of its own."""
     body, source, width, depth = scoring.body, scoring.body.source, scoring.kernel.lanes, scoring.weights.steps
     source.include("vector/include/transpose.h")
     for panel in scoring.panels():

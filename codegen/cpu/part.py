@@ -1,4 +1,4 @@
-"""`cpu.part`: the code of the kernel that it holds, whose `Body` writes among the whole's channels."""
+"""Generates `cpu.part`: the kernel that it holds, writing into its own channels of a concatenation's result."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def generate(generators: Generators, part: cpu.Part, source: KernelSource) -> No
 
 
 def _keep_other_channels(part: cpu.Part, source: KernelSource) -> None:
-    """Copies them, in case the plan could not let the part work in place."""
+    """Copies the channels that earlier parts wrote, if the memory plan did not let this part work in place."""
     *pixels, channels = part.tensor.shape
     to, earlier, size = source.result(0), source.pointer(part.block.args[-1]), part.tensor.dtype.itemsize
     stop = part.start + part.kernel.tensor.shape[-1]

@@ -23,7 +23,7 @@ _ROUNDED_REACH = 2**21
 
 
 def as_two_lines(op: nn.Rescale, sums: tuple[Array, Array], low: int, high: int) -> tuple[Array, ...] | None:
-    """Like `as_line`, for a rescale that rounds twice. Gives the line of the sums from 0 up, and that of the others."""
+    """Works like `as_line` for a rescale that rounds twice. Returns a line for sums from 0 up, and one for the rest."""
     above = as_line(op, (np.maximum(sums[0], 0), np.maximum(sums[1], 0)), low, high, "above")
     below = above and as_line(op, (np.minimum(sums[0], -1), np.minimum(sums[1], -1)), low, high, "below")
     return above and below and (*above, *below)

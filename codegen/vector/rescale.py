@@ -111,7 +111,7 @@ def _in_floats(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) 
     if lanes.width in (
         8,
         16,
-    ):  # Packing clamps to a byte for nothing. The float only has to fit 32 bits.
+    ):  # The saturating pack clamps for free, so the float only has to fit 32 bits.
         within = scaled if high - low == 255 else f"vf_at_most({scaled}, vf_splat({high - low}))"
         x = lanes.at(op.x, index)
         reach = max(-x.low, x.high) * max(m / 2**shift for m, shift in zip(op.multipliers, op.shifts))

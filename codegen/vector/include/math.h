@@ -84,8 +84,8 @@ INLINE vi vi_truncated(vf x) {
 INLINE vi vi_half_even(vf x) { return (vi)(x + ROUNDER) - (vi)vf_splat(ROUNDER); }
 INLINE vi vi_half_away(vf x) { return vi_of(x + vf_copysign(vf_splat(0x1.fffffep-2f), x)); }
 
-/* Replaces the `count` scores of each row, and the spare lanes after them, by e^(score - the largest). Leaves 1 over
-   their sum in `scales`. All the largest are found first, so that no row waits for its own. */
+/* Replaces each row's `count` scores, and the spare lanes after them, by e^(score - the row's maximum). `scales`
+ * gets the reciprocal of each row's sum. All the maxima are found first, so that no row stalls on its own. */
 INLINE void exponentiate(float *scales, float *rows, inta_index height, inta_index pitch, inta_index count) {
   for (inta_index row = 0; row < height; row++) {
     float *const scores = rows + row * pitch;
