@@ -67,6 +67,7 @@ def _sizes(op: nn.NnOp) -> Reason | None:
 class Gpu(Backend):
     name = space = "gpu"
     layout = "nchw"
+    keeps_caches = True
     language: ClassVar[Language] = OPENCL
 
     fp16: bool = False

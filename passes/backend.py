@@ -55,6 +55,8 @@ class Backend:
     layout: ClassVar[nn.Layout] = "nhwc"
     """How it keeps images. `lower` converts at a region's edges, and the cost model charges for that."""
     contract: ClassVar[QuantizationContract] = QuantizationContract()
+    keeps_caches: ClassVar[bool] = False
+    """Whether its device keeps attention caches between runs, so that the cost model charges only for new rows."""
 
     min_region_ops: int = 1
     """A region with fewer ops is not worth a launch."""

@@ -90,7 +90,7 @@ class PlacementNode:
     reads: Sequence[int] = ()
     """The flows that the node reads, without repeats."""
     unfused: Mapping[int, Mapping[int, Cost]] = field(default_factory=dict)
-    """The extra cost, by flow and then place, if that flow comes from another region and so cannot be fused."""
+    """The extra cost, by flow and then place, if that flow comes from another region and so cannot be fused or kept."""
     weight_bytes: int = 0
     working_bytes: int = 0
     host_is_last_resort: bool = False

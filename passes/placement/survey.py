@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from intarsia.dialects import nn
 from intarsia.dialects.base import Op, Value, tensor
 from intarsia.passes.backend import PORTABLE, Reason
-from intarsia.passes.placement import tags
+from intarsia.passes.placement import caches, tags
 from intarsia.passes.placement.admission import Admission, BackendVerdict
 from intarsia.passes.placement.prices import Prices
 from intarsia.passes.placement.problem import HOST, Cost, Flow, Place, PlacementNode, Problem, total
@@ -83,7 +83,13 @@ class Survey:
         )
 
     def _crossing(self, value: Value) -> list[Cost]:
-        return [Cost(), *(self.prices[name].crossing(tensor(value)) for name in self.devices)]
+        devices = (self.prices[name] for name in self.devices)
+        return [Cost(), *(prices.crossing(caches.moved(prices.backend, value)) for prices in devices)]
+
+    def _cache_uploads(self, cache: Value, names: Mapping[int, str]) -> dict[int, Cost]:
+        """Returns the cost of reading a cache that another region appended to, which a device then needs whole."""
+        keeping = {place: self.prices[name] for place, name in names.items() if self.prices[name].backend.keeps_caches}
+        return {place: keeping[place].crossing(tensor(cache)) if place in keeping else Cost() for place in names}
 
     def _node(self, unit: Unit, verdict: BackendVerdict, numbers: Mapping[Value, int]) -> PlacementNode:
         reads = [numbers[value] for value in unit.reads]
@@ -101,6 +107,7 @@ class Survey:
             for value in unit.reads
             if value in fused
         }
+        unfused |= {numbers[each]: self._cache_uploads(each, names) for each in unit.reads if caches.appended_by(each)}
         suggested = next((place for place, name in names.items() if name == tags.MEANT_FOR.get(unit.root)), None)
         memory = weight_bytes(unit), _working_bytes(unit)
         return PlacementNode(costs, reads, unfused, *memory, names.get(HOST) == PORTABLE, suggested)

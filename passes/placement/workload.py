@@ -38,6 +38,9 @@ def workloads(block: Iterable[Op]) -> dict[Op, Workload]:
 def workload(op: Op) -> Workload:
     if isinstance(op, nn.Reshape):
         return Workload("movement", "f32", 0, 0, 0)
+    if isinstance(op, nn.Scatter) and op.appends:  # It writes in place, so the cache's size does not count.
+        rows = tensor(op.updates)
+        return Workload("movement", _arithmetic(op), dims.upper(rows.size), 2 * rows.max_bytes, 1)
     kind, count = _work(op)
     stored = [r for r in op.results if not r.uses or not all(is_fused(r, use.operation) for use in r.uses)]
     weights = _weights(op)

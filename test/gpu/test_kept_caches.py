@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from kit.devices import board, device
 from kit.gpus import CACHE_BYTES, IDS, NEEDS_WEBGPU, attender, attending, in_new_process, on_both, shim
 from kit.needs import needs_library, needs_program
 
@@ -40,6 +41,18 @@ def test_only_new_rows_are_copied(backend, deadline):
     step(session, 75, 80)
     session.reset()
     assert [region.backend for region in step(session, 0, 3).regions] == [backend]
+
+
+def test_placement_charges_only_for_the_new_rows():
+    """The link is so slow that a GPU which needed both caches in each run would lose to the CPU."""
+    link_gb_s = 0.01
+    system = board(gpu=device(speed=1000, link_gb_s=link_gb_s), cpu=device(speed=0.01))
+    report = intarsia.compile(attender(most=1), system=system).report()
+    placed = {op["backend"] for op in report["ops"] if op["op"] in ("scatter", "cache_attention")}
+    caches = [(each["direction"], each["bytes"]) for each in report["boundaries"] if "float16" in each["type"]]
+    assert placed == {"gpu"}
+    assert sorted(caches) == [("in", 0)] * 2 + [("out", CACHE_BYTES / 2 / IDS.size)] * 2
+    assert report["predicted"]["latency_us"] < CACHE_BYTES / link_gb_s / 1e3 / 4
 
 
 def _marked(test):

@@ -117,9 +117,9 @@ def _attention(count):
     return module_of(build, ids=Tensor((1, count), I64), position_ids=Tensor((1, count), I64))
 
 
-def attender():
+def attender(most=_CONTEXT):
     """Gives a model that attends to a cache of its embeddings, and has no product for a GPU to build."""
-    module = _attention(dims.symbol("n", 1, _CONTEXT))
+    module = _attention(dims.symbol("n", 1, most))
     keep_cache(module.body.block.first_op, _CONTEXT, F16)
     return module
 

@@ -12,9 +12,9 @@ from xdsl.ir import Block
 from intarsia.dialects import dataflow, host, nn
 from intarsia.dialects.base import Op, Tag, Value, ops, tensor
 from intarsia.dialects.nn.kinds import STANDS_FOR
-from intarsia.dialects.types import U8, Payload
+from intarsia.dialects.types import U8, Payload, Tensor
 from intarsia.passes.backend import CPU, PORTABLE
-from intarsia.passes.placement import custom, tags
+from intarsia.passes.placement import caches, custom, tags
 from intarsia.passes.placement.prices import Prices
 from intarsia.passes.placement.problem import Cost, total
 from intarsia.passes.placement.tags import OBJECTIVE, WITHOUT
@@ -129,8 +129,9 @@ class _Walk:
         costs = [Cost(op["latency_us"], op["energy_uj"]) for op in members]
         if not region.is_native:
             prices = Prices.of(self.configuration.placement.backend(region.backend), self.configuration.system)
-            costs += [prices.launch, *(self._cross(value, region, "in", prices) for value in call.inputs)]
-            costs += [self._cross(value, region, "out", prices) for value in call.results]
+            entering, leaving = caches.across(prices.backend, call, region)
+            costs += [prices.launch, *(self._cross(*each, region, "in", prices) for each in zip(call.inputs, entering))]
+            costs += [self._cross(*each, region, "out", prices) for each in zip(call.results, leaving)]
         self.calls.append(
             RegionReport(
                 name=region.symbol,
@@ -179,8 +180,7 @@ class _Walk:
                 )
             )
 
-    def _cross(self, value: Value, region: host.Region, direction: str, prices: Prices) -> Cost:
-        crossing = tensor(value)
+    def _cross(self, value: Value, crossing: Tensor, region: host.Region, direction: str, prices: Prices) -> Cost:
         cost = prices.crossing(crossing)
         self.boundaries.append(
             Boundary(
@@ -188,7 +188,7 @@ class _Walk:
                 backend=region.backend,
                 direction=direction,
                 name=self.ops[self.producers[value]]["name"] if value in self.producers else self._input_name(value),
-                type=str(crossing),
+                type=str(tensor(value)),
                 bytes=crossing.max_bytes,
                 copied=not prices.device.link.shared,
                 conversions=list(prices.backend.conversions(crossing)),

@@ -9,11 +9,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 from intarsia.dialects import host, text
-from intarsia.dialects.base import Tag, ops, tensor
+from intarsia.dialects.base import Tag, ops
 from intarsia.dialects.kernel import computed
 from intarsia.passes.backend import CPU
 from intarsia.passes.outline import graphs
-from intarsia.passes.placement import tags
+from intarsia.passes.placement import caches, tags
 from intarsia.passes.placement.prices import Prices
 from intarsia.passes.placement.problem import Cost, total
 from intarsia.passes.placement.trips import trip_count
@@ -55,7 +55,8 @@ def _price(block: Block, regions: Mapping[str, host.Region], configuration: Conf
             parts.append(cost := prices.compute(op, work[op]))
             tags.COST.set(op, (cost.latency_us, cost.energy_uj))
         if prices.backend.is_device:
-            parts += [prices.launch, *(prices.crossing(tensor(value)) for value in (*call.inputs, *call.results))]
+            entering, leaving = caches.across(prices.backend, call, region)
+            parts += [prices.launch, *map(prices.crossing, entering + leaving)]
     for op in (op for op in ops(block) if is_control(op) and op.regions):
         bodies = (_price(body.block, regions, configuration, only) for body in op.regions)
         parts.append(max(bodies, key=lambda cost: cost.latency_us) * (tags.TRIPS.get(op) or trip_count(op)))
