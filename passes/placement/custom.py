@@ -68,7 +68,8 @@ def follow_tags(survey: Survey, partitioner: str | Tagger) -> None:
     tagger, name, candidates = find(partitioner), name_of(partitioner), _candidates(survey)
     assert tagger is not None
     tags = tagger(list(candidates.values()))
-    if not isinstance(tags, Mapping) or not tags.keys() <= set(candidates.values()):
+    is_of_ops = isinstance(tags, Mapping) and tags.keys() <= set(candidates.values())
+    if not is_of_ops or not all(isinstance(tag, str | None) for tag in tags.values()):
         raise OptionError(f"The partitioner {name} must return a dict from the ops that it gets to backends' names.")
     for unit, verdict in zip(survey.units, survey.verdicts):
         if is_control(unit.root):

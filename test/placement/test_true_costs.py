@@ -16,6 +16,7 @@ from intarsia.passes.placement import system, tags
 from intarsia.tools.profiling import measurement
 from intarsia.tools.profiling.measurement.networks import MEMORY_NETWORKS, NETWORKS
 from intarsia.tools.reports import report_text
+from intarsia.tools.reports.measured import ops_by_kernel
 
 
 def layer(name="dense"):
@@ -48,6 +49,18 @@ def test_a_target_that_nothing_describes_gets_no_time():
 def test_a_boards_times_with_this_machines_code_get_a_note(caplog):
     predicted_us(system="m55-ethos-u", backends="cpu")
     assert "For the board itself, compile with --target thumb" in caplog.text
+
+
+def test_a_layer_of_several_kernels_has_its_prediction_shared_among_them():
+    graph = """(float[4, 64] x) => (float[4, 64] y) {
+        [cell] a = MatMul(x, w)
+        [cell] b = Tanh(a)
+        [cell] y = MatMul(b, w)
+    }"""
+    report = intarsia.compile(model_of(graph, w=(64, 64))).report()
+    (region,) = report["regions"]
+    assert {op["name"] for op in report["ops"]} == {"cell"}
+    assert [[op["op"] for op in ops] for ops in ops_by_kernel(report, region)] == [["matmul", "tanh"], ["matmul"]]
 
 
 def test_a_loop_costs_all_its_trips():

@@ -229,6 +229,7 @@ def test_tags_that_would_make_a_cycle_give_two_regions():
         (lambda ops: dict.fromkeys(ops, "toy"), "tagged conv 'wide' for toy, but it has no conv"),
         (lambda ops: dict.fromkeys(ops, "toyy"), "Did you mean 'toy'"),
         (lambda ops: {"wide": "toy"}, "must return a dict"),
+        (lambda ops: {op: ["toy"] for op in ops}, "must return a dict"),
         ("costs", "Did you mean 'cost'"),
     ],
 )

@@ -16,7 +16,7 @@ from intarsia.runtime.tensors import Array
 from intarsia.support.errors import OptionError
 from intarsia.tools.profiling.feeds import run_again
 from intarsia.tools.profiling.timing import time_runs
-from intarsia.tools.reports.measured import Measured, ops_of, summarized
+from intarsia.tools.reports.measured import Measured, ops_by_kernel, summarized
 from intarsia.tools.reports.report_format import OpReport, Report
 
 VERSION = 1
@@ -72,9 +72,9 @@ class Profile:
                 continue
             own = [op for op in plan["ops"] if op["region"] == region["name"]]
             shares = dict.fromkeys(map(id, own), 0.0)
-            kernels = region.get("kernels", [])
+            kernels = ops_by_kernel(plan, region)
             timed = zip(kernels, seen["kernels_us"]) if len(kernels) == len(seen["kernels_us"]) else ()
-            for ops, time_us in [(ops_of(plan, region, kernel), us) for kernel, us in timed] or [(own, 1.0)]:
+            for ops, time_us in list(timed) or [(own, 1.0)]:
                 predicted = sum(op["latency_us"] for op in ops) or 1
                 for op in ops:
                     shares[id(op)] += time_us * op["latency_us"] / predicted

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import TypedDict
 
 from intarsia.runtime.record import RegionRun, RunRecord
-from intarsia.tools.reports.report_format import KernelReport, OpReport, PlanReport, RegionReport
+from intarsia.tools.reports.report_format import OpReport, PlanReport, RegionReport
 
 
 class MeasuredRegion(TypedDict):
@@ -60,7 +60,20 @@ def _region(runs: Sequence[Sequence[RegionRun]]) -> MeasuredRegion:
     )
 
 
-def ops_of(plan: PlanReport, region: RegionReport, kernel: KernelReport) -> list[OpReport]:
-    """Returns the ops of a region that come from the layers that a kernel computes."""
-    layers = {plan["ops"][position]["name"] for position in kernel.get("layers", ())} or {kernel["name"]}
-    return [op for op in plan["ops"] if op["region"] == region["name"] and op["name"] in layers]
+def ops_by_kernel(plan: PlanReport, region: RegionReport) -> list[list[OpReport]]:
+    """Gives each op of a region to one of its kernels, since a layer such as an LSTM may span several.
+
+    Lowering rewrites some ops, and those go to the first kernel that computes part of their layer.
+    """
+    kernels = region.get("kernels", [])
+    wanted, found = [Counter(kernel["ops"]) for kernel in kernels], [list[OpReport]() for _ in kernels]
+    of_layer = defaultdict(list)
+    for index, kernel in enumerate(kernels):
+        for layer in {plan["ops"][position]["name"] for position in kernel.get("layers", ())} or {kernel["name"]}:
+            of_layer[layer].append(index)
+    for op in plan["ops"]:
+        if op["region"] == region["name"] and (candidates := of_layer[op["name"]]):
+            index = next((each for each in candidates if wanted[each][op["op"]] > 0), candidates[0])
+            wanted[index][op["op"]] -= 1
+            found[index].append(op)
+    return found

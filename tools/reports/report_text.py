@@ -9,7 +9,7 @@ from intarsia.passes.quantize import report as quantization
 from intarsia.support.names import plural, shortened, some
 from intarsia.support.units import bytes_text, count_text, energy_text, time_text
 from intarsia.tools.reports import reasons, size_text
-from intarsia.tools.reports.measured import Measured, ops_of
+from intarsia.tools.reports.measured import Measured, ops_by_kernel
 from intarsia.tools.reports.report_format import PlanReport, Predicted, Report
 
 LITTLE = 0.5
@@ -155,8 +155,8 @@ def _kernels(plan: PlanReport, limit: int | None, times: Measured | None) -> lis
     rows = []
     for region in (*plan["regions"], *plan["host_regions"]):
         if times and (seen := times["regions"].get(region["name"])):
-            for kernel, time_us in zip(region.get("kernels", ()), seen["kernels_us"]):
-                predicted = sum(op["latency_us"] for op in ops_of(plan, region, kernel)) * region.get("trips", 1)
+            for kernel, ops, time_us in zip(region.get("kernels", ()), ops_by_kernel(plan, region), seen["kernels_us"]):
+                predicted = sum(op["latency_us"] for op in ops) * region.get("trips", 1)
                 cells = kernel["kind"], _time(plan, predicted), time_text(time_us), shortened(kernel["name"])
                 rows.append((time_us, cells))
     return _section("Kernels", ("kind", "time" * bool(plan["predicted"]), "measured", "first layer"), rows, limit)
