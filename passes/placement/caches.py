@@ -17,10 +17,11 @@ def moved(backend: Backend, value: Value, inside: Value | None = None) -> Tensor
 
     Nothing of a kept cache enters, and only its new rows leave.
     """
-    if backend.keeps_caches and _is_cache(inside := inside or value):
+    own = inside or value
+    if backend.keeps_caches and _is_cache(own):
         if _is_state(value):
             return tensor(value).with_shape((0,))
-        if append := appended_by(inside):
+        if append := appended_by(own):
             return tensor(append.updates)
     return tensor(value)
 
