@@ -16,14 +16,14 @@ demo: .venv/demo.done
 	$(BIN)/python examples/digits/demo.py build/digits
 
 test: .venv/dev.done .venv-tosa/done .venv-triton/done
-	$(BIN)/pytest -n auto -rs $(PYTEST_ARGS)
+	$(BIN)/pytest -n auto --dist worksteal -rs $(PYTEST_ARGS)
 
 # The tests that need no emulator, device or server. They take about a minute.
 QUICK := test/lit test/project/test_imports.py test/dialects test/passes test/pipeline test/compatibility \
     test/codegen/test_portable.py test/cpu/test_numerics.py test/runtime/test_run.py test/tools/test_compile.py
 
 quick: .venv/dev.done
-	$(BIN)/pytest -n auto -rs $(QUICK) $(PYTEST_ARGS)
+	$(BIN)/pytest -n auto --dist worksteal -rs $(QUICK) $(PYTEST_ARGS)
 
 lint: .venv/dev.done
 	$(BIN)/ruff check

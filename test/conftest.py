@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -6,6 +7,14 @@ import pytest
 def pytest_configure(config):
     # The tests neither read nor fill the user's cache. Theirs lasts until `pytest --cache-clear`.
     os.environ["INTARSIA_CACHE"] = str(config.rootpath / ".pytest_cache" / "d" / "intarsia")
+    # The workers already fill every core, so the pools of NumPy and PyTorch would only spin.
+    os.environ.update(dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"], "1"))
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    # The modules that are loaded by now hold a million objects, which each full collection would walk again.
+    gc.freeze()
 
 
 def _forbid_skip_in_ci(report):
