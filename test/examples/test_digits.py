@@ -9,11 +9,10 @@ ROOT = Path(__file__).parents[2]
 
 
 @needs_module("sklearn", "scikit-learn")
-def test_the_demo_passes_its_own_checks(tmp_path):
+def test_the_demo_passes_its_own_checks(trained_digits):
     environment = os.environ | {"PYTHONPATH": str(ROOT / "src")}
-    for script in ("train.py", "demo.py"):
-        command = [sys.executable, ROOT / "examples/digits" / script, tmp_path]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
+    command = [sys.executable, ROOT / "examples/digits/demo.py", trained_digits]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count("ok: ") == 3
-    assert (tmp_path / "digits_int8.inta").stat().st_size < (tmp_path / "digits.inta").stat().st_size
+    assert (trained_digits / "digits_int8.inta").stat().st_size < (trained_digits / "digits.inta").stat().st_size

@@ -1,12 +1,10 @@
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
 from kit.browser import needs_chromium
 from kit.needs import needs_module
 from kit.onnx_models import model_of
-from kit.targets import run
 from kit.web import Site, needs_npm
 from PIL import Image, ImageDraw
 
@@ -61,10 +59,9 @@ return { answers, time, regions, complaint: await until("status", (text) => !tex
 @needs_chromium
 @needs_npm
 @needs_module("sklearn", "scikit-learn")
-def test_the_page_reads_drawings_and_photos(tmp_path):
+def test_the_page_reads_drawings_and_photos(trained_digits, tmp_path):
     shutil.copytree(EXAMPLES / "web", tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("node_modules"))
-    run("env", "OPENBLAS_NUM_THREADS=1", sys.executable, EXAMPLES / "digits" / "train.py", tmp_path)
-    intarsia.compile(tmp_path / "digits.onnx", target="web").save(tmp_path / "model.inta")
+    intarsia.compile(trained_digits / "digits.onnx", target="web").save(tmp_path / "model.inta")
     colours = model_of("(float[1, 3, 4, 4] x) => (float[1, 3, 1, 1] y) { y = GlobalAveragePool(x) }")
     intarsia.compile(colours, target="web", metadata={"labels": "red\n<b>green\nblue"}).save(tmp_path / "colours.inta")
     (tmp_path / "broken.inta").write_bytes(b"?" * 500)

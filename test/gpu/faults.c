@@ -80,7 +80,10 @@ static wg_future answer(wg_callback to) {
 O wgpuCreateInstance(void) { return made(NULL); }
 wg_future wgpuInstanceRequestAdapter(O instance, O options, wg_callback to) { return answer(to); }
 wg_future wgpuAdapterRequestDevice(O adapter, wg_device_descriptor *wanted, wg_callback to) { return given = *wanted, answer(to); }
-uint32_t wgpuAdapterGetLimits(O adapter, wg_limits *most) { return memset(most, 1, sizeof *most), !outcome(); }
+/* Both devices allow buffers of about 8 MB. Without a limit, a flipped bit of a size would have gigabytes copied. */
+uint32_t wgpuAdapterGetLimits(O adapter, wg_limits *most) {
+  return memset(most, 1, sizeof *most), most->buffer = 8 << 20, !outcome();
+}
 O wgpuDeviceCreateBuffer(O device, wg_buffer_descriptor *wanted) { return may_fail(), calloc(wanted->size, 1); }
 void wgpuQueueWriteBuffer(O queue, char *buffer, uint64_t at, O data, size_t size) { memcpy(buffer + at, data, size), may_fail(); }
 O wgpuBufferGetConstMappedRange(O buffer) { return outcome() ? NULL : buffer; }

@@ -15,6 +15,8 @@ from intarsia.dialects.evaluator import Evaluator
 from intarsia.dialects.kernel import Kernel
 
 SANITIZERS = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
+NO_INLINING = "-Dalways_inline=unused"
+"""An unoptimized build folds no constants, so each forced inlining would copy a whole helper and its checks."""
 
 
 def compiled(sources, folder, compile_object):
@@ -25,7 +27,7 @@ def compiled(sources, folder, compile_object):
     text += [f"static inta_kernel *const KERNELS[] = {{{', '.join(names)}}};", '#include "launcher.h"\n']
     (folder / "kernels.c").write_text("\n".join(text))
     includes = [f"-I{include}" for include in (*toolchain.INCLUDE_FOLDERS, Path(__file__).parent)]
-    compile_object(*SANITIZERS, *includes, "-c", "kernels.c", "-o", "kernels.o", folder=folder)
+    compile_object(*SANITIZERS, NO_INLINING, *includes, "-c", "kernels.c", "-o", "kernels.o", folder=folder)
     subprocess.run(["gcc", *SANITIZERS, "kernels.o", "-lm", "-o", "kernels"], cwd=folder, check=True)
     return folder / "kernels"
 

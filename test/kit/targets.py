@@ -2,6 +2,7 @@
 
 import subprocess
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,11 @@ def run(*command, folder=None):
     return done.stdout
 
 
+@cache
+def _package(triple):
+    return Package(target_of(triple)).files()
+
+
 @dataclass(frozen=True)
 class Linux:
     """The runner of `intarsia runtime`, under qemu, with Debian's C library for the architecture."""
@@ -31,7 +37,7 @@ class Linux:
     triple: str
 
     def build(self, folder):
-        write_files(folder, Package(target_of(self.triple)).files(), executable=[RUNNER])
+        write_files(folder, _package(self.triple), executable=[RUNNER])
 
     def command(self, folder, cpu):
         emulator = f"qemu-{self.triple.partition('-')[0]}"

@@ -37,7 +37,8 @@ def run_lines(path):
 
 
 def check(path):
-    assert (lines := run_lines(path)), "The file has no RUN line."
+    lines = run_lines(path)
+    assert lines, "The file has no RUN line."
     for line in lines:
         pipeline, piped = ShUtil.ShParser(line).parse(), b""
         assert isinstance(pipeline, Pipeline) and not any(command.redirects for command in pipeline.commands), line

@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import subprocess
+from functools import cache
 
 import numpy as np
 import pytest
@@ -19,11 +20,26 @@ STATES = [a.Tensor("sum", INT32, [LONGEST])]
 SANITIZERS = {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=8", "TSAN_OPTIONS": "halt_on_error=1"}
 
 
-def build(folder, main, *flags):
-    program = folder / "program"
-    files = [*sources.c_sources(), TESTS / main]
-    command = ["cc", *sources.FLAGS, "-Werror", "-I", sources.INCLUDE, *flags, *files, "-o", program, "-lpthread"]
-    subprocess.run(command, check=True)
+def cc(sanitizer, platform_flag, *arguments, folder):
+    checks = ["-Werror", "-O1", "-g1", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"]
+    command = ["cc", *sources.FLAGS, "-I", sources.INCLUDE, *checks, platform_flag, *arguments]
+    subprocess.run(command, cwd=folder, check=True)
+
+
+@pytest.fixture(scope="module")
+def build(tmp_path_factory):
+    """Programs with the same sanitizer and platform share the library's objects."""
+
+    @cache
+    def objects(*kind):
+        cc(*kind, "-c", *sources.c_sources(), folder=(folder := tmp_path_factory.mktemp("library")))
+        return sorted(folder.glob("*.o"))
+
+    def program(folder, main, sanitizer, platform_flag, *link_flags):
+        files = [*objects(sanitizer, platform_flag), TESTS / main]
+        cc(sanitizer, platform_flag, *link_flags, *files, "-o", "program", "-lpthread", folder=folder)
+        return folder / "program"
+
     return program
 
 
@@ -47,12 +63,11 @@ def plans(ending):
 
 
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
-def test_ten_thousand_runs_with_faults(tmp_path, sanitizer):
+def test_ten_thousand_runs_with_faults(build, tmp_path, sanitizer):
     stateful, stateless = tmp_path / "stateful.inta", tmp_path / "stateless.inta"
     stateful.write_bytes(serialized(*plans([call("add", [slot(3), STATE], [STATE]), a.Copy(STATE, Y)]), states=STATES))
     stateless.write_bytes(serialized(plans([a.Copy(slot(3), Y)])[0]))
-    flags = ["-O1", "-g", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"]
-    program = build(tmp_path, "chaos.c", *flags, "-Wl,--wrap=malloc,--wrap=calloc,--wrap=posix_memalign")
+    program = build(tmp_path, "chaos.c", sanitizer, "-pthread", "-Wl,--wrap=malloc,--wrap=calloc,--wrap=posix_memalign")
     # The thread sanitizer of older compilers cannot map its shadow under the address randomization of newer kernels.
     fixed = ["setarch", platform.machine(), "-R"]
     launcher = fixed if subprocess.run([*fixed, "true"], capture_output=True).returncode == 0 else []
@@ -61,13 +76,13 @@ def test_ten_thousand_runs_with_faults(tmp_path, sanitizer):
 
 
 @pytest.mark.parametrize(("platform_flag", "rounds"), [("-DINTA_BARE", FUZZ_ROUNDS), ("-pthread", FUZZ_ROUNDS // 20)])
-def test_fuzzed_tables(tmp_path, platform_flag, rounds):
+def test_fuzzed_tables(build, tmp_path, platform_flag, rounds):
     top, end = a.Label(), a.Label()
     loop = [top, call("is_small", [X], [slot(0)]), a.JumpUnless(slot(0), end), a.Fail("No."), a.Jump(top), end]
     ending = [*loop, a.Copy(a.Buffer(BufferPlace.WEIGHTS, 4), STATE), a.Copy(STATE, Y)]
     other = plan([call("add", [STATE, X], [STATE]), a.Copy(STATE, Y)], name="other", entry="other")
     states = [*STATES, a.Tensor(POSITION_STATE, np.dtype(np.int64), [])]
     (tmp_path / "seed.inta").write_bytes(serialized(*plans(ending), other, states=states))
-    flags = ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", platform_flag]
-    [accepted] = run(build(tmp_path, "fuzz.c", *flags), tmp_path / "seed.inta", rounds, 1)
+    program = build(tmp_path, "fuzz.c", "address,undefined", platform_flag)
+    [accepted] = run(program, tmp_path / "seed.inta", rounds, 1)
     assert rounds / 20 < accepted < rounds * 0.9
