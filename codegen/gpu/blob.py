@@ -14,7 +14,7 @@ from intarsia.codegen.gpu.languages import Language
 from intarsia.codegen.gpu.source import GpuSource, KernelText, Launches, Pointer, Shared, type_name_of
 from intarsia.codegen.kernel_source import Operand
 from intarsia.codegen.tables import Tables
-from intarsia.dialects import dims, gpu, host
+from intarsia.dialects import dims, gpu, host, nn
 from intarsia.dialects.base import Function, tensor
 from intarsia.dialects.dims import Dim
 from intarsia.support.format import aligned
@@ -47,6 +47,13 @@ def serialize(regions: Sequence[Function], tables: Tables, language: Language, p
     for region in regions:
         blob.add_region(region)
     return blob.to_bytes(language)
+
+
+def _recorded(region: Function) -> dict[gpu.Append, int]:
+    """Finds the kernels that append to a kept cache, each with the position of its result among a call's arguments."""
+    results = nn.yielded(region.block)
+    writers = {host.viewed(results[result]).owner: len(region.block.args) + result for result in host.appended(region)}
+    return {op: position for op, position in writers.items() if isinstance(op, gpu.Append)}
 
 
 @dataclass
@@ -92,16 +99,8 @@ class _Blob:
 
     def add_region(self, region: Function) -> None:
         """Adds a region's launches. Its appends interleave their rows in the outbox, so that a run fills a prefix."""
-        first, kept = len(self.launches), host.kept_of(region)
+        first, kept, recorded = len(self.launches), {each.argument for each in host.kept_of(region)}, _recorded(region)
         kernels = [op for op in region.block.ops if isinstance(op, gpu.GpuKernel)]
-        results = {each.argument: len(region.block.args) + each.result for each in kept if each.result is not None}
-        recorded = {
-            op: results[at.index]
-            for op in kernels
-            if isinstance(op, gpu.Append)
-            and (at := host.location_of(op.value)).place == "argument"
-            and at.index in results
-        }
         stride, record = sum(1 + op.row_words for op in recorded), 1
         for kernel in kernels:
             launches, start = Launches(kernel, self.tables, self.messages), record
@@ -115,7 +114,7 @@ class _Blob:
             else:
                 _GENERATORS[type(kernel)](kernel, launches)
             for source in launches.sources:
-                self._add_launch(source, {each.argument for each in kept}, 4 * start)
+                self._add_launch(source, kept, 4 * start)
         self.entries.append(_ROWS.pack(first, len(self.launches) - first))
 
     def _add_launch(self, source: GpuSource, kept: set[int], records: int) -> None:
