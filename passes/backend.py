@@ -1,4 +1,4 @@
-"""What the compiler asks of a backend: which ops it takes, what they cost, and how it lowers them."""
+"""Defines the backend interface: which ops a backend takes, what they cost, and how it lowers them."""
 
 from __future__ import annotations
 
@@ -25,16 +25,16 @@ Category: TypeAlias = Literal[
 
 @dataclass(frozen=True)
 class Reason:
-    """Why an op is not on a backend. Both texts are clauses: "its stride is 4, and the limit is 3"."""
+    """Says why an op is not on a backend. Both texts are clauses, as in "its stride is 4, and the limit is 3"."""
 
     category: Category
     text: str
     remedy: str = ""
-    """What would change it."""
+    """What the user could change so that the backend takes the op."""
 
 
 class Declined(Exception):
-    """Raised by `Backend.lower`, with the region still in `nn`. Its ops are then placed elsewhere."""
+    """`Backend.lower` raises this, leaving the region in `nn`, to have its ops placed elsewhere."""
 
     def __init__(self, reason: Reason) -> None:
         super().__init__(reason.text)
@@ -51,9 +51,10 @@ class Backend:
 
     name: ClassVar[str]
     space: ClassVar[str] = HOST_SPACE
-    """Its memory space. Any but the host's has the name of its driver, and its regions get transfers and a fallback."""
+    """The backend's memory space. A device's space is named after its driver, and its regions get transfers and a
+    fallback."""
     layout: ClassVar[nn.Layout] = "nhwc"
-    """How it keeps images. `lower` converts at a region's edges, and the cost model charges for that."""
+    """The backend's image layout. `lower` converts at a region's edges, and the cost model charges for that."""
     contract: ClassVar[QuantizationContract] = QuantizationContract()
     keeps_caches: ClassVar[bool] = False
     """Whether its device keeps attention caches between runs, so that the cost model charges only for new rows."""
@@ -66,25 +67,25 @@ class Backend:
         return self.space != HOST_SPACE
 
     def decline(self, op: nn.NnOp) -> Reason | None:
-        """Why it cannot run an op, or None if it can. Constants and control flow are never offered.
+        """Returns why the backend cannot run an op, or None if it can. Constants and control flow are never offered.
 
         Ops that a 32-bit accumulator joins (a convolution and its rescale) are placed together or not at all.
         """
         raise NotImplementedError
 
     def rewrite(self, op: nn.NnOp, builder: nn.Builder) -> Value | None:
-        """Builds the value of an op that it declines from ops that it takes, or gives None and builds nothing.
+        """Builds a declined op's value from ops that the backend takes, or returns None and builds nothing.
 
         It is tried on a copy, and applied to the model only once the op is placed here.
         """
         return None
 
     def estimate(self, ops: Sequence[Op]) -> Mapping[Op, float]:
-        """Microseconds for those of the admitted `ops` that it can time better than the system file does."""
+        """Returns microseconds for the admitted `ops` that the backend can time better than the system file."""
         return {}
 
     def conversions(self, crossing: Tensor) -> tuple[str, ...]:
-        """What it must do to a tensor that enters or leaves a region, such as "layout". Each is a pass over it."""
+        """Names the conversions, such as "layout", that a tensor needs at a region's edge. Each is one pass."""
         return ("layout",) if self.layout != "nhwc" and crossing.rank == 4 else ()
 
     def lower(self, region: Function) -> None:
@@ -92,28 +93,28 @@ class Backend:
         raise NotImplementedError
 
     def describe(self, region: Function) -> Mapping[str, str | float]:
-        """What the report should add about a lowered region, such as a vendor tool's estimates."""
+        """Returns what the report should add about a lowered region, such as a vendor tool's estimates."""
         return {}
 
 
 def needs_static_shapes(op: Op) -> Reason | None:
-    """The reason for a backend that cannot run shapes which vary."""
+    """Returns a reason to decline an op whose shapes vary, or None if they are static."""
     if all(each.is_static for each in touched(op)):
         return None
     return Reason("dynamic shape", "its shape varies from run to run", "list the sizes, as in --dim batch=1,8")
 
 
 SAVES_MEMORY = Tag[bool]("saves_memory")
-"""On a module that would not fit `--max-ram` otherwise."""
+"""This tag marks a module that must trade speed for memory to fit `--max-ram`."""
 
 
 def saves_memory(region: Function) -> bool:
-    """Whether its kernels should need the least scratch, at some cost in speed."""
+    """Checks whether a region's kernels should use the least scratch, at some cost in speed."""
     return (module := region.parent_op()) is not None and bool(SAVES_MEMORY.get(module))
 
 
 RAM_BUDGET = Tag[int]("ram_budget")
-"""On such a module: the bytes for a backend that schedules its own memory, as the NPU's does."""
+"""On a module that saves memory, this holds the bytes allowed to a backend that plans its own, such as the NPU."""
 
 
 def ram_budget(region: Function) -> int | None:

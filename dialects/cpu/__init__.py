@@ -1,4 +1,4 @@
-"""Vector kernels. Each holds the `nn` ops that it computes, and its schedule as parameters."""
+"""Defines the CPU's vector kernels. Each holds the `nn` ops that it computes, and its schedule as parameters."""
 
 from intarsia.dialects.base import dialect_of
 from intarsia.dialects.cpu.cache import AttendCache

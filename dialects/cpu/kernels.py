@@ -1,4 +1,4 @@
-"""The kernels, and the scratch that each schedule needs. Images are channels-last throughout."""
+"""Defines the main CPU kernels, and the scratch that each schedule needs. Images are channels-last throughout."""
 
 from __future__ import annotations
 
@@ -20,25 +20,25 @@ CACHE_LINE = 64
 
 
 def round_up(size: Dim, multiple: int) -> int:
-    """The largest that `size` can be, in whole multiples."""
+    """Rounds the upper bound of `size` up to a multiple."""
     return dims.ceil_div(dims.upper(size), multiple) * multiple
 
 
 class Loops(Kernel):
-    """Plain loops, for what has no vector form."""
+    """Runs plain loops, for ops that have no vector form."""
 
     name = "cpu.loops"
 
 
 class Vectorized(Kernel):
     lanes: int = 4
-    """The 32-bit lanes of one vector."""
+    """The number of 32-bit lanes in one vector."""
     fused: bool = False
-    """Whether a multiply-add rounds once."""
+    """Whether the target has a fused multiply-add, which rounds once."""
     fixed_point: bool = False
     """Whether integers are rescaled by fixed-point multiplies and saturating shifts, which NEON has."""
     parallel: bool = False
-    """Whether it has enough work to share between threads."""
+    """Whether the kernel has enough work to share between threads."""
     narrow_weights: bool = False
     """Whether float weights are stored in int8 or float16, if that holds them exactly."""
 
@@ -46,11 +46,11 @@ class Vectorized(Kernel):
         return next(op for op in ops(self.block) if isinstance(op, kinds))
 
     def buffers(self) -> Mapping[str, int]:
-        """The bytes of each part of its scratch."""
+        """Returns the size in bytes of each buffer in the kernel's scratch."""
         return {}
 
     def offsets(self) -> Mapping[str, int]:
-        """Where each buffer begins, and under "end" their total. A vector read may run past a buffer's end."""
+        """Returns each buffer's offset, and the total as "end". A spare line lets vector loads overrun each buffer."""
         starts, end = {}, 0
         for name, size in self.buffers().items():
             starts[name], end = end, end + round_up(size, CACHE_LINE) + CACHE_LINE
@@ -70,15 +70,15 @@ class Vectorized(Kernel):
 
 
 class Map(Vectorized):
-    """Elementwise ops, movement, pooling and resizing: each vector of the result is pulled from the operands."""
+    """Computes elementwise ops, movement, pooling and resizing, one vector of the result at a time."""
 
     name = "cpu.map"
     merged: int = 1
-    """How many trailing axes the lanes run along."""
+    """The number of trailing axes that are flattened for the lanes to run along."""
 
 
 class Sweep(Vectorized):
-    """A reduction or normalization, with the lanes `along` the axes that it sweeps or `across` the others."""
+    """Computes a reduction or normalization, with the lanes `along` the reduced axes or `across` the others."""
 
     name = "cpu.sweep"
     anchors = (nn.Reduce, nn.ArgReduce, nn.Softmax, nn.LayerNorm, nn.TopK)
@@ -112,11 +112,11 @@ class Sweep(Vectorized):
 
 
 class Tiled(Vectorized):
-    """Built on a matrix product, whose sums stay in registers."""
+    """A kernel built on a matrix product, whose accumulators stay in registers."""
 
     multiply: Multiply = "f32"
     tile: tuple[int, int] = (1, 1)
-    """The rows and the vectors of columns that are summed at once."""
+    """The register tile, in rows by vectors of columns."""
     amx: bool = False
     """Whether the sums are in AMX's tiles instead."""
     padded_steps: int = 1
@@ -124,7 +124,7 @@ class Tiled(Vectorized):
 
     @property
     def panel(self) -> int:
-        """The columns of one tile."""
+        """The width of one tile, in columns."""
         return self.tile[1] * self.lanes
 
     def check(self) -> None:
@@ -143,14 +143,14 @@ class Tiled(Vectorized):
 
 
 class MatMul(Tiled):
-    """Any product or convolution. Rows that are not ready to be multiplied are gathered a block at a time."""
+    """Computes any product or convolution. Rows that cannot be read in place are packed a block at a time."""
 
     name = "cpu.matmul"
     anchors = (nn.MatMul, nn.Conv)
     block_rows: int = 1
     split: Literal["rows", "columns"] = "rows"
     slides: bool = False
-    """Whether a block gathers the stretch of a signal that its windows slide over, and not a copy for each tap."""
+    """Whether a block packs the stretch of signal under its windows once, instead of once for each tap."""
 
     @property
     def anchor(self) -> nn.MatMul | nn.Conv:
@@ -199,7 +199,7 @@ class MatMul(Tiled):
 
 
 class Winograd(Tiled):
-    """A 3×3 convolution that makes `patch`×`patch` outputs from (`patch` + 2)² multiplications, not 9 each."""
+    """Computes a 3×3 convolution with (`patch` + 2)² multiplications for `patch`² outputs, instead of 9 each."""
 
     name = "cpu.winograd"
     anchors = (nn.Conv,)
@@ -214,7 +214,7 @@ class Winograd(Tiled):
 
     @property
     def pitches(self) -> tuple[int, int]:
-        """The bytes between the planes of the two buffers. An odd number of cache lines spreads them over the sets."""
+        """The plane strides of the two buffers, in bytes. An odd number of cache lines avoids conflict misses."""
         x = tensor(self.find(nn.Conv).x)
         row = round_up(x.shape[-1], self.lanes) * Operands.of(x, self.multiply).dtype.itemsize
         first, second = (round_up(self.block_rows * size, CACHE_LINE) | CACHE_LINE for size in (row, 4 * self.panel))
@@ -237,7 +237,7 @@ class Winograd(Tiled):
 
 
 class Attention(Tiled):
-    """Scores exist only for a block of queries at a time."""
+    """Computes attention a block of queries at a time, so that the scores are never stored whole."""
 
     name = "cpu.attention"
     anchors = (nn.Attention,)
@@ -257,14 +257,14 @@ class Attention(Tiled):
 
 
 class Conv(Tiled):
-    """A stage of `cpu.chain`: one row of a dense convolution, straight from the rows above it."""
+    """Computes one row of a dense convolution, as a stage of `cpu.chain`."""
 
     name = "cpu.conv"
     anchors = (nn.Conv,)
 
 
 class Depthwise(Vectorized):
-    """A stage of `cpu.chain`: one row of a depthwise convolution.
+    """Computes one row of a depthwise convolution, as a stage of `cpu.chain`.
 
     With `f32`, integers are summed as floats, which is exact. With the other integer forms, the window's rows are
     interleaved in twos or fours, so that one dot product takes a column of the window.
@@ -273,9 +273,9 @@ class Depthwise(Vectorized):
     name = "cpu.depthwise"
     anchors = (nn.Conv,)
     pixels: int = 1
-    """The outputs that are summed at once."""
+    """The number of output pixels that are accumulated at once."""
     vectors: int = 1
-    """The vectors of channels that are summed at once."""
+    """The number of vectors of channels that are accumulated at once."""
     multiply: Literal["f32", "f16", "i16", "i8_dot", "u8_dot"] = "f32"
     order: Literal["pixels", "channels"] = "pixels"
     """What the outer loop runs over. With `channels`, their weights stay in registers along the row."""
@@ -286,7 +286,7 @@ class Depthwise(Vectorized):
 
     @property
     def steps(self) -> int:
-        """The steps down the window."""
+        """The number of steps that cover the window's height."""
         return dims.ceil_div(self.find(nn.Conv).window.kernel[0], self.rows_in_a_step)
 
     def check(self) -> None:

@@ -1,4 +1,4 @@
-"""Convolutions and matrix products as one kind of problem, and the instructions that can multiply them."""
+"""Describes convolutions and matrix products as one kind of problem, and the instructions that multiply them."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ LONGEST_HALF_SUM = 128
 
 @dataclass(frozen=True)
 class MultiplyStep:
-    """One step of the inner loop: `depth` neighbouring elements of a row, times that many weights of each column."""
+    """One step of the inner loop, which multiplies `depth` consecutive elements of a row by each column's weights."""
 
     activations: DType
     depth: int
@@ -42,9 +42,9 @@ class MultiplyStep:
     """The bytes that one column's packed weights take in a step."""
     sums: DType = I32
     rows: int = 1
-    """The rows that one instruction takes. A tile holds sums for a multiple of this."""
+    """The rows that one instruction takes. A tile has accumulators for a multiple of this."""
     vectors: int = 1
-    """The vectors of columns that one register of sums holds."""
+    """The vectors of columns that one accumulator register holds."""
 
 
 MULTIPLY_STEPS: Mapping[Multiply, MultiplyStep] = {
@@ -62,7 +62,7 @@ MULTIPLY_STEPS: Mapping[Multiply, MultiplyStep] = {
 
 @dataclass(frozen=True)
 class Operands:
-    """The format in which a kernel reads activations: as `dtype`, less `shift`. A real 0 is stored as `fill`."""
+    """The format in which a kernel reads activations: as `dtype`, minus `shift`. A real 0 is stored as `fill`."""
 
     dtype: DType
     shift: int = 0
@@ -87,7 +87,7 @@ class Operands:
 
 @dataclass(frozen=True)
 class ProductShape:
-    """`batches` products of [rows, depth] by [depth, columns]. The batches of a convolution are its groups."""
+    """A problem is `batches` products of [rows, depth] by [depth, columns]. A convolution's batches are its groups."""
 
     batches: Dim
     rows: Dim
@@ -105,7 +105,7 @@ def problem_of(op: nn.Conv | nn.MatMul) -> ProductShape:
 
 
 def centred_weights(op: nn.Conv | nn.MatMul) -> Array | None:
-    """Weights less their zero points, as [batches, depth, columns], if they can be packed at compile time."""
+    """Returns the weights minus their zero points as [batches, depth, columns], if they can be packed in advance."""
     weights = nn.constant_of(op.weight)
     if weights is None or (isinstance(op, nn.MatMul) and weights.ndim > 2):
         return None
@@ -117,13 +117,13 @@ def centred_weights(op: nn.Conv | nn.MatMul) -> Array | None:
 
 
 def sum_bounds(op: nn.Conv | nn.MatMul) -> tuple[Array, Array] | None:
-    """The least and the most that each channel of an integer product can be, unless its sums may overflow."""
+    """Returns the least and greatest sum of each channel of an integer product, or None if it could overflow."""
     matrix, x = centred_weights(op), tensor(op.x)
     bias = np.zeros((), I32) if op.bias is None else nn.constant_of(op.bias)
     if matrix is None or bias is None or x.dtype.kind == "f":
         return None
     down, up = np.iinfo(x.dtype).min - x.zero, np.iinfo(x.dtype).max - x.zero
-    down, up = min(down, 0), max(up, 0)  # padding is 0
+    down, up = min(down, 0), max(up, 0)  # Padding contributes 0.
     positive = np.maximum(matrix, 0).sum(1, I64).ravel()
     negative = matrix.sum(1, I64).ravel() - positive
     least, most = bias + positive * down + negative * up, bias + positive * up + negative * down
@@ -135,7 +135,7 @@ def fits_int8(weights: Array) -> bool:
 
 
 def fitting_part(steps: Array, multiply: Multiply) -> Array:
-    """Gives as much of each weight as one step can take. The last axis holds whole steps.
+    """Returns as much of each weight as one step can take. The last axis holds whole steps.
 
     That is 8 bits, and for `u8_pairs` 255 times the sum of two neighbours has to fit 16 bits.
     """
@@ -146,7 +146,7 @@ def fitting_part(steps: Array, multiply: Multiply) -> Array:
 
 
 def narrowest(weights: Array) -> DType:
-    """Gives int8 or float16 if that holds every one of these floats exactly, and else their own type."""
+    """Returns int8 or float16 if that holds all of these floats exactly, and otherwise their own type."""
     with np.errstate(over="ignore", invalid="ignore"):
         for dtype in (I8, F16):
             if all(np.array_equal(part.astype(dtype), part) for part in (weights.flat[:64], weights)):

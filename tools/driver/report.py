@@ -36,7 +36,7 @@ from intarsia.tools.reports.report_format import (
 )
 
 REPORT = Tag[Payload]("report")
-"""On a program: its `PlanReport`, as JSON."""
+"""A program's `PlanReport`, as JSON."""
 
 
 def record(program: nn.Graph, regions: Mapping[str, host.Region], configuration: Configuration) -> None:
@@ -52,7 +52,7 @@ def recorded(program: nn.Graph) -> PlanReport:
 
 
 def describe(graph: nn.Graph, regions: Mapping[str, host.Region], configuration: Configuration) -> PlanReport:
-    """Of an outlined graph. Its memory is yet to be planned."""
+    """Builds the report of an outlined graph. The memory figures are filled in after planning."""
     walk = _Walk(regions, configuration, dict(zip(graph.block.args, graph.inputs)))
     walk.block(graph.block)
     predicted = Cost(*tags.PREDICTED.get(graph) or ())
@@ -91,7 +91,7 @@ def describe(graph: nn.Graph, regions: Mapping[str, host.Region], configuration:
 
 @dataclass
 class _Walk:
-    """Goes through a graph, and the regions that it calls, in the order of its text."""
+    """Walks a graph and the regions that it calls in program order, and collects the parts of the report."""
 
     regions: Mapping[str, host.Region]
     configuration: Configuration
@@ -101,7 +101,7 @@ class _Walk:
     boundaries: list[Boundary] = field(default_factory=list)
     declined: list[DeclinedOp] = field(default_factory=list)
     work_us: dict[str, float] = field(default_factory=dict)
-    """By backend: the time that its ops would take on the CPU."""
+    """The time that each backend's ops would take on the CPU."""
     producers: dict[Value, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

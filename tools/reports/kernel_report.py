@@ -1,4 +1,4 @@
-"""What the report says of each kernel of a native region: the work that a profile holds its time against."""
+"""Reports each kernel of a native region, with the work that a profile compares its time against."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from intarsia.tools.reports.report_format import ON_AMX, KernelReport
 
 
 def kernel_reports(region: Function, positions: Mapping[str, int]) -> list[KernelReport]:
-    """`positions` gives the place of each layer's name among the report's ops."""
+    """Reports a region's kernels. `positions` maps each layer's name to its index among the report's ops."""
     kernels = (op.kernel if isinstance(op, cpu.Part) else op for op in ops(region.block))
     return [_report(op, positions) for op in kernels if isinstance(op, Kernel)]
 
 
 def _winograd_factors(kernel: object) -> tuple[float, int]:
-    """Gives the factor by which a kernel grows its weights, and the outputs that share each multiplication."""
+    """Returns the factor by which a kernel grows its weights, and the outputs that share each multiplication."""
     if isinstance(kernel, cpu.Winograd1d):
         patches = kernel.patches
         return patches.planes * patches.pieces / patches.signal.taps, PATCH
