@@ -108,10 +108,7 @@ def _in_floats(op: nn.Rescale, lanes: Lanes, index: Shape, low: int, high: int) 
         return Vector(f"(vi)((vu){top} >> 24)", low, low, high, narrowing=Narrowing("top", top))
     scaled, narrowing = lanes.source.define("vf", scaled), None
     steps = lanes.source.define("vf", f"vf_clamp({scaled}, 0, {high - low})")
-    if lanes.width in (
-        8,
-        16,
-    ):  # The saturating pack clamps for free, so the float only has to fit 32 bits.
+    if lanes.width in (8, 16):  # The saturating pack clamps for free, so the float only has to fit 32 bits.
         within = scaled if high - low == 255 else f"vf_at_most({scaled}, vf_splat({high - low}))"
         x = lanes.at(op.x, index)
         reach = max(-x.low, x.high) * max(m / 2**shift for m, shift in zip(op.multipliers, op.shifts))

@@ -69,8 +69,8 @@ def test_no_line_is_given_where_floats_are_too_coarse():
 @pytest.fixture
 def kernels(monkeypatch):
     """Collects the C of each kernel that is generated."""
-    texts, original = [], KernelSource.text
-    monkeypatch.setattr(KernelSource, "text", lambda *given: texts.append(original(*given)) or texts[-1])
+    texts, original = [], KernelSource.statements
+    monkeypatch.setattr(KernelSource, "statements", lambda *given: texts.append(original(*given)) or texts[-1])
     return texts
 
 
