@@ -1,5 +1,6 @@
 """The importer of docs/extending.md and the pass of docs/passes.md, installed as another package."""
 
+import os
 import re
 import tomllib
 from pathlib import Path
@@ -11,6 +12,7 @@ from kit.commands import invoke, succeed
 from kit.onnx_models import model_of
 
 import intarsia
+from intarsia.support.plugins import Plugins
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -58,3 +60,14 @@ def test_a_pass_in_a_pipeline_script():
     for script, fires in (("dce", False), ("drop-signs", True)):
         ir = str(intarsia.compile(model, pipeline=intarsia.Pipeline(script), emit="optimize"))
         assert ("nn.neg" in ir) != fires
+
+
+def test_a_package_that_is_installed_later_is_found(tmp_path, monkeypatch):
+    (folder := tmp_path / "site").mkdir()
+    os.utime(folder, (0, 0))
+    monkeypatch.syspath_prepend(folder)
+    theirs = Plugins("intarsia.later", "'{}'")
+    assert not theirs.names()
+    with monkeypatch.context() as installing:  # The search path ends as it began, so only the folder changes.
+        plugins.install(folder, installing, {"intarsia.later": {"pi": "math:pi"}})
+    assert theirs.names() == {"pi"}
