@@ -23,7 +23,7 @@ import intarsia
 
 CONTEXT, PROMPT, LATE, STEPS = 2048, 256, 1536, 32
 SCORED_FROM = 64
-"""So many tokens go in as a prompt, and the next PROMPT go in one by one and are scored."""
+"""This many tokens go in as a prompt, and the next PROMPT go in one by one and are scored."""
 QUIET = llama_cpp.llama_log_callback(lambda *_: None)
 
 

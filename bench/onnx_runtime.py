@@ -20,7 +20,7 @@ def open_session(model: Path, threads: int = 1, optimize: bool = True) -> onnxru
 
 
 def quantize(model: Path | onnx.ModelProto, output: Path, samples: Iterable[Feed]) -> None:
-    """Per channel, and with unsigned activations, with which the peers are at their fastest on x86."""
+    """Quantizes per channel and with unsigned activations, with which the peers are at their fastest on x86."""
     unsigned = quantization.QuantType.QUInt8
     quantization.quantize_static(model, output, _Reader(samples), per_channel=True, activation_type=unsigned)
 

@@ -74,7 +74,7 @@ def with_openvino(path: Path, feed: Feed, threads: int) -> Run:
 
 
 def median_milliseconds(runs: dict[str, Run], threads: int) -> dict[str, float]:
-    """In short turns, so that a slow spell of the machine falls on every engine."""
+    """Times the engines in short turns, so that a slow spell of the machine falls on all of them."""
     samples: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(15):
         for name, run in runs.items():

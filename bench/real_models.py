@@ -25,7 +25,7 @@ from torch.utils._pytree import tree_leaves
 import intarsia
 
 TOLERANCE = 5e-4
-"""Of the largest magnitude in each expected output."""
+"""The error allowed, as a share of the largest magnitude in each expected output."""
 
 
 def compare(label, results, expected):
@@ -54,7 +54,7 @@ def through_onnx(folder, label, model, **inputs):
 
 
 def settled(model, image):
-    """With batch statistics that fit its random weights, so that the signal lives to the last layer."""
+    """Fits a model's batch statistics to its random weights, so that the signal survives to the last layer."""
     for _ in range(30):
         model.train()(torch.randn(2, *image.shape[1:3], 64))
     return model

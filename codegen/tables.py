@@ -10,7 +10,7 @@ from intarsia.dialects import dims
 
 @dataclass
 class Tables:
-    """What all the kernels of one plan refer to by number. Generating code adds to each."""
+    """The tables that all the kernels of one plan refer to by index. Generating code adds to each."""
 
     weights: WeightPool = field(default_factory=WeightPool)
     symbols: list[dims.Symbol] = field(default_factory=list)

@@ -13,7 +13,7 @@ from intarsia.dialects.kernel import Kernel
 MODEL_NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 """A model's name must be usable in a URL without escaping."""
 Format: TypeAlias = Literal["intarsia", "onnx"]
-"""What the server is given: an artifact for `intarsia serve`, or an ONNX model for another maker's server."""
+"""The format of the server's model: an artifact for `intarsia serve`, or ONNX for another maker's server."""
 
 
 class Request(Kernel):

@@ -35,7 +35,7 @@ class Architecture:
     baseline: tuple[str, ...]
     features: tuple[Feature, ...]
     systems: tuple[str, ...]
-    """What may follow the architecture in a triple."""
+    """The suffixes that may follow the architecture in a triple."""
     flags: tuple[str, ...] = ()
     usual: tuple[str, ...] = ()
     """The features that are assumed when no processor is named, though some processors lack them."""

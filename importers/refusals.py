@@ -64,7 +64,7 @@ def no_size_suits(symbols: Iterable[dims.Symbol], node: str, complaint: str) -> 
 
 
 MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, MemoryError, SyntaxError)
-"""What a rule raises when a node's attributes or operands are not those of its operator."""
+"""The exceptions that a rule raises when a node's attributes or operands are not those of its operator."""
 
 
 @contextmanager

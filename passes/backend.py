@@ -30,7 +30,7 @@ class Reason:
     category: Category
     text: str
     remedy: str = ""
-    """What the user could change so that the backend takes the op."""
+    """The change by which the user could make the backend take the op."""
 
 
 class Declined(Exception):

@@ -91,7 +91,7 @@ class _Grouping:
     position: Mapping[Operation, int]
     accumulators: set[Value]
     last: dict[Operation, Operation] = field(default_factory=dict)
-    """For each op that has a group, the last op of that group."""
+    """Maps each op that has a group to the last op of that group."""
     sizes: dict[Operation, int] = field(default_factory=lambda: defaultdict(int))
 
     def assign(self, op: Operation, last: Operation) -> None:

@@ -32,7 +32,7 @@ class TensorInfo:
 
 @dataclass(frozen=True)
 class EntryInfo:
-    """What one entry point takes and gives."""
+    """Describes one entry point's inputs and outputs."""
 
     number: int
     inputs: tuple[TensorInfo, ...]

@@ -86,7 +86,7 @@ class SizeOperator(IntEnum):
 
 
 class BufferPlace(IntEnum):
-    """Where a buffer lies. All are host memory."""
+    """The memory that a buffer lies in. All are host memory."""
 
     ARENA = 0
     WEIGHTS = 1

@@ -17,7 +17,7 @@ class Plugins:
 
     group: str
     label: str
-    """What a message calls one of them, with `{}` for its name."""
+    """The phrase that messages use for one plugin, with `{}` for its name."""
     error: type[Error] = OptionError
 
     def names(self) -> set[str]:

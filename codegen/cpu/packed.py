@@ -127,7 +127,10 @@ class _Product:
         return self.source.define("const char *", f"(const char *){self.weights} + ({offset})")
 
     def _prepare(self, row: Dim, slot: Dim, keeps_rest: bool = False) -> None:
-        """Copies a row into a slot of the block, and quantizes it if the multiplier takes integers."""
+        """Copies a row into a slot of the block, and quantizes it if the multiplier takes integers.
+
+        With `keeps_rest`, the quantization error is left in the `floats` buffer.
+        """
         self._pull(row, floats := self.buffers.get("floats") or self.source.define("char *", self._row(slot)))
         if "floats" in self.buffers:
             self.source.line(f"round_row(format, {self._row(slot)}, (float *){floats}, {keeps_rest:d});")

@@ -83,7 +83,8 @@ class _Filters:
     factors: str
 
     def fetch(self, source: KernelSource, turn: Dim, turns: int) -> tuple[str, int]:
-        """Returns the address and pace with which pass `turn` of `turns` prefetches its share of the next filters."""
+        """Returns what pass `turn` of `turns` prefetches of the next filters: an address, and the bytes for each
+        step."""
         pace = dims.ceil_div(self.step_bytes, turns)
         return f"(uintptr_t){self.taps} + ({source.index(self.steps * (self.step_bytes + turn * pace))})", pace
 

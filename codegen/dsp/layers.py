@@ -1,4 +1,4 @@
-"""What the product and depthwise kernels share: reading samples, initializing accumulators, and the epilogue."""
+"""Holds what the product and depthwise kernels share: reading samples, initializing accumulators, and the epilogue."""
 
 from __future__ import annotations
 

@@ -44,7 +44,7 @@ class Routine:
         self.kind, self.job = kind, job
         self.header = {"x_step": job.x_step, "out_step": job.out_step, "zero": job.layer.zero}
         self.stream: list[Array] = []
-        """What the loop reads after the header. Each array has a row for each group of channels."""
+        """The data that the loop reads after the header. Each array has a row for each group of channels."""
         self._lines: list[str] = []
         self._labels = 0
 

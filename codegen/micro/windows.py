@@ -1,4 +1,4 @@
-"""Where a convolution's windows lie in its input."""
+"""Finds where a convolution's windows lie in its input."""
 
 from __future__ import annotations
 

@@ -24,7 +24,10 @@ def tiles_of(source: Source, kernel: cpu.Vectorized) -> Iterator[None]:
 
 
 def multiply(source: Source, kind: str, vectors: int, fields: Sequence[str]) -> str:
-    """Sums one tile into an array, and gives its name. `fields` are those of an `amx_product`, from its rows on."""
+    """Accumulates one tile into an array, and returns its name.
+
+    `fields` initialize the C struct `amx_product`, beginning with its member `rows`.
+    """
     sums, product = source.fresh("sums"), ", ".join([str(int(kind == "vf")), str(vectors), *fields])
     source.line(f"{kind} {sums}[{cpu.AMX_TILE[0] * vectors}];")
     source.line(f"multiply_on_amx({sums}, is_granted, (amx_product){{{product}}});")

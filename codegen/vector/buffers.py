@@ -19,11 +19,13 @@ WORD = np.iinfo(I32)
 
 @dataclass(frozen=True)
 class Narrowing:
-    """A register from which a vector can be stored to a narrow type in fewer instructions than from its `text`.
+    """A second C expression for a `Vector`, from which a narrow store takes fewer instructions.
 
-    A byte is in the `top` of each lane of a `vi`, or is what the lane gives when `saturated` to int8, or
-    to uint8 if it is `unsigned`.
-    Floats are the `lower` or the `upper` lanes of a `vh`.
+    `form` says how `text` holds the values:
+
+    - `top`: each lane of a `vi` has its value in the top byte.
+    - `saturated`, `unsigned`: each lane of a `vi` gives its value when it is saturated to int8, or to uint8.
+    - `lower`, `upper`: the values are float16, in that half of a `vh`.
     """
 
     form: Literal["top", "saturated", "unsigned", "lower", "upper"]

@@ -59,7 +59,8 @@ def saturated(lanes: Lanes, x: Vector, dtype: DType, low: int, high: int) -> Vec
 def _lines(op: nn.Rescale, ends: Array, low: int, high: int, is_mirrored: bool) -> tuple[Array, Array] | None:
     """Returns each channel's slope and intercept, or None if they do not reproduce the op.
 
-    Both are monotonic step functions, so they are compared only around the steps.
+    The op and the rounded line are monotonic step functions, so they are compared only around the steps. If
+    `is_mirrored`, the line is applied to the operand's magnitude, and the sign is restored afterwards.
     """
     multipliers, shifts = (each.ravel() for each in op.factors())
     halves = (1 << shifts - 1) + (((shifts > 31) & (op.rounding == "double")) << 30)

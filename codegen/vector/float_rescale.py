@@ -19,7 +19,7 @@ _NUDGES = (0, *(sign * places for places in range(1, 9) for sign in (1, -1)))
 _PLANES = 40
 _ORIGINS = 16
 _ROUNDED_REACH = 2**21
-"""`vi_half_even` is right for floats well beyond this size."""
+"""A fit is refused if it would round a float this large. `vi_half_even` is exact only below 2**22."""
 
 
 def as_two_lines(op: nn.Rescale, sums: tuple[Array, Array], low: int, high: int) -> tuple[Array, ...] | None:

@@ -210,7 +210,7 @@ class Winograd(Tiled):
     filter_steps: int = 0
     """Unless this is 0, the filters stay 3×3 in the artifact, and the kernel transforms so many steps at a time."""
     in_registers: bool = False
-    """Whether those go straight into the products, and not to the scratch."""
+    """Whether the transformed filters go straight into the products, and not to the scratch."""
 
     @property
     def pitches(self) -> tuple[int, int]:
@@ -278,7 +278,7 @@ class Depthwise(Vectorized):
     """The number of vectors of channels that are accumulated at once."""
     multiply: Literal["f32", "f16", "i16", "i8_dot", "u8_dot"] = "f32"
     order: Literal["pixels", "channels"] = "pixels"
-    """What the outer loop runs over. With `channels`, their weights stay in registers along the row."""
+    """The axis of the outer loop. With `channels`, their weights stay in registers along the row."""
 
     @property
     def rows_in_a_step(self) -> int:

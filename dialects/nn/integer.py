@@ -206,7 +206,7 @@ def table(b: nn.Builder, x: Value, to: Tensor, function: Callable[[Array], Any])
 
 
 def softmax_exponents(x: Value, beta: float = 1.0) -> tuple[Array, Array]:
-    """For 0 to 255 steps below a row's maximum, returns the real difference in Q5.26 and whether it is in range."""
+    """Returns the real difference in Q5.26, and whether it is in range, for 0 to 255 steps below a row's maximum."""
     ratio = min(beta * scale_of(x) * 2**26, 2.0**31 - 1)
     require(ratio >= 1, "its operand's scale is too small")
     multiplier, shift = fixed_point.factors(ratio / 8)

@@ -34,7 +34,7 @@ def convolve(x: Floats, filters: Floats) -> Floats:
 
 
 def gradients(weights: Weights, images: Floats, labels: NDArray[np.int64]) -> Weights:
-    """Of the mean cross-entropy."""
+    """Returns the gradients of the mean cross-entropy."""
     first = np.maximum(convolve(images, weights["conv1.weight"]) + weights["conv1.bias"][:, None, None], 0)
     second = np.maximum(convolve(first, weights["conv2.weight"]) + weights["conv2.bias"][:, None, None], 0)
     cells = second.reshape(-1, 32, 4, 2, 4, 2)

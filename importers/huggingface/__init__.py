@@ -22,7 +22,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 class Exported:
     module: ModuleOp
     metadata: dict[str, str]
-    """What the artifact must carry for `intarsia generate`."""
+    """The metadata that the artifact must carry for `intarsia generate`."""
 
 
 def names_model(model: Any) -> bool:

@@ -99,7 +99,7 @@ _BNB_LEVELS = (
         ]
     ),
 )
-"""What each 4-bit code of bitsandbytes stands for, in its formats FP4 and NF4."""
+"""The value of each 4-bit code of bitsandbytes, in its formats FP4 and NF4."""
 
 
 @RULES("com.microsoft.MatMulBnb4")

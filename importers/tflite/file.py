@@ -45,7 +45,7 @@ class BlockQuantization:
 
 @dataclass(frozen=True)
 class TensorDeclaration:
-    """What the file says of a tensor."""
+    """A tensor, as the file declares it."""
 
     name: str
     kind: str

@@ -1,4 +1,4 @@
-"""What a rule sees of one operator."""
+"""Presents one operator to the rule that imports it."""
 
 from __future__ import annotations
 

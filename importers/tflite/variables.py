@@ -1,4 +1,4 @@
-"""What a model keeps from run to run: variable tensors, resource variables and the memories of signal ops."""
+"""State that a model keeps from run to run: variable tensors, resource variables and the memories of signal ops."""
 
 from __future__ import annotations
 

@@ -30,7 +30,7 @@ class AliasView:
     look: Callable[[Value], Value]
     """Builds the view of any tensor that is shaped like the base."""
     seen: Value
-    """What the base held when `value` was built."""
+    """The base's contents at the time that `value` was built."""
     value: Value
 
     @property

@@ -45,7 +45,7 @@ def dtype_of(code: int) -> DType:
 
 @dataclass(frozen=True)
 class Meta:
-    """What export recorded of a tensor. Its sizes and strides are those of the example inputs."""
+    """A tensor's metadata, as export recorded it. Its sizes and strides are those of the example inputs."""
 
     code: int
     sizes: tuple[int | str | None, ...]

@@ -21,7 +21,7 @@ from intarsia.importers.torch.node import Node
 RULES = Rules()
 
 _POWERS = {"backward": 0.0, "ortho": 0.5, "forward": 1.0}
-"""For each `norm`, the power of the length that a forward transform divides by."""
+"""Maps each `norm` to the power of the length that a forward transform divides by."""
 
 
 def _signal(b: Node, x: Value) -> Value:

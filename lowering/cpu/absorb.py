@@ -51,7 +51,11 @@ def _absorbable(kernel: cpu.Vectorized) -> list[Op]:
 
 
 def _is_read_once(value: Value, checked: set[Value]) -> bool:
-    """Checks that each element is read only once, and before the kernel's anchor op if it has one."""
+    """Checks that a kernel reads each element of `value` only once, so that fusing its producer repeats no work.
+
+    The value must feed the kernel's anchor op, if it has one, and not its epilogue. `checked` holds the values that
+    were already visited.
+    """
     if value in checked:
         return True
     checked.add(value)

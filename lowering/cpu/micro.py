@@ -24,7 +24,7 @@ _SCRATCH_SHARE = 0.09
 """Scratch may be this share of the tensors' peak memory. With alignment, the arena then grows by 10% at most."""
 _SCRATCH_SHARE_UNDER_A_LIMIT = 0.01
 _SMALL_SCRATCH = 1024
-"""Taking six pixels at once saves only a few calls, so it may use no more scratch than this."""
+"""The most scratch, in bytes, for a kernel that computes six output pixels a call. It gains little over three."""
 
 
 def layer_groups(block: Block) -> list[list[Op]]:

@@ -48,7 +48,10 @@ def _multiply(op: nn.PackedMatMul, machine: Machine) -> cpu.PackedMultiply:
 
 
 def _height(machine: Machine) -> int:
-    """Chooses a tile height whose integer accumulators fill at most half the registers. Float totals may spill."""
+    """Chooses a tile height whose integer accumulators fill at most half the registers.
+
+    The scaled sums of each block of weights are added to a second, float tile, which may spill.
+    """
     if machine.lanes == 4:
         return 4 if machine.registers > 16 else 2
     return 6 if machine.registers > 16 else 4

@@ -40,7 +40,10 @@ _SHORTEST_SIGNAL = 16
 
 
 def alone(group: Sequence[Op], machine: Machine) -> Schedule:
-    """Schedules a group as its own kernel. A depthwise layer gets its schedule as a stage, which it always is."""
+    """Schedules a group as its own kernel.
+
+    A depthwise layer can only run in a chain, even if it is the only layer there, so it is scheduled as a stage.
+    """
     for op in group:
         match op:
             case nn.Conv() if is_depthwise(op):
@@ -130,7 +133,10 @@ def _multiplies(op: nn.Conv | nn.MatMul, machine: Machine) -> Iterator[tuple[cpu
 def _tilings(
     op: nn.Conv | nn.MatMul, machine: Machine, rows: int, runs: int, length: int, columns: int, streams: bool
 ) -> Iterator[tuple[float, dict[str, Any]]]:
-    """Yields the cycles and parameters of each way to compute a product of `runs` runs of `length` elements."""
+    """Yields the cycles and parameters of each way to compute a product.
+
+    The product's depth is read as `runs` contiguous pieces, each of `length` elements.
+    """
     for multiply, excess in _multiplies(op, machine):
         depth = cpu.MULTIPLY_STEPS[multiply].depth
         steps = dims.ceil_div(length, depth)
@@ -243,7 +249,10 @@ def _takes_dots(op: nn.Conv) -> bool:
 
 
 def _dotted_depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:
-    """Takes four rows in each VNNI dot product. Two vectors of channels share the packing of their bytes."""
+    """Schedules a depthwise layer on VNNI, where each dot product takes four rows of the window.
+
+    A tile is two vectors wide if there are enough channels, so that one store narrows both to bytes.
+    """
     (_, _, width, channels), (down, across) = map(dims.upper, op.tensor.shape), op.window.kernel
     vectors = 2 if channels > machine.lanes else 1
     most = max((machine.registers - 6) // vectors - min(across, 7) - 2, 2)

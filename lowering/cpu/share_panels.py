@@ -13,7 +13,7 @@ from intarsia.lowering.vector.memory import allot_memory
 
 
 def share_panels(module: Operation, target: Target) -> None:
-    """Makes all products of one weight use the panel width of the largest, which gains the most from its own."""
+    """Gives all products of one weight the panel layout of the one with the most multiply-adds, as it matters most."""
     readers = defaultdict[object, list[cpu.MatMul]](list)
     for kernel in (op for op in module.walk() if isinstance(op, cpu.MatMul) and not op.packs_weights):
         weight = kernel.anchor.weight.owner

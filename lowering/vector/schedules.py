@@ -14,7 +14,7 @@ from intarsia.lowering.vector.machine import PARALLEL_CYCLES, Machine
 
 _TRANSCENDENTAL_CYCLES = 10
 _RANKING_CYCLES = 200
-"""What a top-k spends in its heap for each element that it keeps."""
+"""The cycles that a top-k spends in its heap for each element that it keeps."""
 _VECTOR_CYCLES: Mapping[type[Op], float] = {
     **dict.fromkeys((nn.Table, nn.Softmax, nn.Resize), _TRANSCENDENTAL_CYCLES),
     **dict.fromkeys((nn.Rescale, nn.Div, nn.Sqrt, nn.Quantize, nn.LayerNorm, nn.Transpose), 4),
@@ -81,7 +81,8 @@ def _keeps_rows(op: nn.Gather, length: dims.Dim) -> bool:
 def _merged_axes(group: Sequence[Op], machine: Machine) -> int:
     """Counts the trailing axes to flatten into one loop.
 
-    They are those that every operand has whole or broadcasts along, and at least enough to fill a vector.
+    Axes are merged while every operand either has them whole or broadcasts along them. They are also merged until the
+    loop fills more than half a vector.
     """
     shape = group[-1].tensor.shape
     if any(isinstance(op, nn.Pool | nn.Resize) for op in group) or not shape:

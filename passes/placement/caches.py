@@ -13,9 +13,10 @@ from intarsia.passes.backend import Backend
 
 
 def moved(backend: Backend, value: Value, inside: Value | None = None) -> Tensor:
-    """Returns the part of a value that enters or leaves a region in each run. `inside` is the region's own value.
+    """Returns the type of the data that is transferred in each run when `value` enters or leaves a region.
 
-    Nothing of a kept cache enters, and only its new rows leave.
+    That is the whole tensor, unless the device keeps it as a cache: then nothing is uploaded, and only the new rows are
+    downloaded. If the region is already outlined, `inside` is the value that stands for `value` in its body.
     """
     own = inside or value
     if backend.keeps_caches and _is_cache(own):

@@ -87,7 +87,10 @@ class Explainer:
         return Reason("not worth the transfer", f"it would save {text(here - there)}, and {price}")
 
     def _loss(self, node: int, own: str, name: str) -> float:
-        """Returns the microseconds saved if the backend took the node, alone or with all that it declines likewise."""
+        """Returns the microseconds that are lost because a backend declines the node.
+
+        This is the node's share in `_blocked` if it has one, and otherwise the saving from moving this node alone.
+        """
         unit = self.survey.units[node]
         here = self.survey.unit_cost(unit, own) + self._detour(node, self.assignment[node])
         there = self.survey.unit_cost(unit, name) + self._detour(node, self.survey.place_of[name])

@@ -33,8 +33,7 @@ class Mark(NamedTuple):
 class State(NamedTuple):
     marks: tuple[Mark, ...]
     open: tuple[int, ...]
-    """For each place, the mask of its open region and the open regions which that depends on. It is 0 if none is
-    open."""
+    """Each place's mask of its open region and the open regions which that depends on, or 0 if it has none open."""
 
 
 class FrontierStage(NamedTuple):
@@ -49,9 +48,10 @@ class FrontierStage(NamedTuple):
     kept: tuple[int, ...]
     """The slots that stay live after the node."""
     fusible: tuple[bool, ...]
-    """For each kept slot, whether a later node could fuse with its producer."""
+    """Whether a later node could fuse with the producer of each kept slot."""
     ready: tuple[tuple[int, ...], ...]
-    """For each later node whose operands are all computed, the kept slots that it reads."""
+    """The kept slots that each ready node reads. A later node is ready once all its operands are computed. A region
+    closes when no ready node can join it."""
 
 
 class Charges(NamedTuple):
@@ -99,7 +99,10 @@ def total_width(problem: Problem) -> int:
 
 
 def _ready_spans(problem: Problem) -> dict[Reads, tuple[int, int]]:
-    """Maps each node's operands to the node that computes the last of them, and the last node with those operands."""
+    """Maps each node's operands to the interval in which a node that reads exactly those is ready.
+
+    The interval begins at the producer of the last operand, and ends at the last such reader.
+    """
     pairs = enumerate(zip(problem.nodes, problem.before))
     return {tuple(node.reads): (max(sources, default=-1), index) for index, (node, sources) in pairs}
 

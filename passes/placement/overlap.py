@@ -138,9 +138,10 @@ def _excerpt(problem: Problem, span: range, assignment: Sequence[int]) -> tuple[
 
 
 def _improved(problem: Problem, objective: Objective, start: Assignment, effort: int) -> Assignment:
-    """Climbs by moving branches alone, and then by moving any group.
+    """Hill-climbs in two phases: the first moves only branches, and the second moves any group.
 
-    If a fork could move at once, it would follow its branches to the faster device and keep the slower one waiting.
+    If the node at a fork could move in the first phase, it would follow its branches to the faster device, and leave
+    the slower one waiting.
     """
     branches, others = _movable_groups(problem, max(effort // (len(problem.nodes) * len(problem.places) * 4), 8))
     start = _climb(problem, objective, start, branches, effort // 3)

@@ -90,7 +90,8 @@ class PlacementNode:
     reads: Sequence[int] = ()
     """The flows that the node reads, without repeats."""
     unfused: Mapping[int, Mapping[int, Cost]] = field(default_factory=dict)
-    """The extra cost, by flow and then place, if that flow comes from another region and so cannot be fused or kept."""
+    """The penalty for reading a flow from another region, indexed by flow and then by this node's place. It prices a
+    lost fusion, or the upload of a whole cache that the device could otherwise have kept."""
     weight_bytes: int = 0
     working_bytes: int = 0
     host_is_last_resort: bool = False

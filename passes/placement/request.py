@@ -31,7 +31,8 @@ class Request:
     """The options are written as `{"npu.chip": ...}` or as `{"npu": {"chip": ...}}`."""
     target: Target | None = None
     common_options: Mapping[str, Any] = field(default_factory=dict)
-    """Each backend that has an option of such a name gets it, unless `backend_options` sets it."""
+    """Options that name no backend. Each applies to every backend that has it, unless `backend_options` overrides
+    it."""
     pins: Sequence[Pin] = ()
     denials: Sequence[Deny] = ()
     partitioner: str | Tagger = "cost"

@@ -34,15 +34,14 @@ class PathLabel(NamedTuple):
 @dataclass(frozen=True)
 class Found:
     assignment: Assignment | None
-    """The best assignment, or None if none scored as well as the bar."""
+    """The best assignment, or None if every plan scores worse than `Search.bar`."""
     is_exact: bool
 
 
 class Search:
-    """Extends partial plans node by node.
+    """Extends partial plans node by node. `bar` is the score to match, that of a plan which is already known.
 
-    It prunes one only if its bound is worse than `bar`, if another dominates it, or if the effort runs out.
-
+    A partial plan is pruned only if its bound is worse than `bar`, if another dominates it, or if the effort runs out.
     Effort is counted in moves and not in seconds, so that a build gives the same plan on any machine.
     """
 

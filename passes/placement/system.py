@@ -136,7 +136,7 @@ class System(_Table, frozen=True, kw_only=True):
     source: str = ""
     target: str = ""
     cpu: str = ""
-    """These two are the `--target` and `--cpu` of the board's host processor, if they are known."""
+    """`target` and `cpu` are the `--target` and `--cpu` of the board's host processor, if they are known."""
     devices: dict[str, DeviceDescription]
     """The device of each backend, in order of preference."""
 

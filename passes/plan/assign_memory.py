@@ -86,7 +86,8 @@ def _mark(op: Operation, locations: Iterable[host.Location]) -> None:
 class _Layout:
     """Assigns offsets to the buffers of one memory space.
 
-    With `holds_homes`, buffers that have a fixed home get room here too, unless they are listed in `elsewhere`.
+    A buffer with a `home`, such as an input, normally takes no room in it. A device needs its own copy of a region's
+    arguments and results, so `holds_homes` gives room to those too, except to the kept caches in `elsewhere`.
     """
 
     def __init__(

@@ -43,7 +43,7 @@ class Use(NamedTuple):
     bytes: int
     written: Sequence[ByteSpan]
     changes: Sequence[tuple[ByteSpan, int]]
-    """How many more values cover each span than at the next step."""
+    """The changes to the live set, going backward from the next step to this one: +1 or -1 for each value's span."""
 
 
 def check_plan(program: host.Program) -> int:
@@ -221,8 +221,10 @@ class _Checker(Spans):
             live.cover(span, -1)
 
     def _lodged(self, op: Op) -> set[Value]:
-        """Returns the operands and results that lie inside a kernel's scratch, at the offsets that the kernel asks
-        for."""
+        """Returns the operands and results that already lie where `Kernel.places_in_scratch` wants them.
+
+        They may overlap the scratch, since the kernel would otherwise copy them to or from those very bytes.
+        """
         if not isinstance(op, Kernel) or op not in self.scratch:
             return set()
         (scratch,) = self.scratch[op]

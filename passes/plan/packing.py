@@ -95,7 +95,7 @@ class _Arena:
         load = change.cumsum()
         self.bound = max(int(load.max()), int(self.heights.max()))
         self.pressure = np.zeros(len(shapes), I64)
-        """For each shape, the most bytes in use at any of its steps."""
+        """The most bytes in use at any step of each shape."""
         np.maximum.at(self.pressure, self.owner, [load[a:b].max() for a, b in zip(first, past)])
         self._by_start = np.argsort(self.start, kind="stable")
         self._starts, self._reach = self.start[self._by_start], np.maximum.accumulate(self.end[self._by_start])

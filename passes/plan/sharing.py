@@ -26,7 +26,7 @@ class Storage:
     high: int
     itemsize: int
     anchor: LiveBuffer | None
-    """The buffer that has a fixed home, if any. All the others lie within it."""
+    """The buffer whose location is fixed, such as an input or a state, if there is one. The others lie within it."""
 
 
 @dataclass
@@ -74,7 +74,10 @@ class Sharing:
         return not view.is_written
 
     def _lodge(self, kernel: Kernel, scratch: LiveBuffer) -> None:
-        """Puts operands and results where their kernel wants them in its scratch, if that takes no more memory."""
+        """Allocates operands and results inside their kernel's scratch, if that takes no more memory.
+
+        An NPU kernel reads and writes them at fixed offsets there (`places_in_scratch`), so this saves it the copies.
+        """
         places = [(self.timeline.of[value], offset) for value, offset in kernel.places_in_scratch.items()]
         if places:
             self.storage[scratch].itemsize = self.alignment

@@ -1,4 +1,4 @@
-"""Finds which parts of the state each call changes, so that a run backs up no more than those."""
+"""Finds which parts of the state each call changes, so that only those are saved for rolling back a failed run."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ from intarsia.support.format import journal_bytes
 
 
 def mark_state_writes(program: host.Program, regions: Regions) -> None:
-    """Marks the states that each call spares, which need no full backup.
+    """Marks the states that need no full backup before a call, as `host.SPARED`.
 
-    A call spares a state if it only reads it, or scatters a few rows into it. Its kernels journal the old rows.
+    A state needs none if the call only reads it, or scatters a few rows into it. A kernel that scatters first copies
+    the old rows to the journal, which is the run's undo log.
     """
     preserved = 0
     for call in (op for op in program.walk() if isinstance(op, host.CallDelegate)):

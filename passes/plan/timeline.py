@@ -53,7 +53,7 @@ class Timeline:
     downloads: set[LiveBuffer] = field(default_factory=set)
     call_results: set[LiveBuffer] = field(default_factory=set)
     _loops: list[tuple[int, list[LiveBuffer]]] = field(default_factory=list)
-    """For each loop around the current step, its first step and the older buffers that it reads."""
+    """The loops around the current step, each as its first step and the older buffers that it reads."""
 
     def add_program(self, program: host.Program, io_in_arena: bool) -> None:
         inputs, outputs = len(program.inputs), len(program.outputs)
@@ -72,7 +72,8 @@ class Timeline:
     def add_device_region(self, region: host.Region) -> list[LiveBuffer]:
         """Adds a device region, and returns the buffers of its arguments and results.
 
-        Those may be the host's own memory, so each gets a separate home.
+        A device that shares the host's memory uses those in place, wherever they lie. So each gets a `home` of its own,
+        which keeps `Sharing` from aliasing one with another.
         """
         edges = [self._define(value, is_written=False) for value in region.block.args]
         for result, argument in host.appended(region).items():

@@ -20,7 +20,8 @@ from intarsia.support.errors import OptionError
 class BandInput(Pass):
     """Gives each op that reads the first input a window of its rows. Each row is asked for once, `rows` at a time.
 
-    A window holds what a slice takes, and whatever a later op still needs. So it is small after `strip-layers`.
+    A window holds the rows that its op reads, and any earlier rows that later ops still need. Only a slice reads fewer
+    than all rows, so run `strip-layers` first, which makes such slices.
     """
 
     name = "band-input"

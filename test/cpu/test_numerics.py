@@ -22,7 +22,7 @@ VECTORIZED = {
     "integer_layers": "conv matmul rescale",
     "variable_shapes": "conv matmul",
 }
-"""For each suite, kinds of op that must reach a vector kernel. Portable kernels would give the right answers too."""
+"""Maps each suite to kinds of op that must reach a vector kernel, as portable ones would give right answers too."""
 
 
 @pytest.mark.parametrize("suite", SUITES + NETWORKS)

@@ -1,4 +1,4 @@
-"""What x86-64 does its own way: AMX, VNNI's depthwise layers, bfloat16, and weights that do not fit a step."""
+"""Tests what is particular to x86-64: AMX, VNNI's depthwise layers, bfloat16, and weights that do not fit a step."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""What is particular to OpenCL, on whatever OpenCL device the machine has."""
+"""Tests what is particular to OpenCL, on whatever OpenCL device the machine has."""
 
 import ctypes
 import re

@@ -1,4 +1,4 @@
-"""What ONNX's own operator tests leave out, against ONNX Runtime."""
+"""Checks the cases that ONNX's own operator tests leave out, against ONNX Runtime."""
 
 import itertools
 

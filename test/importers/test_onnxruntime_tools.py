@@ -1,4 +1,4 @@
-"""What ONNX Runtime's quantizer and transformer optimizer write gives ONNX Runtime's answers."""
+"""Checks the models that ONNX Runtime's quantizer and transformer optimizer write, against ONNX Runtime."""
 
 import numpy as np
 import onnx

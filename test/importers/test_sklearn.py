@@ -1,4 +1,4 @@
-"""What skl2onnx writes, against ONNX Runtime."""
+"""Checks the models that skl2onnx writes, against ONNX Runtime."""
 
 import numpy as np
 import onnx

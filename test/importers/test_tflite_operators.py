@@ -53,7 +53,7 @@ def test_every_rule_has_a_case():
 
 
 def test_local_response_has_a_centred_window(tmp_path):
-    """As in TensorFlow and LiteRT's default kernels. The reference kernel leaves out the window's last channel."""
+    """TensorFlow and LiteRT's default kernels centre it. The reference kernel leaves out the window's last channel."""
     net = Net()
     options = {"radius": 2, "bias": 1.5, "alpha": 0.3, "beta": 0.75}
     net.op(

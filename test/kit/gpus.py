@@ -1,4 +1,4 @@
-"""What the tests of the two GPU backends share. A software GPU builds a product's kernel slowly, so cases are few."""
+"""Holds what both GPU backends' tests share. A software GPU builds a product's kernel slowly, so cases are few."""
 
 import os
 import subprocess

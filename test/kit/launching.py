@@ -33,7 +33,7 @@ def compiled(sources, folder, compile_object):
 
 
 def launch(number, source, values, sizes):
-    """What the launcher reads for one kernel, and the buffers among it. Results start as rubbish."""
+    """Returns the launcher's input for one kernel, and the buffers in it. Results start as rubbish."""
     kernel, tables, targets = source.kernel, source.tables, [operand.target for operand in source.operands]
     buffers = [
         tables.weights.read(target, tables.weights.sizes[target])

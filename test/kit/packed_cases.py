@@ -51,7 +51,7 @@ CASES = (
 
 
 def module(cases=CASES):
-    """For each case, a product with an epilogue, and then some rows of the same matrix."""
+    """Builds each case as a product with an epilogue, followed by some rows of the same matrix."""
 
     def build(b, x, indices):
         for case in cases:

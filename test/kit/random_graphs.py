@@ -13,7 +13,7 @@ from intarsia.tools.verification.oracles import run_onnx
 
 MAX_ELEMENTS = 6000
 TOLERANCE = 2e-4
-"""Of an output's largest magnitude, or of 1 if that is more."""
+"""The error allowed, as a share of an output's largest magnitude, or of 1 if that is more."""
 LOTS = "abcd"
 """Each node's name ends in one, and a placement denies some lots to each backend."""
 

@@ -1,4 +1,4 @@
-"""What random graphs are made of. Each motif extends a graph from a value, or gives None if it does not fit."""
+"""Defines the motifs of random graphs. Each extends a graph from a value, or gives None if it does not fit."""
 
 from dataclasses import replace
 
@@ -154,7 +154,7 @@ def binary(g, x):
 
 
 def step(g, x):
-    """What is not continuous, and so is only right on exact values."""
+    """Adds a discontinuous op, whose result can be compared only if its operand is exact."""
     if not x.is_exact:
         return None
     match g.pick("Floor", "Cast", "Where", "ArgMax"):
@@ -266,7 +266,7 @@ def both_ways(g, x):
 
 
 def self_attention(g, x):
-    """Between the positions of a signal."""
+    """Adds attention between the positions of a signal."""
     if x.rank != 3:
         return None
     rows = _transpose(g, x, (0, 2, 1))

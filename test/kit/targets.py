@@ -105,7 +105,7 @@ class Firmware:
         return self.outputs()
 
     def on_cortex_m(self, cpu, compiler="gcc", flags=(), more_sources=()):
-        """Also sets `ram`, the bytes of data, bss and stack, and `code`, those of flash besides the weights."""
+        """Builds for a Cortex-M, and sets `ram` (bytes of data, bss and stack) and `code` (flash besides weights)."""
         model, *others = self.SOURCES
         if compiler == "clang":
             machine = target_of("thumb", cpu).flags

@@ -38,7 +38,7 @@ class Net:
         self.tensors, self.operators, self.inputs, self.outputs, self.feed = [], [], [], [], {}
 
     def type(self, dtype, reach=4.0):
-        """With a random scale and zero point, if it is an integer type of activations."""
+        """Returns a tensor type. An integer type of activations gets a random scale and zero point."""
         if dtype not in ("int8", "uint8", "int16"):
             return Type(dtype)
         zero = 0 if dtype == "int16" else int(self.rng.integers(-30, 30)) + 128 * (dtype == "uint8")

@@ -22,7 +22,7 @@ ROUNDED = CASES[:3]
 
 
 def compiled(cases, multiplies=None, **options):
-    """Also makes sure that each product got the kernel that the test is about."""
+    """Compiles the cases, and checks that each product got the kernel that the test is about."""
     artifact = intarsia.compile(packed_cases.module(cases), partitioner="priority", **options)
     kernels = [kernel for region in artifact.report()["regions"] for kernel in region["kernels"]]
     found = [name for kernel in kernels if kernel["kind"] == "cpu.packed_matmul" for name in kernel["multiplies"]]

@@ -78,7 +78,7 @@ def test_the_checker_accepts_no_planted_overlap_that_changes_an_answer():
 
 @pytest.mark.parametrize("seed", range(10))
 def test_packing_comes_within_two_percent_of_the_bound(seed):
-    """On the lifetimes of a network: most tensors are read by the next layer, and some a few layers on."""
+    """The lifetimes are like a network's: most tensors are read by the next layer, and some a few layers on."""
     rng = random.Random(seed)
     boxes = [Rectangle(i, i + rng.choice([1, 1, 1, 2, 4]), 0, 64 * rng.randint(1, 100)) for i in range(60)]
     offsets, size = pack([[box] for box in boxes])

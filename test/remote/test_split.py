@@ -83,7 +83,7 @@ def connect(folder, url, fallback=True, deadline=None, **options):
 
 
 def causes(session, expected):
-    """Of the fallbacks in one run, which must give the right bits."""
+    """Runs once, checks that the bits are right, and returns the causes of the run's fallbacks."""
     np.testing.assert_equal(session.run(INPUTS), expected)
     return " ".join(region.cause for region in session.last_run.fallbacks)
 

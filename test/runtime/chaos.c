@@ -136,7 +136,7 @@ static inta_session_options random_options(void) {
                                 .on_fallback = count_fallback};
 }
 
-/* On the heap, and freed after each run, so that a late device that touches them is caught. */
+/* These are on the heap and are freed after each run, so that a late device that touches them is caught. */
 typedef struct {
   inta_tensor x, y;
   inta_event *event;

@@ -1,4 +1,4 @@
-"""What `load` refuses, and what can be read from an artifact without running it."""
+"""Tests what `load` refuses, and what can be read from an artifact without running it."""
 
 import dataclasses
 import platform

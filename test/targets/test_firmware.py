@@ -1,4 +1,4 @@
-"""What `--emit c` gives besides kernels: control flow, state, sizes, failures, and room for other models."""
+"""Tests what `--emit c` gives besides kernels: control flow, state, sizes, failures, and room for other models."""
 
 import pytest
 from kit.targets import STRICT, run

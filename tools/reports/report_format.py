@@ -158,7 +158,7 @@ class PlanReport(TypedDict):
 
 
 class Size(TypedDict):
-    """Where an artifact's bytes go, by backend. A device's code may hold its weights."""
+    """An artifact's bytes, by backend. A device's code may hold its weights."""
 
     weight_bytes: dict[str, int]
     code_bytes: dict[str, int]
