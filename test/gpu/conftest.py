@@ -6,4 +6,6 @@ def pytest_configure(config):
     os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")
     os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
     os.environ.setdefault("POCL_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "d" / "pocl"))
+    # Lavapipe too spends longer optimizing these small kernels than running them.
+    os.environ.setdefault("GALLIVM_PERF", "nopt")
     os.environ.setdefault("MESA_SHADER_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "d" / "mesa"))
