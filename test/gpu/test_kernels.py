@@ -9,8 +9,9 @@ from kit.numerics import check
 
 import intarsia
 from intarsia.backends.gpu import Gpu
+from intarsia.codegen.gpu import languages
 from intarsia.dialects import nn
-from intarsia.dialects.types import F32, F64, I64, Tensor
+from intarsia.dialects.types import F32, F64, I8, I64, Quant, Tensor
 from intarsia.runtime.contents import Contents
 from intarsia.support.errors import RunError
 
@@ -105,3 +106,15 @@ def test_the_remedy_for_a_large_table_works():
     module = module_of(lambda b, x: b.gather(b.constant(np.arange(600_000), F32), x), x=Tensor((2,), I64))
     reason = Gpu(max_buffer_mib=1).decline(op := module.body.block.first_op.block.last_op.prev_op)
     assert reason.remedy.endswith("gpu.max_buffer_mib=3") and Gpu(max_buffer_mib=3).decline(op) is None
+
+
+@pytest.mark.parametrize("broken", [pytest.param(each, marks=gpus.NEEDS_WEBGPU) for each in (0, 1)])
+def test_either_prelude_of_a_pair_is_enough(broken, monkeypatch):
+    """The first of each pair uses f16 or packed dot products, which lavapipe has."""
+    choices = ["not WGSL" if number % 2 == broken else text for number, text in enumerate(languages._WGSL_CHOICES)]
+    monkeypatch.setattr(languages, "_WGSL_CHOICES", choices)
+
+    def product(c):
+        c.expect(c.matmul(c.input((4, 8), I8, Quant.of(1, 5)), c.weights((8, 4), I8, Quant.of(1))))
+
+    assert not check(product, backends=["webgpu"], fallback=False).report()["host_ops"]
