@@ -1,10 +1,11 @@
-"""Times the plan that `cost` chooses on this machine's CPU and GPU, beside `priority` and the CPU alone.
+"""Sets each model's predicted time beside its measured one, on the machine that a system file describes.
 
-    intarsia measure -o here.toml
+    intarsia measure -o here.toml [MODEL...]
     python bench/prediction.py here.toml MODEL...
 
-A model is a file, or FILE:NAME=SIZE,... to set sizes or shapes. It fails if a chosen plan is over 5% slower than the
-better of the other two, or if predicted latency is over 20% from measured at the median. Run it on an idle machine.
+A model is a file, or FILE:NAME=SIZE,... to set sizes or shapes. Where the system has a GPU, the plan that `cost` chooses
+is also timed beside `priority` and the CPU alone. It fails if predictions are over 15% off at the median or a factor of
+1.5 at worst, or if a chosen plan is over 5% slower than another. Run it on an idle machine.
 """
 
 import logging
@@ -18,6 +19,7 @@ import numpy as np
 from placement import optimized
 
 import intarsia
+from intarsia.passes.placement import system as systems
 from intarsia.tools.profiling.feeds import made_up
 from intarsia.tools.profiling.timing import time_runs
 
@@ -42,20 +44,21 @@ def measured(artifacts: Mapping[str, intarsia.Artifact], **loading: Any) -> dict
 
 def main(system: str, *models: str) -> int:
     logging.getLogger("intarsia").setLevel(logging.ERROR)
-    print("| model | on the GPU | predicted, us | `cost` | `priority` | CPU alone |\n|---|---|---|---|---|---|")
+    plans = PLANS if "gpu" in systems.load(system).devices else {"cost": PLANS["cpu"]}
+    print(f"| model | predicted, us | {' | '.join(plans)} |\n|---|---|{'---|' * len(plans)}")
     errors, ratios = [], []
     for name in models:
         model = optimized(name)
-        artifacts = {plan: intarsia.compile(model, system=system, fallback=False, **PLANS[plan]) for plan in PLANS}
-        report, times = artifacts["cost"].report(), measured(artifacts)
-        predicted, share = report["predicted"]["latency_us"], report["coverage"][0]["cost_share"]
-        errors.append(abs(predicted / times["cost"] - 1))
-        ratios.append(times["cost"] / min(times["priority"], times["cpu"]))
-        cells = " | ".join(f"{figure:.0f}" for figure in (predicted, *times.values()))
-        print(f"| {Path(name.partition(':')[0]).stem} | {share:.0%} | {cells} |", flush=True)
-    error = statistics.median(errors)
-    print(f"Median error of the prediction: {error:.0%}. The chosen plan took at most {max(ratios):.2f} of the best.")
-    return int(error > 0.2 or max(ratios) > 1.05)
+        artifacts = {plan: intarsia.compile(model, system=system, fallback=False, **plans[plan]) for plan in plans}
+        predicted, times = artifacts["cost"].report()["predicted"]["latency_us"], measured(artifacts)
+        errors.append(predicted / times["cost"])
+        ratios.append(times["cost"] / min(times.values()))
+        cells = " | ".join(f"{figure:.1f}" for figure in (predicted, *times.values()))
+        print(f"| {Path(name.partition(':')[0]).stem} | {cells} |", flush=True)
+    median, worst = statistics.median(abs(each - 1) for each in errors), max(max(errors), 1 / min(errors))
+    print(f"Predictions were off by {median:.0%} at the median, and by a factor of {worst:.2f} at worst.")
+    print(f"The chosen plan took at most {max(ratios):.2f} times as long as the best.")
+    return int(median > 0.15 or worst > 1.5 or max(ratios) > 1.05)
 
 
 if __name__ == "__main__":
