@@ -3,9 +3,9 @@
     intarsia measure -o here.toml [MODEL...]
     python bench/prediction.py here.toml MODEL...
 
-A model is a file, or FILE:NAME=SIZE,... to set sizes or shapes. Where the system has a GPU, the plan that `cost` chooses
-is also timed beside `priority` and the CPU alone. It fails if predictions are over 15% off at the median or a factor of
-1.5 at worst, or if a chosen plan is over 5% slower than another. Run it on an idle machine.
+A model is a file, or FILE:NAME=SIZE,... to set sizes or shapes. Where the system has a GPU, the plan that `cost`
+chooses is also timed beside `priority` and the CPU alone. It fails if predictions are over 15% off at the median or a
+factor of 1.5 at worst, or if a chosen plan is over 5% slower than another. Run it on an idle machine.
 """
 
 import logging

@@ -3,6 +3,7 @@
 import json
 import subprocess
 
+import numpy as np
 import pytest
 from kit.commands import invoke, succeed
 from kit.needs import needs_program
@@ -85,6 +86,13 @@ def few_probes():
         patch.setattr(measurement, "NETWORKS", NETWORKS[:1])
         patch.setattr(measurement, "MEMORY_NETWORKS", MEMORY_NETWORKS[:1])
         yield
+
+
+def test_a_model_that_refuses_made_up_inputs_is_left_out(few_probes, caplog):
+    graph = "(float[3] x) => (float[3] y) { far = Add(x, shift) at = Cast<to = 7>(far) y = Gather(x, at) }"
+    board = intarsia.measure(model_of(graph, shift=np.float32(99)), backends="cpu", seconds=0)
+    assert "leaves out model 1" in caplog.text
+    assert not board.devices["cpu"].measured
 
 
 @needs_program("qemu-aarch64", "qemu-user")

@@ -18,7 +18,7 @@ import intarsia
 from intarsia.passes.backend import CPU, PORTABLE, Backend
 from intarsia.passes.placement import system
 from intarsia.passes.placement.system import DeviceDescription, System
-from intarsia.support.errors import Error, OptionError
+from intarsia.support.errors import Error, OptionError, RunError
 from intarsia.tools.driver.configuration import Configuration
 from intarsia.tools.driver.options import Options
 from intarsia.tools.driver.progress import Progress
@@ -61,7 +61,7 @@ def measure(
         for backend in campaign.backends:
             try:
                 for probe, artifact in campaign.probes(backend):
-                    timed.append(probe := probe.timed(here.records(artifact)))
+                    timed.append(probe := _timed_here(probe, artifact, here))
                     if probe.role == "network" and not probe.is_apart:
                         time_us = sum(sample.time_us for sample in probe.regions.values())
                         busiest[backend.name] = max(busiest.get(backend.name, (0, b"")), (time_us, artifact))
@@ -75,6 +75,19 @@ def measure(
         concurrent = here.run_side_by_side(busiest[name][1], busiest[CPU][1])
         found.devices[name] = structs.replace(found.devices[name], concurrent=concurrent)
     return found
+
+
+def _timed_here(probe: Probe, artifact: bytes, here: ThisMachine) -> Probe:
+    """A user's model that refuses made-up inputs gets no times, so that the rest of the measurement is not lost."""
+    try:
+        return probe.timed(here.records(artifact))
+    except RunError as error:
+        if probe.role != "model":
+            raise
+        if not probe.is_apart:
+            advice = "Profile it on real inputs with `intarsia-run --profile`."
+            logging.getLogger("intarsia").error(f"The file leaves out {probe.subject}: {error} {advice}")
+        return probe.timed([])
 
 
 def write_probes(
