@@ -100,10 +100,6 @@ class KernelSource(Source):
         shared = () if kernel.in_place is None else (kernel.inputs[kernel.in_place], kernel.results[0])
         return f"{'const ' * (not operand.is_written)}{type_name} *{'restrict ' * (operand.target not in shared)}{name}"
 
-    def text(self, name: str) -> str:
-        """Returns the definition of `void name(...)`, after that of its body."""
-        return "\n".join(self.functions(name, f"{name}_body"))
-
     def functions(self, name: str, body: str) -> tuple[str, str]:
         """Returns the definitions of the kernel's body, and of the `inta_kernel` that calls it.
 

@@ -19,6 +19,7 @@ EXACT_NODES = 16
 _LEAST_GAIN = 1.005
 """A move must improve the score by this factor, so that a plan is not cut into pieces for nothing."""
 _ROUNDS = 8
+_MOST_MOVED_NODES = 1000
 _PREDICTION_EFFORT = 4
 """A full prediction takes about this many times as long as the `optimistic` bound."""
 
@@ -83,16 +84,25 @@ def _with_branches_moved(problem: Problem, objective: Objective, start: Assignme
     spans, assignment = _branching_spans(problem), list(start)
     # A join that is also the next fork stays where it is, since neither span sees all that moving it would do.
     shared = {span[0] for span in spans} & {span[-1] for span in spans}
+    spans = _costliest(problem, spans, start)
+    nodes = sum(map(len, spans))
     for span in spans:
         free = range(span.start + (span[0] in shared), span.stop - (span[-1] in shared))
         part, members = _excerpt(problem, free, assignment)
-        share = effort * len(span) // sum(map(len, spans))
+        share = effort * len(span) // nodes
         trial = assignment.copy()
         for node, place in zip(members, _improved(part, Objective(), tuple(assignment[at] for at in members), share)):
             trial[node] = place
         if not problem.tight or problem.memory_of(tuple(trial)) is not None:
             assignment = trial
     return tuple(assignment)
+
+
+def _costliest(problem: Problem, spans: Sequence[range], assignment: Assignment) -> list[range]:
+    """Returns the spans that take longest, in the graph's order, until they hold `_MOST_MOVED_NODES`."""
+    ranked = sorted(spans, key=lambda span: -sum(problem.nodes[at].costs[assignment[at]].latency_us for at in span))
+    kept = (span for span, before in zip(ranked, accumulate(map(len, ranked), initial=0)) if before < _MOST_MOVED_NODES)
+    return sorted(kept, key=lambda span: span.start)
 
 
 def _branching_spans(problem: Problem) -> list[range]:
