@@ -5,6 +5,7 @@ A shape is a set of rectangles, each a lifetime in steps by a range of bytes, th
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -16,6 +17,8 @@ GOOD_ENOUGH = 1.005
 """The search ends when the arena is within this factor of the lower bound."""
 EFFORT = 40_000
 """The search also ends after placing about this many shapes."""
+EFFORT_FOR_AN_ORDER = 100
+"""It ends sooner if it has placed this many for each order in which the shapes could come."""
 REACH = 16
 """A repair moves up to this many shapes on each side, in time, of the shape that reaches highest."""
 CROWDED = 1024
@@ -64,7 +67,9 @@ def _greedy(arena: _Arena) -> Iterator[Array]:
 def _repaired(arena: _Arena, offsets: Array) -> Array:
     """Repeatedly removes the shapes near the highest one, and refills them in a random order if that is no worse."""
     rng, by_birth = np.random.default_rng(0), np.argsort(arena.born, kind="stable")
-    position, tops, effort = np.argsort(by_birth), offsets + arena.heights, EFFORT + len(arena.owner)
+    position, tops = np.argsort(by_birth), offsets + arena.heights
+    orders = math.factorial(min(len(offsets), REACH))  # A handful of shapes has only so many orders to try.
+    effort = min(EFFORT, EFFORT_FOR_AN_ORDER * orders) + len(arena.owner)
     while tops.max() > arena.bound * GOOD_ENOUGH and effort > 0:
         reach = rng.integers(2, REACH, 2)
         centre = position[tops.argmax()]
