@@ -155,6 +155,8 @@ def _ring(
     # Few channels are stored unpadded, so that a row of a dense convolution's window is contiguous.
     narrow = has_few_channels(shape[3], stage.lanes) and not any(isinstance(r, Depthwise) for r in readers)
     planar = narrow and _reads_planes(stage) and len(convs) == len(readers) == 1 and convs[0].dilations[1] == 1
+    # AMX pads each run to 64 bytes, and planes would make a run of every channel.
+    planar = planar and not any(isinstance(reader, Conv) and reader.padded_steps > 1 for reader in readers)
     pitch = dims.upper(left + shape[2] + right) if planar else round_up(shape[3], 1 if narrow else stage.lanes)
     return Ring(shape, formats.pop(), rows, pace, lead, lag, left, right, pitch, planar)
 

@@ -113,3 +113,14 @@ def test_subnormal_weights_are_dropped_only_where_they_cannot_matter(largest, ke
 
     (kernel,) = kernels(product, "x86_64", "haswell")
     assert np.array_equal(nn.constant_of(kernel.anchor.weight), np.array([[largest, kept], [0, -largest]], F32))
+
+
+def test_a_channels_first_image_is_interleaved_for_amx():
+    def stem(c):
+        net = Network(c, 0, I8)
+        c.expect(net.conv(c.transpose(net.input(1, 3, 64, 128), (0, 2, 3, 1)), 64, (7, 7), 2))
+
+    for processor, is_planar in (("sapphirerapids", False), ("icelake-server", True)):
+        (chain,) = (op for op in kernels(stem, "x86_64", processor) if isinstance(op, cpu.Chain))
+        assert [ring.planar for ring in chain.rings.values()] == [is_planar]
+    numerics.check(stem, backends=["cpu"])
