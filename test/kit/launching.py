@@ -23,7 +23,8 @@ def compiled(sources, folder, compile_object):
     headers = dict.fromkeys(header for source in sources for header in source.headers)
     names = [f"kernel{number}" for number in range(len(sources))]
     shared = {name: text for source in sources for name, text in source.shared.items()}
-    text = [*(f'#include "{header}"' for header in headers), *shared.values(), *map(KernelSource.text, sources, names)]
+    text = [*(f'#include "{header}"' for header in headers), *shared.values()]
+    text += [function for source, name in zip(sources, names) for function in source.functions(name, f"{name}_body")]
     text += [f"static inta_kernel *const KERNELS[] = {{{', '.join(names)}}};", '#include "launcher.h"\n']
     (folder / "kernels.c").write_text("\n".join(text))
     includes = [f"-I{include}" for include in (*toolchain.INCLUDE_FOLDERS, Path(__file__).parent)]
