@@ -67,9 +67,9 @@ def bottleneck():
 
 def test_max_ram_is_met_with_the_same_bits():
     module, inputs = bottleneck(), {"x": random_array(np.random.default_rng(0), (1, 24, 24, 4), I8)}
-    artifact = intarsia.compile(module, max_ram="24KiB")
+    artifact = intarsia.compile(module, max_ram="16KiB")
     memory = artifact.report()["memory"]
-    assert memory["arena_bytes"] + 2 * 24 * 24 * 4 == memory["ram_bytes"] <= 24 * 1024
+    assert memory["arena_bytes"] + 2 * 24 * 24 * 4 == memory["ram_bytes"] <= 16 * 1024
     assert memory["extra_macs"] > 0
     expected = evaluate(module.body.block.first_op, inputs)["y0"]
     assert np.array_equal(intarsia.load(bytes(artifact)).run(inputs)["y0"], expected)

@@ -96,6 +96,7 @@ nn.graph @integers(%x: tensor<60x128xi8, scale 0.5, zero 3>) {
 // CHECK-LABEL: @attention
 // CHECK-NEXT:  cpu.attention(%x)
 // CHECK-NEXT:    nn.transpose
+// CHECK-NEXT:    nn.transpose
 // CHECK-NEXT:    nn.attention
 // CHECK-NEXT:    nn.transpose
 nn.graph @attention(%x: tensor<32x4x16xf32>) {
