@@ -16,7 +16,7 @@ from intarsia.passes.placement.problem import HOST, Assignment, Cost, Memory, Ob
 
 EXACT_NODES = 16
 """Branch and bound is tried on problems of up to this many nodes."""
-_LEAST_GAIN = 1.005
+_LEAST_GAIN = 1.02
 """A move must improve the score by this factor, so that a plan is not cut into pieces for nothing."""
 _ROUNDS = 8
 _MOST_MOVED_NODES = 1000
@@ -154,7 +154,8 @@ def _improved(problem: Problem, objective: Objective, start: Assignment, effort:
     the slower one waiting.
     """
     branches, others = _movable_groups(problem, max(effort // (len(problem.nodes) * len(problem.places) * 4), 8))
-    start = _climb(problem, objective, start, branches, effort // 3)
+    if objective.goal != "throughput":  # A stream does best with few, long stages.
+        start = _climb(problem, objective, start, branches, effort // 3)
     return _climb(problem, objective, start, branches + others, effort * 2 // 3)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from intarsia.passes.placement.graphs import contracted, largest_regions, topological
@@ -44,7 +45,7 @@ def predict(problem: Problem, assignment: Assignment) -> Prediction:
         busy[place] += cost.latency_us
     period = _period(problem, busy)
     if any(places):
-        eager = _eager_order(sources, order, places)
+        eager = _eager_order(sources, order, places, costs)
         if (latency := _makespan(problem, eager, sources, places, costs)) < serial.latency_us * (1 - LEAST_OVERLAP):
             steps = [groups[index] for index in eager]
             return Prediction(assignment, steps, serial, Cost(latency, serial.energy_uj), period)
@@ -118,15 +119,17 @@ def _costs(problem: Problem, groups: list[list[int]], places: list[int]) -> list
     return list(map(total, parts))
 
 
-def _eager_order(sources: list[set[int]], order: list[int], places: list[int]) -> list[int]:
-    """Orders the steps so that devices start early, and the host waits for one only when it has nothing else to do."""
-    feeds_device = [False] * len(places)
+def _eager_order(sources: list[set[int]], order: list[int], places: list[int], costs: list[Cost]) -> list[int]:
+    """Orders the steps so that devices start as soon as they can, and the host waits only when it has nothing to do."""
+    # For each step, this is the least host time from its start until a device can be given more work.
+    lead_time = [math.inf] * len(places)
     for index in reversed(order):
+        lead_time[index] = lead_time[index] + costs[index].latency_us if places[index] == HOST else 0
         for source in sources[index]:
-            feeds_device[source] |= feeds_device[index] or places[index] != HOST
+            lead_time[source] = min(lead_time[source], lead_time[index])
 
-    def urgency(index: int) -> tuple[bool, bool, bool]:
-        return any(places[source] for source in sources[index]), places[index] == HOST, not feeds_device[index]
+    def urgency(index: int) -> tuple[bool, bool, float]:
+        return any(places[source] for source in sources[index]), places[index] == HOST, lead_time[index]
 
     return topological(sources, urgency)
 

@@ -62,6 +62,15 @@ def test_layers_are_shared_in_proportion_to_speed(build, speed, share, caplog):
     np.testing.assert_allclose(run(artifact, feed)["y"], oracle(model, feed)["y"], atol=1e-4)
 
 
+def test_each_of_several_splits_overlaps():
+    """The host must cut the device's strip before it computes its own, though both lead to a later submission."""
+    layers = " ".join(f"x{n + 1} = Conv<pads = [1, 1, 1, 1]>(x{n}, w)" for n in range(6))
+    model = model_of(f"(float[1, 8, 32, 32] x0) => (float[1, 8, 32, 32] x6) {{ {layers} }}", w=weights(8, 8, 3, 3))
+    report = shared(model).report()
+    assert report["splits"] > 1
+    assert report["predicted"]["latency_us"] < 0.6 * report["host_alone"]["latency_us"]
+
+
 @pytest.mark.parametrize(("rows", "channels"), [(24, 8), (1, 64)])
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_an_integer_model_keeps_its_bits(rows, channels, dtype, tmp_path):
