@@ -13,6 +13,7 @@ import os
 import pickle
 import statistics
 import sys
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -79,6 +80,7 @@ class SecondCoreDriver(hal.Driver, hal.Device):
 
     def __init__(self) -> None:
         self.loaded: dict[int, list[intarsia.Session]] = {}
+        self.queue = threading.Lock()  # Like an accelerator, it finishes one region before it starts the next.
 
     def probe(self, options: Mapping[str, str]) -> hal.Device:
         os.sched_setaffinity(0, {SECOND_CORE})  # A driver is probed on the thread that will run it.
@@ -91,7 +93,8 @@ class SecondCoreDriver(hal.Driver, hal.Device):
 
         def run(call: hal.Call) -> None:
             session = sessions[call.entry]
-            session.run(_views(session.inputs, call.inputs), _views(session.outputs, call.outputs))
+            with self.queue:
+                session.run(_views(session.inputs, call.inputs), _views(session.outputs, call.outputs))
 
         return run
 
