@@ -16,7 +16,9 @@ import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import networks
@@ -128,10 +130,10 @@ def main(system_file: str, path: str | None = None) -> int:
             np.testing.assert_allclose(output, expected[name], rtol=0, atol=5e-4 * np.abs(expected[name]).max())
 
     # The plans take short turns, so that the machine's slow spells fall on all alike.
-    rounds = [
-        {name: _time_us(session, feed, name == "a stream") for name, session in sessions.items()} for _ in range(ROUNDS)
-    ]
-    times = {name: statistics.median(each[name] for each in rounds) for name in sessions}
+    timers = {name: partial(_time_us, session, feed, name == "a stream") for name, session in sessions.items()}
+    timers["both"] = partial(_independent_us, sessions["the CPU alone"], feed)
+    rounds = [{name: timer() for name, timer in timers.items()} for _ in range(ROUNDS)]
+    times = {name: statistics.median(each[name] for each in rounds) for name in timers}
     alone = min(times["the CPU alone"], times["the second core alone"])
     print("| plan | regions | predicted, ms | measured, ms | against one device |\n|---|---|---|---|---|")
     for name, artifact in artifacts.items():
@@ -144,7 +146,19 @@ def main(system_file: str, path: str | None = None) -> int:
             f"{alone / times[name]:.2f}",
         )
         print(f"| {name} | {' | '.join(map(str, cells))} |")
+    print(f"Two independent runs at once, which no plan can beat, give {alone / times['both']:.2f}.")
     return int(alone / times["layers split"] < 1.4 or alone / times["a stream"] < 1.7)
+
+
+def _independent_us(session: intarsia.Session, feed: Mapping[str, Any]) -> float:
+    """Returns the time between results when each core runs the whole model. Hyperthreads of one core do badly."""
+
+    def on(core: int) -> float:
+        os.sched_setaffinity(0, {core})
+        return _time_us(session.clone(), feed, as_stream=False)
+
+    with ThreadPoolExecutor(2) as threads:
+        return statistics.harmonic_mean(list(threads.map(on, (HOST_CORE, SECOND_CORE)))) / 2
 
 
 def _time_us(session: intarsia.Session, feed: Mapping[str, Any], as_stream: bool) -> float:
