@@ -16,13 +16,14 @@ from xdsl.ir import Block, Operation
 from intarsia.dialects import nn
 from intarsia.dialects.base import Op, Value, tensor
 from intarsia.dialects.types import Array
+from intarsia.passes import channels
 from intarsia.passes.fuse import groups
 from intarsia.passes.placement import tags
 from intarsia.passes.placement.prices import Prices
 from intarsia.passes.placement.problem import HOST
 from intarsia.passes.placement.survey import Survey
 from intarsia.passes.rewriting import replace
-from intarsia.passes.strips import channels, rows
+from intarsia.passes.strips import rows
 
 MAX_LAYERS = 16
 _CHANNEL_STEP = 16
@@ -49,7 +50,7 @@ class Split:
                 needed = rows.needed_rows(self.ops, _either_side(np.array([self.cut]), size))
                 parts.append(rows.build_strip(b, self.ops, needed, side))
             else:
-                parts.append(channels.build_channels(b, self.ops, slice(*(0, self.cut, size)[side : side + 2])))
+                parts.append(channels.build_channels(b, self.ops, np.split(np.arange(size), [self.cut])[side]))
             made: list[Operation] = []
             while (op := (made[-1] if made else last).prev_op) is not None and op is not previous:
                 made.append(op)

@@ -30,7 +30,7 @@ def outputs(name, draw):
                 yield actual, expected[key], f"{key} of {graph.symbol}"
 
 
-@pytest.mark.parametrize("name", [*EXACT, "decompose", "fold-batch-norm", "recognize"])
+@pytest.mark.parametrize("name", [*EXACT, "decompose", "fold-batch-norm", "prune-channels", "recognize"])
 def test_ordinary_inputs(name):
     for actual, expected, label in outputs(name, lambda rng, of: random_array(rng, of.shape, of.dtype)):
         np.testing.assert_allclose(actual, expected, 1e-5, 1e-5, err_msg=label, strict=True)
