@@ -135,6 +135,8 @@ class Target:
     """In an artifact for several processors, this is the target whose weight layout this one shares."""
     has_amx: bool = False
     """Whether kernels may try AMX. It is not among `features`, since they ask at run time and can do without."""
+    has_one_multiplier: bool = False
+    """Whether the core multiplies only one vector of integers a cycle, though it adds three. Zen 1 and 2 do."""
 
     def baseline(self) -> Target:
         """Returns the target that runs on every processor of the architecture. A microcontroller is its own

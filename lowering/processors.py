@@ -57,7 +57,13 @@ def target_of(triple: str, cpu: str | None = None, *precisions: Precision) -> Ta
         raise OptionError(f"'{cpu}' is not a processor of {triple}. Use the name that clang has for it.")
     if triple.endswith("eabihf") and "__ARM_FP" not in macros:
         raise OptionError(f"{cpu} has no floating-point unit. Use the target {triple.removesuffix('hf')}.")
-    return Target(triple, cpu if generic.is_microcontroller else family.cpu, features, has_amx="__AMX_BF16__" in macros)
+    return Target(
+        triple,
+        cpu if generic.is_microcontroller else family.cpu,
+        features,
+        has_amx="__AMX_BF16__" in macros,
+        has_one_multiplier="__znver1__" in macros or "__znver2__" in macros,
+    )
 
 
 def _canonical(triple: str) -> str:

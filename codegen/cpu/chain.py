@@ -45,7 +45,7 @@ def _run_bands(kernel: cpu.Chain, source: KernelSource) -> None:
             body,
             rings.get(cpu.convolved(stage) or stage.value) if stage.anchors else None,
             rings.get(stage.value),
-            pointers.get("words", ""),
+            pointers,
             image,
             row,
         )

@@ -50,6 +50,7 @@ def _multiply(kernel: cpu.MatMul, source: KernelSource) -> None:
             else:
                 with source.loop(top, bottom) as row:
                     _gather_row(body, kernel, buffers["rows"], batch, row, row - top)
+            product = product.over_rows(pointers, bottom - top, buffers)
             for panel in product.panels(*columns, batch=0 if matrix is None else batch):
                 for row, count in product.tiles(top, bottom, problem.rows):
                     far = matrix is not None and matrix.nbytes > _CACHED_WEIGHT_BYTES

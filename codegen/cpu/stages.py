@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from intarsia.codegen.cpu.depthwise import write_depthwise
 from intarsia.codegen.cpu.rings import RingMemory
 from intarsia.codegen.indexing import unravel
@@ -15,17 +17,17 @@ from intarsia.dialects.dims import Dim
 
 
 def write_row(
-    body: Body, read: RingMemory | None, written: RingMemory | None, words: str, image: Dim, row: Dim
+    body: Body, read: RingMemory | None, written: RingMemory | None, scratch: Mapping[str, str], image: Dim, row: Dim
 ) -> None:
-    """Computes one row of a stage, which convolves the ring `read` and fills `written`. `words` is scratch."""
+    """Computes one row of a stage, which convolves the ring `read` and fills `written`."""
     if written:
         written.row(row)  # This hoists the row's address out of the loops.
     match body.kernel:
         case cpu.Conv():
-            _convolve(body, body.kernel, read, image, row)
+            _convolve(body, body.kernel, read, scratch, image, row)
         case cpu.Depthwise():
             assert read is not None
-            write_depthwise(body, body.kernel, read, words, image, row)
+            write_depthwise(body, body.kernel, read, scratch.get("words", ""), image, row)
         case cpu.Map():
             _map(body, body.kernel, written.ring if written else None, image, row)
 
@@ -54,7 +56,7 @@ def _map(body: Body, kernel: cpu.Map, ring: cpu.Ring | None, image: Dim, row: Di
             lanes.finish((image, row, *place))
 
 
-def _convolve(body: Body, kernel: cpu.Conv, memory: RingMemory | None, image: Dim, row: Dim) -> None:
+def _convolve(body: Body, kernel: cpu.Conv, memory: RingMemory | None, scratch: Mapping[str, str], image: Dim, row: Dim) -> None:
     source, op = body.source, kernel.find(nn.Conv)
     operands, matrix = cpu.Operands.of(tensor(op.x), kernel.multiply), cpu.centred_weights(op)
     assert matrix is not None
@@ -75,6 +77,7 @@ def _convolve(body: Body, kernel: cpu.Conv, memory: RingMemory | None, image: Di
         pointers = pointer_array(body, f"{pointer} + ({source.index(offset)})")
 
     width = op.tensor.shape[2]
+    product = product.over_rows(pointers, width, scratch)
     for panel in product.panels():
         for pixel, count in product.tiles(0, width, width):
             sums = product.multiply(panel, count, pointers, pixel * runs.row_stride)

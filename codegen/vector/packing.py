@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from intarsia.dialects import cpu
-from intarsia.dialects.types import I8, I16, I32, U32, Array
+from intarsia.dialects.types import I8, I16, I32, I64, U32, Array
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,14 @@ def as_panels(steps: Array, vectors: int) -> Array:
     return packed
 
 
-def first_pairs_first(steps: Array) -> Array:
-    """Orders each vector as `i8_pairs` reads it: the first two weights of every lane, and then the other two."""
-    return steps.reshape(*steps.shape[:-1], 2, 2).swapaxes(-3, -2).reshape(steps.shape)
+def in_halves(steps: Array) -> Array:
+    """Orders each vector as the first half of every lane's weights, and then the second half."""
+    return steps.reshape(*steps.shape[:-1], 2, -1).swapaxes(-3, -2).reshape(steps.shape)
+
+
+def crossed_terms(steps: Array) -> Array:
+    """Returns, as [batches, columns], the products of weights with weights that `i16_crossed` adds to each sum."""
+    return np.asarray((steps[..., :2].astype(I32) * steps[..., 2:]).sum((1, 4), I64).reshape(len(steps), -1))
 
 
 def as_bfloats(weights: Array) -> Array:
@@ -68,4 +73,5 @@ def split_excess(steps: Array, places: Array, multiply: cpu.Multiply) -> tuple[A
     needed = by_vector.any((3, 4))
     spans = np.concatenate([[0], needed.sum(2).cumsum()])
     found = np.broadcast_to(np.tile(places, len(parts) - 1), needed.shape)[needed]
-    return parts[0], Excess(spans.astype(I32), found.astype(I32), by_vector[needed].astype(I8))
+    excess = in_halves(by_vector[needed]) if cpu.MULTIPLY_STEPS[multiply].in_halves else by_vector[needed]
+    return parts[0], Excess(spans.astype(I32), found.astype(I32), excess.astype(I8))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import astuple, dataclass, replace
 
@@ -31,10 +31,10 @@ class Runs:
     inner: int = 1
     inner_stride: int = 0
 
-    def places(self, padded_steps: int) -> Array:
-        """Returns where each step of four bytes reads its activations, encoded as `excess_NAME` expects."""
+    def places(self, padded_steps: int, step_bytes: int) -> Array:
+        """Returns where each step reads its activations, encoded as `excess_NAME` expects."""
         outer, inner, step = np.indices((self.outer, self.inner, cpu.round_up(self.steps, padded_steps))).reshape(3, -1)
-        return np.asarray((inner * self.inner_stride + 4 * step) << 8 | outer)
+        return np.asarray((inner * self.inner_stride + step_bytes * step) << 8 | outer)
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,8 @@ class ProductEmitter:
     kernel: cpu.Tiled
     weights: WeightPanels
     runs: Runs
+    row_terms: str | None = None
+    """For `i16_crossed`, an array of what the rows add to their sums. `over_rows` fills it."""
 
     @staticmethod
     def packed(body: Body, kernel: cpu.Tiled, op: nn.Conv | nn.MatMul, matrix: Array, runs: Runs) -> ProductEmitter:
@@ -79,7 +81,8 @@ class ProductEmitter:
         batches, columns = len(matrix), matrix.shape[-1]
         bias = None if op.bias is None else nn.constant_of(op.bias)
         bias = np.zeros((batches, columns), op.tensor.dtype) if bias is None else bias.reshape(batches, columns)
-        joined = cpu.MULTIPLY_STEPS[kernel.multiply].vectors
+        step = cpu.MULTIPLY_STEPS[kernel.multiply]
+        joined = step.vectors
         whole_runs = packing.padded(matrix, 2, operands.per_step * kernel.padded_steps)
         steps, excess = packing.as_steps(whole_runs, operands.per_step, joined * kernel.lanes), None
         if kernel.multiply == "bf16":
@@ -88,12 +91,15 @@ class ProductEmitter:
         if kernel.multiply == "f16":
             source.include(half_sums.HEADER)
             steps, bias = steps.astype(F16), bias.astype(F16 if steps.shape[1] <= cpu.LONGEST_HALF_SUM else F32)
+        if kernel.multiply == "i16_crossed":
+            bias = bias - packing.crossed_terms(steps)[:, :columns]
         if x.dtype != F32:
             bias = (bias - operands.fill * matrix.sum((1, 2), I64)).astype(I32)
-        if kernel.multiply == "i8_pairs":
-            steps = packing.first_pairs_first(steps)
-        if kernel.multiply == "u8_pairs" or (kernel.multiply in cpu.SPLITS_WEIGHTS and not cpu.fits_int8(steps)):
-            steps, excess = packing.split_excess(steps, runs.places(kernel.padded_steps), kernel.multiply)
+        if step.sums_shorts or (kernel.multiply in cpu.SPLITS_WEIGHTS and not cpu.fits_int8(steps)):
+            places = runs.places(kernel.padded_steps, operands.step_bytes)
+            steps, excess = packing.split_excess(steps, places, kernel.multiply)
+        if step.in_halves:
+            steps = packing.in_halves(steps)
         panels, narrow = narrowed(body, kernel.multiply, packing.as_panels(steps, kernel.tile[1] // joined))
         weights = WeightPanels(
             f"(const char *){source.constant(panels)}",
@@ -122,6 +128,21 @@ class ProductEmitter:
     def registers(self, panel: Panel) -> int:
         """Counts the registers of weights in one step."""
         return dims.ceil_div(panel.vectors, self.step.vectors)
+
+    def over_rows(self, pointers: str, rows: Dim, scratch: Mapping[str, str]) -> ProductEmitter:
+        """Does what has to be done once for the `rows` rows at `pointers`, before any panel passes over them."""
+        if self.kernel.multiply != "i16_crossed":
+            return self
+        source, runs = self.body.source, self.runs
+        terms = source.define("int32_t *", f"(int32_t *){scratch['row_terms']}")
+        with source.loop(0, rows) as row:
+            total = source.variable("vi", "{0}")
+            with counted(source, runs.outer, unroll=False) as outer, counted(source, runs.inner, unroll=False) as inner:
+                offset = source.index(row * runs.row_stride + inner * runs.inner_stride)
+                run = f"{pointers}[{source.index(outer)}] + ({offset})"
+                source.line(f"{total} = add_crossed_terms({total}, {run}, {source.index(runs.steps)});")
+            source.line(f"{terms}[{source.index(row)}] = vi_add_across({total})[0];")
+        return replace(self, row_terms=terms)
 
     def panels(self, start: Dim = 0, stop: Dim | None = None, batch: Dim = 0) -> Iterator[Panel]:
         """Loops over the panels from column `start` up to `stop`."""
@@ -183,6 +204,9 @@ class ProductEmitter:
             assert isinstance(rows, int)
             held_rows = cpu.round_up(rows, self.step.rows)
             sums = self._biases(panel, held_rows, place)
+            if self.row_terms:
+                terms = f"{self.row_terms} + ({text(start // runs.row_stride)})"
+                source.line(f"subtract_row_terms({sums}, {rows}, {panel.vectors}, {terms});")
             pairing = [f"pair_rows({sums}, {held_rows}, {panel.vectors});"] * (self.step.rows > 1)
             for line in pairing:
                 source.line(line)

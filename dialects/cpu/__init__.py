@@ -4,6 +4,7 @@ from intarsia.dialects.base import dialect_of
 from intarsia.dialects.cpu.cache import AttendCache
 from intarsia.dialects.cpu.chain import Chain, Ring, convolved, has_few_channels, needs_ring, rings_of
 from intarsia.dialects.cpu.kernels import (
+    NEVER_SLIDES,
     Attention,
     Conv,
     Depthwise,
@@ -16,6 +17,7 @@ from intarsia.dialects.cpu.kernels import (
     Winograd,
     is_pointwise,
     round_up,
+    suits_crossing,
     suits_winograd,
 )
 from intarsia.dialects.cpu.micro import Extension, Micro, MicroMap, MicroPlan, MicroPool, MicroProduct
@@ -46,6 +48,7 @@ from intarsia.dialects.cpu.winograd_1d import Winograd1d
 from intarsia.dialects.cpu.words import Words
 
 __all__ = [
+    "NEVER_SLIDES",
     "AMX_STEPS",
     "AMX_TILE",
     "BF16",
@@ -95,6 +98,7 @@ __all__ = [
     "problem_of",
     "rings_of",
     "round_up",
+    "suits_crossing",
     "suits_winograd",
     "sum_bounds",
     "vectorizes",

@@ -82,7 +82,13 @@ class Chain(Vectorized):
             for stage in self.stages
             if isinstance(stage, Conv) and stage.amx and (source := convolved(stage))
         ]
-        return sizes | {name: max(each) for name, each in (("words", words), ("spare", spare)) if each}
+        terms = [
+            4 * dims.upper(stage.find(nn.Conv).tensor.shape[2])
+            for stage in self.stages
+            if isinstance(stage, Conv) and stage.multiply == "i16_crossed"
+        ]
+        shared = {"words": words, "row_terms": terms, "spare": spare}
+        return sizes | {name: max(each) for name, each in shared.items() if each}
 
     def check(self) -> None:
         super().check()

@@ -17,6 +17,7 @@ from intarsia.dialects.kernel import Kernel
 
 OpT = TypeVar("OpT", bound=Op)
 CACHE_LINE = 64
+NEVER_SLIDES: tuple[Multiply, ...] = ("bf16", "i16_crossed")
 
 
 def round_up(size: Dim, multiple: int) -> int:
@@ -137,6 +138,9 @@ class Tiled(Vectorized):
             require(takes and self.lanes == 16, "AMX takes a direct product in u8_dot or bf16, with 16 lanes")
             is_whole = self.tile == AMX_TILE and self.padded_steps == AMX_STEPS
             require(is_whole, f"AMX needs the tile {list(AMX_TILE)} and padded_steps = {AMX_STEPS}")
+        if self.multiply == "i16_crossed":
+            takes = isinstance(self, MatMul | Conv) and suits_crossing(self.find(*self.anchors))
+            require(takes, "i16_crossed takes a direct product of 12, 16, 20 or more channels")
         require(self.tile[1] % joined == 0, f"{self.multiply} takes {joined} vectors of columns at a time")
         summed = self.find(*self.anchors).tensor.dtype
         require(summed == MULTIPLY_STEPS[self.multiply].sums, f"{self.multiply} does not give {summed}")
@@ -187,14 +191,15 @@ class MatMul(Tiled):
         problem = problem_of(self.anchor)
         step_bytes = self.format.step_bytes * dims.upper(self.format.steps(problem.depth))
         rows = {} if self.reads_in_place else {"rows": self.block_rows * dims.upper(self.row_bytes)}
+        rows |= {"row_terms": 4 * self.block_rows} if self.multiply == "i16_crossed" else {}
         return rows | ({"weights": round_up(problem.columns, self.panel) * step_bytes} if self.packs_weights else {})
 
     def check(self) -> None:
         super().check()
         require(self.block_rows > 0 and self.block_rows % self.tile[0] == 0, "a block is a whole number of tiles")
-        is_plain = self.multiply not in ("f16", "bf16") and not self.amx
+        is_plain = self.multiply not in ("f16", "bf16", "i16_crossed") and not self.amx
         require(is_plain or not self.packs_weights, f"{self.multiply} needs constant weights")
-        require(not self.slides or not (self.amx or self.multiply == "bf16"), "AMX and bf16 do not slide")
+        require(not self.slides or (self.multiply not in NEVER_SLIDES and not self.amx), "its multiply does not slide")
         require(not self.slides or Signal.of(self.anchor), "only a convolution along one axis slides")
 
 
@@ -301,6 +306,15 @@ class Depthwise(Vectorized):
 
 def is_pointwise(conv: nn.Conv) -> bool:
     return set(conv.window.kernel + conv.strides) == {1} and not any(conv.before + conv.after)
+
+
+def suits_crossing(op: nn.Conv | nn.MatMul) -> bool:
+    """Checks that no step of `i16_crossed` reaches past its run, since what lies there could overflow its additions.
+
+    With 8 channels or fewer, a run may lie along the image's width.
+    """
+    channels = tensor(op.weight).shape[-1 if isinstance(op, nn.Conv) else -2]
+    return channels % 4 == 0 and dims.lower(channels) > 8
 
 
 def suits_winograd(conv: nn.Conv) -> bool:

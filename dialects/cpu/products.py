@@ -13,11 +13,14 @@ from intarsia.dialects.base import tensor
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import F16, F32, I8, I16, I32, I64, U8, U16, Array, DType, Tensor
 
-Multiply: TypeAlias = Literal["f32", "f16", "bf16", "i16", "u8_pairs", "u8_dot", "i8_dot", "i8_pairs", "i8_matrix"]
+Multiply: TypeAlias = Literal[
+    "f32", "f16", "bf16", "i16", "i16_crossed", "u8_pairs", "u8_quads", "u8_dot", "i8_dot", "i8_pairs", "i8_matrix"
+]
 """How a kernel multiplies. Each name has a `MultiplyStep` below, and a `multiply_NAME` in multiply.h.
 
-`i16` works on values less their zero points. `u8_pairs` adds neighbouring products in 16 bits first, so weights
-that could saturate there are split in two. The `dot` forms are VNNI's and Arm's dot-product instructions.
+`i16` works on values less their zero points, and `i16_crossed` trades half of its multiplications for additions.
+`u8_pairs` adds two products in 16 bits first, and `u8_quads` four, so weights that could overflow there are split.
+The `dot` forms are VNNI's and Arm's dot-product instructions.
 `i8_pairs` is for an Arm without them: it adds two products in 16 bits, so no weight may be -128. `i8_matrix` is
 Arm's `smmla`. `f16` and `bf16` round float32 operands to 16 bits, and are used only on request.
 """
@@ -26,7 +29,7 @@ BF16 = U16
 """NumPy has no bfloat16, so floats that are stored in this type are bfloat16's bits."""
 AMX_TILE, AMX_STEPS = (32, 2), 16
 """The rows and vectors that AMX sums at once, and the steps that one of its instructions takes."""
-SPLITS_WEIGHTS: tuple[Multiply, ...] = ("u8_pairs", "u8_dot", "i8_dot")
+SPLITS_WEIGHTS: tuple[Multiply, ...] = ("u8_pairs", "u8_quads", "u8_dot", "i8_dot")
 """These take any 9-bit weights, since further steps add the few that do not fit."""
 LONGEST_HALF_SUM = 128
 """A float16 sum takes at most this many terms, and is then added to a float32 one."""
@@ -45,6 +48,10 @@ class MultiplyStep:
     """The rows that one instruction takes. A tile has accumulators for a multiple of this."""
     vectors: int = 1
     """The vectors of columns that one accumulator register holds."""
+    in_halves: bool = False
+    """Whether a vector's weights are stored as the first half of each column's, and then the second half."""
+    sums_shorts: bool = False
+    """Whether unsigned bytes' products are added in 16 bits first, so that even 8-bit weights may not fit."""
 
 
 MULTIPLY_STEPS: Mapping[Multiply, MultiplyStep] = {
@@ -52,10 +59,12 @@ MULTIPLY_STEPS: Mapping[Multiply, MultiplyStep] = {
     "f16": MultiplyStep(F16, 1, weight_bytes=2, sums=F32, vectors=2),
     "bf16": MultiplyStep(BF16, 2, sums=F32),
     "i16": MultiplyStep(I16, 2),
-    "u8_pairs": MultiplyStep(U8, 4),
+    "i16_crossed": MultiplyStep(I16, 4, weight_bytes=8, in_halves=True),
+    "u8_pairs": MultiplyStep(U8, 4, sums_shorts=True),
+    "u8_quads": MultiplyStep(U8, 8, weight_bytes=8, in_halves=True, sums_shorts=True),
     "u8_dot": MultiplyStep(U8, 4),
     "i8_dot": MultiplyStep(I8, 4),
-    "i8_pairs": MultiplyStep(I8, 4),
+    "i8_pairs": MultiplyStep(I8, 4, in_halves=True),
     "i8_matrix": MultiplyStep(I8, 8, weight_bytes=8, rows=2),
 }
 
@@ -137,11 +146,15 @@ def fits_int8(weights: Array) -> bool:
 def fitting_part(steps: Array, multiply: Multiply) -> Array:
     """Returns as much of each weight as one step can take. The last axis holds whole steps.
 
-    That is 8 bits, and for `u8_pairs` 255 times the sum of two neighbours has to fit 16 bits.
+    That is 8 bits. Where products are added in 16 bits, 255 times the positive weights of such a sum has to fit them,
+    and so does 255 times the negative ones. Each sum takes one pair of neighbours from every four weights of a step.
     """
-    part: Array = np.clip(steps, -128, 127)
-    if multiply == "u8_pairs":
-        part[..., 1::2] = np.clip(part[..., ::2] + part[..., 1::2], -128, 128) - part[..., ::2]
+    part: Array = np.clip(steps, -128, 127, order="C")
+    if (step := MULTIPLY_STEPS[multiply]).sums_shorts:
+        pairs, above, below = part.reshape(-1, step.depth // 4, 2, 2), 128, -128
+        for word, neighbour in np.ndindex(step.depth // 4, 2):
+            pairs[:, word, :, neighbour] = taken = np.clip(pairs[:, word, :, neighbour], below, above)
+            above, below = above - np.maximum(taken, 0), below - np.minimum(taken, 0)
     return part
 
 

@@ -31,6 +31,8 @@ from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles, map
 
 _LEEWAY = 0.02
 """The share by which weights may grow, when size is preferred."""
+_HOPELESS_EXCESS = 0.15
+_SAMPLED_WEIGHTS = 2**16
 _FEW_ROWS = 4
 """A product of up to this many rows is bound by reading its weights, and so gains from narrow ones."""
 _LEAST_HALF_WEIGHT = 2.0**-10
@@ -117,9 +119,11 @@ def _multiplies(op: nn.Conv | nn.MatMul, machine: Machine) -> Iterator[tuple[cpu
     if (matrix := cpu.centred_weights(op)) is None:
         yield "i16", 0
         return
-    fits, is_small = cpu.fits_int8(matrix), False
+    fits, is_small, share = cpu.fits_int8(matrix), False, 0.0
     for multiply in machine.byte_multiplies:
-        if multiply == "u8_pairs" or (multiply in cpu.SPLITS_WEIGHTS and not fits):
+        if cpu.MULTIPLY_STEPS[multiply].sums_shorts or (multiply in cpu.SPLITS_WEIGHTS and not fits):
+            if share > _HOPELESS_EXCESS:
+                break  # A later multiply has even less room for its weights.
             share = _excess_share(matrix, multiply, machine)
             if not (machine.prefers_size and share > (_LEEWAY if fits else 1)):
                 is_small = True
@@ -128,6 +132,8 @@ def _multiplies(op: nn.Conv | nn.MatMul, machine: Machine) -> Iterator[tuple[cpu
             yield multiply, 0
     if fits or not (machine.prefers_size and is_small):
         yield "i16", 0
+        if machine.has_one_multiplier and cpu.suits_crossing(op):
+            yield "i16_crossed", 0
 
 
 def _tilings(
@@ -141,7 +147,9 @@ def _tilings(
         depth = cpu.MULTIPLY_STEPS[multiply].depth
         steps = dims.ceil_div(length, depth)
         cycles, tile = machine.best_tile(multiply, rows, runs * steps, columns, streams)
-        extra = excess * cycles * (1.5 if multiply == "u8_pairs" else 2.5)
+        extra = excess * cycles * (1.5 if cpu.MULTIPLY_STEPS[multiply].sums_shorts else 2.5)
+        if multiply == "i16_crossed":  # Each row's own terms are summed once, and subtracted from each of its sums.
+            extra += rows * (runs * steps * 0.3 + 4 + 0.4 * machine.vectors(columns))
         yield cycles + extra, {"multiply": multiply, "tile": tile}
         padded = cpu.round_up(steps, cpu.AMX_STEPS)
         is_too_large = machine.prefers_size and padded * depth > (1 + _LEEWAY) * length
@@ -167,9 +175,12 @@ def _takes_halves(op: nn.Conv | nn.MatMul, machine: Machine) -> bool:
 
 
 def _excess_share(matrix: Array, multiply: cpu.Multiply, machine: Machine) -> float:
-    columns = np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % 4), (0, -matrix.shape[2] % machine.lanes)]).swapaxes(1, 2)
-    excess = (cpu.fitting_part(columns, multiply) != columns).swapaxes(1, 2)
-    return float(excess.reshape(-1, 4, excess.shape[2] // machine.lanes, machine.lanes).any((1, 3)).mean())
+    """Estimates the share of the steps that have weights which do not fit. Of a large matrix, it takes a sample."""
+    depth, lanes = cpu.MULTIPLY_STEPS[multiply].depth, machine.lanes
+    whole = np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % depth), (0, -matrix.shape[2] % lanes)])
+    steps = whole.reshape(-1, depth, whole.shape[2] // lanes, lanes)[:: whole.size // _SAMPLED_WEIGHTS | 1]
+    steps = np.moveaxis(steps, 1, -1)
+    return float((cpu.fitting_part(steps, multiply) != steps).any((2, 3)).mean())
 
 
 def _far_block_bytes(weight_bytes: int, machine: Machine) -> int:
@@ -194,7 +205,7 @@ def _matmuls(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> 
     sliding = signal
     for cycles, parameters in _tilings(op, machine, rows, 1, depth, columns, False):
         multiply, tile, is_on_amx = parameters["multiply"], parameters["tile"], "amx" in parameters
-        signal = None if is_on_amx or multiply == "bf16" else sliding
+        signal = None if is_on_amx or multiply in cpu.NEVER_SLIDES else sliding
         operands = cpu.Operands.of(x, multiply)
         steps = dims.upper(operands.steps(depth))
         weight_bytes = depth * columns * min(x.dtype.itemsize, operands.dtype.itemsize)

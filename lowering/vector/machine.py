@@ -32,16 +32,28 @@ _CYCLES: Mapping[cpu.Multiply, float] = {
     "f16": 0.9,
     "bf16": 0.5,
     "i16": 0.72,
+    "i16_crossed": 1.44,
     "u8_pairs": 1.02,
+    "u8_quads": 1.7,
     "u8_dot": 0.5,
     "i8_dot": 0.5,
 }
+_ONE_MULTIPLIER_CYCLES: Mapping[cpu.Multiply, float] = {
+    **_CYCLES,
+    "i16": 1.02,
+    "i16_crossed": 1.55,
+    "u8_pairs": 2.04,
+    "u8_quads": 3.05,
+}
+"""These were measured on Zen 2."""
 _LATENCY: Mapping[cpu.Multiply, int] = {
     "f32": 5,
     "f16": 5,
     "bf16": 6,
     "i16": 1,
+    "i16_crossed": 1,
     "u8_pairs": 1,
+    "u8_quads": 1,
     "u8_dot": 5,
     "i8_dot": 4,
 }
@@ -50,7 +62,9 @@ _SPARE_REGISTERS: Mapping[cpu.Multiply, int] = {
     "f16": 1,
     "bf16": 1,
     "i16": 3,
+    "i16_crossed": 4,
     "u8_pairs": 3,
+    "u8_quads": 4,
     "u8_dot": 1,
     "i8_dot": 1,
 }
@@ -81,6 +95,7 @@ class Machine:
     inexact_multiply: cpu.Multiply | None = None
     """The multiply that a float32 product may use instead, at the precision that was asked for."""
     has_amx: bool = False
+    has_one_multiplier: bool = False
     winograd: bool = True
     prefers_size: bool = False
     """Whether weights must take no more room than they do in the model."""
@@ -107,10 +122,14 @@ class Machine:
             return WasmMachine(lanes, 15, False, "u8_dot" if "relaxed-simd" in has else None)
         if ("avx512vnni" if lanes == 16 else "avxvnni") in has:
             return Machine(lanes, registers, fused, "u8_dot", has_amx=target.has_amx)
-        return Machine(lanes, registers, fused, "u8_pairs" if "avx2" in has else None, fixed_point="neon" in has)
+        if "avx2" in has:
+            return Machine(lanes, registers, fused, "u8_pairs", has_one_multiplier=target.has_one_multiplier)
+        return Machine(lanes, registers, fused, None, fixed_point="neon" in has)
 
     @property
     def byte_multiplies(self) -> tuple[cpu.Multiply, ...]:
+        if self.byte_multiply == "u8_pairs":
+            return "u8_pairs", "u8_quads"
         return (self.byte_multiply,) if self.byte_multiply else ()
 
     def vectors(self, elements: int) -> int:
@@ -126,10 +145,10 @@ class Machine:
 
         A tile of one row uses each weight only once, so it needs no registers for them.
         """
-        free = self.registers - _SPARE_REGISTERS[multiply]
+        free, words = self.registers - _SPARE_REGISTERS[multiply], _words(multiply)
         yield from ((1, vectors) for vectors in range(1, 9))
         for rows in range(2, 9):
-            yield from ((rows, vectors) for vectors in range(1, rows + 2) if (rows + 1) * vectors <= free)
+            yield from ((rows, vectors) for vectors in range(1, rows + 2) if (rows + words) * vectors <= free)
 
     @cache  # noqa: B019 (machines are few, and live as long as the process)
     def best_tile(
@@ -169,11 +188,11 @@ class Machine:
         return _TILE_CYCLES
 
     def _step(self, multiply: cpu.Multiply, rows: int, vectors: int) -> float:
-        loads = 0.6 * (rows + vectors)
-        widening = 0.4 * vectors * (multiply == "i16")
-        each = _CYCLES[multiply] * (
-            2.5 if multiply == "bf16" and self.has_amx else 1
-        )  # Intel's is slower than float32.
+        loads = 0.6 * (rows + vectors) * _words(multiply)
+        widening = 0.4 * vectors * (multiply == "i16" and not self.has_one_multiplier)
+        each = (_ONE_MULTIPLIER_CYCLES if self.has_one_multiplier else _CYCLES)[multiply]
+        if multiply == "bf16" and self.has_amx:
+            each *= 2.5  # Intel's is slower than float32.
         return max(rows * vectors * each + widening, loads, _LATENCY[multiply]) + 0.2 * loads
 
 
@@ -231,6 +250,11 @@ class WasmMachine(Machine):
         """Estimates a step's cycles, at four instructions a cycle. Each iteration of a loop also checks the stack."""
         for_sum = 1 if multiply == "u8_dot" else 2
         return (for_sum * rows * vectors + rows + (1.5 if multiply == "i16" else 1) * vectors + 5) / 4
+
+
+def _words(multiply: cpu.Multiply) -> int:
+    """Counts the registers that a step loads for each row, and for each vector of columns."""
+    return max(cpu.MULTIPLY_STEPS[multiply].weight_bytes // 4, 1)
 
 
 def _pieces(total: int, size: int) -> list[tuple[int, int]]:

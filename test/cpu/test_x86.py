@@ -67,6 +67,30 @@ def test_a_lesser_variant_runs_what_was_laid_out_for_amx(tmp_path):
     assert any(op.padded_steps > 1 for op in tiled) and not any(op.amx for op in tiled)
 
 
+def small_and_large_weights(c):
+    """Four of the small weights fit 16 bits, but for a few. The large ones fit no pair."""
+    for dtype, spread in [(I8, 12), (U8, 12), (I8, 70), (U8, 70)]:
+        net = Network(c, spread, dtype, spreads=(spread,))
+        x, (weight, bias) = net.input(23, 100), net.weights((100, 53), 1)
+        c.expect(integer.rescale_dense(c, c.matmul(x, weight, bias), x, weight, net.type(positive=dtype == U8)))
+        c.expect(net.conv(net.conv(net.depthwise(net.input(1, 9, 13, 44), (3, 3)), 56), 48, (2, 2), 2))
+    # Each sum of four weights is at the limit or just past it, and meets the largest activations.
+    weights = np.tile([32, -32, 32, -32, 1, 0, 0, 0], (256, 4))
+    weights[5, :2], weights[70, 2:4] = (33, -33), (127, -128)
+    c.expect(c.matmul(c.given(np.full((20, 256), 255, U8), Quant.of(1, 0)), c.constant(weights, I8, Quant.of(1, 0))))
+
+
+@needs_program("gcc", "gcc")
+@pytest.mark.parametrize(("processor", "for_large_weights"), [("haswell", "i16"), ("znver2", "i16_crossed")])
+def test_the_products_that_save_multiplications(processor, for_large_weights, tmp_path):
+    found = forms(check_sanitized(small_and_large_weights, target_of("x86_64", processor), tmp_path).block.walk())
+    assert found >= {(kind, each, False) for kind in ("matmul", "conv") for each in ("u8_quads", for_large_weights)}
+
+
+def test_those_products_on_this_machine():
+    numerics.check(small_and_large_weights, backends=["cpu"])
+
+
 def float_layers(c):
     net = Network(c, 5, F32)
     for rows, depth, columns in [(40, 333, 70), (3, 47, 37)]:

@@ -40,6 +40,15 @@ INLINE vi vi_dot_i8_matrix(vi sum, vi x, vi y) {
 #endif
 }
 
+/* Returns a vector and a copy that the compiler cannot tell is equal, so that both words of a step are multiplied. */
+INLINE two_words twice(vi x) {
+  two_words both = {x, x};
+  __asm__ volatile("" : "+" REGISTER(both.second));
+  return both;
+}
+INLINE vi crossed_step(vi sum, vi x, vi y) { return vi_dot_i16_crossed(sum, twice(x), (two_words){y, y}); }
+INLINE vi quads_step(vi sum, vi x, vi y) { return vi_dot_u8_quads(sum, twice(x), (two_words){y, y}); }
+
 DEFINE_PEAK(f32, vf, vf_dot)
 #if defined __ARM_FEATURE_FP16_VECTOR_ARITHMETIC || defined __AVX512FP16__
 #include "vector/include/half_sums.h"
@@ -50,7 +59,9 @@ DEFINE_PEAK(f16, vf, vf_dot)
 INLINE vf vf_dot_bfloats(vf sum, vf x, vf y) { return vf_dot_bf16(sum, (vi)x, (vi)y); }
 DEFINE_PEAK(bf16, vf, vf_dot_bfloats)
 DEFINE_PEAK(i16, vi, vi_dot_i16)
+DEFINE_PEAK(i16_crossed, vi, crossed_step)
 DEFINE_PEAK(u8_pairs, vi, vi_dot_u8_pairs)
+DEFINE_PEAK(u8_quads, vi, quads_step)
 DEFINE_PEAK(u8_dot, vi, vi_dot_u8_dot)
 DEFINE_PEAK(i8_dot, vi, vi_dot_i8_dot)
 DEFINE_PEAK(i8_pairs, vi, vi_dot_i8_pairs)

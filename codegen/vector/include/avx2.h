@@ -35,7 +35,7 @@ INLINE vi vi_collected(vi x) { return __builtin_shufflevector(x, x, 0, 4, 1, 5, 
 #define vi_dot_i16(sum, x, y) vi_add(sum, __builtin_ia32_pmaddwd256((v_shorts)(x), (v_shorts)(y)))
 
 typedef VECTOR(char, 32) v_chars;
-#define vi_dot_u8_pairs(sum, x, y) vi_dot_i16(sum, __builtin_ia32_pmaddubsw256((v_chars)(x), (v_chars)(y)), 1 + (v_shorts){0})
+#define pair_products(x, y) __builtin_ia32_pmaddubsw256((v_chars)(x), (v_chars)(y))
 
 #ifdef __AVXVNNI__
 #define vi_dot_u8_dot vi_dot_u8_dot

@@ -73,7 +73,7 @@ INLINE vi vi_lookup_bytes(const uint8_t *table, vi index) {
 }
 
 typedef VECTOR(char, 64) v_chars;
-#define vi_dot_u8_pairs(sum, x, y) vi_dot_i16(sum, __builtin_ia32_pmaddubsw512((v_chars)(x), (v_chars)(y)), 1 + (v_shorts){0})
+#define pair_products(x, y) __builtin_ia32_pmaddubsw512((v_chars)(x), (v_chars)(y))
 
 #ifdef __AVX512VNNI__
 #define vi_dot_u8_dot vi_dot_u8_dot

@@ -67,21 +67,22 @@ DEFINE_MULTIPLY(u8_pairs, vi, vi_dot_u8_pairs, row_word, 4, weights_whole, 4 * L
 /* Defines `excess_NAME`, which adds back, for one vector of a tile's columns, the excess that was taken out of the
  * weights to make them fit. Step `i`, from `span[0]` up to `span[1]`, reads `places[i] >> 8` bytes into run
  * `places[i] & 255`. */
-#define DEFINE_EXCESS(name)                                                                                           \
+#define DEFINE_EXCESS(name, load_row, load_weights)                                                                   \
   INLINE void excess_##name(vi *sums, int rows, int vectors, const char *const *runs, int run_count, inta_index start, \
                             inta_index stride, const int32_t *span, const int32_t *places, const char *weights) {     \
     ROLLED for (inta_index i = span[0]; i < span[1]; i++) {                                                           \
       const char *x = runs[run_count > 1 ? places[i] & 255 : 0] + start + (places[i] >> 8);                           \
-      const vi step = weights_whole(weights + i * 4 * LANES);                                                         \
+      const __typeof__(load_weights(weights)) step = load_weights(weights + i * sizeof step);                         \
       UNROLL for (int row = 0; row < rows; row++)                                                                     \
-        sums[row * vectors] = vi_dot_##name(sums[row * vectors], row_word(x + row * stride), step);                   \
+        sums[row * vectors] = vi_dot_##name(sums[row * vectors], load_row(x + row * stride), step);                   \
     }                                                                                                                 \
   }
 
-DEFINE_EXCESS(u8_pairs)
-DEFINE_EXCESS(u8_dot)
-DEFINE_EXCESS(i8_dot)
+DEFINE_EXCESS(u8_pairs, row_word, weights_whole)
+DEFINE_EXCESS(u8_dot, row_word, weights_whole)
+DEFINE_EXCESS(i8_dot, row_word, weights_whole)
 
+#include "multiply_two_words.h"
 #if LANES == 4
 #include "multiply_arm.h"
 #endif
