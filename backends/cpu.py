@@ -29,10 +29,12 @@ class Cpu(Backend):
     """Whether Winograd may be used. Without it, an output depends only on the inputs in its window."""
     amx: bool = True
     """Whether products use AMX, on a processor that has it."""
+    skip_zeros: bool = True
+    """Whether products may skip the zeros that a ReLU leaves. Without it, their time does not depend on the input."""
 
     @property
     def machine(self) -> Machine:
-        return machine_for(self.target, self.prefer, self.winograd, self.amx)
+        return machine_for(self.target, self.prefer, self.winograd, self.amx, self.skip_zeros)
 
     def decline(self, op: nn.NnOp) -> Reason | None:
         if "dsp" in self.target.features:

@@ -190,7 +190,7 @@ class Target:
         """The flags that make clang compile for this target."""
         enabled = [word for name in self.features for word in ("-Xclang", "-target-feature", "-Xclang", f"+{name}")]
         if "avx2" in self.features:
-            enabled.append("-mf16c")  # F16C is older than AVX2, and no processor has only the newer.
+            enabled += ["-mf16c", "-mbmi"]  # Every processor with AVX2 has these.
         if self.architecture == "arm":
             version = "vfpv4" if "vfp4" in self.features else "vfpv3"
             enabled = [f"-mfpu=neon-{version}" if "neon" in self.features else f"-mfpu={version}-d16"]

@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeGuard
 
-import numpy as np
-
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Op, Value, tensor, touched
 from intarsia.dialects.nn.core import replaced

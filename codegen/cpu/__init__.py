@@ -14,7 +14,18 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from intarsia.codegen import loops
-from intarsia.codegen.cpu import attention, cache_attention, chain, matmul, packed, part, planar, winograd, winograd_1d
+from intarsia.codegen.cpu import (
+    attention,
+    cache_attention,
+    chain,
+    matmul,
+    packed,
+    part,
+    planar,
+    sparse,
+    winograd,
+    winograd_1d,
+)
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.micro import direct, layers, pool, words
 from intarsia.codegen.vector import maps, sweep
@@ -36,6 +47,7 @@ GENERATORS: Mapping[type[Kernel], Callable[[Any, KernelSource], None]] = {
     cpu.PackedMatMul: packed.generate,
     cpu.Part: lambda kernel, source: part.generate(GENERATORS, kernel, source),
     cpu.Planar: planar.generate,
+    cpu.Sparse: sparse.generate,
     cpu.Sweep: sweep.generate,
     cpu.Winograd: winograd.generate,
     cpu.Winograd1d: winograd_1d.generate,

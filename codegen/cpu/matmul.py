@@ -19,7 +19,7 @@ from intarsia.dialects.cpu.signals import Signal
 from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.types import F32
 
-_CACHED_WEIGHT_BYTES = 16 * 1024
+CACHED_WEIGHT_BYTES = 16 * 1024
 """Weights up to this size arrive soon enough without a prefetch."""
 
 
@@ -53,11 +53,11 @@ def _multiply(kernel: cpu.MatMul, source: KernelSource) -> None:
             product = product.over_rows(pointers, bottom - top, buffers)
             for panel in product.panels(*columns, batch=0 if matrix is None else batch):
                 for row, count in product.tiles(top, bottom, problem.rows):
-                    far = matrix is not None and matrix.nbytes > _CACHED_WEIGHT_BYTES
+                    far = matrix is not None and matrix.nbytes > CACHED_WEIGHT_BYTES
                     turn = ((row - top) // height, turns(kernel, problem) if far else 0)
                     sums = product.multiply(panel, count, pointers, (row - origin) * runs.row_stride, turn=turn)
                     for offset, column, lanes, total in product.each_sum(sums, count, panel, body.is_heavy):
-                        index = _result_index(op, batch, row + offset, column)
+                        index = result_index(op, batch, row + offset, column)
                         finish(lanes, op, index, total, has_bias=matrix is not None)
 
 
@@ -91,7 +91,7 @@ def _slide(kernel: cpu.MatMul, source: KernelSource) -> None:
                 for row, count in tiles(source, top, bottom, problem.rows, height):
                     turn = (
                         (row - top) // height,
-                        turns(kernel, problem) if matrix.nbytes > _CACHED_WEIGHT_BYTES else 0,
+                        turns(kernel, problem) if matrix.nbytes > CACHED_WEIGHT_BYTES else 0,
                     )
                     sums = product.multiply(panel, count, pointers, (row - top) * runs.row_stride, turn=turn)
                     for offset, column, lanes, total in product.each_sum(sums, count, panel, body.is_heavy):
@@ -100,7 +100,7 @@ def _slide(kernel: cpu.MatMul, source: KernelSource) -> None:
 
 
 def shares(
-    source: KernelSource, kernel: cpu.MatMul | cpu.Winograd, problem: cpu.ProductShape
+    source: KernelSource, kernel: cpu.MatMul | cpu.Winograd | cpu.Sparse, problem: cpu.ProductShape
 ) -> Iterator[tuple[Dim, tuple[Dim, Dim], tuple[Dim, Dim]]]:
     """Starts the kernel, and yields each batch with the ranges of rows and columns that this thread computes."""
     by_rows = kernel.split == "rows"
@@ -148,7 +148,7 @@ def _gather_row(body: Body, kernel: cpu.MatMul, pointer: str, batch: Dim, row: D
             lanes.store(rows, (slot, depth + position + lanes.lane), splat(0, F32))
 
     if isinstance(op, nn.MatMul):
-        copy_or_pad(body, op, rows, (slot, 0), broadcast(_result_index(op, batch, row, 0), x.shape), depth)
+        copy_or_pad(body, op, rows, (slot, 0), broadcast(result_index(op, batch, row, 0), x.shape), depth)
         return
     channels, window = tensor(op.weight).shape[-1], op.window
     if cpu.is_pointwise(op):
@@ -195,7 +195,7 @@ def _first_row(op: nn.Conv | nn.MatMul, batch: Dim) -> Dim:
     return ravel((*index, 0), shape)
 
 
-def _result_index(op: nn.Conv | nn.MatMul, batch: Dim, row: Dim, column: Dim) -> Shape:
+def result_index(op: nn.Conv | nn.MatMul, batch: Dim, row: Dim, column: Dim) -> Shape:
     shape, problem = op.tensor.shape, cpu.problem_of(op)
     if isinstance(op, nn.Conv):
         return (*unravel(row, shape[:-1]), batch * problem.columns + column)

@@ -56,7 +56,9 @@ def _map(body: Body, kernel: cpu.Map, ring: cpu.Ring | None, image: Dim, row: Di
             lanes.finish((image, row, *place))
 
 
-def _convolve(body: Body, kernel: cpu.Conv, memory: RingMemory | None, scratch: Mapping[str, str], image: Dim, row: Dim) -> None:
+def _convolve(
+    body: Body, kernel: cpu.Conv, memory: RingMemory | None, scratch: Mapping[str, str], image: Dim, row: Dim
+) -> None:
     source, op = body.source, kernel.find(nn.Conv)
     operands, matrix = cpu.Operands.of(tensor(op.x), kernel.multiply), cpu.centred_weights(op)
     assert matrix is not None

@@ -43,19 +43,21 @@ from intarsia.dialects.cpu.products import (
     problem_of,
     sum_bounds,
 )
+from intarsia.dialects.cpu.sparse import LONGEST_STRETCH, Sparse
 from intarsia.dialects.cpu.vectorizable import LANE_TYPES, vectorizes
 from intarsia.dialects.cpu.winograd_1d import Winograd1d
 from intarsia.dialects.cpu.words import Words
 
 __all__ = [
-    "NEVER_SLIDES",
     "AMX_STEPS",
     "AMX_TILE",
     "BF16",
     "DIALECT",
     "LANE_TYPES",
     "LONGEST_HALF_SUM",
+    "LONGEST_STRETCH",
     "MULTIPLY_STEPS",
+    "NEVER_SLIDES",
     "SPLITS_WEIGHTS",
     "AttendCache",
     "Attention",
@@ -81,6 +83,7 @@ __all__ = [
     "Planar",
     "ProductShape",
     "Ring",
+    "Sparse",
     "Sweep",
     "Tiled",
     "Vectorized",

@@ -27,7 +27,7 @@ def choices(kernel: cpu.Vectorized, machine: Machine) -> list[Choice]:
     machines = [replace(machine, runner_up=rank) for rank in range(_TILES)]
     if isinstance(kernel, cpu.Chain):
         found = [tuple(_restaged(stage, each) for stage in kernel.stages) for each in machines]
-    elif isinstance(kernel, cpu.MatMul | cpu.Winograd | cpu.Winograd1d):
+    elif isinstance(kernel, cpu.MatMul | cpu.Winograd | cpu.Winograd1d | cpu.Sparse):
         group = computed(kernel)
         ranked = [sorted(schedules.products(group, each), key=lambda s: s.cycles) for each in machines]
         best = ranked[0][0]

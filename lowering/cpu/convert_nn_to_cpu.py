@@ -50,10 +50,12 @@ def has_vectors(target: Target) -> bool:
     return target.vector_bytes > 0 and not target.is_microcontroller
 
 
-def machine_for(target: Target, prefer: Preference = "speed", winograd: bool = True, amx: bool = True) -> Machine:
+def machine_for(
+    target: Target, prefer: Preference = "speed", winograd: bool = True, amx: bool = True, skip_zeros: bool = True
+) -> Machine:
     """Gives the machine that a target's kernels are scheduled for."""
     machine = replace(Machine.of(target.best_variant or target), prefers_size=prefer == "size", winograd=winograd)
-    machine = replace(machine, has_amx=amx and machine.has_amx)
+    machine = replace(machine, has_amx=amx and machine.has_amx, skips_zeros=skip_zeros)
     # A variant without such arithmetic keeps float32 weights of its own.
     return machine if target.precision else replace(machine, inexact_multiply=None)
 

@@ -16,6 +16,7 @@ from intarsia.dialects.types import F16, F32, Array
 from intarsia.lowering.cpu.blocks import even_blocks, overlapped, split_of
 from intarsia.lowering.cpu.packed import packed_product
 from intarsia.lowering.cpu.planar import planar_convolutions
+from intarsia.lowering.cpu.sparse import sparse_products
 from intarsia.lowering.cpu.winograd import image_winograds
 from intarsia.lowering.cpu.winograd_1d import signal_winograds
 from intarsia.lowering.vector.machine import (
@@ -64,6 +65,7 @@ def products(group: Sequence[Op], machine: Machine) -> list[Schedule]:
     anchor = next(op for op in group if isinstance(op, nn.Conv | nn.MatMul))
     algorithms = [_matmuls, *[image_winograds] * machine.winograd, planar_convolutions]
     algorithms += [signal_winograds] * (machine.winograd and not machine.prefers_size)
+    algorithms += [sparse_products] * (machine.skips_zeros and not machine.prefers_size)
     return [each for algorithm in algorithms for each in algorithm(anchor, group, machine)]
 
 

@@ -97,6 +97,7 @@ class Machine:
     has_amx: bool = False
     has_one_multiplier: bool = False
     winograd: bool = True
+    skips_zeros: bool = True
     prefers_size: bool = False
     """Whether weights must take no more room than they do in the model."""
 

@@ -9,6 +9,8 @@
 #define vf_at_least(x, low) __builtin_ia32_maxps256(low, x)
 #define vf_at_most(x, high) __builtin_ia32_minps256(high, x)
 
+#define vi_bits(mask) __builtin_ia32_movmskps256((vf)(mask))
+
 #define vi_mul_high vi_mul_high
 INLINE vi vi_mul_high(vi x, vi y) {
   const vi odd_x = __builtin_shufflevector(x, x, 1, 1, 3, 3, 5, 5, 7, 7);

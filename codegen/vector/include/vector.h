@@ -84,6 +84,15 @@ INLINE int vi_any(vi mask) {
 #endif
 }
 
+/* Packs a comparison into one bit for each lane. */
+#ifndef vi_bits
+INLINE int vi_bits(vi mask) {
+  int bits = 0;
+  UNROLL for (int lane = 0; lane < LANES; lane++) bits |= (mask[lane] & 1) << lane;
+  return bits;
+}
+#endif
+
 INLINE vi vi_lanes(void) {
   vi lanes = {0};
   UNROLL for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane;
