@@ -77,6 +77,8 @@ class Dsp(Backend):
     name = space = "dsp"
     contract = QuantizationContract(types=(I8, U8, I16, U16, I32))
 
+    keep_tensors: bool = True
+
     def decline(self, op: nn.NnOp) -> Reason | None:
         return next((reason for rule in _RULES if (reason := rule(op))), None)
 

@@ -70,6 +70,7 @@ class Gpu(Backend):
     keeps_caches = True
     language: ClassVar[Language] = OPENCL
 
+    keep_tensors: bool = True
     fp16: bool = False
     """Whether layers' weights and results are stored in half precision."""
     compute_units: int = 16

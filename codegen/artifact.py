@@ -106,6 +106,8 @@ class Transfer:
 
     home: Buffer
     device_offset: int
+    is_resident: bool = False
+    """Whether an earlier submit of the run left this input at this offset, or only later ones read this output."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +115,7 @@ class Submit:
     """Starts a device's region: its uploads, the call and its downloads succeed or fail as one.
 
     All the homes are in use until the Wait, and only a kept output may share memory with an input.
-    A device takes its regions one at a time, so each may use the whole of the device's space.
+    A device takes its regions one at a time, so each may use all of the space that holds no resident tensor.
     """
 
     region: Region

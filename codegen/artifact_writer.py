@@ -197,10 +197,11 @@ class _Encoder:
         return self.transfers([a.Transfer(buffer, 0) for buffer in buffers])
 
     def transfers(self, transfers: Sequence[a.Transfer]) -> Span:
-        rows = [
-            (t.home.offset, t.device_offset, *self.size(t.home.size), t.home.place, t.home.index) for t in transfers
-        ]
-        return self.tables.extend(Section.BUFFERS, rows)
+        def row(transfer: a.Transfer) -> Row:
+            home, there = transfer.home, transfer.device_offset | format.RESIDENT * transfer.is_resident
+            return home.offset, there, *self.size(home.size), home.place, home.index
+
+        return self.tables.extend(Section.BUFFERS, list(map(row, transfers)))
 
     def tensor(self, tensor: a.Tensor) -> Row:
         if len(tensor.shape) > format.MAX_RANK:

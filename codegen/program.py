@@ -113,11 +113,12 @@ class _Translator:
                 yield from (*self.steps(op.body.block), a.Jump(head), end)
 
     def _submit(self, op: host.Submit) -> a.Submit:
-        def transfer(home: Value, on_device: Value) -> a.Transfer:
+        def transfer(home: Value, on_device: Value, is_resident: bool) -> a.Transfer:
             at = host.location_of(on_device)
-            return a.Transfer(self._buffer(home), KEPT if at.place == "state" else at.offset)
+            return a.Transfer(self._buffer(home), KEPT if at.place == "state" else at.offset, is_resident)
 
-        uploads, downloads = list(map(transfer, op.sources, op.inputs)), list(map(transfer, op.homes, op.results))
+        uploads = [transfer(each.x, each.value, each.resident) for each in op.uploads]
+        downloads = [transfer(each.value, each.x, each.resident) for each in op.downloads]
         return a.Submit(self.regions[op.callee], uploads, downloads)
 
     def _buffers(self, values: Iterable[Value]) -> list[a.Buffer]:

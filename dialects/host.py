@@ -69,14 +69,27 @@ class Submit(Call):
     name = "host.submit"
 
     @property
+    def uploads(self) -> list[Upload]:
+        return [value.owner for value in self.inputs if isinstance(value.owner, Upload)]
+
+    @property
+    def downloads(self) -> list[Download]:
+        return [user for result in self.results for user in dataflow.users(result) if isinstance(user, Download)]
+
+    @property
     def sources(self) -> Values:
         """The host values that are uploaded as the op's operands."""
-        return tuple(value.owner.x for value in self.inputs if isinstance(value.owner, Upload))
+        return tuple(upload.x for upload in self.uploads)
 
     @property
     def homes(self) -> Values:
         """The host values that the op's results are downloaded to."""
         return tuple(user.value for result in self.results for user in dataflow.users(result))
+
+    @property
+    def arrivals(self) -> Values:
+        """The host values that the op's results become after its wait."""
+        return tuple(value for home in self.homes[:1] for wait in dataflow.users(home) for value in wait.results)
 
     def check(self) -> None:
         require(len(self.sources) == len(self.inputs), "its operands are uploaded")
@@ -99,12 +112,16 @@ class Upload(Move):
     """Moves a value to a device. A device that shares the host's memory reads the original, until the wait."""
 
     name = "host.upload"
+    resident: bool = False
+    """Whether an earlier region of the block left the value on the device. It is then copied only after a failure."""
 
 
 class Download(Move):
     """Moves a value to the host when its region is done. Only `host.wait` may read the result."""
 
     name = "host.download"
+    resident: bool = False
+    """Whether only resident uploads read the value. It is then copied only if a fallback may need it."""
 
     def check(self) -> None:
         require(isinstance(self.x.owner, Submit), "its operand comes from host.submit")
@@ -231,6 +248,8 @@ PRESERVED_BYTES = Tag[int]("preserved_bytes")
 """The most bytes that a program's kernels journal in one run."""
 
 
+KEEPS_TENSORS = Tag[bool]("keeps_tensors")
+"""Whether a region's device can hold tensors in its space from one region to the next."""
 KEPT = Tag[tuple[tuple[int, ...], ...]]("kept")
 """The arguments of a device's region that the device keeps between runs, each as the fields of a `Kept`."""
 

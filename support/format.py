@@ -6,7 +6,8 @@ from struct import Struct
 MAGIC = b"\x89INTA\r\n\x1a"
 VERSION = 2
 ALIGNMENT = 64
-KEPT = 2**64 - 1
+RESIDENT = 2**63  # This bit of a device offset lets the tensor stay on the device.
+KEPT = 2**64 - 1  # This device offset marks a state that the device keeps a copy of.
 NO_BLOB = 0xFFFFFFFF
 NATIVE_DRIVER = "cpu"
 PORTABLE = "portable"  # This backend takes whatever the others leave. Its regions are native.

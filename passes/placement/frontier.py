@@ -8,9 +8,11 @@ A device has at most one open region, so a set of open regions is a bit mask by 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from enum import Enum, auto
+from itertools import product
 from typing import NamedTuple, TypeAlias
 
-from intarsia.passes.placement.problem import HOST, Problem
+from intarsia.passes.placement.problem import HOST, Cost, Flow, Problem
 
 ELSEWHERE = -1
 
@@ -26,8 +28,10 @@ class Mark(NamedTuple):
     """The mask of open regions that the flow depends on."""
     held: int = 0
     """The mask of open regions that already have the flow, and so need no upload."""
-    owed: bool = False
-    """Whether the flow's download has yet to be charged."""
+    owed: int = HOST
+    """The device from which the flow's download has yet to be charged, or `HOST` if there is none."""
+    left: int = 0
+    """The mask of devices on which a closed region left the flow, and which may yet read it."""
 
 
 class State(NamedTuple):
@@ -52,14 +56,32 @@ class FrontierStage(NamedTuple):
     ready: tuple[tuple[int, ...], ...]
     """The kept slots that each ready node reads. A later node is ready once all its operands are computed. A region
     closes when no ready node can join it."""
+    keepers: tuple[int, ...]
+    """Each slot's mask of the devices that can keep its flow, and that admit this or a later reader of it."""
+    without_fallbacks: int
+    """The mask of devices whose results are downloaded only for a reader elsewhere."""
+
+
+class Transfer(Enum):
+    """The part of a flow's crossing that is charged."""
+
+    WHOLE = auto()
+    STAYING = auto()
+    REST = auto()
+    """This is for a flow that left its region as if to stay, and is now read elsewhere."""
+
+    def cost(self, flow: Flow, device: int) -> Cost:
+        if self is Transfer.REST:
+            return flow.crossing[device] - flow.staying[device]
+        return flow.at_edge(device, self is Transfer.STAYING)
 
 
 class Charges(NamedTuple):
     """Lists what placing one node costs besides its compute."""
 
     launch: bool
-    crossings: tuple[tuple[int, int], ...]
-    """The transfers, each as a slot and the device that its flow enters or leaves."""
+    crossings: tuple[tuple[int, int, Transfer], ...]
+    """The transfers, each with a slot and the device that its flow enters or leaves."""
     cuts: tuple[int, ...]
     """The slots that the node reads from another region, which rules out fusion."""
 
@@ -72,6 +94,8 @@ def stages(problem: Problem) -> Iterator[tuple[FrontierStage, list[int]]]:
     """Yields each node's stage, with the flow in each of its slots."""
     last_reader = {flow: index for index, node in enumerate(problem.nodes) for flow in node.reads}
     last_fused = {flow: index for index, node in enumerate(problem.nodes) for flow in node.unfused}
+    last_admitted = {key: index for index, node in enumerate(problem.nodes) for key in product(node.reads, node.costs)}
+    without_fallbacks = sum(1 << at for at, place in enumerate(problem.places) if not place.has_fallbacks)
     spans, unlocked = _ready_spans(problem), dict[int, list[Reads]]()
     for reads, (first, _) in spans.items():
         unlocked.setdefault(first, []).append(reads)
@@ -87,6 +111,11 @@ def stages(problem: Problem) -> Iterator[tuple[FrontierStage, list[int]]]:
             kept=tuple(slots[flow] for flow in live),
             fusible=tuple(last_fused.get(flow, -1) > index for flow in live),
             ready=tuple(tuple(later[flow] for flow in reads) for reads in ready),
+            keepers=tuple(
+                sum(1 << at for at in problem.flows[flow].staying if last_admitted.get((flow, at), -1) >= index)
+                for flow in flows
+            ),
+            without_fallbacks=without_fallbacks,
         )
         yield stage, flows
 
@@ -113,7 +142,7 @@ def _initial(problem: Problem) -> list[int]:
 
 def advance(state: State, stage: FrontierStage, place: int) -> tuple[State, Charges]:
     """Places a stage's node on `place`. Returns the next state, and what the move is charged."""
-    move, bit = _Move(state), 1 << place if place else 0
+    move, bit = _Move(state, stage), 1 << place if place else 0
     launch = place != HOST and not (move.open[place] and move.can_join(place, stage.reads))
     if launch:
         move.close(place, range(len(move.marks)))
@@ -126,25 +155,28 @@ def advance(state: State, stage: FrontierStage, place: int) -> tuple[State, Char
     if place != HOST:
         move.grow(place, follows)
     for is_output in stage.outputs:
-        move.marks.append(Mark(place, follows, bit, place != HOST))
+        move.marks.append(Mark(place, follows, bit, place))
         if is_output:
             move.download(len(move.marks) - 1)
     for device in range(1, len(move.open)):
         # Closing a region as soon as no node can join it merges states that would differ only in that region.
         if move.open[device] and not any(move.can_join(device, (stage.kept[s] for s in r)) for r in stage.ready):
             move.close(device, stage.kept)
-    marks = tuple(_plain(move.marks[slot], fusible) for slot, fusible in zip(stage.kept, stage.fusible))
+    marks = tuple(_plain(move.marks[s], fusible, stage.keepers[s]) for s, fusible in zip(stage.kept, stage.fusible))
     return State(marks, tuple(move.open)), Charges(launch, tuple(move.crossings), cuts)
 
 
-def _plain(mark: Mark, fusible: bool) -> Mark:
-    return Mark(HOST, mark.follows, mark.held) if mark.home == ELSEWHERE and not fusible else mark
+def _plain(mark: Mark, fusible: bool, keepers: int) -> Mark:
+    """Forgets what no later node depends on, so that more states are equal."""
+    home, follows, held, owed, left = mark
+    is_as_on_host = home == ELSEWHERE and not fusible and owed == HOST
+    return Mark(HOST if is_as_on_host else home, follows, held, owed, left & keepers & ~held)
 
 
 class _Move:
-    def __init__(self, state: State) -> None:
-        self.marks, self.open = list(state.marks), list(state.open)
-        self.crossings: list[tuple[int, int]] = []
+    def __init__(self, state: State, stage: FrontierStage) -> None:
+        self.marks, self.open, self.stage = list(state.marks), list(state.open), stage
+        self.crossings: list[tuple[int, int, Transfer]] = []
 
     def can_join(self, device: int, reads: Iterable[int]) -> bool:
         return not any((mark := self.marks[slot]).home != device and mark.follows >> device & 1 for slot in reads)
@@ -155,30 +187,36 @@ class _Move:
         others = ~(1 << device)
         self.open = [regions & others if place != device else 0 for place, regions in enumerate(self.open)]
         for slot in live:
-            if self.marks[slot].home == device:
-                self.download(slot)
-            home, follows, held, owed = self.marks[slot]
-            self.marks[slot] = Mark(ELSEWHERE if home == device else home, follows & others, held & others, owed)
+            keeper = self.stage.keepers[slot] & ~others
+            if self.marks[slot].home == self.marks[slot].owed == device:
+                if keeper & self.stage.without_fallbacks:
+                    self.crossings.append((slot, device, Transfer.STAYING))
+                else:
+                    self.download(slot)
+            home, follows, held, owed, left = self.marks[slot]
+            home = ELSEWHERE if home == device else home
+            self.marks[slot] = Mark(home, follows & others, held & others, owed, left | held & keeper)
 
     def grow(self, device: int, follows: int) -> None:
         """Adds `follows` to the dependencies of a device's open region, and of everything that depends on that
         region."""
         if self.open[device] and follows != self.open[device]:
             self.open = [regions | follows if regions >> device & 1 else regions for regions in self.open]
-            for slot, (home, old, held, owed) in enumerate(self.marks):
+            for slot, (home, old, held, owed, left) in enumerate(self.marks):
                 if old >> device & 1:
-                    self.marks[slot] = Mark(home, old | follows, held, owed)
+                    self.marks[slot] = Mark(home, old | follows, held, owed, left)
         self.open[device] = follows
 
     def fetch(self, slot: int, place: int) -> None:
-        self.download(slot)
-        home, follows, held, _ = self.marks[slot]
+        if self.marks[slot].owed != place:
+            self.download(slot)
+        home, follows, held, owed, left = self.marks[slot]
         if place != HOST and not held >> place & 1:
-            self.crossings.append((slot, place))
-            self.marks[slot] = Mark(home, follows, held | 1 << place)
+            self.crossings.append((slot, place, Transfer.STAYING if left >> place & 1 else Transfer.WHOLE))
+            self.marks[slot] = Mark(home, follows, held | 1 << place, owed, left)
 
     def download(self, slot: int) -> None:
-        home, follows, held, owed = self.marks[slot]
-        if owed:
-            self.crossings.append((slot, home))
-            self.marks[slot] = Mark(home, follows, held)
+        home, follows, held, owed, left = self.marks[slot]
+        if owed != HOST:
+            self.crossings.append((slot, owed, Transfer.WHOLE if home == owed else Transfer.REST))
+            self.marks[slot] = Mark(home, follows, held, HOST, left)

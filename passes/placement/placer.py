@@ -39,6 +39,7 @@ class Placer:
     partitioner: str | Tagger = "cost"
     objective: Objective = field(default_factory=Objective)
     granularity: Granularity = "operator"
+    has_fallbacks: bool = True
 
     def run(self, graph: nn.Graph) -> None:
         placing = _Placing(self, self._prices)
@@ -149,7 +150,7 @@ class _Placing:
             custom.follow_tags(survey, partitioner)
         solve = SOLVERS["priority" if is_custom else custom.name_of(partitioner)]
         while True:
-            problem = survey.problem(self.taken)
+            problem = survey.problem(self.taken, self.placer.has_fallbacks)
             solution = solve(problem, self.placer.objective)
             assignment = solution.prediction.assignment
             if problem.tight and problem.memory_of(assignment) is None:

@@ -99,23 +99,26 @@ def _costs(problem: Problem, groups: list[list[int]], places: list[int]) -> list
     """Returns each group's cost: its compute and lost fusion, and on a device also its launch and transfers."""
     group_of = {node: index for index, group in enumerate(groups) for node in group}
     parts = [[problem.places[place].launch] if place else [] for place in places]
-    exported = {index for index, flow in enumerate(problem.flows) if flow.is_output}
+    # This maps each flow that leaves its region to the places that take it. A device's regions come in order.
+    takers = {index: {HOST} for index, flow in enumerate(problem.flows) if flow.is_output}
     for index, (group, place) in enumerate(zip(groups, places)):
-        imported = set()
+        imported: dict[int, bool] = {}  # This says of each flow whether the place has it already.
         for node in (problem.nodes[member] for member in group):
             parts[index].append(node.costs[place])
             for flow in node.reads:
                 source = group_of.get(problem.flows[flow].producer)  # type: ignore[arg-type]
                 if source == index or (place == HOST and (source is None or places[source] == HOST)):
                     continue
-                imported.add(flow)
+                imported[flow] = place in takers.get(flow, ()) or (source is not None and places[source] == place)
                 if flow in node.unfused:
                     parts[index].append(node.unfused[flow][place])
-        exported |= imported
-        parts[index] += [problem.flows[flow].crossing[place] for flow in sorted(imported) if place]
-    for flow in sorted(exported):
+        for flow, is_there in sorted(imported.items()):
+            takers.setdefault(flow, set()).add(place)
+            parts[index] += [problem.flows[flow].at_edge(place, is_there)] if place else []
+    for flow, readers in sorted(takers.items()):
         if (producer := problem.flows[flow].producer) is not None and (place := places[group_of[producer]]):
-            parts[group_of[producer]].append(problem.flows[flow].crossing[place])
+            is_unneeded = readers == {place} and not problem.places[place].has_fallbacks
+            parts[group_of[producer]].append(problem.flows[flow].at_edge(place, is_unneeded))
     return list(map(total, parts))
 
 

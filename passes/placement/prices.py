@@ -67,8 +67,12 @@ class Prices:
         link, size = self.device.link, crossing.max_bytes
         copied = 0 if link.shared else size
         transfer = link.latency_us + (copied / link.bandwidth_gb_s / 1e3 if link.bandwidth_gb_s else 0)
-        conversions = len(self.backend.conversions(crossing)) * self._through_memory(size)
-        return self._working(transfer + conversions) + Cost(0, copied * link.energy_nj_per_byte / 1e3)
+        return self.staying(crossing) + self._working(transfer) + Cost(0, copied * link.energy_nj_per_byte / 1e3)
+
+    def staying(self, crossing: Tensor) -> Cost:
+        """Returns what a tensor costs at a region's edge if it stays on the device. It is kept in the host's form, so
+        that the host's copy can replace it, and so it is still converted."""
+        return self._working(len(self.backend.conversions(crossing)) * self._through_memory(crossing.max_bytes))
 
     def unfused(self, cut: Tensor) -> Cost:
         """Returns the cost of a lost fusion: one more kernel, and a write and a read of the tensor at the cut."""

@@ -26,6 +26,9 @@ class Cost:
     def __add__(self, other: Cost) -> Cost:
         return Cost(self.latency_us + other.latency_us, self.energy_uj + other.energy_uj)
 
+    def __sub__(self, other: Cost) -> Cost:
+        return Cost(self.latency_us - other.latency_us, self.energy_uj - other.energy_uj)
+
     def __mul__(self, times: float) -> Cost:
         return Cost(self.latency_us * times, self.energy_uj * times)
 
@@ -70,17 +73,25 @@ class Place:
     capacity: float = math.inf
     holds_weights: bool = True
     concurrent: bool = True
+    has_fallbacks: bool = True
+    """Whether the host needs every tensor that leaves a region here, in case a later region fails."""
 
 
 @dataclass(frozen=True)
 class Flow:
-    """A tensor between nodes. It passes through host memory whenever it leaves or enters a device's region."""
+    """A tensor between nodes. It crosses a device's link when it leaves or enters a region, unless it stays there."""
 
     producer: int | None
     """The node that computes it, or None if it is on the host from the start."""
     crossing: Sequence[Cost]
     """The cost of one upload or download, for each place."""
     is_output: bool = False
+    staying: Mapping[int, Cost] = field(default_factory=dict)
+    """For each device that can keep the flow between regions, the part of `crossing` that is paid even without a copy.
+    It replaces each upload after the device first has the flow, and a download that nothing needs."""
+
+    def at_edge(self, place: int, may_stay: bool) -> Cost:
+        return self.staying[place] if may_stay and place in self.staying else self.crossing[place]
 
 
 @dataclass(frozen=True)

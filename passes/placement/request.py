@@ -38,6 +38,7 @@ class Request:
     partitioner: str | Tagger = "cost"
     granularity: Granularity = "operator"
     split_layers: bool = True
+    has_fallbacks: bool = True
     goals: Sequence[Goal] = ("latency",)
     latency_limit_us: float = math.inf
     plan_without: Sequence[str] = ()
@@ -73,9 +74,8 @@ class Request:
     def placer(self, goal: Goal, absent: Sequence[str] = ()) -> Placer:
         present = [backend for backend in self.offered if backend.name not in absent]
         admission = Admission(present, [pin for pin in self.pins if pin.backend not in absent], self.denials)
-        return Placer(
-            admission, self.system, self.partitioner, Objective(goal, self.latency_limit_us), self.granularity
-        )
+        objective = Objective(goal, self.latency_limit_us)
+        return Placer(admission, self.system, self.partitioner, objective, self.granularity, self.has_fallbacks)
 
     def note_assumptions(self) -> None:
         guessed = [each.name for each in self.offered if each.is_device and each.name not in self.system.devices]

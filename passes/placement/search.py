@@ -98,7 +98,8 @@ class Search:
         return {state: self._unbeaten(ways) if len(ways) > 1 else ways for state, ways in reached.items()}
 
     def _price(self, node: PlacementNode, place: int, charges: Charges, flows: list[int]) -> Cost:
-        parts = [node.costs[place], *(self.problem.flows[flows[slot]].crossing[at] for slot, at in charges.crossings)]
+        parts = [node.costs[place]]
+        parts += [part.cost(self.problem.flows[flows[slot]], at) for slot, at, part in charges.crossings]
         parts += [node.unfused[flows[slot]][place] for slot in charges.cuts if flows[slot] in node.unfused]
         return total([*parts, self.problem.places[place].launch] if charges.launch else parts)
 

@@ -70,21 +70,27 @@ class Survey:
             return Cost()
         return self.unit_cost(unit, verdict.native)
 
-    def problem(self, taken: Mapping[str, int]) -> Problem:
+    def problem(self, taken: Mapping[str, int], has_fallbacks: bool) -> Problem:
         """Builds the problem. `taken` holds the bytes of each device that other blocks' weights already fill."""
         producers: dict[Value, int] = {made: at for at, unit in enumerate(self.units) for made in unit.root.results}
         outputs = dict.fromkeys(value for unit in self.units for value in unit.outputs)
         values = dict.fromkeys(value for unit in self.units for value in unit.reads) | outputs
         numbers = {value: number for number, value in enumerate(values)}
         return Problem(
-            [Place(), *(_place(self.prices[name], taken.get(name, 0)) for name in self.devices)],
+            [Place(), *(_place(self.prices[name], taken.get(name, 0), has_fallbacks) for name in self.devices)],
             [self._node(unit, verdict, numbers) for unit, verdict in zip(self.units, self.verdicts)],
-            [Flow(producers.get(value), self._crossing(value), value in outputs) for value in values],
+            [Flow(producers.get(v), self._crossing(v), v in outputs, self._staying(v)) for v in values],
         )
 
     def _crossing(self, value: Value) -> list[Cost]:
         devices = (self.prices[name] for name in self.devices)
         return [Cost(), *(prices.crossing(caches.moved(prices.backend, value)) for prices in devices)]
+
+    def _staying(self, value: Value) -> dict[int, Cost]:
+        """Prices a value for each device that can keep it in its space, where a kept cache does not lie."""
+        of, devices = tensor(value), ((self.place_of[name], self.prices[name]) for name in self.devices)
+        keeping = ((at, each) for at, each in devices if each.backend.keep_tensors)
+        return {at: each.staying(of) for at, each in keeping if caches.moved(each.backend, value) == of}
 
     def _cache_uploads(self, cache: Value, names: Mapping[int, str]) -> dict[int, Cost]:
         """Returns the cost of reading a cache that another region appended to, which a device then needs whole."""
@@ -122,10 +128,10 @@ def _working_bytes(unit: Unit) -> int:
     return sum(tensor(value).max_bytes for value in (*unit.reads, *unit.root.results))
 
 
-def _place(prices: Prices, taken: int) -> Place:
+def _place(prices: Prices, taken: int, has_fallbacks: bool) -> Place:
     device = prices.device
     capacity = math.inf if device.capacity is None else device.capacity - taken * (not device.streams_weights)
-    return Place(prices.launch, capacity, not device.streams_weights, device.concurrent)
+    return Place(prices.launch, capacity, not device.streams_weights, device.concurrent, has_fallbacks)
 
 
 def _unfit(unit: Unit, limited: Sequence[Prices]) -> dict[str, Reason]:

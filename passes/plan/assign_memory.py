@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from intarsia.dialects import host, nn
@@ -40,14 +40,14 @@ class AssignMemory(ProgramPass):
         timeline.add_program(program, self.io_in_arena)
         layout = _Layout(Sharing(timeline, self.alignment))
 
-        spaces: dict[str, int] = {}
+        submits: dict[str, list[host.Submit]] = {}
         for op in program.walk():
             if isinstance(op, host.Submit):
-                driver = regions[op.callee].driver
-                spaces[driver] = max(spaces.get(driver, 0), _plan_device(op, regions))
+                submits.setdefault(regions[op.callee].driver, []).append(op)
             elif isinstance(op, Op) and not isinstance(op, host.Upload | nn.Constant | nn.Reshape):
                 values = program.block.args if op is program else op.results
                 _mark(op, (layout.location(timeline.of[value]) for value in values))
+        spaces = {driver: _plan_device(own, regions) for driver, own in submits.items()}
         for region in host.called(program, regions):
             if region.is_native:
                 layout.mark_region(region)
@@ -57,25 +57,36 @@ class AssignMemory(ProgramPass):
         program.alignment, program.io_in_arena = self.alignment, self.io_in_arena
 
 
-def _plan_device(submit: host.Submit, regions: Regions) -> int:
-    """Plans one device region, which has its device's whole space to itself. Returns the bytes that it needs."""
-    region, timeline = regions[submit.callee], Timeline(regions)
-    edges = timeline.add_device_region(region)
-    arguments = edges[: len(submit.inputs)]
-    ends = [buffer.end for buffer in arguments]
-    for buffer in arguments:
+def _plan_device(submits: Sequence[host.Submit], regions: Regions) -> int:
+    """Plans one device's regions, which take turns in its space. Returns the bytes that they need.
+
+    A resident tensor has one buffer, which is live from the first region that has it to the last.
+    """
+    timeline, held = Timeline(regions), dict[tuple[Block | None, Value], LiveBuffer]()
+    edges: dict[host.Submit, list[LiveBuffer]] = {}
+    kept: dict[LiveBuffer, host.Location] = {}
+    for submit in submits:
+        region = regions[submit.callee]
+        keys = [(submit.parent, host.viewed(v)) for v in (*submit.sources, *submit.arrivals)]
+        resident = {at: held[keys[at]] for at, each in enumerate(submit.uploads) if each.resident and keys[at] in held}
+        edges[submit] = buffers = timeline.add_device_region(region, resident)
+        kept |= {buffers[each.argument]: host.Location("state", index=each.state) for each in host.kept_of(region)}
+        for key, buffer in zip(keys, buffers):
+            if buffer not in kept:
+                held.setdefault(key, buffer)
+    ends = {buffer: buffer.end for buffers in edges.values() for buffer in buffers}
+    for buffer in ends:
         buffer.end = FOREVER  # The buffer may be the host's own memory, which nothing may overwrite.
     sharing = Sharing(timeline, ALIGNMENT)
-    for buffer, end in zip(arguments, ends):
+    for buffer, end in ends.items():
         buffer.end = end
-    kept = {edges[each.argument]: host.Location("state", index=each.state) for each in host.kept_of(region)}
     layout = _Layout(sharing, holds_homes=True, elsewhere=kept)
-    places = [kept.get(buffer) or host.Location("device", layout.offset(buffer)) for buffer in edges]
-    for value, place in zip(submit.inputs, places):
-        assert isinstance(value.owner, Operation)
-        _mark(value.owner, [place])
-    _mark(submit, places[len(arguments) :])
-    layout.mark_region(region)
+    for submit, buffers in edges.items():
+        places = [kept.get(buffer) or host.Location("device", layout.offset(buffer)) for buffer in buffers]
+        for upload, place in zip(submit.uploads, places):
+            _mark(upload, [place])
+        _mark(submit, places[len(submit.inputs) :])
+        layout.mark_region(regions[submit.callee])
     return layout.size
 
 

@@ -21,6 +21,7 @@ from intarsia.dialects.nn.bands import inputs_outside
 from intarsia.dialects.types import I64
 from intarsia.passes.base import Pass
 from intarsia.passes.plan.base import Regions
+from intarsia.passes.plan.check_residents import check_residents
 from intarsia.passes.plan.spans import ByteSpan, PlanError, Spans, expect
 
 
@@ -70,13 +71,17 @@ def arena_use(program: host.Program) -> list[Use]:
     checker.require_together(program, arguments[inputs:], results[outputs:])
     checker.follow(program, results, arguments)
 
-    for submit in (op for op in program.walk() if isinstance(op, host.Submit)):
-        _check_device(submit, regions, dict(program.spaces).get(regions[submit.callee].driver, 0))
+    submits, spaces = (op for op in program.walk() if isinstance(op, host.Submit)), dict(program.spaces)
+    writes = {op: _check_device(op, regions, spaces.get(regions[op.callee].driver, 0)) for op in submits}
+    check_residents(program.block, regions, writes)
     return checker.uses[::-1]
 
 
-def _check_device(submit: host.Submit, regions: Regions, room: int) -> None:
-    """Checks a device region twice: with its arguments copied to the device, and with them left in host memory."""
+def _check_device(submit: host.Submit, regions: Regions, room: int) -> list[ByteSpan]:
+    """Checks a device region twice: with its arguments left in host memory, and with them copied to the device.
+
+    Returns the bytes that its kernels write in the second case.
+    """
     region, edges = regions[submit.callee], (*submit.inputs, *submit.results)
     sizes = [tensor(value).max_bytes for value in edges]
     copied = [ByteSpan("arena", 0, at := host.location_of(v).offset, at + size) for v, size in zip(edges, sizes)]
@@ -84,10 +89,11 @@ def _check_device(submit: host.Submit, regions: Regions, room: int) -> None:
     for each in host.kept_of(region):
         for index in (each.argument, *(() if each.result is None else (len(submit.inputs) + each.result,))):
             copied[index] = lent[index] = ByteSpan("state", each.state, 0, sizes[index])
-    for spans in (copied, lent):
+    for spans in (lent, copied):
         checker = _Checker(regions, 1, {("arena", 0): room} | {span[:2]: span.high for span in lent})
         checker.locate_region(region, spans)
         checker.follow(region, nn.yielded(region.block), region.block.args)
+    return [span for use in checker.uses for span in use.written]
 
 
 class _Live:

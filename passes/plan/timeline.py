@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from xdsl.ir import Block
@@ -69,17 +69,20 @@ class Timeline:
             for index, buffer in enumerate(results[:outputs]):
                 buffer.home = host.Location("output", index=index)
 
-    def add_device_region(self, region: host.Region) -> list[LiveBuffer]:
-        """Adds a device region, and returns the buffers of its arguments and results.
+    def add_device_region(self, region: host.Region, resident: Mapping[int, LiveBuffer]) -> list[LiveBuffer]:
+        """Adds a device region, and returns the buffers of its arguments and results. `resident` has the arguments
+        that earlier regions left behind, by position.
 
         A device that shares the host's memory uses those in place, wherever they lie. So each gets a `home` of its own,
         which keeps `Sharing` from aliasing one with another.
         """
-        edges = [self._define(value, is_written=False) for value in region.block.args]
+        self.now += 1
+        self.of |= {region.block.args[position]: buffer for position, buffer in resident.items()}
+        edges = [self._use(v) if v in self.of else self._define(v, is_written=False) for v in region.block.args]
         for result, argument in host.appended(region).items():
             self.of[_computed_results(region)[result]] = edges[argument]
         self._add_block(region.block)
-        edges += [self._use(value, FOREVER) for value in _computed_results(region)]
+        edges += [self._use(value) for value in _computed_results(region)]
         for index, buffer in enumerate(edges):
             buffer.home = host.Location("argument", index=index)
         return edges

@@ -55,6 +55,7 @@ static void finish_opening(inta_session *s, device *d, int64_t until_ns) {
   if (status == INTA_DEVICE_LOST) device_fail(s, d, &cause);
   if (status) return;
   d->open = d->ever_open = true;
+  memset(d->held, 0, s->model->count[FMT_STATES] * sizeof *d->held);
   for (uint32_t i = 0; i < s->model->count[FMT_REGIONS]; i++) {
     const job *loaded = lane_job(d->lane, i);
     if (!loaded) continue;
@@ -81,7 +82,7 @@ static device *device_named(inta_session *s, const char *name) {
   while (d->name && strcmp(d->name, name)) d++;
   if (d->name) return d;
   bool *wanted = calloc(s->model->count[FMT_REGIONS], sizeof *wanted);
-  if (!wanted) return NULL;
+  if (!wanted || !(d->held = calloc(s->model->count[FMT_STATES] + 1, sizeof *d->held))) return free(wanted), NULL;
   s->device_count++;
   d->name = name;
   inta_fail(&d->backoff.cause, INTA_UNSUPPORTED, "the denylist denies all its regions");
@@ -112,6 +113,7 @@ static bool add_offload(inta_session *s, const fmt_plan *plan, uint32_t index) {
   offload *region = s->offloads[index] = calloc(1, sizeof *region);
   if (!d || !region) return false;
   region->device = d;
+  d->has_fallbacks |= may_fall_back(s, index);
   /* A device that is denied at any version is not even probed: the probe may be what crashes. */
   deny(region, denying_line(model, s->options.denylist, index, NULL));
   if (region->denied) return true;
@@ -172,6 +174,7 @@ uint32_t devices_destroy(inta_session *s) {
         stuck++;
       }
     free(d->setup.wanted);
+    free(d->held);
   }
   for (uint32_t i = 0; s->offloads && i < s->model->count[FMT_REGIONS]; i++) free(s->offloads[i]);
   free(s->offloads);

@@ -11,7 +11,8 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "artifacts are little-
 #define FMT_ALIGNMENT 64u
 #define FMT_SIGNATURE_MARK "Intarsia Ed25519 signature"
 #define FMT_NO_BLOB 0xffffffffu
-#define FMT_KEPT UINT64_MAX /* the device offset of a state that the device keeps a copy of */
+#define FMT_RESIDENT (UINT64_C(1) << 63) /* the bit of a device offset that lets the tensor stay on the device */
+#define FMT_KEPT UINT64_MAX              /* the device offset of a state that the device keeps a copy of */
 #define FMT_NATIVE_DRIVER "cpu"
 #define FMT_DEFAULT_ENTRY "main"
 #define FMT_POSITION_STATE "intarsia.position"

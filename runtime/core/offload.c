@@ -1,10 +1,6 @@
 /* Submits a region to its device and waits for it, and runs its CPU fallback if that fails. */
 #include "session.h"
 
-static bool may_fall_back(const inta_session *s, uint32_t index) {
-  return !s->options.no_fallback && s->model->regions[index].fallback.blob != FMT_NO_BLOB;
-}
-
 static inta_status refuse(const inta_session *s, uint32_t index, const inta_error *cause, inta_error *error) {
   const fmt_region *region = &s->model->regions[index];
   size_t length = strlen(cause->message);
@@ -44,8 +40,20 @@ health plan_health(inta_session *s, const fmt_plan *plan, inta_error *why_broken
   return found;
 }
 
-static bool is_kept(const fmt_buffer *buffer) {
-  return buffer->device_offset == FMT_KEPT && buffer->place == FMT_IN_STATE;
+static bool is_kept(const fmt_buffer *buffer) { return buffer->device_offset == FMT_KEPT; }
+
+/* Returns a number that identifies a state's contents, and is never 0. */
+static uint64_t version_of(const inta_session *s, uint32_t state) {
+  return 1 + s->state.changes + s->state.slots[state].changes;
+}
+
+/* Decides whether a tensor goes uncopied in this call. */
+static bool is_resident(const inta_session *s, const device *d, const fmt_buffer *buffer, bool output) {
+  if (is_kept(buffer)) return output || d->held[buffer->index] == version_of(s, buffer->index);
+  /* What a driver borrows from the host never reaches its space. */
+  if (!(buffer->device_offset & FMT_RESIDENT) || !d->setup.driver.allocate || d->setup.driver.import) return false;
+  /* Only a fallback would read such an output. Such an input is in place if every region before it did its part. */
+  return output ? !d->has_fallbacks : d->missed_in != s->state.run;
 }
 
 /* Locates a buffer. Locating a state counts as changing it, which is undone for a state that the device keeps. */
@@ -61,6 +69,7 @@ static inta_status stage(inta_session *s, job *j, bool inputs, inta_error *error
   for (uint32_t i = inputs ? 0 : step->input_count; i < (inputs ? step->input_count : step->buffers.count); i++) {
     extent home, staged = j->tensors[i];
     const fmt_buffer *buffer = &s->model->buffers[step->buffers.first + i];
+    if (j->homes[i].resident && !is_kept(buffer)) continue;
     if (is_kept(buffer) ? find_home(s, buffer, &home, error) : claim(s, buffer, staged.size, &home, error))
       return error->status;
     if (home.size) memcpy(inputs ? staged.data : home.data, inputs ? home.data : staged.data, home.size);
@@ -69,25 +78,24 @@ static inta_status stage(inta_session *s, job *j, bool inputs, inta_error *error
   return INTA_OK;
 }
 
-static inta_status prepare(inta_session *s, job *j, inta_error *error) {
+static inta_status prepare(inta_session *s, const device *d, job *j, inta_error *error) {
   const fmt_step *step = s->model->sites[j->region].step;
   uint64_t staged = 0;
   for (uint32_t i = 0; i < step->buffers.count; i++) {
     const fmt_buffer *buffer = &s->model->buffers[step->buffers.first + i];
     extent *tensor = &j->tensors[i];
     if (find_home(s, buffer, tensor, error)) return error->status;
-    if (is_kept(buffer)) {
-      const uint64_t changes = s->state.slots[buffer->index].changes += i >= step->input_count;
-      j->homes[i] = (inta_home){.version = 1 + s->state.changes + changes, .state = buffer->index};
-    }
+    const bool output = i >= step->input_count;
+    j->homes[i].state = is_kept(buffer) ? 1 + buffer->index : 0;
+    j->homes[i].resident = is_resident(s, d, buffer, output);
+    if (is_kept(buffer)) s->state.slots[buffer->index].changes += output;
     if (!j->staging) continue;
     if (!within(staged, tensor->size, j->staging_size)) return corrupted(error, "a size is past its bound");
     tensor->data = j->staging + staged;
     staged += aligned(tensor->size);
     /* The rows of a kept output are written over its input. */
-    for (uint32_t k = 0; j->homes[i].version && k < i; k++)
-      if (j->homes[k].version && j->homes[k].state == buffer->index && j->tensors[k].size == tensor->size)
-        *tensor = j->tensors[k];
+    for (uint32_t k = 0; is_kept(buffer) && k < i; k++)
+      if (j->homes[k].state == j->homes[i].state && j->tensors[k].size == tensor->size) *tensor = j->tensors[k];
   }
   memcpy(j->dims, s->frame.dims, s->plan->symbols.count * sizeof *j->dims);
   return j->staging ? stage(s, j, true, error) : INTA_OK;
@@ -103,7 +111,7 @@ inta_status offload_submit(inta_session *s, uint32_t index, inta_error *error) {
   region->submitted_ns = os_now_ns();
   if (!region->cause) {
     job *j = lane_job(d->lane, index);
-    if (prepare(s, j, error)) return error->status;
+    if (prepare(s, d, j, error)) return error->status;
     lane_submit(region->lane = d->lane, j);
   }
   region->submitted = true;
@@ -142,14 +150,25 @@ static job *collect(inta_session *s, uint32_t index) {
   return j;
 }
 
+/* Takes a job's results. The states that its device keeps are then the same there as on the host. */
+static inta_status receive(inta_session *s, device *d, job *j, inta_error *error) {
+  if (j->staging && stage(s, j, false, error)) return error->status;
+  EACH(i, s->model->sites[j->region].step->buffers) {
+    const fmt_buffer *buffer = &s->model->buffers[i];
+    if (is_kept(buffer)) d->held[buffer->index] = version_of(s, buffer->index);
+  }
+  return INTA_OK;
+}
+
 inta_status offload_wait(inta_session *s, uint32_t index, inta_error *error) {
   const offload *region = s->offloads[index];
   job *j = collect(s, index);
   if (j) {
     record_region(s, index, j->start_ns, j->end_ns, NULL);
     if (j->result.status) return (*error = j->result).status;
-    return j->staging ? stage(s, j, false, error) : INTA_OK;
+    return receive(s, region->device, j, error);
   }
+  region->device->missed_in = s->state.run;
   if (!may_fall_back(s, index)) return refuse(s, index, region->cause, error);
   int64_t start_ns = os_now_ns();
   inta_status status = call_native(s, index, s->model->regions[index].fallback, error);

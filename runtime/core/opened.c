@@ -65,7 +65,7 @@ static bool copies_for_itself(const opened_device *d) { return !d->space.host &&
 static inta_status transfer(opened_device *d, job *j, uint32_t i, bool upload) {
   const inta_argument *there = &j->arguments[i];
   void *here = j->tensors[i].data;
-  if (there->buffer != &d->space || !there->size || copies_for_itself(d)) return INTA_OK;
+  if (there->buffer != &d->space || !there->size || j->homes[i].resident || copies_for_itself(d)) return INTA_OK;
   j->bytes_copied += there->size;
   const inta_driver *driver = &d->setup.driver;
   if (!d->space.host && upload) return verdict(d, driver->write(d->handle, there, here, &j->result), &j->result);
@@ -83,7 +83,7 @@ static inta_status place(opened_device *d, job *j, uint32_t i, uint64_t device_o
   j->imports[i] = (inta_buffer){.host = j->tensors[i].data, .size = size};
   j->homes[i].data = j->tensors[i].data;
   j->arguments[i] = (inta_argument){&d->space, 0, size};
-  if (j->homes[i].version)
+  if (j->homes[i].state)
     return copies_for_itself(d) ? INTA_OK : inta_fail(&j->result, INTA_DEVICE_FAILED, "its driver cannot keep a state");
   inta_status lent = driver->allocate ? INTA_UNSUPPORTED : INTA_OK;
   if (driver->allocate && driver->import && size) lent = driver->import(d->handle, &j->imports[i], output, &j->result);
@@ -92,6 +92,7 @@ static inta_status place(opened_device *d, job *j, uint32_t i, uint64_t device_o
     return INTA_OK;
   }
   if (verdict(d, lent == INTA_UNSUPPORTED ? INTA_OK : lent, &j->result)) return lent;
+  device_offset &= ~FMT_RESIDENT;
   if (!within(device_offset, size, d->space.size))
     return inta_fail(&j->result, INTA_DEVICE_FAILED, "a transfer lies outside the device's space");
   j->arguments[i] = (inta_argument){&d->space, device_offset, size};

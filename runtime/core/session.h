@@ -26,6 +26,9 @@ typedef struct {
   lane_setup setup; /* `driver.name` is NULL if the device is never to be opened. */
   lane *lane;       /* NULL while the device is down */
   bool open, ever_open;
+  bool has_fallbacks; /* whether any of its regions may fall back */
+  uint64_t missed_in; /* the last run in which one of its regions did not succeed on it */
+  uint64_t *held;     /* indexed by state: the version of the device's copy, or 0 */
   inta_device_info info;
   lane *retired[MAX_STUCK_LANES];
   backoff backoff;
@@ -105,6 +108,10 @@ typedef enum { HEALTHY, DEGRADED, BROKEN } health;
 
 static inline bool may_take(const inta_session *s, uint32_t plan) {
   return s->runnable[plan] && s->model->plans[plan].entry_point == s->entry;
+}
+
+static inline bool may_fall_back(const inta_session *s, uint32_t region) {
+  return !s->options.no_fallback && s->model->regions[region].fallback.blob != FMT_NO_BLOB;
 }
 
 static inline const fmt_step *next_step(const inta_session *s) {

@@ -110,6 +110,7 @@ static bool valid_buffer(const scope *in, const fmt_buffer *buffer, bool written
   const size_t counts[] = {1, 1, in->plan->inputs.count, in->plan->outputs.count, in->model->count[FMT_STATES]};
   REQUIRE(buffer->place <= FMT_IN_STATE && buffer->index < counts[buffer->place]);
   REQUIRE(!written || (buffer->place != FMT_IN_WEIGHTS && buffer->place != FMT_IN_INPUT));
+  REQUIRE(buffer->device_offset != FMT_KEPT || buffer->place == FMT_IN_STATE);
   return valid_size(in, buffer->size);
 }
 

@@ -179,7 +179,7 @@ const gpu_buffer *gpu_locate(const gpu_device *gpu, const inta_call *call, const
   }
   if (argument >= call->input_count + call->output_count) return NULL;
   *offset += call->arguments[argument].offset;
-  return call->homes[argument].version ? &gpu->kept[call->homes[argument].state] : &gpu->space;
+  return call->homes[argument].state ? &gpu->kept[call->homes[argument].state - 1] : &gpu->space;
 }
 
 static gpu_buffer *kept_buffer(gpu_device *gpu, uint32_t state) {
@@ -191,22 +191,18 @@ static gpu_buffer *kept_buffer(gpu_device *gpu, uint32_t state) {
   return &gpu->kept[state];
 }
 
-/* Uploads an input, unless it is a kept state that the device has an up-to-date copy of. A state that the call appends
- * to counts as stale until the call ends. */
+/* Makes room for a kept state, and uploads an input that the device does not have. */
 static inta_status upload_argument(gpu_device *gpu, const inta_call *call, uint32_t index, inta_error *error) {
   const inta_home *home = &call->homes[index];
   const inta_argument *argument = &call->arguments[index];
-  gpu_buffer *buffer = home->version ? kept_buffer(gpu, home->state) : &gpu->space;
+  gpu_buffer *buffer = home->state ? kept_buffer(gpu, home->state - 1) : &gpu->space;
   if (!buffer) return gpu_no_memory(error);
   if (argument->offset % VECTOR_BYTES && ((const gpu_program *)call->program)->counts.version > 1)
     return gpu_malformed(error);
-  if (home->version && reserve(gpu, buffer, argument->size, GPU_FOR_TENSORS, error)) return error->status;
-  if (index >= call->input_count) return buffer->version = 0, INTA_OK;
-  if (!argument->size || (home->version && home->version == buffer->version)) return INTA_OK;
+  if (home->state && reserve(gpu, buffer, argument->size, GPU_FOR_TENSORS, error)) return error->status;
+  if (index >= call->input_count || !argument->size || home->resident) return INTA_OK;
   *call->bytes_copied += argument->size;
-  const inta_status status = gpu->api->write(gpu, buffer, argument->offset, home->data, argument->size, error);
-  buffer->version = status ? 0 : home->version;
-  return status;
+  return gpu->api->write(gpu, buffer, argument->offset, home->data, argument->size, error);
 }
 
 static inta_status upload(gpu_device *gpu, const inta_call *call, uint64_t outbox_bytes, inta_error *error) {
@@ -241,7 +237,7 @@ static int64_t outbox_words(const inta_call *call) {
 }
 
 /* Writes the rows that the kernels appended to the device's caches into the host's. */
-static inta_status deliver(gpu_device *gpu, const inta_call *call, const uint32_t *outbox, inta_error *error) {
+static inta_status deliver(const inta_call *call, const uint32_t *outbox, inta_error *error) {
   const gpu_program *p = call->program;
   if (*outbox > p->counts.messages) return gpu_malformed(error);
   if (*outbox) return inta_fail(error, INTA_MODEL_FAILED, "%s", skip_texts(p->messages, p->end, *outbox - 1));
@@ -251,11 +247,10 @@ static inta_status deliver(gpu_device *gpu, const inta_call *call, const uint32_
     const uint64_t bytes = a->length * sizeof *outbox;
     for (int64_t row = evaluate(call, a->rows); row--;) {
       const uint32_t *record = outbox + a->first + row * a->stride;
-      if (!home->version || !within(*record * bytes, bytes, call->arguments[a->argument].size))
+      if (!home->state || !within(*record * bytes, bytes, call->arguments[a->argument].size))
         return gpu_malformed(error);
       memcpy((char *)home->data + *record * bytes, record + 1, bytes);
     }
-    if (home->version) gpu->kept[home->state].version = home->version;
   }
   return INTA_OK;
 }
@@ -274,12 +269,12 @@ inta_status gpu_submit(void *device, const inta_call *call, void **event, inta_e
   *call->bytes_copied += words > 1 ? (words - 1) * sizeof *outbox : 0;
   for (uint32_t i = call->input_count; i < call->input_count + call->output_count; i++) {
     const inta_argument *output = &call->arguments[i];
-    if (call->homes[i].version || !output->size) continue;
+    if (call->homes[i].resident || !output->size) continue;
     downloads[count++] = (gpu_download){&gpu->space, output->offset, output->size, call->homes[i].data};
     *call->bytes_copied += output->size;
   }
   inta_status status = gpu->api->run(gpu, call, downloads, count, error);
-  if (!status) status = deliver(gpu, call, outbox, error);
+  if (!status) status = deliver(call, outbox, error);
   free(downloads);
   return status;
 }

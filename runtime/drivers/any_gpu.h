@@ -45,8 +45,7 @@ typedef struct {
 typedef struct {
   void *handle;
   uint64_t size;
-  uint64_t serial;  /* This is unique among a device's buffers, whereas a handle may be reused. */
-  uint64_t version; /* the version of the state that a kept buffer holds, or 0 */
+  uint64_t serial; /* This is unique among a device's buffers, whereas a handle may be reused. */
 } gpu_buffer;
 
 typedef struct {

@@ -41,10 +41,11 @@ typedef struct {
 /* Where a tensor lies in the host's memory. */
 typedef struct {
   void *data;
-  /* `version` is 0 unless this is a whole state that the device keeps a copy of, outside its space. It then identifies
-     the state's contents: an input's as they are now, and an output's once the call has appended its rows. */
-  uint64_t version;
+  /* This is 0, or 1 + the index of a whole state that the device keeps a copy of, outside its space. */
   uint32_t state;
+  /* If this is set, do not copy the tensor. The device has such an input from an earlier call, and keeps such an
+     output for a later one. Of a state, the host still needs the rows that the call appends. */
+  uint32_t resident;
 } inta_home;
 
 typedef struct {
@@ -79,7 +80,8 @@ struct inta_driver {
   void (*unload)(void *device, void *program);
 
   /* Makes the device's space, once, before any `load`; `buffer->size` is given and is not 0.
-     Without `allocate`, the device works on host memory and everything is imported for it. */
+     Without `allocate`, the device works on host memory and everything is imported for it.
+     If its backend has `keep_tensors`, a call must leave alone the bytes that are not planned for its region. */
   inta_status (*allocate)(void *device, inta_buffer *buffer, inta_error *error);
   /* Lends the device `buffer->host` for one call. Return INTA_UNSUPPORTED to be given a copy instead. */
   inta_status (*import)(void *device, inta_buffer *buffer, int writable, inta_error *error);

@@ -13,7 +13,7 @@ IMPORT(link) void js_link(const uint8_t *blob, size_t size, uintptr_t *first_ent
 /* Each says why the device did not open, or the blob did not load, or returns NULL. */
 IMPORT(deviceProblem) const char *js_device_problem(const char *driver);
 IMPORT(blobProblem) const char *js_blob_problem(const uint8_t *blob);
-IMPORT(argument) void js_argument(const void *data, size_t size, size_t offset, uint32_t state, double version);
+IMPORT(argument) void js_argument(const void *data, size_t size, size_t offset, uint32_t state, bool resident);
 /* Starts a region on the arguments that were given since the last one. `id` names the call until it is awaited. */
 IMPORT(submit)
 void js_submit(const void *id, const void *blob, uint32_t entry, uint32_t input_count, const int64_t *dims,
@@ -62,7 +62,7 @@ static inta_status submit(void *device, const inta_call *call, void **event, int
   (void)device, (void)event, (void)error;
   for (uint32_t i = 0; i < call->input_count + call->output_count; i++)
     js_argument(call->homes[i].data, call->arguments[i].size, call->arguments[i].offset, call->homes[i].state,
-                call->homes[i].version);
+                call->homes[i].resident);
   js_submit(call->arguments, call->program, call->entry, call->input_count, call->dims, call->dim_count,
             call->space->size);
   return INTA_OK;

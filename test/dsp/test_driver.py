@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from kit.needs import needs_program
 from kit.numerics import Cases
+from kit.onnx_models import assert_same, model_of, oracle
 from onnx.parser import parse_model
 
 import intarsia
@@ -94,6 +95,17 @@ def test_one_process_serves_every_run_and_ends_with_the_session(case, caplog):
     assert "emulated" in session.devices[0].name and "emulated by qemu-hexagon" in caplog.text
     session.close()
     assert process not in emulators() and len(list(Path("/proc/self/fd").iterdir())) <= files
+
+
+def test_a_skip_connection_stays_in_the_dsps_memory():
+    model = model_of("(int32[300] x) => (y) { s = Add(x, x) a = Max(s, x) b = Abs(a) c = Sub(b, s) y = Min(c, x) }")
+    artifact = intarsia.compile(model, backends=["dsp", "portable"], partitioner="priority", place={"abs": "portable"})
+    for fallback, copies in ((True, 5), (False, 4)):
+        with intarsia.load(bytes(artifact), fallback=fallback) as session:
+            for first in (-150, -20):
+                feed = {"x": np.arange(first, first + 300, dtype=np.int32)}
+                assert_same(session.run(feed), oracle(model, feed))
+                assert session.last_run.bytes_copied == copies * 1200
 
 
 def test_a_process_killed_in_the_middle_of_a_run_costs_no_bits_and_comes_back(case):

@@ -110,7 +110,7 @@ static inta_status run_region(void *device, void *program, const inta_buffer *sp
   char cache[128] = "", host[30] = "";
   uint64_t copied = 0;
   const inta_argument arguments[] = {{space, 0, 128}, {space, 0, 8}, {space, 64, 30}, {space, 0, 128}, {space, 0, 30}};
-  const inta_home homes[] = {{cache, 1, 3}, {host, 0, 0}, {host, 0, 0}, {cache, 2, 3}, {host, 0, 0}};
+  const inta_home homes[] = {{cache, 4, 0}, {host, 0, 0}, {host, 0, 0}, {cache, 4, 1}, {host, 0, 0}};
   const inta_call call = {.program = program, .input_count = 3, .output_count = 2, .dim_count = 1, .dims = (int64_t[]){1},
                           .arguments = arguments, .space = space, .homes = homes, .bytes_copied = &copied};
   return d->submit(device, &call, NULL, error);

@@ -5,6 +5,7 @@ import pytest
 from kit import gpus
 from kit.browser import needs_chromium
 from kit.numerics import build
+from kit.onnx_models import feed_for, oracle
 from kit.web import Site, needs_npm
 
 import intarsia
@@ -26,8 +27,19 @@ def test_layers_a_cache_and_a_lost_device(site):
     cases, module = build(lambda c: (gpus.quantized_layers(c), gpus.varying_layers(c), gpus.functions(c)))
     inputs = cases.inputs(cases.runs[1])
     intarsia.compile(module, fallback=False, **FOR_WEB).save(site.folder / "layers.inta")
+    x = feed_for(gpus.SKIPPING, n=100)
+    intarsia.compile(gpus.SKIPPING, place={"tanh": "cpu"}, dims={"n": 100}, **FOR_WEB).save(site.folder / "skip.inta")
     script = """
     const layers = await (await load("layers.inta", { fallback: false })).run(given.inputs);
+    const copies = [];
+    for (const [owner, name] of [[GPUQueue, "writeBuffer"], [GPUCommandEncoder, "copyBufferToBuffer"]]) {
+      const copy = owner.prototype[name];
+      owner.prototype[name] = function (...all) {
+        if (all[4] === given.x.x.data.byteLength) copies.push(name);
+        return copy.apply(this, all);
+      };
+    }
+    const skipped = (await (await load("skip.inta", { fallback: false })).run(given.x)).y;
     let device;
     const { requestDevice } = GPUAdapter.prototype;
     GPUAdapter.prototype.requestDevice = async function (options) {
@@ -43,10 +55,12 @@ def test_layers_a_cache_and_a_lost_device(site):
     await step(71, 73);
     device.destroy();
     await step(73, 80);
-    return { layers, steps, full };
+    return { layers, skipped, copies, steps, full };
     """
-    seen = site.in_chromium(script, *FLAGS, inputs=inputs, ids=gpus.IDS)
+    seen = site.in_chromium(script, *FLAGS, inputs=inputs, x=x, ids=gpus.IDS)
     cases.compare(seen["layers"], evaluate(module.body.block.first_op, inputs))
+    np.testing.assert_allclose(seen["skipped"], oracle(gpus.SKIPPING, x)["y"], atol=1e-5)
+    assert seen["copies"] == ["writeBuffer", "copyBufferToBuffer"] * 2
     pieces, causes = zip(*seen["steps"])
     np.testing.assert_allclose(np.hstack(pieces), gpus.attending(), atol=2e-3)
     assert causes[:3] == (None,) * 3 and "was lost" in causes[3]

@@ -3,16 +3,14 @@
 import ctypes
 import time
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
 from kit.devices import board, device
-from kit.gpus import CACHE_BYTES, IDS, NEEDS_WEBGPU, attender, attending, in_new_process, on_both, shim
+from kit.gpus import CACHE_BYTES, IDS, attender, attending, in_new_process, losing_webgpu, needs_webgpu, on_both
 from kit.needs import needs_library, needs_program
 
 import intarsia
-from intarsia.runtime.drivers.webgpu import default_options
 from intarsia.support.errors import RunError
 
 
@@ -55,19 +53,10 @@ def test_placement_charges_only_for_the_new_rows():
     assert report["predicted"]["latency_us"] < CACHE_BYTES / link_gb_s / 1e3 / 4
 
 
-def _marked(test):
-    for mark in NEEDS_WEBGPU:
-        test = mark(test)
-    return test
-
-
-@_marked
+@needs_webgpu
 @needs_program("gcc", "gcc")
 def test_the_cpu_goes_on_from_a_lost_device_and_hands_back(tmp_path):
-    real = Path(default_options()["webgpu.library"])
-    library = shim(
-        "losing.c", tmp_path, f'-DREAL="{real}"', f"-L{real.parent}", f"-l:{real.name}", f"-Wl,-rpath,{real.parent}"
-    )
+    library = losing_webgpu(tmp_path)
     session = intarsia.load(artifact("webgpu"), retry_after=0.001, driver_options={"webgpu.library": library})
     assert not step(session, 0, 9).fallbacks and not step(session, 9, 10).fallbacks
     ctypes.CDLL(library).lose()
@@ -78,7 +67,7 @@ def test_the_cpu_goes_on_from_a_lost_device_and_hands_back(tmp_path):
     assert not step(session, 13, 20).fallbacks
 
 
-@_marked
+@needs_webgpu
 @needs_library("VkLayer_khronos_validation", "vulkan-validationlayers")
 def test_vulkans_validation_layer_has_nothing_to_say(tmp_path):
     (tmp_path / "model.inta").write_bytes(artifact("webgpu"))

@@ -11,6 +11,7 @@ import pytest
 from kit import sweeps
 from kit.graphs import module_of
 from kit.needs import needs_library, needs_module
+from kit.onnx_models import model_of
 
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import tensor
@@ -18,6 +19,7 @@ from intarsia.dialects.evaluator import evaluate
 from intarsia.dialects.nn import integer
 from intarsia.dialects.types import F16, F32, I8, I32, I64, U8, Quant, Tensor
 from intarsia.importers.common.caches import attend, keep_cache
+from intarsia.runtime.drivers.webgpu import default_options
 
 NEEDS_WEBGPU = [needs_module("wgpu"), needs_library("vulkan_lvp", "mesa-vulkan-drivers")]
 on_both = pytest.mark.parametrize(
@@ -28,12 +30,28 @@ on_both = pytest.mark.parametrize(
     ],
 )
 
+SKIPPING = model_of("(float[n,3] x) => (y) { skip = Sin(x) a = Cos(skip) b = Tanh(a) y = Max(b, skip, x) }")
+"""With its tanh elsewhere, a device has two regions. The second reads the first's input, and one of its results."""
+
+
+def needs_webgpu(test):
+    for mark in NEEDS_WEBGPU:
+        test = mark(test)
+    return test
+
 
 def shim(name, folder, *flags):
     """Builds a library of test/gpu that stands between a driver and the real one, and gives its path."""
     source, library = Path(__file__).parents[1] / "gpu" / name, str(folder / "shim.so")
     subprocess.run(["gcc", "-shared", "-fPIC", source, "-Wl,--no-as-needed", *flags, "-o", library], check=True)
     return library
+
+
+def losing_webgpu(folder):
+    """Builds a WebGPU library whose function `lose` takes the latest device away."""
+    real = Path(default_options()["webgpu.library"])
+    flags = f'-DREAL="{real}"', f"-L{real.parent}", f"-l:{real.name}", f"-Wl,-rpath,{real.parent}"
+    return shim("losing.c", folder, *flags)
 
 
 def in_new_process(script, folder, **environment):

@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 
 from intarsia.passes.placement.problem import HOST, Cost, Flow, Objective, Place, PlacementNode, Problem
 
@@ -34,7 +35,12 @@ def random_problem(seed, size, devices=3, reach=10, admits=0.6, limited=0.3):
         Flow(producer, [Cost(), *(cost(3) for _ in range(devices))], flow not in read or rng.random() < 0.1)
         for flow, producer in enumerate(producers)
     ]
-    return Problem(places, nodes, flows)
+    keepers = [place for place in range(1, len(places)) if rng.random() < 0.7]
+    flows = [
+        replace(flow, staying={at: flow.crossing[at] * rng.choice([0, 0.3]) for at in keepers if rng.random() < 0.9})
+        for flow in flows
+    ]
+    return Problem([replace(place, has_fallbacks=rng.random() < 0.5) for place in places], nodes, flows)
 
 
 def random_objective(seed, problem):

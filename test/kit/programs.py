@@ -36,8 +36,8 @@ class RandomProgram:
 
     SIZES = (4, 16, 20, 48, 100)
 
-    def __init__(self, seed):
-        self.rng, self.regions = random.Random(seed), []
+    def __init__(self, seed, drivers=("cpu", "cpu", "cpu", "gpu", "dsp")):
+        self.rng, self.regions, self.drivers = random.Random(seed), [], drivers
         inputs, states = self.rng.randint(1, 2), self.rng.randint(0, 2)
         block = new_block(vector(self.rng.choice(self.SIZES)) for _ in range(inputs + states))
         b = nn.Builder(block)
@@ -86,13 +86,15 @@ class RandomProgram:
 
     def call(self, b, pool):
         inputs, seed = [self.pick(pool) for _ in range(self.rng.randint(1, 2))], self.rng.random()
-        driver = self.rng.choice(["cpu", "cpu", "cpu", "gpu", "dsp"])
+        driver = self.rng.choice(self.drivers)
 
         def build(b, args):
             return self.kernels(random.Random(seed), b, args)
 
         fallback = self.region(inputs, build, backend="cpu").symbol if driver != "cpu" else None
-        return self.invoke(b, inputs, self.region(inputs, build, backend=driver, driver=driver, fallback=fallback))
+        region = self.region(inputs, build, backend=driver, driver=driver, fallback=fallback)
+        host.KEEPS_TENSORS.set(region, driver == "gpu" or None)
+        return self.invoke(b, inputs, region)
 
     def kernels(self, rng, b, pool):
         for _ in range(rng.randint(1, 5)):
@@ -135,7 +137,10 @@ class RandomProgram:
 
 
 class Machine:
-    """Reads and writes every value at its planned place. Whatever a step may scribble on, it does."""
+    """Reads and writes every value at its planned place. Whatever a step may scribble on, it does.
+
+    Unless devices fail, no resident tensor is copied.
+    """
 
     def __init__(self, program, devices_fail=False):
         self.program, self.regions, self.devices_fail = program, host.regions(program.parent_op()), devices_fail
@@ -146,6 +151,7 @@ class Machine:
         block, memory = self.program.block, self.memory
         outputs = nn.yielded(block)[: len(self.program.outputs)]
         memory["arena", 0] = np.full(self.program.arena, 0x55, np.uint8)
+        self.spaces = {driver: np.full(size, 0x55, np.uint8) for driver, size in self.program.spaces}
         for place, values in (("input", block.args), ("output", outputs)):
             memory |= {(place, i): np.zeros(tensor(v).max_bytes, np.uint8) for i, v in enumerate(values)}
         self.frame = {key: (buffer, 0) for key, buffer in memory.items()}
@@ -189,13 +195,13 @@ class Machine:
             edges = (*submit.sources, *submit.homes)
             self.call(self.regions[region.fallback], edges, self.frame, self.memory["arena", 0])
             return
-        space = np.full(dict(self.program.spaces)[region.driver], 0x55, np.uint8)
+        space = self.spaces[region.driver]
         device = {("device", 0): (space, 0)}
-        for source, upload in zip(submit.sources, submit.inputs):
-            self.view(upload, device)[...] = self.view(source, self.frame)
+        for upload in (upload for upload in submit.uploads if not upload.resident):
+            self.view(upload.value, device)[...] = self.view(upload.x, self.frame)
         self.call(region, (*submit.inputs, *submit.results), device, space)
-        for home, result in zip(submit.homes, submit.results):
-            self.view(home, self.frame)[...] = self.view(result, device)
+        for download in (download for download in submit.downloads if not download.resident):
+            self.view(download.value, self.frame)[...] = self.view(download.x, device)
 
     def call(self, region, edges, outer, arena):
         frame = {("argument", i): self.address(value, outer) for i, value in enumerate(edges)}

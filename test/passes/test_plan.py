@@ -1,6 +1,7 @@
 """The planner and its checker, on random programs that run in real bytes."""
 
 import random
+from collections import Counter
 from itertools import pairwise
 
 import numpy as np
@@ -17,9 +18,9 @@ from intarsia.passes.plan.packing import Rectangle, pack
 from intarsia.passes.plan.spans import PlanError
 
 
-def planned(seed):
+def planned(seed, **options):
     """A planned program, the inputs of two runs, and the outputs that the unplanned one gives."""
-    module, rng = RandomProgram(seed).module, np.random.default_rng(seed)
+    module, rng = RandomProgram(seed, **options).module, np.random.default_rng(seed)
     graph = module.body.block.last_op
     count = len(graph.inputs)
     runs = [[rng.integers(-9, 9, tensor(v).shape, np.int32) for v in graph.block.args[:count]] for _ in range(2)]
@@ -44,6 +45,26 @@ def test_a_planned_program_gives_the_same_answers(seed):
     program.parent_op().verify()
     assert is_right(program, runs, expected)
     assert check_plan(program) <= program.arena
+
+
+def test_tensors_stay_on_a_device_past_branches_and_loops():
+    """The checker must also refuse each wrong claim that a tensor is resident."""
+    staying, refused = Counter(), 0
+    for seed in range(200, 220):
+        program, runs, expected = planned(seed, drivers=("gpu", "gpu", "gpu", "cpu"))
+        assert is_right(program, runs, expected) and check_plan(program) <= program.arena, seed
+        transfers = [op for op in program.walk() if isinstance(op, host.Upload | host.Download)]
+        staying.update(op.name for op in transfers if op.resident)
+        for op in random.Random(seed).sample(transfers, min(len(transfers), 2)):
+            op.resident = not op.resident
+            try:
+                check_plan(program)
+            except PlanError:
+                refused += 1
+            else:
+                assert is_right(program, runs, expected), seed
+            op.resident = not op.resident
+    assert staying["host.upload"] > 20 and staying["host.download"] > 5 and refused > 20
 
 
 def test_a_plan_survives_being_printed():

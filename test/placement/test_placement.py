@@ -54,6 +54,21 @@ def regions_on(report, backend):
     return [region for region in report["regions"] if region["backend"] == backend]
 
 
+def test_the_search_and_the_report_charge_a_resident_tensor_for_no_second_copy():
+    """The device saves 60 us in a block, and a copy takes 17. The tanh needs two, and the skip connection up to two."""
+    system = board(toy=device(speed=10, link_gb_s=X.nbytes / 17e3))
+    copying, keeping = Toy(lacks="tanh"), Toy(lacks="tanh", keep_tensors=True)
+    assert [len(regions_on(compiled(toy, system=system).report(), "toy")) for toy in (copying, keeping)] == [0, 4]
+    for fallback, copies in ((True, 2 + 4 * 2 + 3), (False, 2 + 4 * 2)):
+        artifact = compiled(keeping, system=system, partitioner="priority", fallback=fallback)
+        report = artifact.report()
+        assert sum(each["bytes"] for each in report["boundaries"]) == copies * X.nbytes
+        whole = sum(each["latency_us"] for each in report["regions"])
+        assert whole == pytest.approx(report["predicted"]["latency_us"], rel=1e-4)
+        assert "resident" in report_text.explanation(report, in_full=True)
+        assert_right(artifact)
+
+
 def test_a_declined_op_in_each_block_fragments_priority_and_not_cost(caplog):
     slow_link = board(toy=device(speed=10, launch_us=30, link_gb_s=0.2))
     first, best = (compiled(Toy(lacks="tanh"), system=slow_link, partitioner=name) for name in ("priority", "cost"))

@@ -2,6 +2,7 @@ import itertools
 import math
 import random
 from dataclasses import replace
+from functools import cache
 from graphlib import CycleError, TopologicalSorter
 
 import pytest
@@ -30,6 +31,14 @@ def exhaustive(problem, objective):
         weights = sum(node.weight_bytes for node in own) if places[place].holds_weights else 0
         return weights + max(node.working_bytes for node in own) <= places[place].capacity
 
+    @cache
+    def transfers(flow, home, place, region):
+        """Each region pays for its edge. A device that can keep the flow copies it at most once, and else each time."""
+        edge = {at: flows[flow].staying.get(at, flows[flow].crossing[at]) for at in (home, place)}
+        bills = {("leaves", flow): edge[home], ("enters", flow, region): edge[place]}
+        copying = (home, place) if home != place else (home,) * places[home].has_fallbacks
+        return bills | {("copy", flow, at): flows[flow].crossing[at] - edge[at] for at in copying}
+
     def best(index, paid, latency, energy, least):
         score = objective.score(latency, energy)
         if index == len(nodes) or score >= least:  # no cost is negative
@@ -48,11 +57,10 @@ def exhaustive(problem, objective):
             for flow, source in sources.items():
                 home = HOST if source is None else place_of[source]
                 if (source is None or region_of[source] != region) and (home, place) != (HOST, HOST):
-                    bills["down", flow], bills["up", flow, region] = (flows[flow].crossing[at] for at in (home, place))
+                    bills |= transfers(flow, home, place, region)
                     bills["cut", flow, index] = node.unfused.get(flow, {}).get(place, Cost())
-            bills |= {
-                ("down", flow): flows[flow].crossing[place] for flow in problem.made[index] if flows[flow].is_output
-            }
+            for flow in (flow for flow in problem.made[index] if flows[flow].is_output):
+                bills |= transfers(flow, place, HOST, None)
             if fits(place):
                 due = [bill for key, bill in bills.items() if key not in paid]
                 sums = latency + sum(bill.latency_us for bill in due), energy + sum(bill.energy_uj for bill in due)
@@ -91,10 +99,19 @@ def test_the_search_charges_any_assignment_what_the_cost_model_does():
         for node, place, (stage, flows) in zip(problem.nodes, assignment, frontier.stages(problem)):
             state, charges = frontier.advance(state, stage, place)
             bills = [node.costs[place], *[problem.places[place].launch] * charges.launch]
-            bills += [problem.flows[flows[slot]].crossing[at] for slot, at in charges.crossings]
+            bills += [part.cost(problem.flows[flows[slot]], at) for slot, at, part in charges.crossings]
             bills += [node.unfused[flows[slot]][place] for slot in charges.cuts if flows[slot] in node.unfused]
             latency += sum(bill.latency_us for bill in bills)
         assert latency == pytest.approx(predict(problem, assignment).serial.latency_us), seed
+
+
+@pytest.mark.parametrize(("has_fallbacks", "latency"), [(True, 5 * 10 + 2), (False, 4 * 10 + 3)])
+def test_a_skip_connection_and_a_shared_input_cross_the_link_once(has_fallbacks, latency):
+    """Flow 0 is the input, which both regions read. Flow 1 skips the node on the host."""
+    nodes = [PlacementNode({place: Cost()}, reads) for place, reads in [(1, [0]), (HOST, [2]), (1, [0, 1, 3])]]
+    flows = [Flow(producer, [Cost(), Cost(10)], producer == 2, {1: Cost(1)}) for producer in (None, 0, 0, 1, 2)]
+    problem = Problem([Place(), Place(has_fallbacks=has_fallbacks)], nodes, flows)
+    assert predict(problem, (1, HOST, 1)).cost.latency_us == latency
 
 
 def is_acyclic(groups, before):

@@ -1,5 +1,5 @@
 /* Runs the artifacts of test_sanitizers.py on devices that fail, die or stall at random in every HAL call.
-   Usage: chaos STATEFUL.inta STATELESS.inta RUNS */
+   Usage: chaos RUNS STATEFUL.inta STATELESS.inta RESIDENT.inta */
 #include <assert.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -227,14 +227,13 @@ static void starve(const char *path, const inta_model_options *linked) {
 
 int main(int, char **argv) {
   const inta_model_options linked = {ENTRIES, sizeof ENTRIES / sizeof *ENTRIES};
-  inta_model *models[2];
+  inta_model *models[3];
   inta_error error;
-  for (int i = 0; i < 2; i++) assert(!inta_model_open(argv[1 + i], &linked, &models[i], &error));
-  starve(argv[1], &linked);
-  for (int round = 0; round * RUNS_PER_SESSION < atoi(argv[3]); round++)
-    round % 5 ? run_session(models[0]) : run_stream(models[round % 2]);
-  inta_model_close(models[0]);
-  inta_model_close(models[1]);
+  for (int i = 0; i < 3; i++) assert(!inta_model_open(argv[2 + i], &linked, &models[i], &error));
+  starve(argv[2], &linked);
+  for (int round = 0; round * RUNS_PER_SESSION < atoi(argv[1]); round++)
+    round % 5 ? run_session(models[round % 3 ? 0 : 2]) : run_stream(models[round % 3]);
+  for (int i = 0; i < 3; i++) inta_model_close(models[i]);
 
   for (int tries = 0; handles && tries < 3000; tries++) usleep(10000);
   assert(!handles && reported);

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xxhash
-from kit.artifacts import TESTS, MockDriver, X, Y, call, native_blob, offloaded, plan, serialized
+from kit.artifacts import TESTS, MockDriver, X, Y, call, native_blob, offloaded, plan, serialized, submit
 
+from intarsia.codegen import artifact as a
 from intarsia.codegen import weights as pool
 from intarsia.runtime import sources
 from intarsia.runtime.contents import Contents
@@ -64,6 +65,13 @@ def test_a_valid_checksum_does_not_excuse_a_bad_table(artifact):
     data[-8:] = format.CHECKSUM.pack(xxhash.xxh64_intdigest(bytes(data[:-8])))
     with pytest.raises(LoadError, match="tables do not fit together"):
         load(data)
+
+
+def test_a_device_may_keep_only_a_state():
+    step = submit("mock", X, Y)
+    step = a.Submit(step.region, [a.Transfer(X, format.KEPT)], step.downloads)
+    with pytest.raises(LoadError, match="tables do not fit together"):
+        load(serialized(plan([step, a.Wait(step)])))
 
 
 def test_the_first_variant_that_the_machine_can_run_is_taken():

@@ -4,11 +4,12 @@ import os
 import platform
 import re
 import subprocess
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
-from kit.artifacts import INT32, LONGEST, SIZE, TESTS, X, Y, call, offloaded, plan, serialized, slot, submit
+from kit.artifacts import INT32, LONGEST, SIZE, SLOT, TESTS, X, Y, call, offloaded, plan, serialized, slot, submit
 
 from intarsia.codegen import artifact as a
 from intarsia.runtime import sources
@@ -62,16 +63,35 @@ def plans(ending):
     )
 
 
+def resident(driver):
+    """Computes what `plans` does, as s(s(x)) + 6 s(x). Both x and the first s(x) stay on the device."""
+    x, once = a.Transfer(X, 0), a.Transfer(slot(0), SLOT, is_resident=True)
+    edges = [
+        (x, once),
+        (once, a.Transfer(slot(3), 2 * SLOT)),
+        (replace(x, is_resident=True), a.Transfer(slot(1), SLOT)),
+    ]
+    regions = (submit(driver, X, Y, f"r{i}").region for i in range(3))
+    submits = [a.Submit(region, [source], [target]) for region, (source, target) in zip(regions, edges)]
+    sums = [call("add", [slot(3), slot(1)], [slot(3)])] * 6
+    return [*(step for each in submits for step in (each, a.Wait(each))), *sums, call("refuse_negative", [X], [])]
+
+
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
 def test_ten_thousand_runs_with_faults(build, tmp_path, sanitizer):
-    stateful, stateless = tmp_path / "stateful.inta", tmp_path / "stateless.inta"
-    stateful.write_bytes(serialized(*plans([call("add", [slot(3), STATE], [STATE]), a.Copy(STATE, Y)]), states=STATES))
+    stateful, stateless, staying = (tmp_path / f"{name}.inta" for name in ("stateful", "stateless", "resident"))
+    ending = [call("add", [slot(3), STATE], [STATE]), a.Copy(STATE, Y)]
+    stateful.write_bytes(serialized(*plans(ending), states=STATES))
+    # The driver `mapped` borrows some tensors, so it must be given every one.
+    lengths = {"mapped": (0, LONGEST // 4), "apart": (LONGEST // 4 + 1, LONGEST)}
+    each = (plan([*resident(name), *ending], n, device_bytes={name: 3 * SLOT}) for name, n in lengths.items())
+    staying.write_bytes(serialized(*each, states=STATES))
     stateless.write_bytes(serialized(plans([a.Copy(slot(3), Y)])[0]))
     program = build(tmp_path, "chaos.c", sanitizer, "-pthread", "-Wl,--wrap=malloc,--wrap=calloc,--wrap=posix_memalign")
     # The thread sanitizer of older compilers cannot map its shadow under the address randomization of newer kernels.
     fixed = ["setarch", platform.machine(), "-R"]
     launcher = fixed if subprocess.run([*fixed, "true"], capture_output=True).returncode == 0 else []
-    right, refused, fallbacks, _ = run(*launcher, program, stateful, stateless, 10_000)
+    right, refused, fallbacks, _ = run(*launcher, program, 10_000, stateful, stateless, staying)
     assert right + refused >= 10_000 and right > 8_000 and fallbacks > 1_000
 
 

@@ -117,6 +117,7 @@ class Configuration:
             granularity=options.granularity,
             # The halves of a layer need more memory than the layer, and firmware runs one step at a time.
             split_layers=options.split_layers and options.max_ram is None and options.emit != "c",
+            has_fallbacks=options.fallback and not options.is_for_firmware,
             goals=goals or ("latency" if options.latency_limit is None else "energy",),
             latency_limit_us=self._latency_limit_us(),
             plan_without=options.plan_without or (),

@@ -90,7 +90,7 @@ def _lower_regions(module: ModuleOp, configuration: Configuration) -> dict[str, 
     for op in module.walk():
         for tag in tags.ON_OPS:
             op.attributes.pop(tag.key, None)
-    if configuration.options.fallback and not configuration.options.is_for_firmware:
+    if configuration.placement.has_fallbacks:
         AddFallbacks().run(module)
     refusals: dict[str, Reason] = {}
     for region in sorted(host.regions(module).values(), key=lambda region: region.backend in (CPU, PORTABLE)):
@@ -98,8 +98,10 @@ def _lower_regions(module: ModuleOp, configuration: Configuration) -> dict[str, 
             break
         if region.is_native and any(isinstance(op, nn.Composite) for op in region.block.ops):
             Decompose(("composite",)).run(region)
+        backend = configuration.placement.backend(region.backend)
+        host.KEEPS_TENSORS.set(region, (backend.keep_tensors and backend.is_device) or None)
         try:
-            configuration.placement.backend(region.backend).lower(region)
+            backend.lower(region)
         except Declined as declined:
             assert region.backend not in (CPU, PORTABLE), f"{region.backend} must lower any region: {declined}"
             refusals[region.symbol] = declined.reason

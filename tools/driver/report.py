@@ -12,15 +12,16 @@ from xdsl.ir import Block
 from intarsia.dialects import dataflow, host, nn
 from intarsia.dialects.base import Op, Tag, Value, ops, tensor
 from intarsia.dialects.nn.kinds import STANDS_FOR
-from intarsia.dialects.types import U8, Payload, Tensor
+from intarsia.dialects.types import U8, Payload
 from intarsia.passes.backend import CPU, PORTABLE
-from intarsia.passes.placement import caches, custom, tags
+from intarsia.passes.placement import custom, tags
 from intarsia.passes.placement.prices import Prices
 from intarsia.passes.placement.problem import Cost, total
 from intarsia.passes.placement.tags import OBJECTIVE, WITHOUT
 from intarsia.passes.placement.units import is_control
 from intarsia.passes.placement.workload import macs, result_types, workload
 from intarsia.support.errors import ModelError
+from intarsia.tools.driver.boundaries import Crossing, crossings_of
 from intarsia.tools.driver.configuration import Configuration
 from intarsia.tools.driver.footprint import model_weight_bytes
 from intarsia.tools.reports.report_format import (
@@ -108,9 +109,10 @@ class _Walk:
         self._cpu = Prices(self.configuration.placement.backend(PORTABLE), self.configuration.system.devices[CPU])
 
     def block(self, block: Block, trips: int = 1) -> None:
+        crossings = crossings_of(block, self.regions, self.configuration.placement)
         for op in ops(block):
             if isinstance(op, host.Call):
-                self._call(op, self.regions[op.callee], trips)
+                self._call(op, self.regions[op.callee], crossings.get(op, ()), trips)
             elif is_control(op):
                 for body in op.regions:
                     self.block(body.block, trips * (tags.TRIPS.get(op) or 1))
@@ -118,7 +120,7 @@ class _Walk:
             else:
                 self._alias(op.results, op.operands)
 
-    def _call(self, call: host.Call, region: host.Region, trips: int) -> None:
+    def _call(self, call: host.Call, region: host.Region, crossings: Sequence[Crossing], trips: int) -> None:
         first = len(self.ops)
         self._alias(region.block.args, call.inputs)
         for op in ops(region.block):
@@ -129,9 +131,8 @@ class _Walk:
         costs = [Cost(op["latency_us"], op["energy_uj"]) for op in members]
         if not region.is_native:
             prices = Prices.of(self.configuration.placement.backend(region.backend), self.configuration.system)
-            entering, leaving = caches.across(prices.backend, call, region)
-            costs += [prices.launch, *(self._cross(*each, region, "in", prices) for each in zip(call.inputs, entering))]
-            costs += [self._cross(*each, region, "out", prices) for each in zip(call.results, leaving)]
+            costs += [prices.launch, *(each.cost for each in crossings)]
+            self.boundaries += [self._boundary(each, region, prices) for each in crossings]
         self.calls.append(
             RegionReport(
                 name=region.symbol,
@@ -180,22 +181,20 @@ class _Walk:
                 )
             )
 
-    def _cross(self, value: Value, crossing: Tensor, region: host.Region, direction: str, prices: Prices) -> Cost:
-        cost = prices.crossing(crossing)
-        self.boundaries.append(
-            Boundary(
-                region=region.symbol,
-                backend=region.backend,
-                direction=direction,
-                name=self.ops[self.producers[value]]["name"] if value in self.producers else self._input_name(value),
-                type=str(tensor(value)),
-                bytes=crossing.max_bytes,
-                copied=not prices.device.link.shared,
-                conversions=list(prices.backend.conversions(crossing)),
-                **_figures(cost),
-            )
+    def _boundary(self, crossing: Crossing, region: host.Region, prices: Prices) -> Boundary:
+        value = crossing.value
+        return Boundary(
+            region=region.symbol,
+            backend=region.backend,
+            direction=crossing.direction,
+            name=self.ops[self.producers[value]]["name"] if value in self.producers else self._input_name(value),
+            type=str(tensor(value)),
+            bytes=0 if crossing.stays else crossing.moved.max_bytes,
+            copied=not (crossing.stays or prices.device.link.shared),
+            resident=crossing.stays,
+            conversions=list(prices.backend.conversions(crossing.moved)),
+            **_figures(crossing.cost),
         )
-        return cost
 
     def _input_name(self, value: Value) -> str:
         return self.input_names.get(host.viewed(value), "")

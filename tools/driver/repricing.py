@@ -13,12 +13,13 @@ from intarsia.dialects.base import Tag, ops
 from intarsia.dialects.kernel import computed
 from intarsia.passes.backend import CPU
 from intarsia.passes.outline import graphs
-from intarsia.passes.placement import caches, tags
+from intarsia.passes.placement import tags
 from intarsia.passes.placement.prices import Prices
 from intarsia.passes.placement.problem import Cost, total
 from intarsia.passes.placement.trips import trip_count
 from intarsia.passes.placement.units import is_control
 from intarsia.passes.placement.workload import workloads
+from intarsia.tools.driver.boundaries import crossings_of
 from intarsia.tools.driver.configuration import Configuration
 from intarsia.tools.driver.options import PHASE
 
@@ -49,14 +50,14 @@ def refresh_if_edited(module: ModuleOp, configuration: Configuration) -> None:
 def _price(block: Block, regions: Mapping[str, host.Region], configuration: Configuration, only: str | None) -> Cost:
     calls = [(op, regions[op.callee]) for op in ops(block) if isinstance(op, host.Call)]
     work, parts = workloads(op for _, region in calls for op in computed(region)), list[Cost]()
+    crossings = crossings_of(block, regions, configuration.placement)
     for call, region in calls:
         prices = Prices.of(configuration.placement.backend(only or region.backend), configuration.system)
         for op in computed(region):
             parts.append(cost := prices.compute(op, work[op]))
             tags.COST.set(op, (cost.latency_us, cost.energy_uj))
         if prices.backend.is_device:
-            entering, leaving = caches.across(prices.backend, call, region)
-            parts += [prices.launch, *map(prices.crossing, entering + leaving)]
+            parts += [prices.launch, *(each.cost for each in crossings[call])]
     for op in (op for op in ops(block) if is_control(op) and op.regions):
         bodies = (_price(body.block, regions, configuration, only) for body in op.regions)
         parts.append(max(bodies, key=lambda cost: cost.latency_us) * (tags.TRIPS.get(op) or trip_count(op)))

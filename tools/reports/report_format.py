@@ -34,6 +34,8 @@ class Boundary(Predicted):
     type: str
     bytes: int
     copied: bool
+    resident: NotRequired[bool]
+    """Whether the tensor stays on the device between two regions. Its `bytes` are then 0."""
     conversions: list[str]
 
 

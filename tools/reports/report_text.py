@@ -166,7 +166,8 @@ def _boundaries(plan: PlanReport, limit: int | None) -> list[str]:
     rows = []
     for each in plan["boundaries"]:
         crossing = f"{'into' if each['direction'] == 'in' else 'out of'} {each['region']}"
-        how = ", ".join(["copied" if each["copied"] else "shared", *each["conversions"]])
+        way = "resident" if each.get("resident") else "copied" if each["copied"] else "shared"
+        how = ", ".join([way, *each["conversions"]])
         figures = bytes_text(each["bytes"]), _time(plan, each["latency_us"])
         rows.append((each["latency_us"], (crossing, *figures, how, f"{each['type']} {shortened(each['name'])}")))
     title = f"Boundaries: {bytes_text(sum(each['bytes'] for each in plan['boundaries']))} in all"

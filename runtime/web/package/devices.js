@@ -14,8 +14,8 @@ export class Devices {
     Object.assign(instance.on, {
       deviceProblem: (name) => instance.message(this.#devices.get(instance.text(name)).problem),
       blobProblem: (blob) => instance.message(this.#programs.get(blob).problem),
-      argument: (address, size, offset, state, version) =>
-        this.#arguments.push({ bytes: instance.view(address, size), offset: offset >>> 0, state, version }),
+      argument: (address, size, offset, state, resident) =>
+        this.#arguments.push({ bytes: instance.view(address, size), offset: offset >>> 0, state, resident: !!resident }),
       submit: (...call) => this.#submit(...call),
     });
   }

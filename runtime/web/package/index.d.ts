@@ -72,9 +72,10 @@ export interface Call {
   entry: number;
   inputs: Uint8Array[];
   outputs: Uint8Array[];
-  /** Says where each input, and then each output, is planned in the device's memory. `version` is 0 unless the tensor
-   *  is a state that the device keeps a copy of, and then it changes whenever the contents do. */
-  places: { offset: number; state: number; version: number }[];
+  /** Says where each input, and then each output, is planned in the device's memory. `state` is 0, or 1 + the index
+   *  of a state that the device keeps a copy of. A `resident` tensor need not be copied: the device has such an input
+   *  from an earlier call, and keeps such an output for a later one. The host needs the rows appended to a state. */
+  places: { offset: number; state: number; resident: boolean }[];
   /** Each symbol's value. */
   dims: number[];
   /** The size of the device's own memory in which the region's intermediates are planned. */

@@ -62,7 +62,6 @@ class Gpu {
   #device;
   #loss;
   #buffers = new Map(); // the buffers, by place or by the name of a kept state
-  #versions = new Map(); // the version that each kept state's buffer holds
   #replacements = 0;
 
   constructor(device, name) {
@@ -104,7 +103,6 @@ class Gpu {
     const old = this.#buffers.get(key);
     if (old?.size >= size) return old;
     this.#buffers.set(key, this.#create(size, usage));
-    this.#versions.delete(key);
     this.#replacements++;
     old?.destroy();
     return this.#buffers.get(key);
@@ -158,7 +156,7 @@ class Gpu {
     const tensors = [...inputs, ...outputs].map((bytes, i) => ({
       ...places[i],
       bytes,
-      key: places[i].version ? `state ${places[i].state}` : IN_SPACE,
+      key: places[i].state ? `state ${places[i].state}` : IN_SPACE,
     }));
     const appends = program.appends
       .filter((row) => row[0] === entry)
@@ -178,30 +176,20 @@ class Gpu {
     const results = tensors.slice(inputs.length);
     const downloads = [
       { key: IN_OUTBOX, offset: 0, bytes: new Uint8Array(outbox.buffer) },
-      ...results.filter(({ version }) => !version),
+      ...results.filter(({ resident }) => !resident),
     ];
-    try {
-      await this.#checked("run a region", async () => {
-        this.#reserve(IN_SPACE, spaceBytes);
-        this.#write(this.#reserve(IN_OUTBOX, outbox.byteLength), 0, new Uint8Array(4));
-        this.#write(this.#reserve(IN_SIZES, SIZES_BYTES, UNIFORM), 0, new Uint8Array(Int32Array.from(dims).buffer));
-        for (const { key, offset, bytes, version } of tensors.slice(0, inputs.length)) {
-          const buffer = this.#reserve(key, bytes.length);
-          if (!version || this.#versions.get(key) !== version) this.#write(buffer, offset, bytes);
-          this.#versions.set(key, version);
-        }
-        await this.#submit(this.#encode(program, entry, tensors, dims), downloads);
-      });
-      if (outbox[0]) throw new IntarsiaError("MODEL_FAILED", program.messages[outbox[0] - 1]);
-    } catch (error) {
-      this.#versions.clear();
-      throw error;
-    }
-    for (const { key, bytes, version, rows, first, stride, length } of appends) {
+    await this.#checked("run a region", async () => {
+      this.#reserve(IN_SPACE, spaceBytes);
+      this.#write(this.#reserve(IN_OUTBOX, outbox.byteLength), 0, new Uint8Array(4));
+      this.#write(this.#reserve(IN_SIZES, SIZES_BYTES, UNIFORM), 0, new Uint8Array(Int32Array.from(dims).buffer));
+      for (const { key, offset, bytes, resident } of tensors.slice(0, inputs.length))
+        if (!resident) this.#write(this.#reserve(key, bytes.length), offset, bytes);
+      await this.#submit(this.#encode(program, entry, tensors, dims), downloads);
+    });
+    if (outbox[0]) throw new IntarsiaError("MODEL_FAILED", program.messages[outbox[0] - 1]);
+    for (const { bytes, rows, first, stride, length } of appends)
       for (let at = first; at < first + rows * stride; at += stride)
         bytes.set(new Uint8Array(outbox.buffer, 4 * at + 4, 4 * length), 4 * length * outbox[at]);
-      this.#versions.set(key, version);
-    }
   }
 
   #encode(program, entry, tensors, dims) {

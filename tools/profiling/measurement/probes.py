@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct, structs
@@ -81,7 +81,8 @@ class Prober:
         """Yields a model's probes with their artifacts, or nothing if the backend takes none of its ops."""
         # On a user's model, portable kernels get only the ops that the CPU's own kernels leave to them.
         leftovers = self.backend.name == PORTABLE and role == "model"
-        backends: list[str | Backend] = [CPU] if leftovers else [self.backend, *[CPU] * self.backend.is_device]
+        copying = replace(self.backend, keep_tensors=False)  # The link is fitted to every tensor at a region's edge.
+        backends: list[str | Backend] = [CPU] if leftovers else [copying, *[CPU] * self.backend.is_device]
         options = {"backends": backends, **self.target}
         whole = intarsia.compile(model, emit="partition", partitioner="priority", **options).module
         for is_apart in (False,) if role == "memory" else (False, True):

@@ -55,12 +55,13 @@ function regionTable(plan, reveal) {
 }
 
 function boundaryTable(plan, reveal) {
+  const way = (each) => (each.resident ? "resident" : each.copied ? "copied" : "shared");
   return table("boundaries", "Boundaries", plan.boundaries, {
     region: (each) => cell(link(each.region, () => reveal(plan.callNamed.get(each.region)))),
     direction: (each) => cell(each.direction === "in" ? "into " : "out of ", chip(each.backend)),
     tensor: (each) => cell(each.name),
     type: (each) => cell(each.type),
-    how: (each) => cell([each.copied ? "copied" : "shared", ...each.conversions].join(", ")),
+    how: (each) => cell([way(each), ...each.conversions].join(", ")),
     size: (each) => numberCell(bytesText(each.bytes)),
     predicted: (each) => numberCell(timeText(each.latency_us)),
   });
