@@ -16,7 +16,7 @@ from intarsia.passes.placement import custom, tags
 from intarsia.passes.placement.admission import Admission, BackendVerdict
 from intarsia.passes.placement.custom import Tagger
 from intarsia.passes.placement.explanations import Explainer
-from intarsia.passes.placement.prices import Prices
+from intarsia.passes.placement.prices import Prices, described
 from intarsia.passes.placement.problem import HOST, Cost, Objective, Problem, total
 from intarsia.passes.placement.regions import all_regions
 from intarsia.passes.placement.solvers import SOLVERS, Solution
@@ -70,8 +70,8 @@ class Placer:
 
         Only devices that the system describes take part, since a guessed speed cannot size the shares.
         """
-        known = [name for name, device in self.system.devices.items() if device.concurrent]
-        devices = [each.name for each in self.admission.backends if each.is_device and each.name in known]
+        known = {each.name: described(self.system, each.name) for each in self.admission.backends if each.is_device}
+        devices = [name for name, device in known.items() if device and device.concurrent]
         if not devices or self.partitioner != "cost" or self.objective.goal != "latency":
             return None
         trial = graph.clone()

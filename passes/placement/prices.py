@@ -27,11 +27,18 @@ def modelled_us(device: DeviceDescription, work: Workload) -> float:
     return work.kernels * device.kernel_us + busy + device.streaming_us(work.bytes, work.bytes)
 
 
+def described(system: System, name: str) -> DeviceDescription | None:
+    """Returns the system's description of a backend's processor. `webgpu` runs on the same one as `gpu`."""
+    if name == "webgpu" and name not in system.devices and "gpu" in system.devices:
+        return msgspec.structs.replace(system.devices["gpu"], options={}, driver_version="")
+    return system.devices.get(name)
+
+
 def device_of(system: System, name: str, is_device: bool) -> DeviceDescription:
     """Returns a backend's description, or a guess from the CPU's if the system has none."""
     cpu = system.devices["cpu"]
-    if name in system.devices:
-        return system.devices[name]
+    if (device := described(system, name)) is not None:
+        return device
     if not is_device:
         return cpu.faster(PORTABLE_SPEED if name == PORTABLE else 1)
     link = Link(bandwidth_gb_s=cpu.bandwidth_gb_s / 2)

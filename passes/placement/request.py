@@ -15,6 +15,7 @@ from intarsia.passes.backend import CPU, PORTABLE, Backend
 from intarsia.passes.placement.admission import Admission
 from intarsia.passes.placement.custom import Tagger
 from intarsia.passes.placement.placer import Placer
+from intarsia.passes.placement.prices import described
 from intarsia.passes.placement.problem import Goal, Objective
 from intarsia.passes.placement.rules import Deny, Pin
 from intarsia.passes.placement.system import System
@@ -78,7 +79,7 @@ class Request:
         return Placer(admission, self.system, self.partitioner, objective, self.granularity, self.has_fallbacks)
 
     def note_assumptions(self) -> None:
-        guessed = [each.name for each in self.offered if each.is_device and each.name not in self.system.devices]
+        guessed = [each.name for each in self.offered if each.is_device and not described(self.system, each.name)]
         if guessed and self.partitioner in ("cost", "greedy"):
             logging.getLogger("intarsia").warning(
                 f"The system '{self.system.name}' does not describe {' or '.join(guessed)}, so its costs are partly "
@@ -97,7 +98,7 @@ class Request:
 
     def _configured(self, backend: str | Backend) -> Backend:
         name = backend if isinstance(backend, str) else backend.name
-        described = self.system.devices[name].options if name in self.system.devices else {}
+        defaults = self.system.devices[name].options if name in self.system.devices else {}
         kind = backend_registry.find(backend) if isinstance(backend, str) else backend
-        described = {**described, **{key: value for key, value in self.common_options.items() if hasattr(kind, key)}}
-        return backend_registry.configure(backend, {**described, **self._options_by_backend.get(name, {})}, self.target)
+        defaults = {**defaults, **{key: value for key, value in self.common_options.items() if hasattr(kind, key)}}
+        return backend_registry.configure(backend, {**defaults, **self._options_by_backend.get(name, {})}, self.target)

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 from kit.devices import Toy, ToyDriver
+from kit.gpus import SKIPPING
+from msgspec import structs
 
 import intarsia
-from intarsia.passes.placement import system
+from intarsia.passes.placement import system, tags
 from intarsia.passes.placement.prices import Prices
 from intarsia.passes.placement.workload import Workload, workload
 from intarsia.tools.profiling import measurement
@@ -33,6 +35,19 @@ def test_a_preset_says_where_its_figures_come_from(preset, tmp_path):
     assert loaded.source.startswith(("Illustrative", "Measured"))
     loaded.save(tmp_path / "copy.toml")
     assert system.load(tmp_path / "copy.toml") == loaded
+
+
+def test_webgpu_is_priced_as_the_gpu_unless_the_system_describes_it(caplog):
+    def predicted(backend, board):
+        options = {"backends": [backend, "cpu"], "place": {"sin": backend}, "dims": {"n": 999}, "emit": "partition"}
+        return tags.PREDICTED.get(intarsia.compile(SKIPPING, system=board, **options).module.body.block.last_op)
+
+    phone = system.load("phone")
+    assert predicted("webgpu", phone) == predicted("gpu", phone) and "does not describe" not in caplog.text
+    both = structs.replace(phone, devices={**phone.devices, "webgpu": phone.devices["dsp"]})
+    assert predicted("webgpu", both) != predicted("gpu", both)
+    predicted("webgpu", system.load("wearable"))
+    assert "does not describe webgpu" in caplog.text
 
 
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):

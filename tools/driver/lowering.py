@@ -19,6 +19,7 @@ from intarsia.passes.decompose import Decompose
 from intarsia.passes.outline import Inline, Outline, graphs
 from intarsia.passes.partition import place
 from intarsia.passes.placement import tags
+from intarsia.passes.placement.prices import described, device_of
 from intarsia.passes.placement.system import System
 from intarsia.passes.plan import plan_passes
 from intarsia.tools.driver import report
@@ -30,7 +31,8 @@ _LEAST_SHRINK = 1.1
 
 def lower(module: ModuleOp, configuration: Configuration) -> ModuleOp:
     """Lowers every region, and places the model again if a backend declines one or a device's memory overflows."""
-    limits = {name: device.capacity for name, device in configuration.system.devices.items() if device.capacity}
+    devices = {each.name: described(configuration.system, each.name) for each in configuration.placement.offered}
+    limits = {name: device.capacity for name, device in devices.items() if device and device.capacity}
     while True:
         is_certain = all(region.backend in (CPU, PORTABLE) for region in host.regions(module).values())
         lowered = module if is_certain else module.clone()
@@ -65,7 +67,7 @@ def _overflows(module: ModuleOp, lowered: ModuleOp, limits: Mapping[str, int], s
             own = [region for region in host.called(graph, regions) if region.backend == name and not region.is_native]
             weights = (op.tensor.max_bytes for each in own for op in each.walk() if isinstance(op, nn.Constant))
             used = dict(program.spaces).get(own[0].driver, 0) if own else 0
-            used += 0 if system.devices[name].streams_weights else sum(weights)
+            used += 0 if device_of(system, name, True).streams_weights else sum(weights)
             fullness[name] = max(fullness.get(name, 0), used / limit)
     return {name: times for name, times in fullness.items() if times > 1}
 
@@ -73,8 +75,8 @@ def _overflows(module: ModuleOp, lowered: ModuleOp, limits: Mapping[str, int], s
 def _with_less_memory(configuration: Configuration, overflows: Mapping[str, float]) -> Configuration:
     devices = dict(configuration.system.devices)
     for name, times in overflows.items():
-        room = int((devices[name].capacity or 0) / max(times, _LEAST_SHRINK))
-        devices[name] = structs.replace(devices[name], memory=room)
+        device = device_of(configuration.system, name, True)
+        devices[name] = structs.replace(device, memory=int((device.capacity or 0) / max(times, _LEAST_SHRINK)))
     system = structs.replace(configuration.system, devices=devices)
     return replace(
         configuration, options=replace(configuration.options, system=system, backends=configuration.placement.offered)

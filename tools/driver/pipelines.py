@@ -12,6 +12,7 @@ from intarsia.passes import backend_registry
 from intarsia.passes.pipeline import Pipeline, resolve
 from intarsia.passes.pipeline.conditions import Fact, read_number
 from intarsia.passes.pipeline.schedule import Facts, PassSchedule
+from intarsia.passes.placement.prices import described
 from intarsia.support import units
 from intarsia.support.errors import OptionError
 from intarsia.tools.driver.configuration import Configuration
@@ -59,12 +60,12 @@ def _has(configuration: Configuration, backend: str) -> bool:
 
 
 def _memory(configuration: Configuration, backend: str) -> float:
-    device = configuration.system.devices.get(backend)
+    device = described(configuration.system, backend)
     return 0 if device is None else float("inf") if device.capacity is None else device.capacity
 
 
 def _shares_memory(configuration: Configuration, backend: str) -> bool:
-    return backend in configuration.system.devices and configuration.system.devices[backend].link.shared
+    return (device := described(configuration.system, backend)) is not None and device.link.shared
 
 
 _OF_THE_SYSTEM: Mapping[str, Fact[Configuration]] = {
