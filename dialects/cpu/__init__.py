@@ -43,6 +43,7 @@ from intarsia.dialects.cpu.products import (
     problem_of,
     sum_bounds,
 )
+from intarsia.dialects.cpu.small_depthwise import SmallDepthwise
 from intarsia.dialects.cpu.sparse import LONGEST_STRETCH, Sparse
 from intarsia.dialects.cpu.vectorizable import LANE_TYPES, vectorizes
 from intarsia.dialects.cpu.winograd_1d import Winograd1d
@@ -83,6 +84,7 @@ __all__ = [
     "Planar",
     "ProductShape",
     "Ring",
+    "SmallDepthwise",
     "Sparse",
     "Sweep",
     "Tiled",

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from intarsia.dialects import cpu, nn
 from intarsia.dialects.kernel import computed
 from intarsia.lowering.cpu import schedules
+from intarsia.lowering.cpu.depthwise import depthwise_stage
 from intarsia.lowering.cpu.kernels import dissolve, wrap
 from intarsia.lowering.vector.machine import Machine
 from intarsia.lowering.vector.memory import allot_memory
@@ -61,7 +62,11 @@ def _restaged(stage: cpu.Vectorized, machine: Machine) -> Schedule:
         direct = schedules.direct(stage.find(nn.Conv), group, machine)
         own = (stage.multiply, stage.amx)
         return next(each for each in direct if (each.parameters["multiply"], "amx" in each.parameters) == own)
-    return schedules.alone(group, machine) if isinstance(stage, cpu.Depthwise) else Schedule(cpu.Map, 0)
+    return (
+        depthwise_stage(stage.find(nn.Conv), group, machine)
+        if isinstance(stage, cpu.Depthwise)
+        else Schedule(cpu.Map, 0)
+    )
 
 
 def _reblocked(schedule: Schedule) -> Iterator[Schedule]:

@@ -8,14 +8,28 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+import numpy as np
 from xdsl.ir import Block
 
 from intarsia.dialects import cpu, nn
 from intarsia.dialects.base import Op, Value, ops, tensor, touched
 from intarsia.dialects.types import F16, F32, Tensor
+from intarsia.lowering.vector.machine import Machine
 from intarsia.passes.rewriting import erase_dead
 
 _SEES_ROUNDING = (nn.Floor, nn.Round, nn.Rem, nn.Comparison, nn.Quantize, nn.ArgReduce, nn.TopK)
+_LEAST_HALF_WEIGHT = 2.0**-10
+"""If a typical channel has no weight this large, much of it would be subnormal in float16 (below 2**-14)."""
+
+
+def takes_halves(op: nn.Conv | nn.MatMul, machine: Machine) -> bool:
+    """Says whether float16 was asked for, and the weights and biases are within its range."""
+    if machine.inexact_multiply != "f16" or op.tensor.dtype != F32 or (matrix := cpu.centred_weights(op)) is None:
+        return False
+    bias, limits = None if op.bias is None else nn.constant_of(op.bias), np.finfo(F16)
+    largest = np.maximum(matrix.max(1), -matrix.min(1))
+    is_too_large = not largest.max() <= limits.max or (bias is not None and not np.abs(bias).max() <= limits.max)
+    return not is_too_large and bool(np.median(largest) >= _LEAST_HALF_WEIGHT)
 
 
 def widen_halves(block: Block) -> None:

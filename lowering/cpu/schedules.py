@@ -12,8 +12,10 @@ import numpy as np
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Op, tensor
 from intarsia.dialects.cpu.signals import Signal
-from intarsia.dialects.types import F16, F32, Array
+from intarsia.dialects.types import F32, Array
 from intarsia.lowering.cpu.blocks import even_blocks, overlapped, split_of
+from intarsia.lowering.cpu.depthwise import depthwise_stage, small_depthwise
+from intarsia.lowering.cpu.halves import takes_halves
 from intarsia.lowering.cpu.packed import packed_product
 from intarsia.lowering.cpu.planar import planar_convolutions
 from intarsia.lowering.cpu.sparse import sparse_products
@@ -24,11 +26,9 @@ from intarsia.lowering.vector.machine import (
     FAR_BYTES_PER_CYCLE,
     L1_BYTES,
     L2_BYTES,
-    Arm64Machine,
     Machine,
-    WasmMachine,
 )
-from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles, map_or_sweep, vectors_of
+from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles, map_or_sweep
 
 _LEEWAY = 0.02
 """The share by which weights may grow, when size is preferred."""
@@ -36,8 +36,6 @@ _HOPELESS_EXCESS = 0.15
 _SAMPLED_WEIGHTS = 2**16
 _FEW_ROWS = 4
 """A product of up to this many rows is bound by reading its weights, and so gains from narrow ones."""
-_LEAST_HALF_WEIGHT = 2.0**-10
-"""If a typical channel has no weight this large, much of it would be subnormal in float16 (below 2**-14)."""
 _SHORTEST_SIGNAL = 16
 """A shorter signal leaves tiles unfilled, so it is convolved as a plain product over all lines together."""
 
@@ -45,12 +43,12 @@ _SHORTEST_SIGNAL = 16
 def alone(group: Sequence[Op], machine: Machine) -> Schedule:
     """Schedules a group as its own kernel.
 
-    A depthwise layer can only run in a chain, even if it is the only layer there, so it is scheduled as a stage.
+    A depthwise layer of a large image can only run in a chain, even as its only layer, so it is scheduled as a stage.
     """
     for op in group:
         match op:
             case nn.Conv() if is_depthwise(op):
-                return _depthwise(op, group, machine)
+                return small_depthwise(op, group, machine) or depthwise_stage(op, group, machine)
             case nn.Conv() | nn.MatMul():
                 return min(products(group, machine), key=lambda schedule: schedule.cycles)
             case nn.PackedMatMul():
@@ -86,9 +84,10 @@ def as_stage(group: Sequence[Op], machine: Machine) -> Schedule | None:
     conv = next((op for op in group if isinstance(op, nn.Conv)), None)
     if result.rank != 4 or not isinstance(result.shape[3], int) or isinstance(group[-1], nn.Concat):
         return None
-    if conv is None or is_depthwise(conv):
-        schedule = alone(group, machine)
-        return schedule if schedule.kind in (cpu.Map, cpu.Depthwise) else None
+    if conv is None:
+        return schedule if (schedule := alone(group, machine)).kind is cpu.Map else None
+    if is_depthwise(conv):
+        return depthwise_stage(conv, group, machine)
     if conv.groups > 1 or not _slides_constant_weights(conv) or conv.window.kernel[0] > 255:
         return None
     if result.shape[1] == 1 and Signal.of(conv):  # A signal is one long row, which no ring should hold.
@@ -113,7 +112,7 @@ def _multiplies(op: nn.Conv | nn.MatMul, machine: Machine) -> Iterator[tuple[cpu
     """Yields each usable multiply instruction, with the share of extra steps that it needs. The first wins a tie."""
     if op.tensor.dtype == F32:
         yield "f32", 0
-        if _takes_halves(op, machine):
+        if takes_halves(op, machine):
             yield "f16", 0
         if machine.inexact_multiply == "bf16" and _takes_bfloats(op):
             yield "bf16", 0
@@ -164,16 +163,6 @@ def _takes_bfloats(op: nn.Conv | nn.MatMul) -> bool:
     """Says whether the weights are known, and stay finite when they are rounded."""
     matrix = cpu.centred_weights(op)
     return matrix is not None and bool(max(matrix.max(), -matrix.min()) < 2.0**127)
-
-
-def _takes_halves(op: nn.Conv | nn.MatMul, machine: Machine) -> bool:
-    """Says whether float16 was asked for, and the weights and biases are within its range."""
-    if machine.inexact_multiply != "f16" or op.tensor.dtype != F32 or (matrix := cpu.centred_weights(op)) is None:
-        return False
-    bias, limits = None if op.bias is None else nn.constant_of(op.bias), np.finfo(F16)
-    largest = np.maximum(matrix.max(1), -matrix.min(1))
-    is_too_large = not largest.max() <= limits.max or (bias is not None and not np.abs(bias).max() <= limits.max)
-    return not is_too_large and bool(np.median(largest) >= _LEAST_HALF_WEIGHT)
 
 
 def _excess_share(matrix: Array, multiply: cpu.Multiply, machine: Machine) -> float:
@@ -244,95 +233,6 @@ def direct(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Iterator[Sched
         waiting = max(weight_bytes / FAR_BYTES_PER_CYCLE - cycles, 0)  # The first row waits for the weights.
         cycles = images * height * (cycles + 30) + waiting + is_on_amx * AMX_SETUP_CYCLES
         yield Schedule(cpu.Conv, cycles + elementwise_cycles(group, machine), parameters)
-
-
-def _depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:
-    if isinstance(machine, Arm64Machine):
-        return _arm_depthwise(op, group, machine)
-    if isinstance(machine, WasmMachine) and op.tensor.dtype != F32 and op.window.kernel[0] > 1:
-        return _paired_depthwise(op, group, machine)
-    if machine.byte_multiply == "u8_dot" and machine.lanes > 4 and _takes_dots(op) and not machine.prefers_size:
-        return _dotted_depthwise(op, group, machine)
-    return float_depthwise(op, group, machine)
-
-
-def _takes_dots(op: nn.Conv) -> bool:
-    matrix = cpu.centred_weights(op)
-    return op.tensor.dtype != F32 and op.window.kernel[0] > 1 and matrix is not None and cpu.fits_int8(matrix)
-
-
-def _dotted_depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:
-    """Schedules a depthwise layer on VNNI, where each dot product takes four rows of the window.
-
-    A tile is two vectors wide if there are enough channels, so that one store narrows both to bytes.
-    """
-    (_, _, width, channels), (down, across) = map(dims.upper, op.tensor.shape), op.window.kernel
-    vectors = 2 if channels > machine.lanes else 1
-    most = max((machine.registers - 6) // vectors - min(across, 7) - 2, 2)
-    pixels = dims.ceil_div(width, dims.ceil_div(width, min(most, 8)))
-    cycles = dims.ceil_div(down, 4) * (0.5 * across + 2 * op.strides[1]) * vectors_of(op.value, machine)
-    parameters = {"pixels": pixels, "vectors": vectors, "multiply": "u8_dot"}
-    return Schedule(cpu.Depthwise, cycles + elementwise_cycles(group, machine), parameters)
-
-
-def float_depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:
-    width, kernel = dims.upper(op.tensor.shape[2]), op.window.kernel
-    most = min(machine.registers - min(kernel[1], 7) - 2, 12 if machine.lanes > 4 else 6)
-
-    def cycles(pixels: int) -> float:
-        tiles = [pixels] * (width // pixels) + [width % pixels] * (width % pixels > 0)
-        return sum(max(0.5 * count, 3) * kernel[0] * kernel[1] + 4 for count in tiles) * (1 + 0.01 * len(set(tiles)))
-
-    pixels = sorted(range(1, min(most, width) + 1), key=cycles)[: machine.runner_up + 1][-1]
-    total = cycles(pixels) * vectors_of(op.value, machine) / width + elementwise_cycles(group, machine)
-    if _sums_halves(op, machine):
-        return Schedule(cpu.Depthwise, total, {"pixels": pixels, "vectors": 2, "multiply": "f16"})
-    return Schedule(cpu.Depthwise, total, {"pixels": pixels})
-
-
-def _sums_halves(op: nn.Conv, machine: Machine) -> bool:
-    """Decides whether a depthwise layer sums in float16.
-
-    Its window must be short, since it has no float32 partial sums, and its channels must fill over half of a register.
-    """
-    is_short = math.prod(op.window.kernel) <= cpu.LONGEST_HALF_SUM
-    return is_short and dims.upper(op.tensor.shape[3]) > machine.lanes and _takes_halves(op, machine)
-
-
-def _paired_depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:
-    """Takes two rows in each 16-bit dot product. That beats floats where a multiply-add is two instructions."""
-    (_, _, width, channels), (down, across) = map(dims.upper, op.tensor.shape), op.window.kernel
-    cycles = dims.ceil_div(down, 2) * (0.75 * across + op.strides[1]) * vectors_of(op.value, machine)
-    parameters = {"pixels": min(2, width), "vectors": 2 if channels > machine.lanes else 1, "multiply": "i16"}
-    return Schedule(cpu.Depthwise, cycles + elementwise_cycles(group, machine), parameters)
-
-
-def _arm_depthwise(op: nn.Conv, group: Sequence[Op], machine: Arm64Machine) -> Schedule:
-    """Schedules a depthwise layer on Arm by counting instructions. Two vectors of channels share loads and stores."""
-    (_, _, width, channels), (down, across) = map(dims.upper, op.tensor.shape), op.window.kernel
-    joined = 2 if _sums_halves(op, machine) else 1
-    vectors = 2 if channels > joined * machine.lanes else 1
-    takes_dots = machine.byte_multiply == "i8_dot" and _takes_dots(op)
-    steps = dims.ceil_div(down, 4) if takes_dots else down
-    constants = steps * across + (1 if op.tensor.dtype == F32 else 4)
-
-    def schedule(pixels: int) -> Schedule:
-        resident = (constants + pixels + 2) * vectors <= machine.registers
-        tiles = [pixels] * (width // pixels) + [width % pixels] * (width % pixels > 0)
-        loads = sum(steps * ((count - 1) * op.strides[1] + across) for count in tiles)
-        loads += constants * (1 if resident else len(tiles))
-        each = width * steps * (across + takes_dots * op.strides[1]) + (loads + 4 * len(tiles)) / vectors
-        cycles = each / 2 * (1 + 0.01 * len(set(tiles))) * vectors_of(op.value, machine) / joined / width
-        parameters = {
-            "pixels": pixels,
-            "vectors": joined * vectors,
-            "multiply": "i8_dot" if takes_dots else "f16" if joined > 1 else "f32",
-            "order": "channels" if resident else "pixels",
-        }
-        return Schedule(cpu.Depthwise, cycles + elementwise_cycles(group, machine), parameters)
-
-    most = min((machine.registers - 2) // vectors - min(across, 7) - 2, 8, width)
-    return sorted(map(schedule, range(1, most + 1)), key=lambda each: each.cycles)[: machine.runner_up + 1][-1]
 
 
 def _attention(op: nn.Attention, machine: Machine) -> Schedule:

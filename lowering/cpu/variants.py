@@ -8,9 +8,9 @@ from __future__ import annotations
 from xdsl.ir import Block
 
 from intarsia.dialects import cpu, nn
+from intarsia.lowering.cpu.depthwise import float_depthwise
 from intarsia.lowering.cpu.packed import packed_product
 from intarsia.lowering.cpu.planar import planar
-from intarsia.lowering.cpu.schedules import float_depthwise
 from intarsia.lowering.vector.machine import Machine
 
 
