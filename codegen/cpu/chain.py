@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 from intarsia.codegen.cpu.rings import RingMemory
 from intarsia.codegen.cpu.stages import write_row
+from intarsia.codegen.cpu.winograd_rows import PatchRing
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector import amx
 from intarsia.codegen.vector.buffers import TensorBuffer
@@ -33,7 +34,12 @@ def _run_bands(kernel: cpu.Chain, source: KernelSource) -> None:
         value: RingMemory(source, ring, pointer, kernel.lanes)
         for (value, ring), pointer in zip(kernel.rings.items(), pointers.values())
     }
-    for memory in rings.values():
+    patch_rings: dict[cpu.Vectorized, PatchRing] = {
+        stage: PatchRing(rings[read], stage.patches, pointers[f"patches{index}"])
+        for index, stage in enumerate(kernel.stages)
+        if isinstance(stage, cpu.Conv) and stage.patches and (read := cpu.convolved(stage))
+    }
+    for memory in (*rings.values(), *patch_rings.values()):
         memory.pad()
     buffers = {**outer.buffers, **{value: memory.buffer(tensor(value).dtype) for value, memory in rings.items()}}
 
@@ -41,14 +47,11 @@ def _run_bands(kernel: cpu.Chain, source: KernelSource) -> None:
         body = Body(
             source, stage, {inner: buffers[value] for inner, value in zip(stage.block.args, stage.inputs)}, output
         )
-        write_row(
-            body,
-            rings.get(cpu.convolved(stage) or stage.value) if stage.anchors else None,
-            rings.get(stage.value),
-            pointers,
-            image,
-            row,
-        )
+        read = rings.get(cpu.convolved(stage) or stage.value) if stage.anchors else None
+        write_row(body, patch_rings.get(stage, read), rings.get(stage.value), pointers, image, row)
+        for reader, patch_ring in patch_rings.items():
+            if cpu.convolved(reader) is stage.value:
+                patch_ring.spread(row)
 
     *earlier, last = kernel.stages
     for image, top, bottom in batched(source, *tasks, height, images):

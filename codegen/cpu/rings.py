@@ -33,11 +33,15 @@ class RingMemory:
         key = (self.pointer, row, may_be_outside)
         if name := source.recall(key):
             return name
+        address = f"({self.element} *)({self.pointer} + ({self.slot(row, may_be_outside)}) * {ring.row_bytes})"
+        return source.remember(key, source.define(f"{self.element} *", address, "row"))
+
+    def slot(self, row: Dim, may_be_outside: bool) -> str:
+        source, ring = self.source, self.ring
         slot = f"(size_t)({source.index(row)}) % {ring.rows}"
         if may_be_outside and unproved(within([row], ring.shape[1:2])):
-            slot = f"(size_t)({source.index(row)}) < (size_t)({source.index(ring.shape[1])}) ? {slot} : {ring.rows}"
-        address = f"({self.element} *)({self.pointer} + ({slot}) * {ring.row_bytes})"
-        return source.remember(key, source.define(f"{self.element} *", address, "row"))
+            return f"(size_t)({source.index(row)}) < (size_t)({source.index(ring.shape[1])}) ? {slot} : {ring.rows}"
+        return slot
 
     def window_rows(self, op: nn.Conv, row: Dim) -> list[str]:
         """Returns a pointer into each row of the window, for the first pixel of the result's `row`."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from intarsia.codegen.cpu.depthwise import write_depthwise
 from intarsia.codegen.cpu.rings import RingMemory
+from intarsia.codegen.cpu.winograd_rows import PatchRing, convolve_patches
 from intarsia.codegen.indexing import unravel
 from intarsia.codegen.vector.lanes import Body
 from intarsia.codegen.vector.nests import spans
@@ -17,16 +18,24 @@ from intarsia.dialects.dims import Dim
 
 
 def write_row(
-    body: Body, read: RingMemory | None, written: RingMemory | None, scratch: Mapping[str, str], image: Dim, row: Dim
+    body: Body,
+    read: RingMemory | PatchRing | None,
+    written: RingMemory | None,
+    scratch: Mapping[str, str],
+    image: Dim,
+    row: Dim,
 ) -> None:
     """Computes one row of a stage, which convolves the ring `read` and fills `written`."""
     if written:
         written.row(row)  # This hoists the row's address out of the loops.
     match body.kernel:
+        case cpu.Conv() if isinstance(read, PatchRing):
+            convolve_patches(body, body.kernel, read, image, row)
         case cpu.Conv():
+            assert not isinstance(read, PatchRing)
             _convolve(body, body.kernel, read, scratch, image, row)
         case cpu.Depthwise():
-            assert read is not None
+            assert isinstance(read, RingMemory)
             write_depthwise(body, body.kernel, read, scratch.get("words", ""), image, row)
         case cpu.Map():
             _map(body, body.kernel, written.ring if written else None, image, row)

@@ -6,16 +6,12 @@ each plane by its transformed weights, and applies the output transform (`combin
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-
-import numpy as np
 
 from intarsia.codegen.cpu.matmul import copy_or_pad
+from intarsia.codegen.cpu.toom_cook import mixed, transforms
 from intarsia.codegen.guards import guard, within
 from intarsia.codegen.kernel_source import KernelSource
-from intarsia.codegen.literals import c_literal
 from intarsia.codegen.vector import packing
 from intarsia.codegen.vector.buffers import TensorBuffer, Vector
 from intarsia.codegen.vector.lanes import Body
@@ -24,26 +20,10 @@ from intarsia.codegen.vector.product import Panel, ProductEmitter, Runs, WeightP
 from intarsia.codegen.vector.tasks import batched, begin, scratch
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import tensor
-from intarsia.dialects.cpu.winograd_1d import PATCH, Patches
+from intarsia.dialects.cpu.row_patches import PATCH
+from intarsia.dialects.cpu.winograd_1d import Patches
 from intarsia.dialects.dims import Dim
-from intarsia.dialects.types import F32, Array
-
-_POINTS = (0, 1, -1, -2, 0.5, 2, -0.5)
-"""The interpolation points are the first few of these, and infinity. Powers of 2 keep the errors small."""
-
-
-@cache
-def transforms(taps: int) -> tuple[Array, Array, Array]:
-    """Returns the Toom-Cook matrices, for which `outputs @ ((weights @ window) * (inputs @ x))` convolves `x`."""
-    points = np.array(_POINTS[: PATCH + taps - 2], float)
-    others = [np.delete(points, i) for i in range(len(points))]
-
-    def powers(count: int) -> Array:
-        return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
-
-    inputs = np.array([*(np.r_[np.poly(roots)[::-1], 0] for roots in others), np.poly(points)[::-1]])
-    scales = np.array([*(np.prod(point - roots) for point, roots in zip(points, others)), 1])
-    return inputs, powers(taps) / scales[:, None], powers(PATCH).T
+from intarsia.dialects.types import F32
 
 
 def generate(kernel: cpu.Winograd1d, source: KernelSource) -> None:
@@ -111,7 +91,7 @@ class _Blocks:
             with source.loop(0, self.position, lanes.width) as channel:
                 places = (start + i * patches.signal.dilation for i in range(patches.planes))
                 seen = [lanes.load(self.stretch, (place, channel + lanes.lane)) for place in places]
-                for plane, text in enumerate(self._mixed(transforms(patches.piece)[0], seen)):
+                for plane, text in enumerate(mixed(source, transforms(patches.piece)[0], seen)):
                     lanes.store(self.inputs, (plane, row * self.position + channel + lanes.lane), Vector(text))
 
     def multiply(self, panel: Panel, plane: Dim, row: Dim, pointers: str, offset: Dim, turns: int) -> None:
@@ -129,20 +109,10 @@ class _Blocks:
                 lanes, outputs = self.product.body.lanes(count), source.fresh("outputs")
                 place = row * kernel.panel + column + lanes.lane
                 sums = [lanes.load(self.sums, (plane, place)) for plane in range(patches.planes)]
-                source.line(f"const vf {outputs}[] = {{{', '.join(self._mixed(transforms(patches.piece)[2], sums))}}};")
+                totals = mixed(source, transforms(patches.piece)[2], sums)
+                source.line(f"const vf {outputs}[] = {{{', '.join(totals)}}};")
                 with counted(source, PATCH, unroll=not self.product.body.is_heavy) as i:
                     output = start + i * signal.dilation
                     with guard(source, (output + 1, signal.problem.rows)):
                         index = signal.index(self.op.tensor.shape, line, output, panel.column + column + lanes.lane)
                         finish(lanes, self.op, index, Vector(f"{outputs}[{source.index(i)}]"), has_bias=False)
-
-    def _mixed(self, matrix: Array, vectors: Sequence[Vector]) -> list[str]:
-        """Returns C for each row of `matrix @ vectors`, without the terms whose factor is 0."""
-        names, mixes = [self.source.define("vf", vector.text) for vector in vectors], []
-        for factors in matrix:
-            terms = sorted(((factor, name) for factor, name in zip(factors, names) if factor), key=lambda t: t[0] != 1)
-            text = f"{terms[0][1]} * {c_literal(terms[0][0], F32)}"
-            for factor, name in terms[1:]:
-                text = f"vf_fma(vf_splat({c_literal(factor, F32)}), {name}, {text})"
-            mixes.append(text)
-        return mixes

@@ -13,6 +13,7 @@ from intarsia.dialects import dataflow, dims, nn
 from intarsia.dialects.base import Value, ops, require, tensor
 from intarsia.dialects.cpu.kernels import Conv, Depthwise, Map, Vectorized, is_pointwise, round_up
 from intarsia.dialects.cpu.products import Multiply, Operands
+from intarsia.dialects.cpu.row_patches import RowPatches
 from intarsia.dialects.dims import Dim, Shape
 
 
@@ -77,6 +78,11 @@ class Chain(Vectorized):
             if isinstance(stage, Depthwise) and stage.rows_in_a_step > 1 and (source := convolved(stage))
         ]
         sizes = {f"ring{index}": ring.bytes for index, ring in enumerate(rings.values())}
+        sizes |= {
+            f"patches{index}": (rings[source].rows + 1) * patches.row_bytes(self.lanes)
+            for index, stage in enumerate(self.stages)
+            if (patches := _patches_of(stage)) and (source := convolved(stage))
+        }
         spare = [  # AMX reads the pixels of a row in sixteens.
             16 * stage.find(nn.Conv).strides[1] * rings[source].pitch * rings[source].format.dtype.itemsize
             for stage in self.stages
@@ -102,6 +108,10 @@ class Chain(Vectorized):
 def convolved(stage: Vectorized) -> Value | None:
     """Returns the operand that a stage convolves."""
     return None if isinstance(stage, Map) else stage.inputs[stage.block.args.index(stage.find(nn.Conv).x)]
+
+
+def _patches_of(stage: Vectorized) -> RowPatches | None:
+    return stage.patches if isinstance(stage, Conv) else None
 
 
 def needs_ring(stage: Vectorized, multiply: Multiply) -> bool:
@@ -158,9 +168,12 @@ def _ring(
         return None
     convs, shape = [reader.find(nn.Conv) for reader in convolvers], stage.tensor.shape
     left, right = max((c.before[1] for c in convs), default=0), max((c.after[1] for c in convs), default=0)
+    patched = [patches for reader in convolvers if (patches := _patches_of(reader))]
+    right = max([right, *(patches.after for patches in patched)])
     # Few channels are stored unpadded, so that a row of a dense convolution's window is contiguous.
     narrow = has_few_channels(shape[3], stage.lanes) and not any(isinstance(r, Depthwise) for r in readers)
-    planar = narrow and _reads_planes(stage) and len(convs) == len(readers) == 1 and convs[0].dilations[1] == 1
+    is_plain = len(convs) == len(readers) == 1 and convs[0].dilations[1] == 1 and not patched
+    planar = narrow and _reads_planes(stage) and is_plain
     # AMX pads each run to 64 bytes, and planes would make a run of every channel.
     planar = planar and not any(isinstance(reader, Conv) and reader.padded_steps > 1 for reader in readers)
     pitch = dims.upper(left + shape[2] + right) if planar else round_up(shape[3], 1 if narrow else stage.lanes)

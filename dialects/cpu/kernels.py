@@ -10,6 +10,7 @@ from xdsl.utils.exceptions import VerifyException
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Op, ops, require, tensor
 from intarsia.dialects.cpu.products import AMX_STEPS, AMX_TILE, MULTIPLY_STEPS, Multiply, Operands, problem_of
+from intarsia.dialects.cpu.row_patches import RowPatches
 from intarsia.dialects.cpu.signals import Signal
 from intarsia.dialects.cpu.vectorizable import computes_in_halves, vectorizes
 from intarsia.dialects.dims import Dim
@@ -266,6 +267,17 @@ class Conv(Tiled):
 
     name = "cpu.conv"
     anchors = (nn.Conv,)
+    winograd: bool = False
+    """Whether it uses Winograd along the row, four pixels at a time. A row of its tile is then a patch."""
+
+    @property
+    def patches(self) -> RowPatches | None:
+        return RowPatches.of(self.find(nn.Conv)) if self.winograd else None
+
+    def check(self) -> None:
+        super().check()
+        fits = self.patches and self.multiply == "f32"
+        require(fits or not self.winograd, "Winograd takes float32, a known width and 2 to 5 taps for each stride")
 
 
 class Depthwise(Vectorized):

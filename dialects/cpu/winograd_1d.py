@@ -12,13 +12,10 @@ import numpy as np
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import require
 from intarsia.dialects.cpu.kernels import CACHE_LINE, Tiled, round_up
+from intarsia.dialects.cpu.row_patches import MOST_TAPS, PATCH
 from intarsia.dialects.cpu.signals import Signal
 from intarsia.dialects.dims import Dim
 from intarsia.dialects.types import F32
-
-PATCH = 4
-"""The number of outputs in one patch."""
-_LONGEST_PIECE = 5
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,7 @@ class Patches:
     @property
     def piece(self) -> int:
         """The taps in one piece of the window."""
-        return self.signal.taps if self.signal.taps <= _LONGEST_PIECE else PATCH
+        return self.signal.taps if self.signal.taps <= MOST_TAPS else PATCH
 
     @property
     def pieces(self) -> int:

@@ -60,8 +60,8 @@ def _restaged(stage: cpu.Vectorized, machine: Machine) -> Schedule:
     group = computed(stage)
     if isinstance(stage, cpu.Conv):
         direct = schedules.direct(stage.find(nn.Conv), group, machine)
-        own = (stage.multiply, stage.amx)
-        return next(each for each in direct if (each.parameters["multiply"], "amx" in each.parameters) == own)
+        own = {"multiply": stage.multiply, "amx": stage.amx, "winograd": stage.winograd}
+        return next(each for each in direct if all(each.parameters.get(name, False) == own[name] for name in own))
     return (
         depthwise_stage(stage.find(nn.Conv), group, machine)
         if isinstance(stage, cpu.Depthwise)

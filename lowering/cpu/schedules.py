@@ -19,7 +19,7 @@ from intarsia.lowering.cpu.halves import takes_halves
 from intarsia.lowering.cpu.packed import packed_product
 from intarsia.lowering.cpu.planar import planar_convolutions
 from intarsia.lowering.cpu.sparse import sparse_products
-from intarsia.lowering.cpu.winograd import image_winograds
+from intarsia.lowering.cpu.winograd import image_winograds, row_winograds
 from intarsia.lowering.cpu.winograd_1d import signal_winograds
 from intarsia.lowering.vector.machine import (
     AMX_SETUP_CYCLES,
@@ -233,6 +233,8 @@ def direct(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Iterator[Sched
         waiting = max(weight_bytes / FAR_BYTES_PER_CYCLE - cycles, 0)  # The first row waits for the weights.
         cycles = images * height * (cycles + 30) + waiting + is_on_amx * AMX_SETUP_CYCLES
         yield Schedule(cpu.Conv, cycles + elementwise_cycles(group, machine), parameters)
+    if machine.winograd and not machine.prefers_size:
+        yield from row_winograds(op, group, machine)
 
 
 def _attention(op: nn.Attention, machine: Machine) -> Schedule:

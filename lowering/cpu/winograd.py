@@ -9,6 +9,7 @@ import numpy as np
 
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Op, tensor
+from intarsia.dialects.cpu.row_patches import RowPatches
 from intarsia.dialects.types import F32, I64
 from intarsia.lowering.cpu.blocks import even_blocks, overlapped, split_of
 from intarsia.lowering.vector.machine import L2_BYTES, Machine
@@ -24,6 +25,10 @@ _FILTER_CYCLES = 4
 """It takes this long to write a transformed vector to the scratch."""
 _IN_REGISTERS_CYCLES = 130
 """It takes this long to transform one step of one vector in registers, and multiply it with four patches."""
+_MOST_ROW_WEIGHT_BYTES = L2_BYTES // 2
+_SPREAD_CYCLES = 3
+_COMBINE_CYCLES = 2
+"""These are the cycles of a row's two transforms, for each vector of each plane."""
 
 
 def image_winograds(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> Iterator[Schedule]:
@@ -55,6 +60,22 @@ def image_winograds(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machi
                 split = split_of(rows, parameters["tile"], cycles + around, grown_bytes)
                 parameters |= {"multiply": multiply, "patch": patch, "split": split}
                 yield Schedule(cpu.Winograd, cycles + around + elementwise_cycles(group, machine), parameters)
+
+
+def row_winograds(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Iterator[Schedule]:
+    """Schedules a stage of a chain. This suits wide or strided windows, and few channels, which 2-D patches do not."""
+    if (patches := RowPatches.of(op)) is None:
+        return
+    (images, height, _, columns), down = map(dims.upper, op.tensor.shape), op.window.kernel[0]
+    planes, depth = len(patches.depths), patches.depths[0]
+    if 4 * down * sum(patches.depths) * columns > _MOST_ROW_WEIGHT_BYTES:
+        return
+    cycles, tile = machine.best_tile("f32", patches.count, down * depth, columns, False)
+    spreading = _SPREAD_CYCLES * op.strides[0] * machine.vectors(depth)
+    around = patches.count * planes * (spreading + _COMBINE_CYCLES * machine.vectors(columns))
+    cycles = images * height * (cycles * sum(patches.depths) / depth + around + 60)
+    parameters = {"multiply": "f32", "tile": tile, "winograd": True}
+    yield Schedule(cpu.Conv, cycles + elementwise_cycles(group, machine), parameters)
 
 
 def _products(

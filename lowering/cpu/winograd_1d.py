@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Op
-from intarsia.dialects.cpu.winograd_1d import PATCH, Patches
+from intarsia.dialects.cpu.row_patches import PATCH
+from intarsia.dialects.cpu.winograd_1d import Patches
 from intarsia.lowering.vector.machine import FAR_BYTES_PER_CYCLE, L2_BYTES, Machine
 from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles
 

@@ -49,7 +49,7 @@ class Footprint:
         growth = {  # Plans share a layer's weights.
             cast(nn.Constant, kernel.find(nn.Conv).weight.owner).payload: winograd_growth(kernel)
             for kernel in module.walk()
-            if isinstance(kernel, cpu.Winograd | cpu.Winograd1d)
+            if isinstance(kernel, cpu.Tiled) and winograd_growth(kernel)
         }
         return Size(
             weight_bytes=dict(+self.weights),

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Function, ops, tensor
-from intarsia.dialects.cpu.winograd_1d import PATCH
+from intarsia.dialects.cpu.row_patches import PATCH
 from intarsia.dialects.kernel import Kernel
 from intarsia.tools.reports.report_format import ON_AMX, KernelReport
 
@@ -23,12 +23,19 @@ def _winograd_factors(kernel: object) -> tuple[float, int]:
     if isinstance(kernel, cpu.Winograd1d):
         patches = kernel.patches
         return patches.planes * patches.pieces / patches.signal.taps, PATCH
+    if isinstance(kernel, cpu.Conv) and (row := kernel.patches):
+        return sum(row.depths) / (row.conv.window.kernel[1] * row.channels), PATCH
     return ((kernel.patch + 2) ** 2 / 9, kernel.patch**2) if isinstance(kernel, cpu.Winograd) else (1, 1)
+
+
+def _is_along_one_axis(kernel: cpu.Tiled) -> bool:
+    return isinstance(kernel, cpu.Winograd1d) or (isinstance(kernel, cpu.Conv) and kernel.winograd)
 
 
 def winograd_growth(kernel: object) -> int:
     """Gives the bytes by which the filters that a kernel stores are larger than the model's."""
-    if not (isinstance(kernel, cpu.Winograd1d) or (isinstance(kernel, cpu.Winograd) and not kernel.filter_steps)):
+    is_stored = isinstance(kernel, cpu.Winograd) and not kernel.filter_steps
+    if not isinstance(kernel, cpu.Tiled) or not (is_stored or _is_along_one_axis(kernel)):
         return 0
     weight = tensor(kernel.find(nn.Conv).weight)
     stored = dims.upper(weight.size) * cpu.MULTIPLY_STEPS[kernel.multiply].activations.itemsize
