@@ -233,8 +233,10 @@ def _gather(
 ) -> None:
     body, op, kind, size = product.body, kernel.find(nn.Conv), product.kind, kernel.patch + 2
     source, (image, *place), reach = body.source, patch, product.weights.reach
+    has_bias = kind == "vf" and op.bias is not None and nn.constant_of(op.bias) is not None
     for column, count in spans(source, 0, panel.width, panel.width, kernel.lanes):
         lanes, totals = body.lanes(count), source.fresh("totals")
+        channel = panel.column + column + lanes.lane
         source.line(f"{kind} {totals}[{size * size}];")
         with counted(source, size) as across:
             with counted(source, size) as down:
@@ -242,10 +244,12 @@ def _gather(
                 source.line(f"{totals}[{source.index(down * size + across)}] = {total.text};")
             source.line(f"{kind}_gather_{kernel.patch}({totals} + {source.index(across)}, {size});")
         with counted(source, kernel.patch, unroll=not body.is_heavy) as down:
+            if op.bias is not None and has_bias:  # Every output of a line adds the line's second element once.
+                source.line(f"{totals}[{source.index(down * size + 1)}] += {lanes.at(op.bias, (channel,)).text};")
             source.line(f"{kind}_gather_{kernel.patch}({totals} + {source.index(down * size)}, 1);")
             with counted(source, kernel.patch) as across:
                 pixel = (place[0] * kernel.patch + down, place[1] * kernel.patch + across)
                 with guard(source, *within(pixel, op.tensor.shape[1:3])):
                     text = f"{totals}[{source.index(down * size + across)}]"
                     total = Vector(text if kind == "vf" else f"({text} >> {_INTEGER_SHIFT})", 0, -reach, reach)
-                    finish(lanes, op, (image, *pixel, panel.column + column + lanes.lane), total, has_bias=False)
+                    finish(lanes, op, (image, *pixel, channel), total, has_bias)

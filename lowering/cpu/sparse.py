@@ -20,10 +20,10 @@ _LATENCY = 5
 
 
 def sparse_products(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> Iterator[Schedule]:
-    """Gives a schedule if the op reads a ReLU's result, and has enough columns to fill the registers with one row."""
+    """Gives a schedule if the op reads a ReLU's result."""
     problem = cpu.problem_of(op)
     rows, depth, columns = map(dims.upper, (problem.rows, problem.depth, problem.columns))
-    if machine.lanes != 8 or rows < _LEAST_ROWS or columns <= 4 * machine.lanes or op.x.owner in group:
+    if machine.lanes != 8 or rows < _LEAST_ROWS or op.x.owner in group:
         return
     if not suits_sparse(op) or (density := density_of(op.x)) is None:
         return
