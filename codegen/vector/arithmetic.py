@@ -62,6 +62,24 @@ def _spelled(op: nn.Elementwise, lanes: Lanes, index: Shape) -> Vector:
 
 
 @pull.register
+def _select(op: nn.Select, lanes: Lanes, index: Shape) -> Vector:
+    """A leaky ReLU selects by the sign bit, which saves AVX2 a comparison. At -0, both of its sides are zeros."""
+    if not _is_leaky_relu(op):
+        return _spelled(op, lanes, index)
+    scaled, x = (lanes.at(side, index).text for side in op.operands[1:])
+    return Vector(f"vf_select_by_sign({x}, {scaled}, {x})")
+
+
+def _is_leaky_relu(op: nn.Select) -> bool:
+    (test, scaled, x), is_float = op.operands, op.tensor.dtype == F32
+    if not (is_float and isinstance(less := test.owner, nn.Less) and isinstance(mul := scaled.owner, nn.Mul)):
+        return False
+    zero, slope = nn.constant_of(less.operands[1]), nn.constant_of(mul.operands[1])
+    is_of_x = less.operands[0] is x and mul.operands[0] is x
+    return is_of_x and zero is not None and not zero.any() and slope is not None and bool(np.isfinite(slope).all())
+
+
+@pull.register
 def _negate(op: nn.Neg, lanes: Lanes, index: Shape) -> Vector:
     x = lanes.at(op.x, index).less()
     return Vector(f"-{x}" if op.tensor.dtype == F32 else f"vi_sub(vi_splat(0), {x})")

@@ -13,7 +13,7 @@ from intarsia.lowering.cpu.halves import takes_halves
 from intarsia.lowering.vector.machine import Arm64Machine, Machine, WasmMachine
 from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles, vectors_of
 
-_STRIDED_CYCLES = 0.5
+_STRIDED_CYCLES = 0.7
 """The cost of reading or writing a vector whose neighbours in memory are not next."""
 
 

@@ -23,7 +23,6 @@ from intarsia.lowering.cpu.winograd import image_winograds, row_winograds
 from intarsia.lowering.cpu.winograd_1d import signal_winograds
 from intarsia.lowering.vector.machine import (
     AMX_SETUP_CYCLES,
-    FAR_BYTES_PER_CYCLE,
     L1_BYTES,
     L2_BYTES,
     Machine,
@@ -230,7 +229,7 @@ def direct(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Iterator[Sched
         if multiply == "bf16" and (has_few or length % (2 * parameters.get("padded_steps", 1))):
             continue  # A step would reach past its run, to what may be NaN.
         weight_bytes = all_bytes // (2 if multiply in ("f16", "bf16") else 1)
-        waiting = max(weight_bytes / FAR_BYTES_PER_CYCLE - cycles, 0)  # The first row waits for the weights.
+        waiting = overlapped(cycles, weight_bytes) - cycles  # The first row waits for the weights.
         cycles = images * height * (cycles + 30) + waiting + is_on_amx * AMX_SETUP_CYCLES
         yield Schedule(cpu.Conv, cycles + elementwise_cycles(group, machine), parameters)
     if machine.winograd and not machine.prefers_size:

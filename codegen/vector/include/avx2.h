@@ -2,6 +2,7 @@
 
 /* This is volatile, or the compiler hoists loads and spills an accumulator. The processor reorders them anyway. */
 #define KEEP(vector) __asm__ volatile("" : "+x"(vector))
+#define vf_select_by_sign(sign, x, y) __builtin_ia32_blendvps256(y, x, sign)
 #define vf_round __builtin_elementwise_roundeven
 #define vf_floor __builtin_elementwise_floor
 

@@ -58,6 +58,10 @@ INLINE vf vf_of(vi x) { return __builtin_convertvector(x, vf); }
 INLINE vi vi_of(vf x) { return __builtin_convertvector(x, vi); }
 INLINE vi vi_select(vi mask, vi x, vi y) { return (mask & x) | (~mask & y); }
 INLINE vf vf_select(vi mask, vf x, vf y) { return (vf)vi_select(mask, (vi)x, (vi)y); }
+/* Gives `x` where `sign` is negative, and `y` where it is positive. A zero or a NaN may give either. */
+#ifndef vf_select_by_sign
+#define vf_select_by_sign(sign, x, y) vf_select((sign) < 0, x, y)
+#endif
 INLINE vf vf_abs(vf x) { return __builtin_elementwise_abs(x); }
 INLINE vf vf_copysign(vf x, vf sign) { return __builtin_elementwise_copysign(x, sign); }
 INLINE vf vf_sqrt(vf x) { return __builtin_elementwise_sqrt(x); }
