@@ -63,7 +63,8 @@ class Backend:
     """A region with fewer ops is not worth a launch."""
     keep_tensors: bool = False
     """Whether a tensor stays on the device from one region to the next. For that, its driver must `allocate` a space
-    and not `import`, and its regions must write only the bytes that are planned for them."""
+    and not `import`, and its regions must write only the bytes that are planned for them. An option can only turn
+    it off."""
 
     @property
     def is_device(self) -> bool:

@@ -45,6 +45,9 @@ def configure(backend: str | Backend, options: Mapping[str, object], target: Tar
         if key not in fields - {"target"}:
             raise OptionError(f"Backend {kind.name} has no option '{key}'. {suggestion(key, fields - {'target'})}")
         settings[key] = converted(f"{kind.name}.{key}", value, typing.get_type_hints(kind)[key])
+    if settings.get("keep_tensors") and not (kind.keep_tensors or getattr(backend, "keep_tensors", False)):
+        # Only a backend's author knows whether its device leaves a tensor alone between two regions.
+        raise OptionError(f"Backend {kind.name} cannot keep tensors on a device. Leave out {kind.name}.keep_tensors.")
     return kind(**settings) if isinstance(backend, str) else dataclasses.replace(backend, **settings)
 
 

@@ -11,6 +11,7 @@ from kit.graphs import module_of
 import intarsia
 from intarsia.dialects import nn, text
 from intarsia.dialects.types import F32, Tensor
+from intarsia.support.errors import OptionError
 from intarsia.tools.reports import report_text
 
 WIDTH = 32
@@ -67,6 +68,11 @@ def test_the_search_and_the_report_charge_a_resident_tensor_for_no_second_copy()
         assert whole == pytest.approx(report["predicted"]["latency_us"], rel=1e-4)
         assert "resident" in report_text.explanation(report, in_full=True)
         assert_right(artifact)
+
+
+def test_an_option_cannot_make_a_device_keep_tensors():
+    with pytest.raises(OptionError, match="toy cannot keep tensors"):
+        compiled(Toy(), backend_options={"toy.keep_tensors": "true"})
 
 
 def test_a_declined_op_in_each_block_fragments_priority_and_not_cost(caplog):
