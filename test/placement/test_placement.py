@@ -70,6 +70,26 @@ def test_the_search_and_the_report_charge_a_resident_tensor_for_no_second_copy()
         assert_right(artifact)
 
 
+@pytest.mark.parametrize(("tensors", "keeps"), [(4, False), (8, True)])
+def test_a_full_device_gives_up_its_resident_tensors_before_any_op(tensors, keeps):
+    """Four skip connections are live at the bottom of the U, and no op needs more than three tensors."""
+
+    def build(b, x):
+        skips = [x := b.emit(nn.Sin(b.emit(nn.Tanh(x)))) for _ in range(4)]
+        for skip in reversed(skips):
+            x = b.emit(nn.Max(b.emit(nn.Tanh(x)), skip))
+        return x
+
+    report = intarsia.compile(
+        module_of(build, x=Tensor(X.shape, F32)),
+        backends=[Toy(lacks="tanh", keep_tensors=True), "cpu"],
+        system=board(toy=device(speed=10, link_gb_s=100, memory=tensors * X.nbytes)),
+        partitioner="priority",
+    ).report()
+    assert len(regions_on(report, "toy")) == 8 and report["memory"]["device_bytes"]["toy"] <= tensors * X.nbytes
+    assert any(each["resident"] for each in report["boundaries"]) == keeps
+
+
 def test_an_option_cannot_make_a_device_keep_tensors():
     with pytest.raises(OptionError, match="toy cannot keep tensors"):
         compiled(Toy(), backend_options={"toy.keep_tensors": "true"})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 
 from msgspec import structs
@@ -40,7 +40,10 @@ def lower(module: ModuleOp, configuration: Configuration) -> ModuleOp:
             for symbol, reason in refusals.items():
                 _refuse(host.regions(module)[symbol], reason)
         elif not is_certain and (overflows := _overflows(module, lowered, limits, configuration.system)):
-            configuration = _with_less_memory(configuration, overflows)
+            for region in host.regions(lowered).values():
+                host.KEEPS_TENSORS.set(region, None)
+            when_copying = _overflows(module, lowered, limits, configuration.system)
+            configuration = _relieved(configuration, overflows, when_copying)
         else:
             if len({graph.entry for graph in graphs(lowered)}) > 1 or graphs(lowered)[0].states:
                 share_panels(lowered, configuration.target)
@@ -72,14 +75,24 @@ def _overflows(module: ModuleOp, lowered: ModuleOp, limits: Mapping[str, int], s
     return {name: times for name, times in fullness.items() if times > 1}
 
 
-def _with_less_memory(configuration: Configuration, overflows: Mapping[str, float]) -> Configuration:
-    devices = dict(configuration.system.devices)
+def _relieved(
+    configuration: Configuration, overflows: Mapping[str, float], when_copying: Container[str]
+) -> Configuration:
+    """Makes each device that overflows stop keeping tensors if that is enough, and otherwise assumes less memory.
+
+    `when_copying` has the devices that overflow even if they keep none.
+    """
+    devices, options = dict(configuration.system.devices), dict(configuration.options.backend_options or {})
     for name, times in overflows.items():
-        device = device_of(configuration.system, name, True)
-        devices[name] = structs.replace(device, memory=int((device.capacity or 0) / max(times, _LEAST_SHRINK)))
-    system = structs.replace(configuration.system, devices=devices)
+        if configuration.placement.backend(name).keep_tensors and name not in when_copying:
+            options.pop(key := f"{name}.keep_tensors", None)  # The last of two settings wins.
+            options[key] = False
+        else:
+            device = device_of(configuration.system, name, True)
+            devices[name] = structs.replace(device, memory=int((device.capacity or 0) / max(times, _LEAST_SHRINK)))
+    system, backends = structs.replace(configuration.system, devices=devices), configuration.placement.offered
     return replace(
-        configuration, options=replace(configuration.options, system=system, backends=configuration.placement.offered)
+        configuration, options=replace(configuration.options, system=system, backends=backends, backend_options=options)
     )
 
 

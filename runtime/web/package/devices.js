@@ -38,7 +38,7 @@ export class Devices {
     return [...this.#devices].map(stateOf);
   }
 
-  /** A device takes its regions one at a time, since each may use the whole of its space. */
+  /** A device takes its regions one at a time, since they take turns in its space. */
   #submit(id, blob, entry, inputCount, dims, dimCount, spaceBytes) {
     const { run, opened } = this.#programs.get(blob);
     const places = this.#arguments.splice(0);
