@@ -6,11 +6,12 @@ removed from the layers that make it, from the channelwise ops that it passes th
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
-from xdsl.ir import Operation
+from xdsl.ir import Block, Operation
 
 from intarsia.dialects import dataflow, nn
 from intarsia.dialects.base import Op, Value, ops, tensor
@@ -37,20 +38,23 @@ class PruneChannels(Pass):
     def run(self, root: Operation) -> None:
         for block in blocks(root):
             order = {op: position for position, op in enumerate(ops(block))}
+            first_amplifier = None
             # Later layers go first, since what a removed channel reads no longer matters.
             for op in reversed(list(order)):
                 if op.parent is block and channels.is_dense(op) and _unread(op, _NEGLIGIBLE, _SAMPLED_OUTPUTS).any():
-                    _prune(op.x, order)
+                    if first_amplifier is None:
+                        first_amplifier = _first_amplifier(block)
+                    _prune(op.x, order, first_amplifier)
 
 
-def _prune(start: Value, order: dict[Op, int]) -> None:
+def _prune(start: Value, order: dict[Op, int], first_amplifier: float) -> None:
     if not (values := _same_channels(start)):
         return
     members = {op for value in values for op in (value.owner, *dataflow.users(value)) if isinstance(op, Op)}
     if not members <= order.keys():
         return
     readers = [op for op in members if channels.is_dense(op) and op.x in values]
-    negligible = 0 if any(_may_amplify(op) for op in members if op.value in values) else _NEGLIGIBLE
+    negligible = 0 if any(order[op] >= first_amplifier for op in members if op.value in values) else _NEGLIGIBLE
     unread = np.logical_and.reduce([_unread(op, negligible) for op in readers])
     count = max((~unread).sum(), 1)
     kept = np.sort(np.argsort(unread, kind="stable")[: count + -count % _MULTIPLE])
@@ -112,11 +116,20 @@ def _unread(op: nn.Conv | nn.MatMul, negligible: float, outputs: int | None = No
     return np.asarray((sizes <= negligible * np.minimum(largest, 1)[:, None]).all(0))
 
 
+def _first_amplifier(block: Block) -> float:
+    """Returns the position from which values may be so large that a negligible weight matters."""
+    if not isinstance(block.parent_op(), nn.Graph):  # A loop may amplify what it carries.
+        return 0
+    return next((position for position, op in enumerate(ops(block)) if _may_amplify(op)), math.inf)
+
+
 def _may_amplify(op: Op) -> bool:
-    """Checks whether an op could make one channel so much larger than the others that a negligible weight matters."""
-    constants = (array for operand in op.operands if (array := nn.constant_of(operand)) is not None)
-    is_large = any(array.dtype.kind == "f" and not np.abs(array).max() <= _LARGE for array in constants)
-    return is_large or isinstance(op, nn.Div) or nn.is_transcendental(op)
+    arrays = [nn.constant_of(operand) for operand in op.operands]
+    floats = (array for array in arrays if array is not None and array.dtype.kind == "f")
+    if not all(float(np.abs(array).max(initial=0)) <= _LARGE for array in floats):
+        return True
+    is_power = isinstance(op, nn.Mul | nn.MatMul | nn.Conv) and all(array is None for array in arrays[:2])
+    return is_power or bool(op.regions) or isinstance(op, nn.Div) or nn.is_transcendental(op)
 
 
 def _array(constant: Value) -> Array:

@@ -39,8 +39,10 @@ def _run_bands(kernel: cpu.Chain, source: KernelSource) -> None:
         for index, stage in enumerate(kernel.stages)
         if isinstance(stage, cpu.Conv) and stage.patches and (read := cpu.convolved(stage))
     }
-    for memory in (*rings.values(), *patch_rings.values()):
+    for memory in rings.values():
         memory.pad()
+    for patch_ring in patch_rings.values():
+        patch_ring.pad()
     buffers = {**outer.buffers, **{value: memory.buffer(tensor(value).dtype) for value, memory in rings.items()}}
 
     def run(stage: cpu.Vectorized, output: TensorBuffer, image: Dim, row: Dim) -> None:

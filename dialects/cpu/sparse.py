@@ -48,6 +48,7 @@ class Sparse(Tiled):
         require(suits_sparse(self.anchor), "it takes a dense float product with finite, constant weights")
         require(self.anchor.x.owner is self.block, "it reads its activations from memory")
         require(self.multiply == "f32" and self.tile[0] == 1 and self.block_rows > 0, "its tile is one row of f32")
+        require(not self.narrow_weights, "its weights are stored in float32")
         require(0 < self.stretch <= LONGEST_STRETCH, f"a stretch has 1 to {LONGEST_STRETCH} channels")
 
 

@@ -39,6 +39,12 @@ def _sole_path(value: Value) -> list[Op]:
     return [*_sole_path(op.x), op] if isinstance(op, nn.Reshape) else [op]
 
 
+def will_be_absorbed(kernel: cpu.Vectorized) -> bool:
+    """Says whether the kernel is a `cpu.map` that the product after it can take in."""
+    readers = users(kernel.value)
+    return len(readers) == 1 and isinstance(readers[0], cpu.MatMul) and kernel in _absorbable(readers[0])
+
+
 def _absorbable(kernel: cpu.Vectorized) -> list[Op]:
     for argument, operand in zip(kernel.block.args, kernel.inputs):
         match path := _sole_path(operand):

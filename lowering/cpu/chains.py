@@ -11,6 +11,7 @@ from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Op, Value, ops, tensor
 from intarsia.dialects.kernel import computed
 from intarsia.lowering.cpu import schedules
+from intarsia.lowering.cpu.absorb import will_be_absorbed
 from intarsia.lowering.cpu.kernels import copier, dissolve, wrap
 from intarsia.lowering.vector.machine import L2_BYTES, LAUNCH_CYCLES, PARALLEL_CYCLES, Machine
 from intarsia.lowering.vector.schedules import Schedule, vectors_of
@@ -32,16 +33,16 @@ def form_chains(block: Block, machine: Machine) -> None:
     # Each prefix has its cycles, its last piece's start, and whether that piece is a chain.
     best: list[tuple[float, int, bool]] = [(0.0, 0, False)]
     for end, layer in enumerate(layers, 1):
-        choices = []
+        choices, boundary = [], LAUNCH_CYCLES + _round_trip_cycles(layer.kernel.value)
         if layer.alone.kind is not cpu.Depthwise:
-            choices.append((best[-1][0] + layer.alone.cycles, end - 1, False))
+            own = layer.alone.cycles + (0 if will_be_absorbed(layer.kernel) else boundary)
+            choices.append((best[-1][0] + own, end - 1, False))
         for start in range(end - 1, max(end - _MAX_STAGES, 0) - 1, -1):
             if layers[start].staged is None:
                 break
             if (cycles := _chain_cycles(layers[start:end], machine)) is not None:
-                choices.append((best[start][0] + cycles, start, True))
-        cycles, start, is_chain = min(choices)
-        best.append((cycles + LAUNCH_CYCLES + _round_trip_cycles(layer.kernel.value), start, is_chain))
+                choices.append((best[start][0] + cycles + boundary, start, True))
+        best.append(min(choices))
     end = len(layers)
     while end:
         _, start, is_chain = best[end]
