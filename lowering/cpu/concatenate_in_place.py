@@ -54,7 +54,7 @@ def _can_write_anywhere(part: Value, concatenation: cpu.Map) -> bool:
     if isinstance(last, cpu.Map):  # Its lanes must keep within a pixel.
         has_lanes = dims.upper(kernel.tensor.shape[-1]) >= kernel.lanes
         return has_lanes and not any(isinstance(op, nn.Concat | nn.Transpose) for op in computed(last))
-    return isinstance(last, cpu.MatMul | cpu.Winograd | cpu.Sparse | cpu.Conv | cpu.Depthwise)
+    return isinstance(last, cpu.MatMul | cpu.Winograd | cpu.Sparse | cpu.Conv | cpu.Depthwise | cpu.SmallDepthwise)
 
 
 def _replace(concatenation: cpu.Map, parts: list[Value]) -> None:

@@ -204,3 +204,32 @@ host.region @another_backends_region_stays(%x: tensor<4xf32>) with {backend = "p
   %y = nn.neg(%x) : tensor<4xf32>
   nn.yield(%y)
 }
+
+// Pairs of pixels make a window of four taps, which Winograd takes along the row.
+// CHECK-LABEL: @stem
+// CHECK:       cpu.conv({{.*}}winograd = true
+nn.graph @stem(%x: tensor<1x21x101x3xf32>) {
+  %w = nn.constant 0.5 : tensor<64x7x7x3xf32>
+  %y = nn.conv(%x, %w) {layout = "nhwc", strides = [2, 2]} : tensor<1x8x48x64xf32>
+  nn.yield(%y)
+}
+
+// Only a ReLU is known to leave zeros.
+// CHECK-LABEL: @zeros
+// CHECK:       cpu.sparse(
+// CHECK:       cpu.matmul(
+nn.graph @zeros(%x: tensor<40x256xf32>) {
+  %w = nn.constant 0.5 : tensor<256x256xf32>
+  %r = nn.clamp(%x) {low = 0.0} : tensor<40x256xf32>
+  %y = nn.matmul(%r, %w) : tensor<40x256xf32>
+  %z = nn.matmul(%y, %w) : tensor<40x256xf32>
+  nn.yield(%z)
+}
+
+// CHECK-LABEL: @small_image
+// CHECK-NEXT:  cpu.small_depthwise(%x)
+nn.graph @small_image(%x: tensor<1x7x7x64xf32>) {
+  %w = nn.constant 0.5 : tensor<64x5x5x1xf32>
+  %y = nn.conv(%x, %w) {layout = "nhwc", before = [2, 2], after = [2, 2], groups = 64} : tensor<1x7x7x64xf32>
+  nn.yield(%y)
+}
