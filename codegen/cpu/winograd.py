@@ -6,7 +6,7 @@ plane is multiplied by its own transformed weights, and `_gather` applies the ou
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -48,8 +48,7 @@ _INTEGER_SHIFT = 2
 def generate(kernel: cpu.Winograd, source: KernelSource) -> None:
     source.include("cpu/include/winograd.h")
     body, op, buffers = Body.of(kernel, source), kernel.find(nn.Conv), scratch(source, kernel)
-    batch, height, width, columns = op.tensor.shape
-    grid = (batch, dims.ceil_div(height, kernel.patch), dims.ceil_div(width, kernel.patch))
+    grid, columns = cpu.patch_grid(op, kernel.patch), op.tensor.shape[-1]
     problem = cpu.ProductShape(1, dims.product(grid), tensor(op.x).shape[-1], columns)
     product = _product(body, kernel, op)
     pointers = pointer_array(body, buffers["patches"])
@@ -202,12 +201,20 @@ def _product(body: Body, kernel: cpu.Winograd, op: nn.Conv) -> ProductEmitter:
     return ProductEmitter(body, kernel, weights, Runs(operands.steps(x.shape[-1]), row_bytes))
 
 
+def _corner(source: KernelSource, kernel: cpu.Winograd, place: Sequence[Dim]) -> list[Dim]:
+    """Returns the first output of the patch at this place in the grid."""
+    return [
+        position * kernel.patch if step == 1 else source.let(position + (kernel.patch - 1) * step * (position // step))
+        for position, step in zip(place, kernel.find(nn.Conv).dilations)
+    ]
+
+
 def _spread(body: Body, kernel: cpu.Winograd, pointer: str, patch: Shape, slot: Dim) -> None:
     source, op, size = body.source, kernel.find(nn.Conv), kernel.patch + 2
     x, (image, *place) = tensor(op.x), patch
     kind, operands, channels = vector_type(x.dtype), cpu.Operands.of(x, kernel.multiply), x.shape[-1]
     planes = TensorBuffer.matrix(pointer, kernel.pitches[0] // operands.dtype.itemsize, x.dtype, operands, roomy=True)
-    top, left = (position * kernel.patch - before for position, before in zip(place, op.before))
+    top, left = (start - before for start, before in zip(_corner(source, kernel, place), op.before))
     for channel, count in spans(source, 0, channels, channels, kernel.lanes):
         lanes, seen = body.lanes(count), source.fresh("seen")
         source.line(f"{kind} {seen}[{size * size}];")
@@ -215,8 +222,9 @@ def _spread(body: Body, kernel: cpu.Winograd, pointer: str, patch: Shape, slot: 
             for row in range(size):
                 element = f"{seen}[{source.index(row * size + column)}]"
                 source.line(f"{element} = {kind}_splat(0);")
-                with guard(source, *within((top + row, left + column), x.shape[1:3])):
-                    vector = lanes.at(op.x, (image, top + row, left + column, channel + lanes.lane))
+                pixel = (top + row * op.dilations[0], left + column * op.dilations[1])
+                with guard(source, *within(pixel, x.shape[1:3])):
+                    vector = lanes.at(op.x, (image, *pixel, channel + lanes.lane))
                     source.line(f"{element} = {vector.less(operands.shift)};")
             source.line(f"{kind}_spread_{kernel.patch}({seen} + {source.index(column)}, {size});")
         with counted(source, size) as line:
@@ -233,6 +241,7 @@ def _gather(
 ) -> None:
     body, op, kind, size = product.body, kernel.find(nn.Conv), product.kind, kernel.patch + 2
     source, (image, *place), reach = body.source, patch, product.weights.reach
+    top, left = _corner(source, kernel, place)
     has_bias = kind == "vf" and op.bias is not None and nn.constant_of(op.bias) is not None
     for column, count in spans(source, 0, panel.width, panel.width, kernel.lanes):
         lanes, totals = body.lanes(count), source.fresh("totals")
@@ -248,7 +257,7 @@ def _gather(
                 source.line(f"{totals}[{source.index(down * size + 1)}] += {lanes.at(op.bias, (channel,)).text};")
             source.line(f"{kind}_gather_{kernel.patch}({totals} + {source.index(down * size)}, 1);")
             with counted(source, kernel.patch) as across:
-                pixel = (place[0] * kernel.patch + down, place[1] * kernel.patch + across)
+                pixel = (top + down * op.dilations[0], left + across * op.dilations[1])
                 with guard(source, *within(pixel, op.tensor.shape[1:3])):
                     text = f"{totals}[{source.index(down * size + across)}]"
                     total = Vector(text if kind == "vf" else f"({text} >> {_INTEGER_SHIFT})", 0, -reach, reach)

@@ -13,7 +13,7 @@ from intarsia.dialects.cpu.products import AMX_STEPS, AMX_TILE, MULTIPLY_STEPS, 
 from intarsia.dialects.cpu.row_patches import RowPatches
 from intarsia.dialects.cpu.signals import Signal
 from intarsia.dialects.cpu.vectorizable import computes_in_halves, vectorizes
-from intarsia.dialects.dims import Dim
+from intarsia.dialects.dims import Dim, Shape
 from intarsia.dialects.kernel import Kernel
 
 OpT = TypeVar("OpT", bound=Op)
@@ -329,6 +329,12 @@ def suits_crossing(op: nn.Conv | nn.MatMul) -> bool:
     return channels % 4 == 0 and dims.lower(channels) > 8
 
 
+def patch_grid(conv: nn.Conv, patch: int) -> Shape:
+    """Counts the images, and the patches down and across one. Those of a dilated window are interleaved."""
+    images, *sizes, _ = conv.tensor.shape
+    return images, *(dims.ceil_div(size, patch * step) * step for size, step in zip(sizes, conv.dilations))
+
+
 def suits_winograd(conv: nn.Conv) -> bool:
-    dense = conv.window.kernel == (3, 3) and set(conv.strides + conv.dilations) == {1} and conv.groups == 1
+    dense = conv.window.kernel == (3, 3) and set(conv.strides) == {1} and conv.groups == 1
     return dense and nn.constant_of(conv.weight) is not None

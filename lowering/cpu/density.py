@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import statistics
+from typing import cast
 
 import numpy as np
 from xdsl.ir import Block
 
-from intarsia.dialects import nn
+from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Value
 from intarsia.dialects.kernel import Kernel
+from intarsia.dialects.types import Array
 
 _UNKNOWN = 0.55
 """This is the density where the weights do not tell, as after a residual sum."""
@@ -40,17 +42,38 @@ def _maker(value: Value) -> object:
 
 
 def _positive_share(conv: nn.Conv) -> float:
-    """Takes each sum as normal, over inputs of variance 1 that are half correlated within a window.
+    sample = slice(None, None, dims.upper(conv.tensor.shape[-1]) // _SAMPLED_CHANNELS or 1)
+    with np.errstate(all="ignore"):
+        sums = _sums(conv, sample)
+        return _UNKNOWN if sums is None else float(np.nan_to_num(_rectified(*sums)[0]).mean())
 
-    Rectified inputs get a mean of a half, so a channel whose weights lean negative is seldom positive.
-    """
+
+def _sums(conv: nn.Conv, channels: slice) -> tuple[Array, Array] | None:
+    """Returns the mean and variance of some channels' sums, over inputs that are half correlated within a window."""
     weight, bias = nn.constant_of(conv.weight), None if conv.bias is None else nn.constant_of(conv.bias)
     if weight is None or weight.dtype.kind != "f":
-        return _UNKNOWN
-    sample = slice(None, None, len(weight) // _SAMPLED_CHANNELS or 1)
-    taps = weight[sample].astype(float)
+        return None
+    taps = weight[channels].astype(float)
     taps = taps.reshape(len(taps), -1, taps.shape[-1])
-    with np.errstate(all="ignore"):
-        mean = 0.5 * (density_of(conv.x) is not None) * taps.sum((1, 2)) + (0 if bias is None else bias[sample])
-        deviation = np.sqrt(((taps**2).sum((1, 2)) + (taps.sum(1) ** 2).sum(1)) / 2)
-        return float(np.nan_to_num(1 / (1 + np.exp(-1.7 * mean / deviation))).mean())  # This is near the normal CDF.
+    mean, variance = _inputs(conv, channels)
+    gain = ((taps**2).sum((1, 2)) + (taps.sum(1) ** 2).sum(1)) / 2
+    return mean * taps.sum((1, 2)) + (0 if bias is None else bias[channels]), variance * gain
+
+
+def _inputs(conv: nn.Conv, channels: slice) -> tuple[Array | float, Array | float]:
+    """Takes inputs to be normalized, except that a depthwise layer's follow from the dense layer before it."""
+    if not isinstance(relu := _maker(conv.x), nn.Clamp) or relu.bounds[0] != 0:
+        return 0, 1
+    earlier = _maker(relu.x)
+    is_separable = conv.is_depthwise and isinstance(earlier, nn.Conv) and not earlier.is_depthwise
+    sums = _sums(cast(nn.Conv, earlier), channels) if is_separable else None
+    return (0.5, 1) if sums is None else _rectified(*sums)[1:]
+
+
+def _rectified(mean: Array, variance: Array) -> tuple[Array, Array, Array]:
+    """Returns the chance that a normal variable is positive, and the mean and variance of its ReLU."""
+    deviation = np.sqrt(variance) + 1e-30
+    positive = 1 / (1 + np.exp(-1.7 * mean / deviation))  # This is within 0.01 of the normal distribution's.
+    edge = deviation * np.exp(-((mean / deviation) ** 2) / 2) / np.sqrt(2 * np.pi)
+    expected = np.maximum(mean * positive + edge, 0)
+    return positive, expected, np.maximum((mean**2 + variance) * positive + mean * edge - expected**2, 0)

@@ -34,7 +34,7 @@ _COMBINE_CYCLES = 2
 def image_winograds(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machine) -> Iterator[Schedule]:
     if not isinstance(op, nn.Conv) or not cpu.suits_winograd(op):
         return
-    x, (images, height, width, columns) = tensor(op.x), map(dims.upper, op.tensor.shape)
+    x, columns = tensor(op.x), dims.upper(op.tensor.shape[-1])
     channels, matrix, is_float = dims.upper(x.shape[-1]), cpu.centred_weights(op), x.dtype == F32
     assert matrix is not None
     if not (np.isfinite(matrix).all() if is_float else 4 * 255 * np.abs(matrix).sum(1, I64).max() < 2**31):
@@ -44,7 +44,7 @@ def image_winograds(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machi
     may_grow = not machine.prefers_size and (is_float or matrix.size <= _SMALL_WEIGHT_BYTES)
     is_large = 4 * tensor(op.weight).max_bytes > L2_BYTES  # Smaller filters are stored wherever they may be.
     for patch in (2, 4) if is_float else (2,):
-        planes, rows = (patch + 2) ** 2, images * dims.ceil_div(height, patch) * dims.ceil_div(width, patch)
+        planes, rows = (patch + 2) ** 2, dims.upper(dims.product(cpu.patch_grid(op, patch)))
         grown_bytes = planes * steps * 4 * columns
         around = (
             rows

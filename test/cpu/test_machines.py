@@ -9,7 +9,7 @@ from kit.numerics import build
 from kit.sanitized import check_sanitized, lowered
 
 import intarsia
-from intarsia.dialects import cpu
+from intarsia.dialects import cpu, nn
 from intarsia.lowering.processors import target_of
 from intarsia.runtime.contents import Contents
 
@@ -52,6 +52,7 @@ def test_the_networks_reach_every_algorithm():
         ("f32", 4),
         ("i16", 2),
     }
+    assert {op.find(nn.Conv).dilations[0] for op in kernels if isinstance(op, cpu.Winograd)} == {1, 2, 3}
     assert {op.split for op in kernels if isinstance(op, cpu.MatMul)} == {"rows", "columns"}
     assert {op.multiply == "f32" for op in kernels if isinstance(op, cpu.MatMul) and op.slides} == {True, False}
     assert {op.tensor.shape[-1] for op in kernels if isinstance(op, cpu.Planar)} >= {1, 2, 3}

@@ -11,7 +11,7 @@ from kit.onnx_models import feed_for, model_of, oracle
 from kit.sanitized import check_sanitized, lowered
 
 import intarsia
-from intarsia.dialects import cpu, dims, nn
+from intarsia.dialects import dims, nn
 from intarsia.dialects.base import tensor
 from intarsia.dialects.evaluator import evaluate
 from intarsia.dialects.nn import integer
@@ -21,7 +21,6 @@ from intarsia.lowering.processors import host_target, target_of
 
 AVX2, AVX512 = target_of("x86_64", "haswell"), target_of("x86_64", "icelake-server")
 SSE2 = replace(target_of("x86_64", "x86-64"), best_variant=AVX2)
-needs_avx2 = pytest.mark.skipif("avx2" not in host_target().features, reason="this processor has no AVX2")
 
 
 def wide_windows(c):
@@ -78,8 +77,7 @@ def test_the_options_turn_them_off():
     assert not used(lowered(rectified, AVX2, skip_zeros=False))
 
 
-@needs_avx2
-def test_a_trained_layer_s_zeros_are_skipped_and_its_nan_is_not():
+def test_zeros_are_skipped_and_a_nan_is_not():
     model = model_of(
         """(float[2, 3, 64, 96] x) => (y) {
             a = Conv <strides = [2, 2], pads = [3, 3, 3, 3]> (x, stem)
@@ -94,9 +92,10 @@ def test_a_trained_layer_s_zeros_are_skipped_and_its_nan_is_not():
         shift=np.full(64, -9, F32),
         dense=(64, 64, 3, 3),
     )
-    artifact, feed = intarsia.compile(model, cpu="haswell"), feed_for(model)
+    artifact, feed = intarsia.compile(model, target="x86_64", cpu="haswell"), feed_for(model)
     kernels = [kernel["kind"] for region in artifact.report()["regions"] for kernel in region["kernels"]]
     assert "cpu.sparse" in kernels and artifact.report()["size"]["winograd_bytes"] > 0
+    artifact = artifact if "avx2" in host_target().features else intarsia.compile(model)
     session, want = intarsia.load(bytes(artifact)), oracle(model, feed)["y"]
     np.testing.assert_allclose(session.run(feed)["y"], want, atol=3e-5 * np.abs(want).max())
     feed["x"][1] = np.nan

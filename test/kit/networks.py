@@ -114,6 +114,9 @@ def winograd(c):
         net = Network(c, seed, dtype, spreads=(70,))
         y = net.conv(net.input(*shape), outputs, (3, 3), padded=seed != 2, relu=seed % 2)
         c.expect(net.add(y, net.input(*tensor(y).shape)) if seed < 3 else y, WINOGRAD)
+    for dtype, dilation in ((F32, 3), (I8, 2)):
+        net = Network(c, dilation, dtype, spreads=(70,))
+        c.expect(net.conv(net.input(2, 23, 35, 24), 32, (3, 3), dilation=dilation), WINOGRAD)
 
 
 def large_products(c):
