@@ -14,7 +14,10 @@ from intarsia.dialects import dataflow, nn
 from intarsia.dialects.base import Value, ops, tensor
 from intarsia.dialects.types import Array
 from intarsia.passes.base import Pass, blocks
+from intarsia.passes.channels import channel_count, is_dense
 from intarsia.passes.rewriting import replace
+
+_WIDEST_BOTTLENECK = 8
 
 
 @dataclass(frozen=True)
@@ -25,11 +28,11 @@ class MergeMatmuls(Pass):
 
     def run(self, root: Operation) -> None:
         for block in blocks(root):
-            siblings: dict[Value, list[nn.MatMul]] = defaultdict(list)
+            siblings: dict[Hashable, list[nn.MatMul | nn.Conv]] = defaultdict(list)
             packed: dict[Hashable, list[nn.PackedMatMul]] = defaultdict(list)
             for op in ops(block):
-                if isinstance(op, nn.MatMul) and _is_mergeable(op):
-                    siblings[op.x].append(op)
+                if isinstance(op, nn.MatMul | nn.Conv) and _is_mergeable(op):
+                    siblings[op.x, op.name].append(op)
                 elif isinstance(op, nn.PackedMatMul) and op.weights[0].has_one_use() and not _has_epilogue(op):
                     packed[op.x, op.bits, op.may_round, _row_types(op)].append(op)
             for products in siblings.values():
@@ -40,16 +43,17 @@ class MergeMatmuls(Pass):
                     _merge_packed(packed_products)
 
 
-def _is_mergeable(op: nn.MatMul) -> bool:
-    weight = tensor(op.weight)
-    is_constant = all(nn.constant_of(operand) is not None for operand in op.operands[1:])
-    return (
-        weight.dtype.kind == "f"
-        and weight.rank == 2
-        and is_constant
-        and op.weight.has_one_use()
-        and not _has_epilogue(op)
-    )
+def _is_mergeable(op: nn.MatMul | nn.Conv) -> bool:
+    if isinstance(op, nn.Conv) and not _is_bottleneck(op):
+        return False
+    return is_dense(op) and tensor(op.weight).dtype.kind == "f" and op.weight.has_one_use() and not _has_epilogue(op)
+
+
+def _is_bottleneck(conv: nn.Conv) -> bool:
+    """Checks for a pointwise layer so narrow that it mostly waits for its input, and that its slice is a small copy."""
+    outputs, *window, inputs = tensor(conv.weight).static_shape
+    is_pointwise = {*window, *conv.strides} == {1} and not any(conv.before + conv.after)
+    return is_pointwise and outputs <= min(_WIDEST_BOTTLENECK, inputs // 4)
 
 
 def _has_epilogue(op: nn.NnOp) -> bool:
@@ -61,13 +65,13 @@ def _row_types(op: nn.PackedMatMul) -> Hashable:
     return tuple((tensor(part).shape[1], tensor(part).dtype) for part in op.weights)
 
 
-def _merge(products: list[nn.MatMul]) -> None:
+def _merge(products: list[nn.MatMul | nn.Conv]) -> None:
     first = products[0]
-    b, widths = nn.Builder.before(first), [tensor(op.weight).static_shape[1] for op in products]
-    weight = b.constant(np.concatenate([_array(op.weight) for op in products], axis=1))
+    b, widths = nn.Builder.before(first), [channel_count(op.value) for op in products]
+    weight = b.constant(np.concatenate([_array(op.weight) for op in products], int(isinstance(first, nn.MatMul))))
     biases = [_array(op.bias) if op.bias else np.full(n, -0.0, op.tensor.dtype) for op, n in zip(products, widths)]
-    merged = b.matmul(first.x, weight, b.constant(np.concatenate(biases)) if any(op.bias for op in products) else None)
-    _replace_by_slices(products, merged, widths)
+    bias = b.constant(np.concatenate(biases)) if any(op.bias for op in products) else None
+    _replace_by_slices(products, b.emit(first.updated(weight=weight, bias=bias)), widths)
 
 
 def _merge_packed(products: list[nn.PackedMatMul]) -> None:

@@ -46,6 +46,8 @@ _ONE_MULTIPLIER_CYCLES: Mapping[cpu.Multiply, float] = {
     "u8_quads": 3.05,
 }
 """These were measured on Zen 2."""
+_ZEN2_FLOAT_LATENCY = 5.6
+"""Its multiply-add takes a cycle longer than later ones, so a tile of ten sums does not keep it busy."""
 _LATENCY: Mapping[cpu.Multiply, int] = {
     "f32": 5,
     "f16": 5,
@@ -194,7 +196,8 @@ class Machine:
         each = (_ONE_MULTIPLIER_CYCLES if self.has_one_multiplier else _CYCLES)[multiply]
         if multiply == "bf16" and self.has_amx:
             each *= 2.5  # Intel's is slower than float32.
-        return max(rows * vectors * each + widening, loads, _LATENCY[multiply]) + 0.2 * loads
+        latency = _ZEN2_FLOAT_LATENCY if self.has_one_multiplier and multiply == "f32" else _LATENCY[multiply]
+        return max(rows * vectors * each + widening, loads, latency) + 0.2 * loads
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,15 @@ INLINE vi weights_widened(const char *from) {
 
 INLINE vf vf_dot(vf sum, vf x, vf y) { return vf_fma(x, y, sum); }
 
+/* While `x` stays live, the result cannot take its register. Sums that hop between registers end up spilled. */
+INLINE vf vf_dot_in_place(vf sum, vf x, vf y) {
+  sum = vf_dot(sum, x, y);
+#if defined __AVX2__ && LANES == 8
+  __asm__("" : "+x"(sum) : "x"(x));
+#endif
+  return sum;
+}
+
 INLINE vf row_f32(const char *from) {
   float element;
   __builtin_memcpy(&element, from, sizeof element);
@@ -57,7 +66,7 @@ INLINE void fetch_ahead(uintptr_t ahead, inta_index step, int pace) {
     }                                                                                                            \
   }
 
-DEFINE_MULTIPLY(f32, vf, vf_dot, row_f32, 4, weights_f32, 4 * LANES)
+DEFINE_MULTIPLY(f32, vf, vf_dot_in_place, row_f32, 4, weights_f32, 4 * LANES)
 DEFINE_MULTIPLY(i16, vi, vi_dot_i16, row_word, 4, weights_whole, 4 * LANES)
 DEFINE_MULTIPLY(i16_from_int8, vi, vi_dot_i16, row_word, 4, weights_widened, 2 * LANES)
 DEFINE_MULTIPLY(u8_dot, vi, vi_dot_u8_dot, row_word, 4, weights_whole, 4 * LANES)

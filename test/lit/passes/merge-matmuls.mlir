@@ -42,3 +42,19 @@ nn.graph @packed_products_of_one_format(%x: tensor<2x32xf32>) {
   %r = nn.packed_matmul(%x, %c, %c_scales) {bits = 8} : tensor<2x4xf32>
   nn.yield(%p, %q, %r)
 }
+
+// CHECK-LABEL: @only_narrow_pointwise_convolutions
+// CHECK:       nn.conv{{.*}} : tensor<1x2x2x3xf32>
+// CHECK:       nn.conv{{.*}} : tensor<1x2x2x4xf32>
+// CHECK:       nn.conv{{.*}} : tensor<1x1x1x1xf32>
+nn.graph @only_narrow_pointwise_convolutions(%x: tensor<1x2x2x8xf32>) {
+  %a = nn.constant 1.0 : tensor<1x1x1x8xf32>
+  %b = nn.constant 2.0 : tensor<2x1x1x8xf32>
+  %c = nn.constant 3.0 : tensor<4x1x1x8xf32>
+  %d = nn.constant 4.0 : tensor<1x1x1x8xf32>
+  %p = nn.conv(%x, %a) {layout = "nhwc"} : tensor<1x2x2x1xf32>
+  %q = nn.conv(%x, %b) {layout = "nhwc"} : tensor<1x2x2x2xf32>
+  %wide = nn.conv(%x, %c) {layout = "nhwc"} : tensor<1x2x2x4xf32>
+  %strided = nn.conv(%x, %d) {layout = "nhwc", strides = [2, 2]} : tensor<1x1x1x1xf32>
+  nn.yield(%p, %q, %wide, %strided)
+}
