@@ -60,14 +60,19 @@ INLINE vf vf_tanh(vf x) {
   return vf_clamp(x * above / below, -1.0f, 1.0f);
 }
 
-INLINE vf vf_erf(vf x) {
-  const vf square = vf_at_most(x * x, vf_splat(3.9f * 3.9f));
-  const vf above = POLYNOMIAL(square, 0.00030022723f, 0.008396903f, 0.06692629f, 0.31045192f, 1.1283789f);
-  const vf below = POLYNOMIAL(square, 1.7566063e-05f, 0.002115657f, 0.024382543f, 0.1621717f, 0.60845596f, 1.0f);
-  return vf_clamp(x * above / below, -1.0f, 1.0f);
+/* Computes `height * erf(slope * x)`. Both factors are constants, which fold into the polynomials. */
+INLINE vf vf_scaled_erf(vf x, float height, double slope) {
+  const float s = (float)(slope * slope), s2 = s * s, s3 = s * s2, s4 = s * s3, k = (float)(height * slope);
+  const vf square = vf_at_most(x * x, vf_splat(3.9f * 3.9f / s));
+  const vf above = POLYNOMIAL(square, 0.00030022723f * s4 * k, 0.008396903f * s3 * k, 0.06692629f * s2 * k,
+                              0.31045192f * s * k, 1.1283789f * k);
+  const vf below = POLYNOMIAL(square, 1.7566063e-05f * s4 * s, 0.002115657f * s4, 0.024382543f * s3, 0.1621717f * s2,
+                              0.60845596f * s, 1.0f);
+  return vf_clamp(x * above / below, -height, height);
 }
 
-INLINE vf vf_gelu_erf(vf x) { return vf_fma(0.5f * x, vf_erf(x * 0.70710678f), 0.5f * x); }
+INLINE vf vf_erf(vf x) { return vf_scaled_erf(x, 1, 1); }
+INLINE vf vf_gelu_erf(vf x) { return x * (vf_scaled_erf(x, 0.5f, 0.7071067811865476) + 0.5f); }
 
 INLINE vf vf_gelu_tanh(vf x) {
   return vf_fma(0.5f * x, vf_tanh(x * vf_fma(x * x, vf_splat(0.035677408f), vf_splat(0.79788456f))), 0.5f * x);
