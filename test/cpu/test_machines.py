@@ -46,7 +46,8 @@ def test_wider_x86_builds(processor):
 def test_the_networks_reach_every_algorithm():
     kernels = [op for suite in networks.NETWORKS for op in lowered(suite, AVX2).block.walk()]
     tiled = {(op.kind, op.multiply) for op in kernels if isinstance(op, cpu.Tiled)}
-    assert {(kind, multiply) for kind in ("conv", "matmul") for multiply in ("f32", "i16", "u8_pairs")} <= tiled
+    multiplies = ("f32", "i16", "u8_pairs", "u8_quads")
+    assert {(kind, multiply) for kind in ("conv", "matmul") for multiply in multiplies} <= tiled
     assert {(op.multiply, op.patch) for op in kernels if isinstance(op, cpu.Winograd)} == {
         ("f32", 2),
         ("f32", 4),

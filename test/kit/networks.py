@@ -127,6 +127,9 @@ def large_products(c):
         x, (weight, bias) = net.input(rows, depth), net.weights((depth, columns), 1)
         y = c.matmul(x, weight, bias)
         c.expect(c.emit(nn.Gelu(y)) if dtype == F32 else integer.rescale_dense(c, y, x, weight, net.type()), 32)
+    net = Network(c, 5, I8, spreads=(30,))  # Two of these weights fit 16 bits, and four do not.
+    x, (weight, bias) = net.input(33, 130), net.weights((130, 43), 1)
+    c.expect(integer.rescale_dense(c, c.matmul(x, weight, bias), x, weight, net.type()))
     packed = c.input((2, 37, 3 * 40))
     heads = [c.transpose(c.reshape(c.slice(packed, 2, 40 * i, 40), (2, 37, 2, 20)), (0, 2, 1, 3)) for i in range(3)]
     c.expect(c.transpose(c.emit(nn.Attention(*heads, c.input((2, 1, 1, 37)), 0.2)), (0, 2, 1, 3)), 32)
