@@ -152,6 +152,8 @@ class Machine:
         yield from ((1, vectors) for vectors in range(1, 9))
         for rows in range(2, 9):
             yield from ((rows, vectors) for vectors in range(1, rows + 2) if (rows + words) * vectors <= free)
+        if multiply == "f32" and self.has_one_multiplier:  # Eight sums do not hide this processor's latency.
+            yield from ((rows, 1) for rows in (10, 12))
 
     @cache  # noqa: B019 (machines are few, and live as long as the process)
     def best_tile(
