@@ -43,17 +43,18 @@ INLINE void multiply_nonzeros(vf *sums, inta_index rows, int vectors, const floa
                               product_depth depth, const char *weights, int pace) {
   size_t step_bytes = (size_t)vectors * sizeof(vf);
   __asm__("" : "+r"(step_bytes)); /* One multiplication is faster here than the shifts that a constant would become. */
-  ROLLED for (inta_index row = 0; row < rows; row++)
-    UNROLL for (int i = 0; i < vectors; i++)
-      sums[row * vectors + i] = bias ? load_float32(bias + i * LANES, LANES) : vf_splat(0);
+  vf biases[32];
+  UNROLL for (int i = 0; i < vectors; i++) biases[i] = bias ? load_float32(bias + i * LANES, LANES) : vf_splat(0);
   ROLLED for (int tap = 0; tap < depth.taps; tap++)
     ROLLED for (int start = 0; start < depth.channels; start += depth.longest) {
       const char *const next = weights + stretch_length(depth, start) * step_bytes;
-      ROLLED for (inta_index row = 0; row < rows; row++, found++) {
+      const int is_begun = tap || start;
+      const vf *so_far = is_begun ? sums : biases;
+      ROLLED for (inta_index row = 0; row < rows; row++, found++, so_far += is_begun * vectors) {
         vf tile[32];
         const float *const x = found->x;
         fetch_ahead((uintptr_t)next, row, pace);
-        UNROLL for (int i = 0; i < vectors; i++) tile[i] = sums[row * vectors + i];
+        UNROLL for (int i = 0; i < vectors; i++) tile[i] = so_far[i];
         ROLLED for (uint64_t left = found->nonzero; left; left &= left - 1) {
           const size_t channel = (size_t)__builtin_ctzll(left);
           const char *const step = weights + channel * step_bytes;
