@@ -12,10 +12,13 @@ from intarsia.codegen.tables import Tables
 from intarsia.dialects import cpu, nn
 from intarsia.dialects.base import Function, touched
 from intarsia.dialects.target import Target
+from intarsia.lowering.cpu.concatenate_in_place import ConcatenateInPlace
 from intarsia.lowering.cpu.convert_nn_to_cpu import has_vectors, lower, machine_for
 from intarsia.lowering.processors import host_target
+from intarsia.lowering.tallies import tallies
 from intarsia.lowering.vector.machine import Machine
 from intarsia.passes.backend import Backend, Preference, Reason
+from intarsia.passes.tally import Tally
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +53,10 @@ class Cpu(Backend):
 
     def lower(self, region: Function) -> None:
         lower(region, self.target, self.machine)
+
+    def tally(self, region: Function) -> list[Tally]:
+        ConcatenateInPlace().run(region)
+        return tallies(region, self.machine)
 
     def serialize(self, regions: Sequence[Function], tables: Tables) -> list[Entry]:
         return native_entries(regions, GENERATORS, self.target, tables)

@@ -14,7 +14,10 @@ from intarsia.dialects.base import Function
 from intarsia.dialects.target import Target
 from intarsia.lowering.portable import lower_block
 from intarsia.lowering.processors import host_target
+from intarsia.lowering.tallies import tallies
+from intarsia.lowering.vector.machine import Machine
 from intarsia.passes.backend import PORTABLE, Backend
+from intarsia.passes.tally import Tally
 
 GENERATORS: Generators = {host.Kernel: loops.generate}
 
@@ -30,6 +33,9 @@ class Portable(Backend):
 
     def lower(self, region: Function) -> None:
         lower_block(region.block)
+
+    def tally(self, region: Function) -> list[Tally]:
+        return tallies(region, Machine())
 
     def serialize(self, regions: Sequence[Function], tables: Tables) -> list[Entry]:
         return native_entries(regions, GENERATORS, self.target.baseline(), tables)

@@ -10,6 +10,7 @@ from intarsia.dialects import nn
 from intarsia.dialects.base import Function, Op, Tag, Value, touched
 from intarsia.dialects.types import Tensor
 from intarsia.passes.contract import QuantizationContract
+from intarsia.passes.tally import Tally
 from intarsia.support.format import PORTABLE as PORTABLE
 
 CPU = "cpu"
@@ -95,6 +96,10 @@ class Backend:
     def lower(self, region: Function) -> None:
         """Rewrites the body of a `host.region` in place, from `nn` into its own dialect. May raise `Declined`."""
         raise NotImplementedError
+
+    def tally(self, region: Function) -> list[Tally]:
+        """Counts the steps of each kernel of a lowered region, which it may spoil. `measure` times the steps."""
+        return []
 
     def describe(self, region: Function) -> Mapping[str, str | float]:
         """Returns what the report should add about a lowered region, such as a vendor tool's estimates."""

@@ -16,7 +16,7 @@ from intarsia.passes.placement import custom, tags
 from intarsia.passes.placement.admission import Admission, BackendVerdict
 from intarsia.passes.placement.custom import Tagger
 from intarsia.passes.placement.explanations import Explainer
-from intarsia.passes.placement.prices import Prices, described
+from intarsia.passes.placement.prices import Prices, described, overhead
 from intarsia.passes.placement.problem import HOST, Cost, Objective, Problem, total
 from intarsia.passes.placement.regions import all_regions
 from intarsia.passes.placement.solvers import SOLVERS, Solution
@@ -43,7 +43,8 @@ class Placer:
 
     def run(self, graph: nn.Graph) -> None:
         placing = _Placing(self, self._prices)
-        predicted, host_alone = placing.block(graph.block)
+        around = overhead(self.system, runs=1, tensors=len(graph.inputs + graph.outputs))
+        predicted, host_alone = (cost + around for cost in placing.block(graph.block))
         self.admission.check_pins(placing.verdicts)
         tags.PREDICTED.set(graph, _figures(predicted))
         tags.HOST_ALONE.set(graph, _figures(host_alone) if host_alone != predicted else None)
@@ -131,7 +132,9 @@ class _Placing:
         for verdict, name in zip(survey.verdicts, backends):
             for op in verdict.rewrites.get(name or "", ()):
                 _rewrite(op, survey.prices[name or ""].backend)
-        return predicted, host_alone
+        names = [backends[region[0]] for region in regions]
+        calls = overhead(self.placer.system, calls=sum(name not in (None, *survey.devices) for name in names))
+        return predicted + calls, host_alone + calls
 
     def _control(self, op: Op) -> tuple[Cost, Cost]:
         """Places a control op's bodies, and returns its costs as `block` does.
@@ -139,7 +142,7 @@ class _Placing:
         A loop costs all its trips, and an `if` costs its slower branch.
         """
         predicted, host_alone = max(map(self.block, _bodies(op)), key=_latency)
-        trips = trip_count(op)
+        trips = trip_count(op, self.placer.system.trips)
         tags.TRIPS.set(op, trips if trips > 1 else None)
         return predicted * trips, host_alone * trips
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
@@ -11,6 +11,7 @@ from intarsia.dialects.base import Op
 from intarsia.dialects.types import Tensor
 from intarsia.passes.backend import PORTABLE, Backend
 from intarsia.passes.placement.problem import Cost
+from intarsia.passes.placement.rehearsal import rehearsed_us
 from intarsia.passes.placement.system import DeviceDescription, Link, System
 from intarsia.passes.placement.workload import Workload, layer_key, result_types, signature
 
@@ -45,6 +46,11 @@ def device_of(system: System, name: str, is_device: bool) -> DeviceDescription:
     return msgspec.structs.replace(cpu.faster(ASSUMED_SPEED), link=link, launch_us=5.0)
 
 
+def overhead(system: System, runs: int = 0, tensors: int = 0, calls: int = 0) -> Cost:
+    microseconds = system.overhead.of(runs, tensors, calls)
+    return Cost(microseconds, microseconds * system.devices["cpu"].watts)
+
+
 @dataclass(frozen=True)
 class Prices:
     """The costs of one backend on one device."""
@@ -57,6 +63,14 @@ class Prices:
     @staticmethod
     def of(backend: Backend, system: System) -> Prices:
         return Prices(backend, device_of(system, backend.name, backend.is_device))
+
+    def estimating(self, members: Sequence[Op]) -> Prices:
+        """Returns these prices with estimates for the ops of one block that the backend admits."""
+        if not members:
+            return self
+        if self.device.step_ns and not self.backend.is_device:
+            return replace(self, estimates=rehearsed_us(self.backend, self.device, members))
+        return replace(self, estimates=self.backend.estimate(members))
 
     def compute(self, op: Op, work: Workload) -> Cost:
         if timed := self.device.measured:

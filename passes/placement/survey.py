@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from intarsia.dialects import nn
 from intarsia.dialects.base import Op, Value, tensor
-from intarsia.passes.backend import PORTABLE, Reason
+from intarsia.passes.backend import PORTABLE, Backend, Reason
 from intarsia.passes.placement import caches, tags
 from intarsia.passes.placement.admission import Admission, BackendVerdict
 from intarsia.passes.placement.prices import Prices
@@ -43,10 +43,8 @@ class Survey:
         verdicts = [admission.verdict(unit, _unfit(unit, limited)) for unit in units]
         estimated = {}
         for each in prices:
-            name = each.backend.name
-            plain = (unit for unit, v in zip(units, verdicts) if name in v.admitting and name not in v.rewrites)
-            admitted = [op for unit in plain for op in unit.ops]
-            estimated[name] = replace(each, estimates=each.backend.estimate(admitted) if admitted else {})
+            plain = (unit for unit, verdict in zip(units, verdicts) if _may_run(each.backend, verdict))
+            estimated[each.backend.name] = each.estimating([op for unit in plain for op in unit.ops])
         return Survey(units, verdicts, estimated, control)
 
     def backend_of(self, node: int, place: int) -> str | None:
@@ -117,6 +115,13 @@ class Survey:
         suggested = next((place for place, name in names.items() if name == tags.MEANT_FOR.get(unit.root)), None)
         memory = weight_bytes(unit), _working_bytes(unit)
         return PlacementNode(costs, reads, unfused, *memory, names.get(HOST) == PORTABLE, suggested)
+
+
+def _may_run(backend: Backend, verdict: BackendVerdict) -> bool:
+    """Checks whether a backend takes a unit as it is. Portable kernels get only what the CPU's own leave to them."""
+    if backend.name == PORTABLE and verdict.native != PORTABLE:
+        return verdict.admitting == [PORTABLE]
+    return backend.name in verdict.admitting and backend.name not in verdict.rewrites
 
 
 def weight_bytes(unit: Unit) -> int:

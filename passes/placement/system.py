@@ -93,6 +93,10 @@ class DeviceDescription(_Table, frozen=True, kw_only=True):
     """The defaults of its backend's options."""
     throughput: Annotated[dict[Arithmetic, Throughput], Meta(min_length=1)]
     link: Link = Link(shared=True)
+    step_ns: dict[str, Amount] = {}
+    """The nanoseconds of the steps of native kernels. If there are any, they predict in place of `throughput`."""
+    threads: Annotated[int, Meta(ge=1, le=4096)] = 1
+    """The threads that share the steps of a kernel which is large enough."""
     measured: dict[str, Amount] = {}
     """Measured microseconds, keyed by `workload.layer_key` or `workload.signature`. They replace modelled times."""
 
@@ -127,7 +131,20 @@ class DeviceDescription(_Table, frozen=True, kw_only=True):
             arithmetic: Throughput(**{kind: rate * factor for kind, rate in msgspec.to_builtins(table).items()})
             for arithmetic, table in self.throughput.items()
         }
-        return msgspec.structs.replace(self, throughput=tables, measured={}, options={}, memory=None)
+        return msgspec.structs.replace(self, throughput=tables, step_ns={}, measured={}, options={}, memory=None)
+
+
+class Overhead(_Table, frozen=True, kw_only=True):
+    """The time that the host spends outside kernels."""
+
+    run_us: Amount = 0.0
+    tensor_us: Amount = 0.0
+    """The time to hand over one input or output."""
+    call_us: Amount = 0.0
+    """The time to call one of the host's regions."""
+
+    def of(self, runs: int = 0, tensors: int = 0, calls: float = 0) -> float:
+        return runs * self.run_us + tensors * self.tensor_us + calls * self.call_us
 
 
 class System(_Table, frozen=True, kw_only=True):
@@ -137,6 +154,9 @@ class System(_Table, frozen=True, kw_only=True):
     target: str = ""
     cpu: str = ""
     """`target` and `cpu` are the `--target` and `--cpu` of the board's host processor, if they are known."""
+    overhead: Overhead = Overhead()
+    trips: dict[str, Positive] = {}
+    """The measured trips of particular loops, keyed by `trips.loop_key`."""
     devices: dict[str, DeviceDescription]
     """The device of each backend, in order of preference."""
 
@@ -174,7 +194,8 @@ def load(system: str | os.PathLike[str]) -> System:
 
 
 T = TypeVar("T")
-_KEYS = {key for table in (Throughput, Link, Cache, DeviceDescription, System) for key in table.__struct_fields__}
+_TABLES = (Throughput, Link, Cache, DeviceDescription, Overhead, System)
+_KEYS = {key for table in _TABLES for key in table.__struct_fields__}
 
 
 def _convert(data: Any, kind: type[T], where: str) -> T:

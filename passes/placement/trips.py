@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from xdsl.ir import BlockArgument
 
 from intarsia.dialects import dims, nn
 from intarsia.dialects.base import Op, Value
+from intarsia.passes.placement.workload import layer_key, result_types
 
 _LONGEST = 100_000
 """Exporters write "no limit" as a huge trip count, so a count above this is treated as unknown."""
 
 
-def trip_count(op: Op) -> int:
-    """Returns the most trips that a loop's counter allows. A loop without one, like any other op, counts as one
-    trip."""
+def loop_key(op: Op) -> str:
+    return layer_key(op.source, op.kind, result_types(op))
+
+
+def trip_count(op: Op, measured: Mapping[str, float] | None = None) -> int:
+    """Returns a loop's measured trips, or else the most that its counter allows.
+
+    A loop without either, like any other op, counts as one trip.
+    """
     if not isinstance(op, nn.Loop):
         return 1
+    if measured and (trips := measured.get(loop_key(op))):
+        return max(round(trips), 1)
     counts = [count for test in _conjuncts(nn.yielded(op.body.block)[0]) if (count := _allowed(op, test)) is not None]
     return max(min(counts), 1) if counts and min(counts) <= _LONGEST else 1
 

@@ -125,6 +125,7 @@ def test_each_level_of_memory_is_found_and_charged_by_the_footprint():
 @pytest.fixture
 def few_probes(monkeypatch):
     monkeypatch.setattr(measurement, "NETWORKS", NETWORKS[:1])
+    monkeypatch.setattr(measurement, "SAMPLERS", ())
     monkeypatch.setattr(measurement, "MEMORY_NETWORKS", MEMORY_NETWORKS[:1])
 
 

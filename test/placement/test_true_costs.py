@@ -84,6 +84,7 @@ def test_a_loop_costs_all_its_trips():
 def few_probes():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(measurement, "NETWORKS", NETWORKS[:1])
+        patch.setattr(measurement, "SAMPLERS", ())
         patch.setattr(measurement, "MEMORY_NETWORKS", MEMORY_NETWORKS[:1])
         yield
 

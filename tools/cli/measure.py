@@ -11,7 +11,7 @@ from msgspec import structs
 
 import intarsia
 from intarsia.tools.cli import printable
-from intarsia.tools.cli._common import check_output, named
+from intarsia.tools.cli._common import check_output, input_option, named
 from intarsia.tools.profiling import measurement
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -24,6 +24,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @named("--backend-option", "backend_options", "gpu.fp16=true", "An option of a backend.")
 @named("--shape", "shapes", "NAME=1x3x224x224", "The shape of an input of the models.")
 @named("--dim", "dims", "NAME=128", "A named dimension of the models.")
+@input_option
 @click.option("--target", metavar="TRIPLE", help="The machine to measure, if it is not this one.")
 @click.option("--cpu", metavar="NAME", help="Its processor, as clang names it.")
 @click.option(
@@ -43,6 +44,9 @@ def command(
     ways = [write_probes, from_probes, options["shell"] or options["emulator"]]
     if sum(map(bool, ways)) > 1 or (from_probes and models):
         raise click.UsageError("Give one of --write-probes, --from-probes and a command. Models go with the probes.")
+    if options["inputs"] and len(models) != 1:
+        raise click.UsageError("--input is for one model. Give exactly one.")
+    options["inputs"] = [options["inputs"]] * len(models)
     if write_probes:
         del options["shell"], options["emulator"]
         measurement.write_probes(write_probes, *models, progress=True, **options)

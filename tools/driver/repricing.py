@@ -14,7 +14,7 @@ from intarsia.dialects.kernel import computed
 from intarsia.passes.backend import CPU
 from intarsia.passes.outline import graphs
 from intarsia.passes.placement import tags
-from intarsia.passes.placement.prices import Prices
+from intarsia.passes.placement.prices import Prices, overhead
 from intarsia.passes.placement.problem import Cost, total
 from intarsia.passes.placement.trips import trip_count
 from intarsia.passes.placement.units import is_control
@@ -44,6 +44,7 @@ def refresh_if_edited(module: ModuleOp, configuration: Configuration) -> None:
         # The placed costs go last, since each pricing overwrites the ops' cost tags.
         for tag, backend in ((tags.HOST_ALONE, CPU), (tags.PREDICTED, None)):
             cost = _price(graph.block, host.regions(module), configuration, backend)
+            cost += overhead(configuration.system, runs=1, tensors=len(graph.inputs + graph.outputs))
             tag.set(graph, (cost.latency_us, cost.energy_uj))
 
 
@@ -53,6 +54,9 @@ def _price(block: Block, regions: Mapping[str, host.Region], configuration: Conf
     crossings = crossings_of(block, regions, configuration.placement)
     for call, region in calls:
         prices = Prices.of(configuration.placement.backend(only or region.backend), configuration.system)
+        if region.is_native:
+            prices = prices.estimating(computed(region))
+            parts.append(overhead(configuration.system, calls=1))
         for op in computed(region):
             parts.append(cost := prices.compute(op, work[op]))
             tags.COST.set(op, (cost.latency_us, cost.energy_uj))

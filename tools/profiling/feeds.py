@@ -86,9 +86,11 @@ def made_up(tensor: TensorInfo, rng: np.random.Generator) -> Array:
     return np.asarray(rng.integers(0, 2, tensor.shape), tensor.dtype)
 
 
-def given_or_made_up(expected: Sequence[TensorInfo], given: Sequence[str]) -> Arrays:
-    rng = np.random.default_rng(0)
-    return {tensor.name: made_up(tensor, rng) for tensor in expected} | read_inputs(expected, given)
+def given_or_made_up(expected: Sequence[TensorInfo], given: Sequence[str] | Mapping[str, Array]) -> Arrays:
+    """Completes some inputs, which are arrays by their names or else the items that `read_inputs` takes."""
+    rng, arrays = np.random.default_rng(0), given if isinstance(given, Mapping) else read_inputs(expected, given)
+    missing = (tensor for tensor in expected if arrays.keys().isdisjoint(tensor.aliases))
+    return {tensor.name: made_up(tensor, rng) for tensor in missing} | dict(arrays)
 
 
 def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

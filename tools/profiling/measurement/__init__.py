@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -23,12 +24,14 @@ from intarsia.tools.driver.configuration import Configuration
 from intarsia.tools.driver.options import Options
 from intarsia.tools.driver.progress import Progress
 from intarsia.tools.driver.results import Ir
-from intarsia.tools.profiling.measurement import elsewhere, fitting
+from intarsia.tools.profiling.measurement import elsewhere, fitting, own_models, steps
 from intarsia.tools.profiling.measurement.here import ThisMachine
 from intarsia.tools.profiling.measurement.networks import MEMORY_NETWORKS, NETWORKS, ProbeNetwork
-from intarsia.tools.profiling.measurement.probes import Probe, Prober, Role
+from intarsia.tools.profiling.measurement.probes import Feed, Probe, Prober, Role
+from intarsia.tools.profiling.measurement.samplers import SAMPLERS
 
 SIMULATED = ("npu", "dsp")
+_BUILT_IN = ("network", "sampler")
 
 
 def measure(
@@ -40,13 +43,15 @@ def measure(
     seconds: float = 0.25,
     shell: str | None = None,
     emulator: str | None = None,
+    inputs: Sequence[Feed | None] = (),
     **options: Any,
 ) -> System:
     """Times built-in networks, and the ops of `models`, on the CPU and on `backends`: by default, a GPU if one works.
 
-    Each artifact runs for `seconds`. With `shell` or `emulator`, they run there and not in this process. The other
-    keywords, such as `shapes` and `target`, are those of `compile`.
+    Each artifact runs for `seconds`. With `shell` or `emulator`, they run there and not in this process. `inputs`
+    has the arrays that each model runs on, and those that it lacks are made up. The other keywords, such as `shapes` and `target`, are those of `compile`.
     """
+    options["inputs"] = inputs
     if shell or emulator:
         with TemporaryDirectory(prefix="intarsia-") as folder:
             write_probes(folder, *models, backends=backends, threads=threads, seconds=seconds, **options)
@@ -60,8 +65,8 @@ def measure(
     with _Campaign.of(models, backends or [*optional, CPU], **options) as campaign:
         for backend in campaign.backends:
             try:
-                for probe, artifact in campaign.probes(backend):
-                    timed.append(probe := _timed_here(probe, artifact, here))
+                for probe, artifact, given in campaign.probes(backend):
+                    timed.append(probe := _timed_here(probe, artifact, given, here))
                     if probe.role == "network" and not probe.is_apart:
                         time_us = sum(sample.time_us for sample in probe.regions.values())
                         busiest[backend.name] = max(busiest.get(backend.name, (0, b"")), (time_us, artifact))
@@ -70,24 +75,24 @@ def measure(
                     raise
                 timed = [probe for probe in timed if probe.backend != backend.name]
                 logging.getLogger("intarsia").error(f"The file leaves out {backend.name}: {error}")
-    found = _system(timed, f"on {campaign.configuration.target.architecture}, with threads = {threads}")
+    found = _system(timed, f"on {campaign.configuration.target.architecture}", threads)
     for name in {probe.backend for probe in timed if probe.is_device} & busiest.keys():
         concurrent = here.run_side_by_side(busiest[name][1], busiest[CPU][1])
         found.devices[name] = structs.replace(found.devices[name], concurrent=concurrent)
     return found
 
 
-def _timed_here(probe: Probe, artifact: bytes, here: ThisMachine) -> Probe:
+def _timed_here(probe: Probe, artifact: bytes, given: Feed, here: ThisMachine) -> Probe:
     """A user's model that refuses made-up inputs gets no times, so that the rest of the measurement is not lost."""
     try:
-        return probe.timed(here.records(artifact))
+        return here.timed(probe, artifact, given)
     except RunError as error:
         if probe.role != "model":
             raise
         if not probe.is_apart:
-            advice = "Profile it on real inputs with `intarsia-run --profile`."
+            advice = "Give it inputs that it takes, with --input."
             logging.getLogger("intarsia").error(f"The file leaves out {probe.subject}: {error} {advice}")
-        return probe.timed([])
+        return structs.replace(probe, regions={})
 
 
 def write_probes(
@@ -107,20 +112,27 @@ def write_probes(
 
 def from_probes(folder: str | os.PathLike[str], caveat: str = "") -> System:
     manifest = elsewhere.read_folder(Path(folder))
-    found = _system(manifest.probes, f"on {manifest.target}{caveat}, with threads = {manifest.threads}")
+    found = _system(manifest.probes, f"on {manifest.target}{caveat}", manifest.threads)
     return structs.replace(found, target=manifest.target, cpu=manifest.cpu)
 
 
-def _system(probes: Sequence[Probe], where: str) -> System:
+def _system(probes: Sequence[Probe], where: str, threads: int) -> System:
     watts, devices = system.load(system.DEFAULT).devices[CPU].watts, dict[str, DeviceDescription]()
     caches = fitting.memory_levels([probe for probe in probes if probe.role == "memory"])
+    overhead = steps.overhead_of([each for each in probes if each.backend == CPU and each.role in _BUILT_IN])
     for name in dict.fromkeys(probe.backend for probe in probes):
         own = [probe for probe in probes if probe.backend == name and probe.role != "memory" and probe.regions]
-        device = fitting.fitted(own, watts, {} if own[0].is_device else caches)
-        measured = fitting.own_ops(device, [probe for probe in own if probe.role == "model"])
+        device = fitting.fitted(
+            [each for each in own if each.role != "sampler"], watts, {} if own[0].is_device else caches
+        )
+        device = steps.with_steps(device, [probe for probe in own if probe.role in _BUILT_IN], threads)
+        measured = own_models.own_ops(device, overhead, [probe for probe in own if probe.role == "model"])
         devices[name] = structs.replace(device, measured=measured)
-    source = f"Measured by `intarsia measure` {where}. Watts are illustrative."
-    return System(version=system.VERSION, name="measured", source=source, devices=devices)
+    source = f"Measured by `intarsia measure` {where}, with threads = {threads}. Watts are illustrative."
+    trips = own_models.own_trips([probe for probe in probes if probe.role == "model"])
+    return System(
+        version=system.VERSION, name="measured", source=source, overhead=overhead, trips=trips, devices=devices
+    )
 
 
 @dataclass(frozen=True)
@@ -128,51 +140,61 @@ class _Campaign:
     """The backends and models that one measurement times."""
 
     configuration: Configuration
-    models: Sequence[Ir]
+    models: Sequence[tuple[Ir, Feed]]
     progress: Progress
 
     @staticmethod
     @contextmanager
     def of(
-        models: Sequence[Any], backends: str | Sequence[str | Backend], progress: bool = False, **options: Any
+        models: Sequence[Any],
+        backends: str | Sequence[str | Backend],
+        progress: bool = False,
+        inputs: Sequence[Feed | None] = (),
+        **options: Any,
     ) -> Iterator[_Campaign]:
+        if isinstance(inputs, Mapping) or len(inputs) not in (0, len(models)):
+            raise OptionError("`inputs` is a list with an item for each model: its arrays by name, or None.")
         chosen = [*(Options.of({"backends": backends}).backends or ()), CPU]
         if simulated := [name for name in chosen if name in SIMULATED]:
             raise OptionError(f"{simulated[0]} is simulated, so its times would mean nothing. Describe it by hand.")
         machine = {name: options.pop(name, None) for name in ("target", "cpu", "backend_options")}
         configuration = Configuration(Options.of({"backends": chosen, **machine}))
         own = [intarsia.compile(model, emit="optimize", **options) for model in models]
-        steps = len(configuration.placement.offered) * (len(NETWORKS) + len(own)) + len(MEMORY_NETWORKS)
-        with Progress(steps, progress) as shown, _without_notes():
-            yield _Campaign(configuration, own, shown)
+        count = sum(len(_networks(backend)) + len(own) for backend in configuration.placement.offered)
+        with Progress(count, progress) as shown, _without_notes():
+            yield _Campaign(configuration, [(ir, feed or {}) for ir, feed in zip_longest(own, inputs)], shown)
 
     @property
     def backends(self) -> list[Backend]:
         return self.configuration.placement.offered
 
-    def probes(self, backend: Backend) -> Iterator[tuple[Probe, bytes]]:
+    def probes(self, backend: Backend) -> Iterator[tuple[Probe, bytes, Feed]]:
         options, is_used = self.configuration.options, False
         prober = Prober(backend, {"target": options.target, "cpu": options.cpu})
-        networks: list[tuple[Role, ProbeNetwork]] = [("network", network) for network in NETWORKS]
-        networks += [("memory", network) for network in MEMORY_NETWORKS if backend.name == CPU]
-        for role, network in networks:
+        for role, network in _networks(backend):
             self.progress.begin(f"{backend.name}: {network.name}")
-            if network.is_small or backend.name != PORTABLE:
-                for each in prober.probes(network.name, role, _optimized(network)):
-                    is_used = True
-                    yield each
-        for number, model in enumerate(self.models, 1):
+            for each in prober.probes(network.name, role, _optimized(network)):
+                is_used = True
+                yield (*each, {})
+        for number, (model, given) in enumerate(self.models, 1):
             self.progress.begin(f"{backend.name}: your model")
             for each in prober.probes(f"model {number}", "model", model):
                 is_used = True
-                yield each
+                yield (*each, given)
         if not is_used:
             raise OptionError(f"{backend.name} takes no op of the networks that are timed. Give a model that it runs.")
 
 
+def _networks(backend: Backend) -> list[tuple[Role, ProbeNetwork]]:
+    networks: list[tuple[Role, ProbeNetwork]] = [("network", network) for network in NETWORKS]
+    networks += [("sampler", network) for network in SAMPLERS if backend.name in (CPU, PORTABLE)]
+    networks += [("memory", network) for network in MEMORY_NETWORKS if backend.name == CPU]
+    return [(role, network) for role, network in networks if network.is_small or backend.name != PORTABLE]
+
+
 def _optimized(network: ProbeNetwork) -> Ir:
     if not network.quantized:
-        return intarsia.compile(network.module(), emit="optimize")
+        return intarsia.compile(network.module(), emit="optimize", weights=network.weights)
     samples = [np.random.default_rng(0).standard_normal(network.shape, np.float32)]
     return intarsia.compile(network.module(), emit="optimize", quantize="int8", calibration=samples, quantize_io="int8")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import shlex
 import subprocess
 import tarfile
@@ -10,12 +11,17 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 import msgspec
+import numpy as np
 
 from intarsia.dialects.target import Target
 from intarsia.lowering.processors import target_of
+from intarsia.runtime.contents import Contents
+from intarsia.runtime.tensors import dense_inputs
 from intarsia.support.errors import Error, OptionError
 from intarsia.support.files import write_files
-from intarsia.tools.profiling.measurement.probes import Probe
+from intarsia.tools.profiling.feeds import given_or_made_up
+from intarsia.tools.profiling.measurement import readings
+from intarsia.tools.profiling.measurement.probes import Feed, Probe
 from intarsia.tools.profiling.recording import Profile
 from intarsia.tools.runtime_package.build import RUNNER, Package
 
@@ -26,7 +32,10 @@ _SCRIPT = """\
 # Times each probe. Run it while the device is idle, and then give this folder to `intarsia measure --from-probes`.
 cd "$(dirname "$0")" && chmod +x intarsia-run || exit 1
 for probe in *.inta; do
-    $EMULATOR ./intarsia-run "$probe" --no-fallback --threads {threads} --seconds {seconds} --profile "$probe.json" >&2
+    set -- "$probe".*.npy
+    [ -e "$1" ] || set --
+    $EMULATOR ./intarsia-run "$probe" "$@" --no-fallback --threads {threads} --seconds {seconds} \\
+        --profile "$probe.json" >&2
 done
 """
 # The folder arrives on standard input, and the profiles leave on standard output.
@@ -44,15 +53,15 @@ class BundleManifest(msgspec.Struct):
 
 
 def write_folder(
-    folder: Path, probes: Iterable[tuple[Probe, bytes]], target: Target, cpu: str, threads: int, seconds: float
+    folder: Path, probes: Iterable[tuple[Probe, bytes, Feed]], target: Target, cpu: str, threads: int, seconds: float
 ) -> None:
     if not target.triple.partition("-")[2].startswith("linux"):
         raise OptionError(f"Probes need Linux or Android, and the target is {target.triple}. Describe it by hand.")
     if any(folder.glob("*.inta*")):
         raise OptionError(f"{folder} holds artifacts or their times already. Give the probes a new folder.")
     manifest = BundleManifest(target.triple, cpu, threads, [])
-    for number, (probe, artifact) in enumerate(probes):
-        write_files(folder, {f"{number}.inta": artifact})
+    for number, (probe, artifact, given) in enumerate(probes):
+        write_files(folder, {f"{number}.inta": artifact} | _input_files(number, artifact, given))
         manifest.probes.append(probe)
     drivers = sorted({probe.backend for probe in manifest.probes if probe.is_device})
     files = {
@@ -61,6 +70,17 @@ def write_folder(
         MANIFEST: msgspec.json.encode(manifest),
     }
     write_files(folder, files, executable=["intarsia-run", SCRIPT])
+
+
+def _input_files(number: int, artifact: bytes, given: Feed) -> dict[str, bytes]:
+    """Returns a .npy file for each input of a model that was given any. The files sort in the inputs' order."""
+    if not given:
+        return {}
+    expected, files = Contents(artifact).inputs, {}
+    for index, array in enumerate(dense_inputs(expected, given_or_made_up(expected, given)).values()):
+        np.save(stream := io.BytesIO(), array)
+        files[f"{number}.inta.{index:05}.npy"] = stream.getvalue()
+    return files
 
 
 def _runner(target: Target, drivers: Sequence[str]) -> bytes:
@@ -107,7 +127,7 @@ def read_folder(folder: Path) -> BundleManifest:
     timed = []
     for number, probe in enumerate(manifest.probes):
         if (path := folder / f"{number}.inta.json").exists():
-            timed.append(probe.timed(Profile.read(path).records))
+            timed.append(readings.timed(probe, Profile.read(path).records))
         elif probe.role != "memory":
             raise Error(
                 f"There is no time for {probe.subject} on {probe.backend}. Run `sh {SCRIPT}` on the device, "

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -32,7 +30,7 @@ def memory_levels(probes: Sequence[Probe]) -> dict[str, Any]:
     levels: list[Cache] = []
     for size, time_us in reversed(reads):
         if not levels or size / time_us / 1e3 > _SAME_LEVEL * levels[0].bandwidth_gb_s:
-            levels.insert(0, Cache(size=size, bandwidth_gb_s=_rounded(size / time_us / 1e3)))
+            levels.insert(0, Cache(size=size, bandwidth_gb_s=rounded(size / time_us / 1e3)))
     return {"caches": tuple(levels[:-1]), "bandwidth_gb_s": levels[-1].bandwidth_gb_s} if levels else {}
 
 
@@ -62,27 +60,7 @@ def fitted(probes: Sequence[Probe], watts: float, memory: Mapping[str, Any]) -> 
             np.sqrt(weights) * np.log([_region_us(trial, each) / each.time_us + 1e-9 for each in samples])
         )
 
-    return device(_least_squares(errors, np.array([0.0 if name == "kernel_us" else 1.0 for name in names])), _rounded)
-
-
-def own_ops(device: DeviceDescription, probes: Sequence[Probe]) -> dict[str, float]:
-    """Returns each op signature's microseconds. A group's time is shared among its ops, scaled to the model's total."""
-
-    def computing(sample: Sample) -> float:
-        return max(sample.time_us - _overhead_us(device, sample), sample.time_us / 20)
-
-    def in_all(probe: Probe) -> float:
-        return sum(computing(sample) * sample.calls for sample in probe.regions.values())
-
-    wholes = {probe.subject: in_all(probe) for probe in probes if not probe.is_apart}
-    times = defaultdict(list)
-    for probe in (probe for probe in probes if probe.is_apart and probe.subject in wholes):
-        scale = wholes[probe.subject] / in_all(probe)
-        for sample in probe.regions.values():
-            modelled = [modelled_us(device, work) for _, work in sample.ops]
-            for (key, _), share in zip(sample.ops, modelled):
-                times[key].append(scale * computing(sample) * share / (sum(modelled) or 1))
-    return {key: _rounded(statistics.fmean(each)) for key, each in times.items()}
+    return device(least_squares(errors, np.array([0.0 if name == "kernel_us" else 1.0 for name in names])), rounded)
 
 
 def _shares(probe: Probe) -> Array:
@@ -91,10 +69,10 @@ def _shares(probe: Probe) -> Array:
 
 
 def _region_us(device: DeviceDescription, sample: Sample) -> float:
-    return _overhead_us(device, sample) + sum(modelled_us(device, work) for _, work in sample.ops)
+    return overhead_us(device, sample) + sum(modelled_us(device, work) for _, work in sample.ops)
 
 
-def _overhead_us(device: DeviceDescription, sample: Sample) -> float:
+def overhead_us(device: DeviceDescription, sample: Sample) -> float:
     """Returns what `Prices` charges for a region's launch and for its crossings."""
     copying = 1e-3 / device.link.bandwidth_gb_s if device.link.bandwidth_gb_s else 0
     return device.launch_us + sum(
@@ -103,7 +81,7 @@ def _overhead_us(device: DeviceDescription, sample: Sample) -> float:
     )
 
 
-def _least_squares(errors: Callable[[Array], Array], point: Array) -> Array:
+def least_squares(errors: Callable[[Array], Array], point: Array) -> Array:
     """Minimizes the squared errors by the Levenberg-Marquardt method, with finite differences."""
     damping, step, now = 0.1, 1e-4, errors(point)
     for _ in range(40):
@@ -125,5 +103,5 @@ def _throughput(rates: Mapping[str, float]) -> Throughput:
     return Throughput(**{"conv": rates.get("matmul", slowest), "elementwise": slowest, **rates})
 
 
-def _rounded(figure: float) -> float:
+def rounded(figure: float) -> float:
     return float(f"{figure:.4g}")

@@ -6,15 +6,19 @@ import statistics
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import intarsia
 from intarsia.runtime.record import RunRecord
 from intarsia.runtime.session import Session
-from intarsia.tools.profiling.feeds import given_or_made_up
+from intarsia.tools.profiling.feeds import given_or_made_up, run_again
+from intarsia.tools.profiling.measurement.probes import Feed, Probe
+from intarsia.tools.profiling.measurement.readings import timed
 from intarsia.tools.profiling.recording import recorded
 from intarsia.tools.profiling.timing import time_runs
 
+_TURNS = 2
 _SLOWED = 1.4
 """Two processors are not worth overlapping if the product of their slowdowns reaches this."""
 
@@ -26,9 +30,20 @@ class ThisMachine:
     loading: Mapping[str, Any]
     """The keywords for `intarsia.load`."""
 
-    def records(self, artifact: bytes) -> list[RunRecord]:
-        with self._session(artifact) as session:
-            return recorded(session, given_or_made_up(session.inputs, ()), self.seconds)
+    def timed(self, probe: Probe, artifact: bytes, given: Feed) -> Probe:
+        """Times a probe. On the host, runs with each kernel timed take turns with runs as an application makes them."""
+        with self._session(artifact, profile=not probe.is_device) as session:
+            feed = given_or_made_up(session.inputs, given)
+            if probe.is_device or probe.is_apart or probe.role == "memory":
+                return timed(probe, recorded(session, feed, self.seconds))
+            records, times = list[RunRecord](), list[float]()
+            with self._session(artifact) as plain:
+                plain.run(feed)
+                run = partial(run_again, plain, feed) if plain.position else lambda: plain.run(feed)
+                for _ in range(_TURNS if self.seconds else 1):
+                    records += recorded(session, feed, self.seconds / (2 * _TURNS))
+                    times += time_runs(run, self.seconds / (2 * _TURNS))
+        return timed(probe, records, statistics.median(times))
 
     def run_side_by_side(self, first: bytes, second: bytes) -> bool:
         """Checks whether two artifacts keep their speed when they run at once. They do not if they share one CPU."""
@@ -37,8 +52,8 @@ class ThisMachine:
             slowdowns = [self._median_beside(run, rival) / self._median(run) for run, rival in (runs, runs[::-1])]
         return slowdowns[0] * slowdowns[1] < _SLOWED
 
-    def _session(self, artifact: bytes) -> Session:
-        return intarsia.load(artifact, fallback=False, **self.loading)
+    def _session(self, artifact: bytes, profile: bool = False) -> Session:
+        return intarsia.load(artifact, fallback=False, profile=profile, **self.loading)
 
     def _median(self, run: Callable[[], object]) -> float:
         return statistics.median(time_runs(run, self.seconds))

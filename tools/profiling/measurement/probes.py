@@ -5,30 +5,35 @@ The descriptions are plain data, so that the times may come from another machine
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
-from msgspec import Struct, structs
+from msgspec import Struct
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
 
 import intarsia
-from intarsia.dialects import host
+from intarsia.dialects import host, nn
 from intarsia.dialects.base import Op
 from intarsia.dialects.kernel import computed
+from intarsia.dialects.types import Array
 from intarsia.passes.backend import CPU, PORTABLE, Backend
 from intarsia.passes.base import blocks
 from intarsia.passes.fuse import groups
 from intarsia.passes.outline import Inline, Outline, graphs
 from intarsia.passes.placement import tags
+from intarsia.passes.placement.rehearsal import footprint_of, label
+from intarsia.passes.placement.trips import loop_key
 from intarsia.passes.placement.workload import Workload, signature, workloads
-from intarsia.runtime.record import RunRecord
+from intarsia.passes.tally import Tally
 from intarsia.tools.driver.results import Ir
 
-Role: TypeAlias = Literal["network", "model", "memory"]
-"""A built-in network calibrates the rates, a user's model has each op's time stored, and a memory probe finds
-caches."""
+Feed: TypeAlias = Mapping[str, Array] | Sequence[str]
+"""The inputs that a user gives for a model: arrays by name, or files as `--input` takes them."""
+Role: TypeAlias = Literal["network", "sampler", "model", "memory"]
+"""A built-in network calibrates the rates, and with the samplers also the steps. A user's model has each op's time
+stored, and a memory probe finds caches."""
 
 
 class Sample(Struct):
@@ -40,6 +45,31 @@ class Sample(Struct):
     """The bytes and the number of conversions of each tensor that enters or leaves a device's region."""
     time_us: float = 0
     calls: float = 1
+    kernels: list[Tally] = []
+    """The kernels of a native region. The sources in their tallies are indices into `ops`."""
+    kernels_us: list[float] = []
+    footprint: int = 0
+    """The footprint of the backend's kernels in the region's block."""
+
+
+class Loop(Struct):
+    """A loop, whose trips are the calls of a region in its body for each call of one beside it."""
+
+    key: str
+    inside: str
+    beside: str | None
+    """This is None in the outermost block, which runs once."""
+    trips: float = 0
+
+
+class Run(Struct):
+    """A whole run on the host."""
+
+    time_us: float
+    working_us: float
+    """The part of that time which kernels took."""
+    tensors: int
+    calls: float
 
 
 class Probe(Struct):
@@ -53,22 +83,10 @@ class Probe(Struct):
     """Whether each fused group is a region of its own, rather than the regions being as large as they can be."""
     regions: dict[str, Sample]
 
-    def timed(self, records: Sequence[RunRecord]) -> Probe:
-        """Returns the probe with the median time of a call for each region that ran."""
-        times: dict[str, list[float]] = {}
-        for record in records:
-            own = [each for each in record.regions if each.region in self.regions]
-            # The time that no region accounts for was spent in handing regions to the device.
-            rest = max(record.time_us - sum(each.time_us for each in record.regions), 0) * self.is_device
-            for each in own:
-                times.setdefault(each.region, []).append(each.time_us + rest * record.complete / len(own))
-        regions = {
-            name: structs.replace(
-                self.regions[name], time_us=max(statistics.median(each), 1e-3), calls=len(each) / len(records)
-            )
-            for name, each in times.items()
-        }
-        return structs.replace(self, regions=regions)
+    tensors: int = 0
+    """The number of inputs and outputs."""
+    loops: list[Loop] = []
+    run: Run | None = None
 
 
 @dataclass(frozen=True)
@@ -85,24 +103,58 @@ class Prober:
         backends: list[str | Backend] = [CPU] if leftovers else [copying, *[CPU] * self.backend.is_device]
         options = {"backends": backends, **self.target}
         whole = intarsia.compile(model, emit="partition", partitioner="priority", **options).module
-        for is_apart in (False,) if role == "memory" else (False, True):
+        graph = graphs(whole)[0]
+        for is_apart in (False, True):
             module = _apart(whole.clone()) if is_apart else whole
             if regions := self._samples(module):
                 probe = Probe(self.backend.name, self.backend.is_device, subject, role, is_apart, regions)
-                yield probe, bytes(intarsia.compile(module, fallback=False, **options))
+                probe.tensors, probe.loops = len(graph.inputs + graph.outputs), _loops(module)
+                planned = intarsia.compile(module, fallback=False, emit="plan", **options).module
+                artifact = bytes(intarsia.compile(planned, fallback=False, **options))
+                self._add_kernels(regions, planned)
+                yield probe, artifact
+            # Kernels that are timed one by one need no regions of their own.
+            if role != "network" and (role != "model" or any(sample.kernels for sample in regions.values())):
+                return
 
     def _samples(self, module: ModuleOp) -> dict[str, Sample]:
-        regions, work = host.regions(module), dict[Op, Workload]()
+        regions, samples = host.regions(module), {}
         for block in (block for graph in graphs(module) for block in blocks(graph)):
-            called = (regions[op.callee] for op in block.ops if isinstance(op, host.Call))
-            work |= workloads(op for region in called for op in computed(region))
-        samples = {}
-        for name, region in regions.items():
-            if region.backend == self.backend.name:
-                crossing = () if region.is_native else (*region.signature[0], *region.signature[1])
-                crossings = [(each.max_bytes, len(self.backend.conversions(each))) for each in crossing]
-                samples[name] = Sample([(signature(op), work[op]) for op in computed(region)], crossings)
+            called = [regions[op.callee] for op in block.ops if isinstance(op, host.Call)]
+            work = workloads(op for region in called for op in computed(region))
+            samples |= {each.symbol: self._sample(each, work) for each in called if each.backend == self.backend.name}
         return samples
+
+    def _sample(self, region: host.Region, work: Mapping[Op, Workload]) -> Sample:
+        """Describes a region. A native one's ops are labelled, so that its kernels can be traced back to them."""
+        for number, op in enumerate(computed(region) if region.is_native else ()):
+            label(op, number)
+        crossing = () if region.is_native else (*region.signature[0], *region.signature[1])
+        crossings = [(each.max_bytes, len(self.backend.conversions(each))) for each in crossing]
+        return Sample([(signature(op), work[op]) for op in computed(region)], crossings)
+
+    def _add_kernels(self, samples: Mapping[str, Sample], planned: ModuleOp) -> None:
+        """Counts the kernels of each native region, which planning has put in their final order."""
+        regions = host.regions(planned)
+        for block in (block for graph in graphs(planned) for block in blocks(graph)):
+            called = [op.callee for op in block.ops if isinstance(op, host.Call) and op.callee in samples]
+            kernels = {name: self.backend.tally(regions[name]) for name in called if regions[name].is_native}
+            footprint = footprint_of(tally for tallies in kernels.values() for tally in tallies)
+            for name, tallies in kernels.items():
+                samples[name].kernels, samples[name].footprint = tallies, footprint
+
+
+def _loops(module: ModuleOp) -> list[Loop]:
+    def first_call(block: Block) -> str | None:
+        return next((op.callee for op in block.ops if isinstance(op, host.Call)), None)
+
+    loops = []
+    for graph in graphs(module):
+        for block, op in ((block, op) for block in blocks(graph) for op in block.ops if isinstance(op, nn.Loop)):
+            beside = None if block is graph.block else first_call(block)
+            if (inside := first_call(op.body.block)) and (beside or block is graph.block):
+                loops.append(Loop(loop_key(op), inside, beside))
+    return loops
 
 
 def _apart(module: ModuleOp) -> ModuleOp:

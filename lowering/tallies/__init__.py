@@ -1,0 +1,53 @@
+"""Counts the steps of lowered native kernels, from which a measured system predicts their times."""
+
+from __future__ import annotations
+
+from intarsia.dialects import cpu, nn
+from intarsia.dialects.base import Function, Value, ops, tensor
+from intarsia.dialects.kernel import Kernel
+from intarsia.lowering.tallies.loops import count_loops
+from intarsia.lowering.tallies.products import count_product
+from intarsia.lowering.tallies.vectors import count_vectors
+from intarsia.lowering.vector.machine import Machine
+from intarsia.passes.plan.sharing import view_of
+from intarsia.passes.tally import Tally
+
+
+def tallies(region: Function, machine: Machine) -> list[Tally]:
+    """Counts each kernel of a region, in the order of their launches."""
+    kernels = (op.kernel if isinstance(op, cpu.Part) else op for op in ops(region.block))
+    return [_tally(kernel, machine) for kernel in kernels if isinstance(kernel, Kernel)]
+
+
+def _tally(kernel: Kernel, machine: Machine) -> Tally:
+    tally = Tally(tensor_bytes=_tensor_bytes(kernel), may_be_view=bool(view_of(kernel)))
+    tally.add(kernel.source, kernel=1)
+    if not isinstance(kernel, cpu.Vectorized):
+        count_loops(kernel, tally)
+        return tally
+    tally.is_parallel = kernel.parallel
+    for stage in kernel.stages if isinstance(kernel, cpu.Chain) else [kernel]:
+        count_product(stage, machine, tally)
+        count_vectors(stage, tally, kernel.source)
+    return tally
+
+
+def _tensor_bytes(kernel: Kernel) -> int:
+    """Returns the bytes that a kernel reads and writes, of which a gather or a scatter may touch only a few."""
+
+    def touched(value: Value) -> int:
+        whole, users = tensor(value).max_bytes, [use.operation for use in value.uses]
+        parts = [
+            user.tensor.max_bytes
+            if isinstance(user, nn.Gather | nn.Slice)
+            else touched(user.value)
+            if isinstance(user, nn.Reshape)
+            else 0
+            if isinstance(user, nn.Scatter) and user.x is value
+            else whole
+            for user in users
+        ]
+        return min(sum(parts), whole)
+
+    results = (value.owner.updates if isinstance(value.owner, nn.Scatter) else value for value in kernel.outputs)
+    return sum(map(touched, kernel.block.args)) + sum(tensor(value).max_bytes for value in results)
