@@ -3,24 +3,24 @@
     intarsia measure -o here.toml [MODEL...]
     python bench/prediction.py here.toml MODEL...
 
-A model is a file, or FILE:NAME=SIZE,... to set sizes or shapes. Where the system has a GPU, the plan that `cost`
-chooses is also timed beside `priority` and the CPU alone. It fails if predictions are over 15% off at the median or a
-factor of 1.5 at worst, or if a chosen plan is over 5% slower than another. Run it on an idle machine.
+A model is a file, or FILE:NAME=SIZE,... to set sizes or shapes. It runs on the arrays of FILE.inputs.npz if there is
+such a file, and else on made-up ones. Where the system has a GPU, the plan that `cost` chooses is also timed beside
+`priority` and the CPU alone. It fails if predictions are over 15% off at the median or a factor of 1.5 at worst, or
+if a chosen plan is over 5% slower than another. Run it on an idle machine.
 """
 
 import logging
 import statistics
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from placement import optimized
 
 import intarsia
 from intarsia.passes.placement import system as systems
-from intarsia.tools.profiling.feeds import made_up
+from intarsia.tools.profiling.feeds import given_or_made_up, repeatable
 from intarsia.tools.profiling.timing import time_runs
 
 PLANS: Mapping[str, Mapping[str, str]] = {
@@ -30,15 +30,15 @@ PLANS: Mapping[str, Mapping[str, str]] = {
 }
 
 
-def measured(artifacts: Mapping[str, intarsia.Artifact], **loading: Any) -> dict[str, float]:
+def measured(artifacts: Mapping[str, intarsia.Artifact], given: Sequence[str] = (), **loading: Any) -> dict[str, float]:
     """Median microseconds, in short turns, so that the machine's slow spells fall on all alike."""
     sessions = {name: intarsia.load(bytes(each), fallback=False, **loading) for name, each in artifacts.items()}
     times: dict[str, list[float]] = {name: [] for name in sessions}
     for _ in range(8):
         for name, session in sessions.items():
-            feed = {each.name: made_up(each, np.random.default_rng(0)) for each in session.inputs}
+            feed = given_or_made_up(session.inputs, given)
             if not times[name] or min(times[name]) < 3 * min(map(min, filter(None, times.values()))):
-                times[name] += time_runs(lambda: session.run(feed), 0.1)  # noqa: B023
+                times[name] += time_runs(repeatable(session, feed), 0.1)
     return {name: statistics.median(each) for name, each in times.items()}
 
 
@@ -48,9 +48,10 @@ def main(system: str, *models: str) -> int:
     print(f"| model | predicted, us | {' | '.join(plans)} |\n|---|---|{'---|' * len(plans)}")
     errors, ratios = [], []
     for name in models:
-        model = optimized(name)
+        model, inputs = optimized(name), Path(f"{name.partition(':')[0]}.inputs.npz")
         artifacts = {plan: intarsia.compile(model, system=system, fallback=False, **plans[plan]) for plan in plans}
-        predicted, times = artifacts["cost"].report()["predicted"]["latency_us"], measured(artifacts)
+        predicted = artifacts["cost"].report()["predicted"]["latency_us"]
+        times = measured(artifacts, [str(inputs)] * inputs.exists())
         errors.append(predicted / times["cost"])
         ratios.append(times["cost"] / min(times.values()))
         cells = " | ".join(f"{figure:.1f}" for figure in (predicted, *times.values()))

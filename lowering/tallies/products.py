@@ -16,6 +16,9 @@ from intarsia.lowering.vector.machine import Machine
 from intarsia.lowering.vector.schedules import vectors_of
 from intarsia.passes.tally import Tally
 
+_INTEGER_PRODUCTS = {1: "byte_product", 2: "word_product"}
+_SAMPLED_VECTORS = 8
+
 
 @singledispatch
 def count_product(kernel: cpu.Vectorized, machine: Machine, tally: Tally) -> None:
@@ -28,7 +31,7 @@ def _matmul(kernel: cpu.MatMul, machine: Machine, tally: Tally) -> None:
     if kernel.slides and (signal := Signal.of(op)):
         problem = signal.problem
     batches, rows, depth, columns = map(upper, (problem.batches, problem.rows, problem.depth, problem.columns))
-    step = "float_product" if op.tensor.dtype == F32 else "word_product" if kernel.multiply == "i16" else "byte_product"
+    step = "float_product" if op.tensor.dtype == F32 else _INTEGER_PRODUCTS[kernel.format.dtype.itemsize]
     _multiply(kernel, op, machine, tally, step, batches, rows, upper(kernel.format.steps(depth)), columns)
     if kernel.slides:
         tally.add(op.source, packing=vectors_of(op.x, machine))
@@ -158,10 +161,10 @@ def _excess_share(kernel: cpu.Tiled, op: nn.Conv | nn.MatMul) -> float:
     """Returns the share of steps that are taken twice, because some of their weights do not fit the multiply."""
     if kernel.multiply not in cpu.SPLITS_WEIGHTS or (matrix := cpu.centred_weights(op)) is None:
         return 0
-    columns = matrix[0].T
-    columns = np.pad(columns, [(0, -len(columns) % kernel.lanes), (0, -columns.shape[1] % 4)])
+    columns, depth = matrix[0].T[: _SAMPLED_VECTORS * kernel.lanes], cpu.MULTIPLY_STEPS[kernel.multiply].depth
+    columns = np.pad(columns, [(0, -len(columns) % kernel.lanes), (0, -columns.shape[1] % depth)])
     is_excess = cpu.fitting_part(columns, kernel.multiply) != columns
-    return float(is_excess.reshape(len(columns) // kernel.lanes, kernel.lanes, -1, 4).any((1, 3)).mean())
+    return float(is_excess.reshape(len(columns) // kernel.lanes, kernel.lanes, -1, depth).any((1, 3)).mean())
 
 
 def _sizes(value: Value) -> list[int]:

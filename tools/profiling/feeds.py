@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -106,3 +106,9 @@ def run_again(session: Session, feed: Mapping[str, Array]) -> None:
     if session.position:
         session.rewind(0)
     session.run(feed)
+
+
+def repeatable(session: Session, feed: Mapping[str, Array]) -> Callable[[], object]:
+    """Runs once, and returns a function that runs again and does nothing else that a model does not need."""
+    session.run(feed)
+    return (lambda: run_again(session, feed)) if session.position else lambda: session.run(feed)

@@ -49,7 +49,8 @@ def measure(
     """Times built-in networks, and the ops of `models`, on the CPU and on `backends`: by default, a GPU if one works.
 
     Each artifact runs for `seconds`. With `shell` or `emulator`, they run there and not in this process. `inputs`
-    has the arrays that each model runs on, and those that it lacks are made up. The other keywords, such as `shapes` and `target`, are those of `compile`.
+    has the arrays that each model runs on, and those that it lacks are made up. The other keywords, such as `shapes`
+    and `target`, are those of `compile`.
     """
     options["inputs"] = inputs
     if shell or emulator:

@@ -6,13 +6,12 @@ import statistics
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import intarsia
 from intarsia.runtime.record import RunRecord
 from intarsia.runtime.session import Session
-from intarsia.tools.profiling.feeds import given_or_made_up, run_again
+from intarsia.tools.profiling.feeds import given_or_made_up, repeatable
 from intarsia.tools.profiling.measurement.probes import Feed, Probe
 from intarsia.tools.profiling.measurement.readings import timed
 from intarsia.tools.profiling.recording import recorded
@@ -38,8 +37,7 @@ class ThisMachine:
                 return timed(probe, recorded(session, feed, self.seconds))
             records, times = list[RunRecord](), list[float]()
             with self._session(artifact) as plain:
-                plain.run(feed)
-                run = partial(run_again, plain, feed) if plain.position else lambda: plain.run(feed)
+                run = repeatable(plain, feed)
                 for _ in range(_TURNS if self.seconds else 1):
                     records += recorded(session, feed, self.seconds / (2 * _TURNS))
                     times += time_runs(run, self.seconds / (2 * _TURNS))

@@ -118,7 +118,7 @@ class Prober:
                 return
 
     def _samples(self, module: ModuleOp) -> dict[str, Sample]:
-        regions, samples = host.regions(module), {}
+        regions, samples = host.regions(module), dict[str, Sample]()
         for block in (block for graph in graphs(module) for block in blocks(graph)):
             called = [regions[op.callee] for op in block.ops if isinstance(op, host.Call)]
             work = workloads(op for region in called for op in computed(region))
@@ -150,10 +150,11 @@ def _loops(module: ModuleOp) -> list[Loop]:
 
     loops = []
     for graph in graphs(module):
-        for block, op in ((block, op) for block in blocks(graph) for op in block.ops if isinstance(op, nn.Loop)):
+        for block in blocks(graph):
             beside = None if block is graph.block else first_call(block)
-            if (inside := first_call(op.body.block)) and (beside or block is graph.block):
-                loops.append(Loop(loop_key(op), inside, beside))
+            for op in block.ops if beside or block is graph.block else ():
+                if isinstance(op, nn.Loop) and (inside := first_call(op.body.block)):
+                    loops.append(Loop(loop_key(op), inside, beside))
     return loops
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 
 import numpy as np
@@ -153,7 +154,7 @@ def _integers(b: NetworkBuilder, x: Value) -> list[Value]:
     ]
     bytes_summed = b.reduce(b.cast(b.cast(x, U8), I32), "sum", [1])
     scattered = b.emit(nn.Scatter(b.mul(x, x), rows, b.slice(x, 0, 0, _shape(rows)[0])))
-    flat, places = b.reshape(x, (-1,)), b.constant(np.arange(0, tensor(x).size, 3), I64)
+    flat, places = b.reshape(x, (-1,)), b.constant(np.arange(0, math.prod(_shape(x)), 3), I64)
     ends.append(b.emit(nn.Scatter(b.add(flat, 1.0), places, b.slice(flat, 0, 0, _shape(places)[0]))))
     return [*ends, bytes_summed, b.reduce(b.cast(wide, I32), "sum", [1]), scattered, b.emit(nn.Accumulate(x, "sum", 1))]
 
