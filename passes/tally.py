@@ -15,6 +15,7 @@ USUAL_NS: Mapping[str, float] = {
     "stage_row": 5,
     "window_run": 1,
     "tile": 3,
+    "stretch": 5,
     "ranked": 20,
     "lane": 0.6,
     # These count the cycles that the scheduler's model of a core gives an inner loop.
@@ -24,6 +25,7 @@ USUAL_NS: Mapping[str, float] = {
     "float_convolution": 0.3,
     "integer_convolution": 0.3,
     "winograd_product": 0.3,
+    "sparse_product": 0.3,
     "attention": 0.3,
     # These count vectors.
     "load": 0.15,
@@ -53,6 +55,7 @@ USUAL_NS: Mapping[str, float] = {
     "selection": 1,
     "packing": 0.4,
     "excess": 0.5,
+    "zero_test": 0.5,
     "float_tap": 0.2,
     "integer_tap": 0.2,
     "planar_tap": 0.2,

@@ -32,8 +32,7 @@ def sparse_products(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machi
     panels = dims.ceil_div(vectors, _WIDEST_FAR_TILE if weight_bytes > 16 * L2_BYTES else _WIDEST_TILE)
     pieces = dims.ceil_div(channels, cpu.LONGEST_STRETCH)
     width, stretches = dims.ceil_div(vectors, panels), depth // channels * pieces
-    # A step loads its activation and a vector of weights for each sum, at two loads a cycle.
-    each = density * depth * max(0.55 * (width + 1), _LATENCY) + stretches * (width + 4)
+    each = density * depth * nonzero_cycles(width) + stretches * (width + 4)
     cycles = rows * (panels * each + 1.5 * machine.vectors(depth) + 4 * stretches + 2 * vectors)
     tile = (1, width)
     block_bytes = L1_BYTES if weight_bytes <= L2_BYTES // 2 else 4 * L1_BYTES
@@ -44,3 +43,9 @@ def sparse_products(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machi
         "split": split_of(rows, tile, cycles, weight_bytes) if panels > 1 else "rows",
     }
     yield Schedule(cpu.Sparse, overlapped(cycles, weight_bytes) + elementwise_cycles(group, machine), parameters)
+
+
+def nonzero_cycles(width: float) -> float:
+    """Returns the cycles in which one nonzero activation is multiplied by `width` vectors of weights."""
+    # A step loads its activation and a vector of weights for each sum, at two loads a cycle.
+    return max(0.55 * (width + 1), _LATENCY)

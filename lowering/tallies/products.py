@@ -11,7 +11,9 @@ from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.cpu.signals import Signal
 from intarsia.dialects.dims import ceil_div, upper
+from intarsia.dialects.kernel import computed
 from intarsia.dialects.types import F32
+from intarsia.lowering.cpu.sparse import nonzero_cycles
 from intarsia.lowering.vector.machine import Machine
 from intarsia.lowering.vector.schedules import vectors_of
 from intarsia.passes.tally import Tally
@@ -22,7 +24,19 @@ _SAMPLED_VECTORS = 8
 
 @singledispatch
 def count_product(kernel: cpu.Vectorized, machine: Machine, tally: Tally) -> None:
-    """Adds a kernel's product and its weights to a tally. A map or a sweep has neither."""
+    """Adds a kernel's product and its weights to a tally.
+
+    A kind of kernel that has no count of its own is taken to multiply one full vector in each cycle.
+    """
+    for op in computed(kernel):
+        if isinstance(op, nn.NnOp) and op.macs != 0:
+            tally.add(op.source, float_product=upper(op.macs) / machine.lanes)
+            tally.weight_bytes += sum(map(_constant_bytes, op.operands))
+
+
+@count_product.register
+def _no_product(kernel: cpu.Map | cpu.Sweep, machine: Machine, tally: Tally) -> None:
+    pass
 
 
 @count_product.register
@@ -44,6 +58,16 @@ def _matmul(kernel: cpu.MatMul, machine: Machine, tally: Tally) -> None:
     is_narrow = kernel.narrow_weights and (weights := nn.constant_of(op.weight)) is not None and weights.dtype == F32
     halved = is_narrow or kernel.multiply in ("f16", "bf16")
     tally.weight_bytes += _constant_bytes(op.weight) // (2 if halved else 1)
+
+
+@count_product.register
+def _sparse(kernel: cpu.Sparse, machine: Machine, tally: Tally) -> None:
+    op, problem = kernel.anchor, cpu.problem_of(kernel.anchor)
+    rows, depth, vectors = upper(problem.rows), upper(problem.depth), machine.vectors(upper(problem.columns))
+    panels = ceil_div(vectors, kernel.tile[1])
+    tally.add(op.source, sparse_product=rows * panels * nonzero_cycles(depth, vectors / panels))
+    tally.add(op.source, stretch=rows * panels * kernel.stretches, zero_test=rows * machine.vectors(depth))
+    tally.weight_bytes += _constant_bytes(op.weight)
 
 
 @count_product.register
