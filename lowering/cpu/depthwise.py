@@ -22,18 +22,23 @@ def small_depthwise(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Sched
         return None
     if _sums_halves(op, machine):
         return None
-    (_, *seen, _), (_, height, width, _) = (map(dims.upper, each.shape) for each in (tensor(op.x), op.tensor))
+    width = dims.upper(op.tensor.shape[2])
     pixels = dims.ceil_div(width, dims.ceil_div(width, min(machine.registers - op.window.kernel[1] - 2, 14)))
-
-    def taps_inside(axis: int, outputs: int) -> float:
-        places = (
-            op.window.input_position(axis, at, tap) for at in range(outputs) for tap in range(op.window.kernel[axis])
-        )
-        return sum(0 <= dims.upper(place) < seen[axis] for place in places) / outputs
-
-    each = max(0.5, 4 / pixels) * taps_inside(0, min(height, 64)) * taps_inside(1, width) + _STRIDED_CYCLES
+    each = max(0.5, 4 / pixels) * taps_inside(op) + _STRIDED_CYCLES
     cycles = each * vectors_of(op.value, machine) + _STRIDED_CYCLES * vectors_of(op.x, machine)
     return Schedule(cpu.SmallDepthwise, cycles + elementwise_cycles(group, machine), {"pixels": pixels})
+
+
+def taps_inside(op: nn.Conv) -> float:
+    """Returns how many of a window's taps lie inside the image, on average over its first 64 rows and columns."""
+    (_, *seen, _), (_, *made, _) = (map(dims.upper, each.shape) for each in (tensor(op.x), op.tensor))
+
+    def along(axis: int) -> float:
+        outputs, taps = range(min(made[axis], 64)), range(op.window.kernel[axis])
+        places = (op.window.input_position(axis, at, tap) for at in outputs for tap in taps)
+        return sum(0 <= dims.upper(place) < seen[axis] for place in places) / len(outputs)
+
+    return along(0) * along(1)
 
 
 def depthwise_stage(op: nn.Conv, group: Sequence[Op], machine: Machine) -> Schedule:

@@ -13,6 +13,7 @@ from intarsia.dialects.cpu.signals import Signal
 from intarsia.dialects.dims import ceil_div, upper
 from intarsia.dialects.kernel import computed
 from intarsia.dialects.types import F32
+from intarsia.lowering.cpu.depthwise import taps_inside
 from intarsia.lowering.cpu.sparse import nonzero_cycles
 from intarsia.lowering.vector.machine import Machine
 from intarsia.lowering.vector.schedules import vectors_of
@@ -90,6 +91,15 @@ def _depthwise(kernel: cpu.Depthwise, machine: Machine, tally: Tally) -> None:
     step = "float_tap" if op.tensor.dtype == F32 else "integer_tap"
     tiles = images * height * ceil_div(width, kernel.pixels) * ceil_div(machine.vectors(channels), kernel.vectors)
     tally.add(op.source, **{step: vectors * kernel.steps * op.window.kernel[1]}, tile=tiles, stage_row=images * height)
+    tally.weight_bytes += _constant_bytes(op.weight)
+
+
+@count_product.register
+def _small_depthwise(kernel: cpu.SmallDepthwise, machine: Machine, tally: Tally) -> None:
+    op = kernel.find(nn.Conv)
+    width, vectors = _sizes(op.value)[2], vectors_of(op.value, machine)
+    tiles = vectors / width * ceil_div(width, kernel.pixels)
+    tally.add(op.source, small_tap=vectors * taps_inside(op), window_row=tiles * op.window.kernel[0])
     tally.weight_bytes += _constant_bytes(op.weight)
 
 

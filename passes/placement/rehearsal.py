@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
@@ -29,17 +28,18 @@ def rehearsed_us(backend: Backend, device: DeviceDescription, members: Sequence[
     if not (kernels := backend.tally(region)):
         return {}
     kernels = [tally for tally in kernels if not tally.may_be_view]
-    footprint, times = footprint_of(kernels), defaultdict[str, float](float)
-    for tally in kernels:
-        for source, time_us in shared(device, tally, kernel_us(device, tally, footprint)).items():
-            times[source] += time_us
-    return {op: times[str(number)] for number, op in enumerate(members)}
+    return dict(zip(members, shared(device, kernels, kernels_us(device, kernels), len(members))))
 
 
 def footprint_of(kernels: Iterable[Tally]) -> int:
     """Returns the bytes that pass through the caches between two reads of a weight."""
     sizes = [(tally.weight_bytes, tally.tensor_bytes) for tally in kernels]
     return sum(weights for weights, _ in sizes) + max((tensors for _, tensors in sizes), default=0)
+
+
+def kernels_us(device: DeviceDescription, kernels: Sequence[Tally]) -> list[float]:
+    footprint = footprint_of(kernels)
+    return [kernel_us(device, tally, footprint) for tally in kernels]
 
 
 def kernel_us(device: DeviceDescription, tally: Tally, footprint: int) -> float:
@@ -58,11 +58,14 @@ def waiting_us(device: DeviceDescription, tally: Tally, footprint: int) -> float
     return weights + device.streaming_us(tally.tensor_bytes, tally.tensor_bytes)
 
 
-def shared(device: DeviceDescription, tally: Tally, time_us: float) -> dict[str, float]:
-    """Shares a kernel's time among the sources of its ops, in proportion to their steps."""
-    shares = {source: _steps_us(device, steps) for source, steps in tally.steps.items()}
-    whole = sum(shares.values()) or 1
-    return {source: time_us * share / whole for source, share in shares.items()}
+def shared(device: DeviceDescription, kernels: Sequence[Tally], times_us: Sequence[float], count: int) -> list[float]:
+    """Returns the time of each of `count` labelled ops. A kernel's time is shared in proportion to their steps."""
+    found = [0.0] * count
+    for tally, time_us in zip(kernels, times_us):
+        shares = {source: _steps_us(device, steps) for source, steps in tally.steps.items()}
+        for source, share in shares.items():
+            found[int(source or 0)] += time_us * share / (sum(shares.values()) or 1)
+    return found
 
 
 def _steps_us(device: DeviceDescription, steps: dict[str, float]) -> float:

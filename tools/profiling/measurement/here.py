@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 import threading
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,7 @@ from intarsia.tools.profiling.recording import recorded
 from intarsia.tools.profiling.timing import time_runs
 
 _TURNS = 2
+"""Each way of running gets this many turns, so that a slow spell of the machine falls on both."""
 _SLOWED = 1.4
 """Two processors are not worth overlapping if the product of their slowdowns reaches this."""
 
@@ -38,9 +40,10 @@ class ThisMachine:
             records, times = list[RunRecord](), list[float]()
             with self._session(artifact) as plain:
                 run = repeatable(plain, feed)
-                for _ in range(_TURNS if self.seconds else 1):
-                    records += recorded(session, feed, self.seconds / (2 * _TURNS))
-                    times += time_runs(run, self.seconds / (2 * _TURNS))
+                end, turn = time.perf_counter() + self.seconds, self.seconds / (2 * _TURNS)
+                while not times or time.perf_counter() < end:
+                    records += recorded(session, feed, turn)
+                    times += time_runs(run, turn)
         return timed(probe, records, statistics.median(times))
 
     def run_side_by_side(self, first: bytes, second: bytes) -> bool:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from intarsia.passes.placement.prices import modelled_us
-from intarsia.passes.placement.rehearsal import footprint_of, kernel_us, shared
+from intarsia.passes.placement.rehearsal import kernels_us, shared
 from intarsia.passes.placement.system import DeviceDescription, Overhead
 from intarsia.tools.profiling.measurement.fitting import overhead_us, rounded
 from intarsia.tools.profiling.measurement.probes import Probe, Sample
@@ -55,9 +55,4 @@ def _unwatched(probe: Probe, overhead: Overhead) -> float:
 def _shares(device: DeviceDescription, sample: Sample) -> list[float]:
     if not sample.kernels:
         return [modelled_us(device, work) for _, work in sample.ops]
-    shares, footprint = [0.0] * len(sample.ops), footprint_of(sample.kernels)
-    times = sample.kernels_us or [kernel_us(device, tally, footprint) for tally in sample.kernels]
-    for tally, time_us in zip(sample.kernels, times):
-        for source, share in shared(device, tally, time_us).items():
-            shares[int(source or 0)] += share
-    return shares
+    return shared(device, sample.kernels, sample.kernels_us or kernels_us(device, sample.kernels), len(sample.ops))

@@ -90,6 +90,15 @@ def _products(b: NetworkBuilder, x: Value) -> list[Value]:
     return ends
 
 
+def _outlying(b: NetworkBuilder, x: Value) -> Value:
+    """Builds products whose few large weights leave the rest small when quantized, so that they multiply as bytes."""
+    for width in (256, 768, 96, 384):
+        weights = np.random.default_rng(width).standard_normal((channels_of(x), width), F32)
+        weights[0] = 12
+        x = b.emit(nn.MatMul(x, b.constant(weights), b.weights(width)))
+    return x
+
+
 def _cached(b: NetworkBuilder, x: Value) -> list[Value]:
     ends = []
     for queries, length, groups in ((1, 96, 2), (1, 512, 8), (1, 512, 2), (96, 128, 4), (128, 384, 2)):
@@ -209,6 +218,7 @@ SAMPLERS = (
     ProbeNetwork("int8 few channels", (1, 80, 120, 1), partial(_plain, layers=_FEW_CHANNELS), quantized=True),
     ProbeNetwork("int8 pyramid", (1, 96, 96, 3), _pyramid, quantized=True),
     ProbeNetwork("int8 products", (48, 384), _products, quantized=True),
+    ProbeNetwork("int8 products with outliers", (48, 384), _outlying, quantized=True),
     ProbeNetwork("products of int4 weights", (48, 384), _products, weights="int4"),
     ProbeNetwork("products of int8 weights", (48, 384), _products, weights="int8"),
     ProbeNetwork("products of float16 weights", (48, 384), _products, weights="float16"),
