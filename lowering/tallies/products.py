@@ -37,7 +37,7 @@ def count_product(kernel: cpu.Vectorized, machine: Machine, tally: Tally) -> Non
 
 @count_product.register
 def _no_product(kernel: cpu.Map | cpu.Sweep, machine: Machine, tally: Tally) -> None:
-    pass
+    """These only load, compute and store vectors, which `count_vectors` counts."""
 
 
 @count_product.register

@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 from kit.commands import invoke, succeed
 from kit.needs import needs_program
@@ -11,9 +12,11 @@ from kit.onnx_models import model_of
 from kit.targets import run
 
 import intarsia
+from intarsia.dialects import nn
 from intarsia.lowering.processors import host_target
 from intarsia.passes.outline import graphs
 from intarsia.passes.placement import system, tags
+from intarsia.passes.tally import USUAL_NS
 from intarsia.tools.profiling import measurement
 from intarsia.tools.profiling.measurement.networks import MEMORY_NETWORKS, NETWORKS
 from intarsia.tools.reports import report_text
@@ -96,6 +99,35 @@ def test_a_model_that_refuses_made_up_inputs_is_left_out(few_probes, caplog):
     assert not board.devices["cpu"].measured
 
 
+def halving():
+    """Builds a loop that halves its input until it is under 1, so that only data can tell its trips."""
+    graph = """(float[1] by, float[1] x) => (float[1] y) {
+        go = Constant<value = bool {1}>()
+        y = Loop(, go, x) <body = step (int64 i, bool was, float[1] h) => (bool[1] on, float[1] next) {
+            next = Div(h, by)
+            on = Less(one, next)
+        }>
+    }"""
+    return model_of(graph, one=np.ones(1, np.float32))
+
+
+HALVED_20_TIMES = {"x": np.float32([2**20]), "by": np.float32([2])}
+
+
+def test_a_loop_takes_the_trips_that_it_took_on_the_given_inputs(few_probes):
+    board = intarsia.measure(halving(), inputs=[HALVED_20_TIMES], backends="cpu", seconds=0)
+    assert board.devices["cpu"].step_ns.keys() == USUAL_NS.keys()
+    assert list(board.trips.values()) == [20]
+    module = intarsia.compile(halving(), emit="partition", system=board).module
+    assert [tags.TRIPS.get(op) for op in module.walk() if isinstance(op, nn.Loop)] == [20]
+
+
+def test_inputs_must_match_the_models(tmp_path):
+    with pytest.raises(intarsia.Error, match="an item for each model"):
+        intarsia.measure(halving(), inputs=HALVED_20_TIMES)
+    assert "--input is for one model" in invoke("measure", "--input", "x.npy", "-o", tmp_path / "a.toml").output
+
+
 @needs_program("qemu-aarch64", "qemu-user")
 def test_measuring_through_an_emulator_writes_a_system_that_compiles(few_probes, tmp_path):
     target = ["--target", "aarch64-linux-gnu", "--cpu", "cortex-a53"]
@@ -112,7 +144,9 @@ def test_measuring_through_an_emulator_writes_a_system_that_compiles(few_probes,
 @pytest.fixture(scope="module")
 def probes(few_probes, tmp_path_factory):
     folder = tmp_path_factory.mktemp("carried") / "by hand"
-    succeed("measure", "--write-probes", folder, "--seconds", 0)
+    onnx.save(halving(), model := folder.with_name("halving.onnx"))
+    np.savez(inputs := folder.with_name("inputs.npz"), **HALVED_20_TIMES)
+    succeed("measure", model, "--input", inputs, "--write-probes", folder, "--seconds", 0)
     return folder
 
 
@@ -121,7 +155,8 @@ def test_probes_can_be_carried_by_hand(probes, tmp_path):
     assert early.exit_code and "Run `sh run.sh` on the device" in early.output
     subprocess.run(["sh", probes / "run.sh"], check=True, capture_output=True)
     succeed("measure", "--from-probes", probes, "-o", tmp_path / "board.toml")
-    assert system.load(tmp_path / "board.toml").target == host_target().triple
+    board = system.load(tmp_path / "board.toml")
+    assert (board.target, list(board.trips.values())) == (host_target().triple, [20])
 
 
 def test_a_profile_is_shown_beside_the_predictions_and_used_by_the_next_compile(probes, tmp_path):
