@@ -64,6 +64,7 @@ USUAL_NS: Mapping[str, float] = {
     "winograd_input": 1,
     "winograd_output": 1,
     "winograd_filter": 1,
+    "row_transform": 0.7,
     "signal_transform": 1,
     "packed_float": 0.2,
     "packed_4_bits": 0.05,

@@ -13,6 +13,7 @@ from intarsia.dialects.cpu.signals import Signal
 from intarsia.dialects.dims import ceil_div, upper
 from intarsia.dialects.kernel import computed
 from intarsia.dialects.types import F32
+from intarsia.lowering.cpu.density import density_of
 from intarsia.lowering.cpu.depthwise import taps_inside
 from intarsia.lowering.cpu.sparse import nonzero_cycles
 from intarsia.lowering.vector.machine import Machine
@@ -21,6 +22,7 @@ from intarsia.passes.tally import Tally
 
 _INTEGER_PRODUCTS = {1: "byte_product", 2: "word_product"}
 _SAMPLED_VECTORS = 8
+_USUAL_DENSITY = 0.5
 
 
 @singledispatch
@@ -66,7 +68,8 @@ def _sparse(kernel: cpu.Sparse, machine: Machine, tally: Tally) -> None:
     op, problem = kernel.anchor, cpu.problem_of(kernel.anchor)
     rows, depth, vectors = upper(problem.rows), upper(problem.depth), machine.vectors(upper(problem.columns))
     panels = ceil_div(vectors, kernel.tile[1])
-    tally.add(op.source, sparse_product=rows * panels * nonzero_cycles(depth, vectors / panels))
+    nonzeros = rows * depth * (density_of(op.x) or _USUAL_DENSITY)
+    tally.add(op.source, sparse_product=nonzeros * panels * nonzero_cycles(vectors / panels))
     tally.add(op.source, stretch=rows * panels * kernel.stretches, zero_test=rows * machine.vectors(depth))
     tally.weight_bytes += _constant_bytes(op.weight)
 
@@ -75,12 +78,18 @@ def _sparse(kernel: cpu.Sparse, machine: Machine, tally: Tally) -> None:
 def _direct(kernel: cpu.Conv, machine: Machine, tally: Tally) -> None:
     op = kernel.find(nn.Conv)
     (images, height, width, columns), (_, down, across, channels) = _sizes(op.value), _sizes(op.weight)
-    depth = cpu.MULTIPLY_STEPS[kernel.multiply].depth
-    has_few = cpu.has_few_channels(channels, machine.lanes)
-    steps = down * (ceil_div(across * channels, depth) if has_few else across * ceil_div(channels, depth))
-    step = "float_convolution" if op.tensor.dtype == F32 else "integer_convolution"
-    _multiply(kernel, op, machine, tally, step, images * height, width, steps, columns)
-    tally.add(op.source, stage_row=images * height)
+    lines, step = images * height, "float_convolution" if op.tensor.dtype == F32 else "integer_convolution"
+    if patches := kernel.patches:
+        for depth in patches.depths:
+            _multiply(kernel, op, machine, tally, step, lines, patches.count, down * depth, columns)
+        spread = op.strides[0] * machine.vectors(patches.count * patches.depths[0])
+        combined = patches.count * machine.vectors(columns)
+        tally.add(op.source, row_transform=lines * len(patches.depths) * (spread + combined))
+    else:
+        depth, has_few = cpu.MULTIPLY_STEPS[kernel.multiply].depth, cpu.has_few_channels(channels, machine.lanes)
+        steps = down * (ceil_div(across * channels, depth) if has_few else across * ceil_div(channels, depth))
+        _multiply(kernel, op, machine, tally, step, lines, width, steps, columns)
+    tally.add(op.source, stage_row=lines)
     tally.weight_bytes += _constant_bytes(op.weight)
 
 

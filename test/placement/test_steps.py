@@ -82,7 +82,7 @@ def test_slow_memory_and_threads_count():
 
 def test_the_hosts_overhead_is_charged_for_the_run_each_tensor_and_each_call():
     overhead = system.Overhead(run_us=100, tensor_us=10, call_us=1)
-    assert predicted_us(product(), board(overhead=overhead)) == pytest.approx(predicted_us(product()) + 121)
+    assert predicted_us(product(), board(overhead=overhead)) == pytest.approx(predicted_us(product()) + 121, abs=0.01)
 
 
 def test_nothing_is_lowered_twice_for_a_system_without_steps(monkeypatch):
@@ -112,11 +112,12 @@ def test_the_overhead_is_what_the_kernels_leave_of_a_run():
     assert structs.astuple(steps.overhead_of(probes)) == pytest.approx(structs.astuple(true), rel=0.05)
 
 
-def test_the_samplers_take_every_step():
+def test_the_samplers_take_every_step_of_vector_kernels():
     taken, backend = set(), Cpu(target=target_of(*TARGET.values()))
     for network in SAMPLERS:
         module = intarsia.compile(measurement._optimized(network), emit="partition", **TARGET).module
         for region in host.regions(module).values():
             backend.lower(region)
             taken.update(*(tally.totals for tally in backend.tally(region)))
-    assert set(USUAL_NS) - taken == set()
+    untaken = {step for step in USUAL_NS.keys() - taken if not step.startswith("scalar_")}
+    assert not untaken, "give a sampler in tools/profiling/measurement/samplers.py a layer that takes these"

@@ -192,6 +192,7 @@ _NARROW = partial(_mobile, widths=(8, 8, 12, 12, 20, 20, 28, 44, 44))
 _WIDE = partial(_mobile, widths=(24, 24, 32, 32, 56, 56, 112, 112, 176, 176))
 _FEW_CHANNELS = ((4, 3, 1), (6, 5, 1), (16, 5, 1), (20, 3, 1), (24, 3, 2), (40, 3, 1), (10, 1, 1), (2, 3, 1))
 _MANY_CHANNELS = ((48, 7, 2), (48, 3, 1), (96, 3, 2), (96, 3, 1), (192, 3, 2), (192, 3, 1), (384, 3, 2), (384, 3, 1))
+_DEEP = ((80, 3, 1), (80, 3, 2), (128, 3, 1), (128, 3, 1))
 
 SAMPLERS = (
     ProbeNetwork("fan", (1, 16), _fan),
@@ -216,6 +217,7 @@ SAMPLERS = (
     ProbeNetwork("int8 narrow mobile", (1, 144, 144, 3), _NARROW, quantized=True),
     ProbeNetwork("int8 wide mobile", (1, 208, 208, 3), partial(_WIDE, is_plain=True), quantized=True),
     ProbeNetwork("int8 few channels", (1, 80, 120, 1), partial(_plain, layers=_FEW_CHANNELS), quantized=True),
+    ProbeNetwork("int8 many channels", (1, 16, 16, 64), partial(_plain, layers=_DEEP), quantized=True),
     ProbeNetwork("int8 pyramid", (1, 96, 96, 3), _pyramid, quantized=True),
     ProbeNetwork("int8 products", (48, 384), _products, quantized=True),
     ProbeNetwork("int8 products with outliers", (48, 384), _outlying, quantized=True),
