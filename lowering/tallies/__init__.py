@@ -34,20 +34,21 @@ def _tally(kernel: Kernel, machine: Machine) -> Tally:
 
 def _tensor_bytes(kernel: Kernel) -> int:
     """Returns the bytes that a kernel reads and writes, of which a gather or a scatter may touch only a few."""
-
-    def touched(value: Value) -> int:
-        whole, users = tensor(value).max_bytes, [use.operation for use in value.uses]
-        parts = [
-            user.tensor.max_bytes
-            if isinstance(user, nn.Gather | nn.Slice)
-            else touched(user.value)
-            if isinstance(user, nn.Reshape)
-            else 0
-            if isinstance(user, nn.Scatter) and user.x is value
-            else whole
-            for user in users
-        ]
-        return min(sum(parts), whole)
-
     results = (value.owner.updates if isinstance(value.owner, nn.Scatter) else value for value in kernel.outputs)
-    return sum(map(touched, kernel.block.args)) + sum(tensor(value).max_bytes for value in results)
+    return sum(map(_bytes_read, kernel.block.args)) + sum(tensor(value).max_bytes for value in results)
+
+
+def _bytes_read(value: Value) -> int:
+    def by(user: object) -> int:
+        match user:
+            case nn.Gather() | nn.Slice():
+                return user.tensor.max_bytes
+            case nn.Reshape():
+                return _bytes_read(user.value)
+            case nn.Scatter() if value is user.x:
+                return 0
+            case nn.CacheAttention() if value in (user.keys, user.values):  # These count as weights.
+                return 0
+        return tensor(value).max_bytes
+
+    return min(sum(by(use.operation) for use in value.uses), tensor(value).max_bytes)

@@ -115,8 +115,8 @@ def _small_depthwise(kernel: cpu.SmallDepthwise, machine: Machine, tally: Tally)
 @count_product.register
 def _winograd(kernel: cpu.Winograd, machine: Machine, tally: Tally) -> None:
     op, planes = kernel.find(nn.Conv), (kernel.patch + 2) ** 2
-    (images, height, width, columns), channels = _sizes(op.value), _sizes(op.x)[-1]
-    rows = images * ceil_div(height, kernel.patch) * ceil_div(width, kernel.patch)
+    columns, channels = _sizes(op.value)[-1], _sizes(op.x)[-1]
+    rows = upper(dims.product(cpu.patch_grid(op, kernel.patch)))
     steps = ceil_div(channels, cpu.MULTIPLY_STEPS[kernel.multiply].depth)
     passes = ceil_div(steps, kernel.filter_steps or steps)
     _multiply(kernel, op, machine, tally, "winograd_product", planes * passes, rows, ceil_div(steps, passes), columns)
@@ -167,6 +167,8 @@ def _cache_attention(kernel: cpu.AttendCache, machine: Machine, tally: Tally) ->
     step = "cache_row" if count * op.group_size <= kernel.few_queries else "cache_block"
     tally.add(op.source, **{step: seen * upper(op.macs) / machine.lanes}, line=batch * count * heads)
     tally.add(op.source, softmax=seen * batch * count * heads * machine.vectors(length))
+    # Like a weight, a cache was last touched a whole run ago.
+    tally.weight_bytes += round(seen * (tensor(op.keys).max_bytes + tensor(op.values).max_bytes))
 
 
 @count_product.register

@@ -48,8 +48,8 @@ def kernel_us(device: DeviceDescription, tally: Tally, footprint: int) -> float:
 
 
 def overlapped(working: Times, waiting: Times) -> Times:
-    """Returns the time of steps and waits for memory together: about the longer, or 26% more if they are equal."""
-    together: Times = (working**3 + waiting**3) ** (1 / 3)
+    """Returns the time of steps and waits for memory together: about the longer, or 41% more if they are equal."""
+    together: Times = (working**2 + waiting**2) ** 0.5
     return together
 
 

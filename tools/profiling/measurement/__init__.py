@@ -120,7 +120,8 @@ def from_probes(folder: str | os.PathLike[str], caveat: str = "") -> System:
 def _system(probes: Sequence[Probe], where: str, threads: int) -> System:
     watts, devices = system.load(system.DEFAULT).devices[CPU].watts, dict[str, DeviceDescription]()
     caches = fitting.memory_levels([probe for probe in probes if probe.role == "memory"])
-    overhead = steps.overhead_of([each for each in probes if each.backend == CPU and each.role in _BUILT_IN])
+    whole = [probe for probe in probes if probe.backend == CPU and probe.role in _BUILT_IN and not probe.is_apart]
+    overhead = steps.overhead_of(whole)
     for name in dict.fromkeys(probe.backend for probe in probes):
         own = [probe for probe in probes if probe.backend == name and probe.role != "memory" and probe.regions]
         device = fitting.fitted(
