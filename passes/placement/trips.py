@@ -27,7 +27,8 @@ def trip_count(op: Op, measured: Mapping[str, float] | None = None) -> int:
         return 1
     if measured and (trips := measured.get(loop_key(op))):
         return max(round(trips), 1)
-    counts = [count for test in _conjuncts(nn.yielded(op.body.block)[0]) if (count := _allowed(op, test)) is not None]
+    tests = _conjuncts(nn.yielded(op.body.block)[0])
+    counts = [count for test in tests for count in (_allowed(op, test), _within_size(op, test)) if count is not None]
     return max(min(counts), 1) if counts and min(counts) <= _LONGEST else 1
 
 
@@ -51,6 +52,18 @@ def _allowed(loop: nn.Loop, test: Op) -> int | None:
             is_carried = _unshaped(nn.yielded(loop.body.block)[1 + counter.index]) is advance.value
             if is_carried and start is not None and limit is not None and stride and stride > 0:
                 return -((start - limit - isinstance(test, nn.LessEqual)) // stride)
+    return None
+
+
+def _within_size(loop: nn.Loop, test: Op) -> int | None:
+    """Recognizes a condition that the importer has made a formula of the trip's index, which is false at its bound."""
+    formula = nn.known(_unshaped(test.x)) if isinstance(test, nn.Cast) else None
+    if formula is None or formula.size != 1:
+        return None
+    for use in (use for counter in loop.body.block.args[:1] for use in counter.uses):
+        if isinstance(index := use.operation, nn.Truncate) and index.symbol in dims.symbols(formula.item()):
+            last = index.symbol.high
+            return last + 1 if dims.substitute(formula.item(), {index.symbol: last}) == 0 else None
     return None
 
 

@@ -83,6 +83,31 @@ def test_a_loop_costs_all_its_trips():
     assert predicted_us(loop(400)) == pytest.approx(4 * predicted_us(loop(100)), rel=0.02)
 
 
+def test_a_loop_that_makes_sizes_of_its_counter_ends_with_its_condition():
+    graph = """(float[9] x) => (float[1] y) {
+        go = Constant<value = bool {1}>()
+        n, y = Loop(most, go, zero, start) <body = step (int64 i, bool was, int64[1] k, float[1] s)
+                                                     => (bool[1] on, int64[1] l, float[1] t) {
+            l = Add(k, one)
+            head = Slice(x, zero, l)
+            sum = ReduceSum(head)
+            t = Add(s, sum)
+            less = Less(l, seven)
+            number = Cast<to = 7>(less)
+            copy = Add(number, zero)
+            on = Cast<to = 9>(copy)
+        }>
+    }"""
+    numbers = {name: np.int64([value]) for name, value in {"zero": 0, "one": 1, "seven": 7}.items()}
+    model = model_of(graph, most=np.int64(1024), start=np.float32([0]), **numbers)
+    assert trips_of(model) == [7]
+
+
+def trips_of(model, **options):
+    module = intarsia.compile(model, emit="partition", **options).module
+    return [tags.TRIPS.get(op) for op in module.walk() if isinstance(op, nn.Loop)]
+
+
 @pytest.fixture(scope="module")
 def few_probes():
     with pytest.MonkeyPatch.context() as patch:
@@ -118,8 +143,7 @@ def test_a_loop_takes_the_trips_that_it_took_on_the_given_inputs(few_probes):
     board = intarsia.measure(halving(), inputs=[HALVED_20_TIMES], backends="cpu", seconds=0)
     assert board.devices["cpu"].step_ns.keys() == USUAL_NS.keys()
     assert list(board.trips.values()) == [20]
-    module = intarsia.compile(halving(), emit="partition", system=board).module
-    assert [tags.TRIPS.get(op) for op in module.walk() if isinstance(op, nn.Loop)] == [20]
+    assert (trips_of(halving()), trips_of(halving(), system=board)) == ([None], [20])
 
 
 def test_inputs_must_match_the_models(tmp_path):

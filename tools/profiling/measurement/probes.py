@@ -82,7 +82,6 @@ class Probe(Struct):
     is_apart: bool
     """Whether each fused group is a region of its own, rather than the regions being as large as they can be."""
     regions: dict[str, Sample]
-
     tensors: int = 0
     """The number of inputs and outputs."""
     loops: list[Loop] = []
