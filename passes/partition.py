@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from xdsl.ir import Operation
 
 from intarsia.dialects import nn
+from intarsia.dialects.base import Op, ops
 from intarsia.passes.backend import CPU
-from intarsia.passes.base import Pass
+from intarsia.passes.base import Pass, blocks
 from intarsia.passes.outline import graphs
 from intarsia.passes.placement import system as systems
 from intarsia.passes.placement import tags
 from intarsia.passes.placement.problem import Goal
 from intarsia.passes.placement.request import Request
 from intarsia.passes.placement.rules import Pin
-from intarsia.passes.placement.units import Granularity
+from intarsia.passes.placement.units import Granularity, is_control
 from intarsia.support.errors import OptionError
 from intarsia.support.settings import pairs
 from intarsia.support.units import time_text
@@ -57,6 +58,8 @@ class Partition(Pass):
 
 def partition(module: Operation, request: Request) -> None:
     """Places each graph. Each further objective or absent device adds a copy, unless its placement repeats another."""
+    for pin in request.pins:  # It need match in only one entry point.
+        pin.require_a_match([op for graph in graphs(module) for op in _placeable(graph)])
     variants = list(itertools.product(request.absences, request.goals))
     for graph in graphs(module):
         seen, last = set(), graph
@@ -73,6 +76,11 @@ def partition(module: Operation, request: Request) -> None:
                 last = plan
             seen.add(outcome)
         _check_limit(graph, request)
+
+
+def _placeable(graph: nn.Graph) -> list[Op]:
+    members = (op for block in blocks(graph) for op in ops(block))
+    return [op for op in members if not (is_control(op) or isinstance(op, nn.Constant | nn.Yield))]
 
 
 def place(graph: nn.Graph, request: Request) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 
 from intarsia.dialects import nn
 from intarsia.dialects.base import Op, Value, new_block, ops, tensor
@@ -14,7 +13,6 @@ from intarsia.passes.placement.rules import Deny, Pin, matches
 from intarsia.passes.placement.tags import REFUSED
 from intarsia.passes.placement.units import Unit, is_control
 from intarsia.support.errors import OptionError
-from intarsia.support.suggest import suggestion
 
 _SHARED_SUMS = Reason("quantization", "its 32-bit sums are shared with another layer, so they stay on the host")
 
@@ -84,15 +82,10 @@ class Admission:
         return next((pin for pin in reversed(self.pins) if any(matches(pin.pattern, op) for op in unit.ops)), None)
 
     def check_pins(self, verdicts: Iterable[tuple[Unit, BackendVerdict]]) -> None:
-        """Raises if a pin has no effect, and warns if only some of its ops can follow it."""
+        """Raises if none of a pin's ops can follow it, and warns if only some can."""
         placed = [(unit, verdict) for unit, verdict in verdicts if not is_control(unit.root)] if self.pins else []
         for pin in self.pins:
             fitting = [(unit, v) for unit, v in placed if any(matches(pin.pattern, op) for op in unit.ops)]
-            if not fitting:
-                every = [op for unit, _ in placed for op in unit.ops]
-                near = get_close_matches(pin.pattern, {op.source for op in every}, n=1)
-                hint = suggestion(pin.pattern, {*near, *(op.kind for op in every)})
-                raise OptionError(f"No op of the optimized model has the name or kind '{pin.pattern}'. {hint}")
             governed = [(unit, verdict) for unit, verdict in fitting if self.pin_of(unit) is pin]
             if refused := [(unit, v.reasons[pin.backend]) for unit, v in governed if pin.backend in v.reasons]:
                 unit, (culprit, reason) = refused[0]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
 from intarsia.dialects import nn
 from intarsia.dialects.base import Op
+from intarsia.support.errors import OptionError
 from intarsia.support.op_kinds import OP_KINDS
-from intarsia.support.suggest import warn_of_unknown_kind
+from intarsia.support.suggest import suggestion, warn_of_unknown_kind
 
 
 def matches(pattern: str, op: Op) -> bool:
@@ -28,6 +30,12 @@ class Pin:
 
     pattern: str
     backend: str
+
+    def require_a_match(self, model: Sequence[Op]) -> None:
+        if not any(matches(self.pattern, op) for op in model):
+            near = get_close_matches(self.pattern, {op.source for op in model}, n=1)
+            hint = suggestion(self.pattern, {*near, *(op.kind for op in model)})
+            raise OptionError(f"No op of the optimized model has the name or kind '{self.pattern}'. {hint}")
 
 
 @dataclass(frozen=True)
