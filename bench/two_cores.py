@@ -32,10 +32,11 @@ from intarsia.backends.cpu import BACKEND as Cpu
 from intarsia.codegen.artifact import Blob, Entry
 from intarsia.codegen.tables import Tables
 from intarsia.dialects import host, nn
-from intarsia.dialects.base import Function
+from intarsia.dialects.base import Function, Op
 from intarsia.passes.backend import Backend, Reason, needs_static_shapes
 from intarsia.passes.fuse import Fuse
 from intarsia.passes.placement import system
+from intarsia.passes.placement.rehearsal import rehearsed_us
 from intarsia.runtime import hal
 from intarsia.tools.driver.options import PHASE
 from intarsia.tools.profiling.feeds import given_or_made_up
@@ -52,6 +53,10 @@ class SecondCore(Backend):
     """Compiles each of its regions as a model for the CPU."""
 
     name = space = "second"
+    core: system.DeviceDescription
+
+    def estimate(self, members: Sequence[Op]) -> Mapping[Op, float]:
+        return rehearsed_us(Cpu(), self.core, members)
 
     def decline(self, op: nn.NnOp) -> Reason | None:
         return Cpu().decline(op) or needs_static_shapes(op)
@@ -110,7 +115,7 @@ def main(system_file: str, path: str | None = None) -> int:
     model = optimized(path) if path else intarsia.compile(networks.resnet50(), emit="optimize")
     board = system.load(system_file)
     board.devices["second"] = structs.replace(board.devices["cpu"], launch_us=LAUNCH_US)
-    both = {"backends": [SecondCore(), "cpu"]}
+    both = {"backends": [SecondCore(core=board.devices["cpu"]), "cpu"]}
     plans: dict[str, dict[str, Any]] = {
         "the CPU alone": {"backends": "cpu"},
         "the second core alone": both | {"partitioner": "priority"},

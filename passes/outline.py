@@ -12,6 +12,7 @@ from intarsia.dialects import dataflow, host, nn
 from intarsia.dialects.base import Op, ops, tensors_of
 from intarsia.dialects.kernel import outline
 from intarsia.passes.base import Pass, blocks
+from intarsia.passes.density import tag_densities
 from intarsia.passes.placement import tags
 from intarsia.passes.placement.admission import label
 from intarsia.passes.placement.graphs import contracted, topological
@@ -64,6 +65,8 @@ def graphs(module: Operation) -> list[nn.Graph]:
 def _outline_block(block: Block, counts: Counter[str]) -> list[host.Region]:
     end, regions = block.last_op, []
     assert end is not None
+    if any(map(tags.DRIVER.get, block.ops)):
+        tag_densities(block)
     for members in _ordered_groups(block):
         first = members[0]
         if is_control(first) or isinstance(first, host.Call):

@@ -8,9 +8,9 @@ from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Op, tensor
 from intarsia.dialects.cpu.sparse import suits_sparse
 from intarsia.lowering.cpu.blocks import even_blocks, overlapped, split_of
-from intarsia.lowering.cpu.density import density_of
 from intarsia.lowering.vector.machine import L1_BYTES, L2_BYTES, Machine
 from intarsia.lowering.vector.schedules import Schedule, elementwise_cycles
+from intarsia.passes.density import input_density
 
 _WIDEST_TILE, _WIDEST_FAR_TILE = 12, 8
 """Weights that come from memory get the narrower tile, which leaves L1 more room for the rows."""
@@ -25,7 +25,7 @@ def sparse_products(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machi
     rows, depth, columns = map(dims.upper, (problem.rows, problem.depth, problem.columns))
     if machine.lanes != 8 or rows < _LEAST_ROWS or op.x.owner in group:
         return
-    if not suits_sparse(op) or (density := density_of(op.x)) is None:
+    if not suits_sparse(op) or (density := input_density(op)) is None:
         return
     vectors, channels = machine.vectors(columns), dims.upper(tensor(op.x).shape[-1])
     weight_bytes = tensor(op.weight).max_bytes

@@ -13,11 +13,11 @@ from intarsia.dialects.cpu.signals import Signal
 from intarsia.dialects.dims import ceil_div, upper
 from intarsia.dialects.kernel import computed
 from intarsia.dialects.types import F32
-from intarsia.lowering.cpu.density import density_of
 from intarsia.lowering.cpu.depthwise import taps_inside
 from intarsia.lowering.cpu.sparse import nonzero_cycles
 from intarsia.lowering.vector.machine import Machine
 from intarsia.lowering.vector.schedules import vectors_of
+from intarsia.passes.density import input_density
 from intarsia.passes.tally import Tally
 
 _INTEGER_PRODUCTS = {1: "byte_product", 2: "word_product"}
@@ -68,7 +68,7 @@ def _sparse(kernel: cpu.Sparse, machine: Machine, tally: Tally) -> None:
     op, problem = kernel.anchor, cpu.problem_of(kernel.anchor)
     rows, depth, vectors = upper(problem.rows), upper(problem.depth), machine.vectors(upper(problem.columns))
     panels = ceil_div(vectors, kernel.tile[1])
-    nonzeros = rows * depth * (density_of(op.x) or _USUAL_DENSITY)
+    nonzeros = rows * depth * (input_density(op) or _USUAL_DENSITY)
     tally.add(op.source, sparse_product=nonzeros * panels * nonzero_cycles(vectors / panels))
     tally.add(op.source, stretch=rows * panels * kernel.stretches, zero_test=rows * machine.vectors(depth))
     tally.weight_bytes += _constant_bytes(op.weight)

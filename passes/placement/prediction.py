@@ -12,6 +12,8 @@ SLACK = 1 - 1e-9
 """A lower bound is scaled by this, so that rounding in a different order of summation cannot lift it over the cost."""
 LEAST_OVERLAP = 0.02
 """Overlap cuts the host's regions into pieces, so it is used only if it saves this share of a run."""
+RETURN_PENALTY = 0.05
+"""A run that returns to a device may wait behind another run's region, so each return lengthens a stream's period."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Prediction:
     cost: Cost
     """The cost with devices running concurrently with the host, if that saves enough, and otherwise `serial`."""
     period_us: float
-    """The time between results in a stream of runs, which is the busiest processor's time in one run."""
+    """The time between results in a stream of runs: the busiest processor's time in one run, and the waits."""
 
     def score(self, objective: Objective) -> tuple[float, float, float]:
         return objective.of(self.cost, self.period_us)
@@ -43,7 +45,8 @@ def predict(problem: Problem, assignment: Assignment) -> Prediction:
     busy = [0.0] * len(problem.places)
     for place, cost in zip(places, costs):
         busy[place] += cost.latency_us
-    period = _period(problem, busy)
+    returns = max((places.count(place) - 1 for place in set(places) if place), default=0)
+    period = _period(problem, busy) * (1 + RETURN_PENALTY * returns)
     if any(places):
         eager = _eager_order(sources, order, places, costs)
         if (latency := _makespan(problem, eager, sources, places, costs)) < serial.latency_us * (1 - LEAST_OVERLAP):

@@ -16,8 +16,8 @@ from intarsia.dialects.base import tensor
 from intarsia.dialects.evaluator import evaluate
 from intarsia.dialects.nn import integer
 from intarsia.dialects.types import F32, I8, Quant
-from intarsia.lowering.cpu.density import density_of
 from intarsia.lowering.processors import host_target, target_of
+from intarsia.passes.density import density_of
 
 AVX2, AVX512 = target_of("x86_64", "haswell"), target_of("x86_64", "icelake-server")
 SSE2 = replace(target_of("x86_64", "x86-64"), best_variant=AVX2)

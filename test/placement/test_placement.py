@@ -7,9 +7,10 @@ import pytest
 from kit import plugins
 from kit.devices import Toy, ToyDriver, board, device
 from kit.graphs import module_of
+from kit.onnx_models import model_of
 
 import intarsia
-from intarsia.dialects import nn, text
+from intarsia.dialects import host, nn, text
 from intarsia.dialects.types import F32, Tensor
 from intarsia.support.errors import OptionError
 from intarsia.tools.reports import report_text
@@ -148,6 +149,19 @@ def test_pins_go_by_name_or_kind_and_the_later_wins():
 def test_a_pin_that_cannot_be_followed_is_an_error(place, message):
     with pytest.raises(intarsia.Error, match=message):
         compiled(Toy(lacks="tanh"), place=place)
+
+
+def test_a_pin_may_match_in_only_one_entry_point():
+    entries = {kind.lower(): model_of(f"(float[4] x) => (y) {{ y = {kind}(x) }}") for kind in ("Exp", "Tanh")}
+    partitioned = intarsia.compile(entries, place={"tanh": "portable"}, emit="partition").module
+    assert [region.backend for region in host.regions(partitioned).values()] == ["cpu", "portable"]
+
+
+def test_a_product_after_a_device_s_relu_still_skips_zeros():
+    model = model_of("(float[64, 256] x) => (y) { r = Relu(x) y = MatMul(r, w) }", w=(256, 256))
+    options = {"backends": [Toy(), "cpu"], "place": {"clamp": "toy", "matmul": "cpu"}, "fallback": False}
+    lowered = intarsia.compile(model, target="x86_64", cpu="haswell", emit="lower", **options).module
+    assert [op.name for op in lowered.walk() if op.name.startswith("cpu.")] == ["cpu.sparse"]
 
 
 def test_a_denylist_applies_with_the_systems_driver_version(tmp_path):

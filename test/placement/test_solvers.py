@@ -238,6 +238,13 @@ def test_a_large_graph_gets_a_branch_of_each_fork_moved():
     assert prediction.cost.latency_us == 12 * (5 * 11 + 3 + 1)
 
 
+def test_a_stream_does_not_return_to_a_device_for_a_slightly_better_balance():
+    nodes = [PlacementNode(dict.fromkeys((HOST, 1), Cost(us, us)), [at]) for at, us in enumerate((26, 25, 24, 25))]
+    flows = [Flow(index - 1 if index else None, [Cost(), Cost()], index == 4) for index in range(5)]
+    prediction = solvers.optimal(Problem([Place(), Place()], nodes, flows), Objective("throughput")).prediction
+    assert prediction.period_us == 51 and sum(place for place, _ in itertools.groupby(prediction.assignment)) == 1
+
+
 def test_a_stream_gets_two_balanced_stages():
     nodes = [PlacementNode({HOST: Cost(10, 10), 1: Cost(30, 30)}, [index]) for index in range(80)]
     flows = [Flow(index - 1 if index else None, [Cost(), Cost()], index == 80) for index in range(81)]

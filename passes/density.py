@@ -9,13 +9,25 @@ import numpy as np
 from xdsl.ir import Block
 
 from intarsia.dialects import dims, nn
-from intarsia.dialects.base import Value
+from intarsia.dialects.base import Tag, Value, ops
 from intarsia.dialects.kernel import Kernel
-from intarsia.dialects.types import Array
+from intarsia.dialects.types import F32, Array
 
+DENSITY = Tag[float]("density")
 _UNKNOWN = 0.55
 """This is the density where the weights do not tell, as after a residual sum."""
 _SAMPLED_CHANNELS = 64
+
+
+def input_density(product: nn.Conv | nn.MatMul) -> float | None:
+    return DENSITY.get(product) or density_of(product.x)
+
+
+def tag_densities(block: Block) -> None:
+    """Tags each float product with the density of its input, before that is cut off from its ReLU."""
+    for op in ops(block):
+        if isinstance(op, nn.Conv | nn.MatMul) and op.tensor.dtype == F32 and (density := input_density(op)):
+            DENSITY.set(op, round(density, 3))
 
 
 def density_of(value: Value) -> float | None:
