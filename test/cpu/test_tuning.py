@@ -17,7 +17,7 @@ from intarsia.tools.driver import tuning
 
 def layers(c):
     net = Network(c, 0, F32)
-    x = c.expect(net.conv(net.input(1, 12, 12, 16), 24, (3, 3)), WINOGRAD)
+    x = c.expect(net.conv(net.input(1, 12, 36, 16), 24, (3, 3)), WINOGRAD)
     c.expect(net.depthwise(x, (3, 3)), WINOGRAD)
 
 
