@@ -63,7 +63,7 @@ def _positive_share(conv: nn.Conv) -> float:
 def _sums(conv: nn.Conv, channels: slice) -> tuple[Array, Array] | None:
     """Returns the mean and variance of some channels' sums, over inputs that are half correlated within a window."""
     weight, bias = nn.constant_of(conv.weight), None if conv.bias is None else nn.constant_of(conv.bias)
-    if weight is None or weight.dtype.kind != "f":
+    if weight is None or weight.dtype.kind != "f" or not weight.size:
         return None
     taps = weight[channels].astype(float)
     taps = taps.reshape(len(taps), -1, taps.shape[-1])

@@ -10,9 +10,8 @@ from itertools import accumulate
 import numpy as np
 from xdsl.ir import Operation
 
-from intarsia.dialects import dataflow, nn
+from intarsia.dialects import cpu, dataflow, nn
 from intarsia.dialects.base import Value, ops, tensor
-from intarsia.dialects.types import Array
 from intarsia.passes.base import Pass, blocks
 from intarsia.passes.channels import channel_count, is_dense
 from intarsia.passes.rewriting import replace
@@ -51,9 +50,8 @@ def _is_mergeable(op: nn.MatMul | nn.Conv) -> bool:
 
 def _is_bottleneck(conv: nn.Conv) -> bool:
     """Checks for a pointwise layer so narrow that it mostly waits for its input, and that its slice is a small copy."""
-    outputs, *window, inputs = tensor(conv.weight).static_shape
-    is_pointwise = {*window, *conv.strides} == {1} and not any(conv.before + conv.after)
-    return is_pointwise and outputs <= min(_WIDEST_BOTTLENECK, inputs // 4)
+    outputs, *_, inputs = tensor(conv.weight).static_shape
+    return cpu.is_pointwise(conv) and outputs <= min(_WIDEST_BOTTLENECK, inputs // 4)
 
 
 def _has_epilogue(op: nn.NnOp) -> bool:
@@ -68,8 +66,9 @@ def _row_types(op: nn.PackedMatMul) -> Hashable:
 def _merge(products: list[nn.MatMul | nn.Conv]) -> None:
     first = products[0]
     b, widths = nn.Builder.before(first), [channel_count(op.value) for op in products]
-    weight = b.constant(np.concatenate([_array(op.weight) for op in products], int(isinstance(first, nn.MatMul))))
-    biases = [_array(op.bias) if op.bias else np.full(n, -0.0, op.tensor.dtype) for op, n in zip(products, widths)]
+    axis = 0 if isinstance(first, nn.Conv) else 1
+    weight = b.constant(np.concatenate([nn.array_of(op.weight) for op in products], axis))
+    biases = [nn.array_of(op.bias) if op.bias else np.full(n, -0.0, op.tensor.dtype) for op, n in zip(products, widths)]
     bias = b.constant(np.concatenate(biases)) if any(op.bias for op in products) else None
     _replace_by_slices(products, b.emit(first.updated(weight=weight, bias=bias)), widths)
 
@@ -83,8 +82,3 @@ def _merge_packed(products: list[nn.PackedMatMul]) -> None:
 def _replace_by_slices(products: Sequence[nn.NnOp], merged: Value, widths: list[int]) -> None:
     for op, start, width in zip(products, accumulate(widths, initial=0), widths):
         replace(op, nn.Builder.before(op).slice(merged, -1, start, width))
-
-
-def _array(constant: Value) -> Array:
-    assert isinstance(constant.owner, nn.Constant)
-    return constant.owner.payload.array

@@ -58,8 +58,9 @@ class Partition(Pass):
 
 def partition(module: Operation, request: Request) -> None:
     """Places each graph. Each further objective or absent device adds a copy, unless its placement repeats another."""
+    model = [op for graph in graphs(module) for op in _placeable(graph)] if request.pins else []
     for pin in request.pins:  # It need match in only one entry point.
-        pin.require_a_match([op for graph in graphs(module) for op in _placeable(graph)])
+        pin.require_a_match(model)
     variants = list(itertools.product(request.absences, request.goals))
     for graph in graphs(module):
         seen, last = set(), graph

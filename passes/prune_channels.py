@@ -107,12 +107,12 @@ def _same_channels(start: Value) -> set[Value]:
 
 def _unread(op: nn.Conv | nn.MatMul, negligible: float, outputs: int | None = None) -> Array:
     """Says of each input channel whether the layer's first `outputs` give it no weight."""
-    weights, zeros = _array(op.weight), tensor(op.weight).zeros
+    weights, zeros = nn.array_of(op.weight), tensor(op.weight).zeros
     if isinstance(op, nn.MatMul):
         weights, zeros = weights.T, zeros.T
     sizes = np.abs(weights[:outputs].astype(F64) - zeros[:outputs])
     sizes = sizes.max(tuple(range(1, sizes.ndim - 1)), initial=0)
-    largest = np.maximum(sizes.max(1, initial=0), 0 if op.bias is None else np.abs(_array(op.bias)[:outputs]))
+    largest = np.maximum(sizes.max(1, initial=0), 0 if op.bias is None else np.abs(nn.array_of(op.bias)[:outputs]))
     return np.asarray((sizes <= negligible * np.minimum(largest, 1)[:, None]).all(0))
 
 
@@ -130,8 +130,3 @@ def _may_amplify(op: Op) -> bool:
         return True
     is_power = isinstance(op, nn.Mul | nn.MatMul | nn.Conv) and all(array is None for array in arrays[:2])
     return is_power or bool(op.regions) or isinstance(op, nn.Div) or nn.is_transcendental(op)
-
-
-def _array(constant: Value) -> Array:
-    assert isinstance(constant.owner, nn.Constant)
-    return constant.owner.payload.array

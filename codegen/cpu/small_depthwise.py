@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from intarsia.codegen.guards import guard, unproved, within
+from intarsia.codegen.guards import guard, within
 from intarsia.codegen.kernel_source import KernelSource
 from intarsia.codegen.vector import packing
 from intarsia.codegen.vector.buffers import Vector
@@ -53,7 +53,7 @@ def _write_tile(lanes: Lanes, op: nn.Conv, weights: str, line: Shape, pixels: ra
     taps = [(op.window.input_position(1, pixel, tap), pixel, tap) for pixel in pixels for tap in range(across)]
     with counted(source, down, unroll=False) as tap_row:
         seen_row = op.window.input_position(0, row, tap_row)
-        with guard(source, *unproved(within([seen_row], x.shape[1:2]))):
+        with guard(source, *within([seen_row], x.shape[1:2])):
             window = [source.define("vf", weight(1 + tap_row * across + tap)) for tap in range(across)]
             for column, pixel, tap in sorted(
                 each for each in taps if 0 <= dims.upper(each[0]) < dims.upper(x.shape[2])

@@ -24,7 +24,7 @@ from intarsia.dialects.cpu.kernels import (
 from intarsia.dialects.cpu.micro import Extension, Micro, MicroMap, MicroPlan, MicroPool, MicroProduct
 from intarsia.dialects.cpu.micro_layer import MicroLayer, widening, zero_of
 from intarsia.dialects.cpu.packed import PackedMatMul, PackedMultiply
-from intarsia.dialects.cpu.part import Part
+from intarsia.dialects.cpu.part import Part, launched
 from intarsia.dialects.cpu.planar import Planar
 from intarsia.dialects.cpu.products import (
     AMX_STEPS,
@@ -99,6 +99,7 @@ __all__ = [
     "fitting_part",
     "has_few_channels",
     "is_pointwise",
+    "launched",
     "narrowest",
     "needs_ring",
     "patch_grid",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from xdsl.ir import Block
+
 from intarsia.dialects import nn
 from intarsia.dialects.base import Value, ops, require, tensor
 from intarsia.dialects.cpu.kernels import Vectorized
@@ -36,3 +38,8 @@ class Part(Kernel):
         require(fits and own.shape[:-1] == whole.shape[:-1], "its kernel's channels lie within its result")
         require(self.earlier is None or tensor(self.earlier) == whole, "its last operand is the whole")
         require(self.scratch >= self.kernel.scratch, "it has its kernel's scratch")
+
+
+def launched(block: Block) -> list[Kernel]:
+    """Lists a block's kernels in the order of their launches. A part stands for the kernel that it holds."""
+    return [op.kernel if isinstance(op, Part) else op for op in ops(block) if isinstance(op, Kernel)]

@@ -99,6 +99,12 @@ def constant_of(value: Value) -> Array | None:
     return value.owner.payload.array if isinstance(value.owner, Constant) else None
 
 
+def array_of(constant: Value) -> Array:
+    """Returns the elements of a value that is known to be constant."""
+    assert isinstance(constant.owner, Constant)
+    return constant.owner.payload.array
+
+
 def known(value: Value) -> Array | None:
     """Returns a constant's array, or for `nn.dims` an object array of dimensions, or else None."""
     return value.owner.evaluate() if isinstance(value.owner, Dims) else constant_of(value)

@@ -62,11 +62,9 @@ def _restaged(stage: cpu.Vectorized, machine: Machine) -> Schedule:
         direct = schedules.direct(stage.find(nn.Conv), group, machine)
         own = {"multiply": stage.multiply, "amx": stage.amx, "winograd": stage.winograd}
         return next(each for each in direct if all(each.parameters.get(name, False) == own[name] for name in own))
-    return (
-        depthwise_stage(stage.find(nn.Conv), group, machine)
-        if isinstance(stage, cpu.Depthwise)
-        else Schedule(cpu.Map, 0)
-    )
+    if isinstance(stage, cpu.Depthwise):
+        return depthwise_stage(stage.find(nn.Conv), group, machine)
+    return Schedule(cpu.Map, 0)
 
 
 def _reblocked(schedule: Schedule) -> Iterator[Schedule]:

@@ -124,7 +124,7 @@ def _multiplies(op: nn.Conv | nn.MatMul, machine: Machine) -> Iterator[tuple[cpu
         if cpu.MULTIPLY_STEPS[multiply].sums_shorts or (multiply in cpu.SPLITS_WEIGHTS and not fits):
             if share > _HOPELESS_EXCESS:
                 break  # A later multiply has even less room for its weights.
-            share = _excess_share(matrix, multiply, machine)
+            share = excess_share(matrix, multiply, machine)
             if not (machine.prefers_size and share > (_LEEWAY if fits else 1)):
                 is_small = True
                 yield multiply, share
@@ -164,7 +164,7 @@ def _takes_bfloats(op: nn.Conv | nn.MatMul) -> bool:
     return matrix is not None and bool(max(matrix.max(), -matrix.min()) < 2.0**127)
 
 
-def _excess_share(matrix: Array, multiply: cpu.Multiply, machine: Machine) -> float:
+def excess_share(matrix: Array, multiply: cpu.Multiply, machine: Machine) -> float:
     """Estimates the share of the steps that have weights which do not fit. Of a large matrix, it takes a sample."""
     depth, lanes = cpu.MULTIPLY_STEPS[multiply].depth, machine.lanes
     whole = np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % depth), (0, -matrix.shape[2] % lanes)])

@@ -25,7 +25,7 @@ def sparse_products(op: nn.Conv | nn.MatMul, group: Sequence[Op], machine: Machi
     rows, depth, columns = map(dims.upper, (problem.rows, problem.depth, problem.columns))
     if machine.lanes != 8 or rows < _LEAST_ROWS or op.x.owner in group:
         return
-    if not suits_sparse(op) or (density := input_density(op)) is None:
+    if (density := input_density(op)) is None or not suits_sparse(op):
         return
     vectors, channels = machine.vectors(columns), dims.upper(tensor(op.x).shape[-1])
     weight_bytes = tensor(op.weight).max_bytes

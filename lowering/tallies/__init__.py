@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from intarsia.dialects import cpu, nn
-from intarsia.dialects.base import Function, Value, ops, tensor
+from intarsia.dialects.base import Function, Value, tensor
 from intarsia.dialects.kernel import Kernel
 from intarsia.lowering.tallies.loops import count_loops
 from intarsia.lowering.tallies.products import count_product
@@ -15,8 +15,7 @@ from intarsia.passes.tally import Tally
 
 def tallies(region: Function, machine: Machine) -> list[Tally]:
     """Counts each kernel of a region, in the order of their launches."""
-    kernels = (op.kernel if isinstance(op, cpu.Part) else op for op in ops(region.block))
-    return [_tally(kernel, machine) for kernel in kernels if isinstance(kernel, Kernel)]
+    return [_tally(kernel, machine) for kernel in cpu.launched(region.block)]
 
 
 def _tally(kernel: Kernel, machine: Machine) -> Tally:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from functools import singledispatch
 
-import numpy as np
-
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Value, tensor
 from intarsia.dialects.cpu.signals import Signal
@@ -14,14 +12,14 @@ from intarsia.dialects.dims import ceil_div, upper
 from intarsia.dialects.kernel import computed
 from intarsia.dialects.types import F32
 from intarsia.lowering.cpu.depthwise import taps_inside
+from intarsia.lowering.cpu.schedules import excess_share
 from intarsia.lowering.cpu.sparse import nonzero_cycles
 from intarsia.lowering.vector.machine import Machine
-from intarsia.lowering.vector.schedules import vectors_of
+from intarsia.lowering.vector.schedules import sizes_of, vectors_of
 from intarsia.passes.density import input_density
 from intarsia.passes.tally import Tally
 
 _INTEGER_PRODUCTS = {1: "byte_product", 2: "word_product"}
-_SAMPLED_VECTORS = 8
 _USUAL_DENSITY = 0.5
 
 
@@ -77,7 +75,7 @@ def _sparse(kernel: cpu.Sparse, machine: Machine, tally: Tally) -> None:
 @count_product.register
 def _direct(kernel: cpu.Conv, machine: Machine, tally: Tally) -> None:
     op = kernel.find(nn.Conv)
-    (images, height, width, columns), (_, down, across, channels) = _sizes(op.value), _sizes(op.weight)
+    (images, height, width, columns), (_, down, across, channels) = sizes_of(op.value), sizes_of(op.weight)
     lines, step = images * height, "float_convolution" if op.tensor.dtype == F32 else "integer_convolution"
     if patches := kernel.patches:
         for depth in patches.depths:
@@ -96,7 +94,7 @@ def _direct(kernel: cpu.Conv, machine: Machine, tally: Tally) -> None:
 @count_product.register
 def _depthwise(kernel: cpu.Depthwise, machine: Machine, tally: Tally) -> None:
     op = kernel.find(nn.Conv)
-    (images, height, width, channels), vectors = _sizes(op.value), vectors_of(op.value, machine)
+    (images, height, width, channels), vectors = sizes_of(op.value), vectors_of(op.value, machine)
     step = "float_tap" if op.tensor.dtype == F32 else "integer_tap"
     tiles = images * height * ceil_div(width, kernel.pixels) * ceil_div(machine.vectors(channels), kernel.vectors)
     tally.add(op.source, **{step: vectors * kernel.steps * op.window.kernel[1]}, tile=tiles, stage_row=images * height)
@@ -106,7 +104,7 @@ def _depthwise(kernel: cpu.Depthwise, machine: Machine, tally: Tally) -> None:
 @count_product.register
 def _small_depthwise(kernel: cpu.SmallDepthwise, machine: Machine, tally: Tally) -> None:
     op = kernel.find(nn.Conv)
-    width, vectors = _sizes(op.value)[2], vectors_of(op.value, machine)
+    width, vectors = sizes_of(op.value)[2], vectors_of(op.value, machine)
     tiles = vectors / width * ceil_div(width, kernel.pixels)
     tally.add(op.source, small_tap=vectors * taps_inside(op), window_row=tiles * op.window.kernel[0])
     tally.weight_bytes += _constant_bytes(op.weight)
@@ -115,7 +113,7 @@ def _small_depthwise(kernel: cpu.SmallDepthwise, machine: Machine, tally: Tally)
 @count_product.register
 def _winograd(kernel: cpu.Winograd, machine: Machine, tally: Tally) -> None:
     op, planes = kernel.find(nn.Conv), (kernel.patch + 2) ** 2
-    columns, channels = _sizes(op.value)[-1], _sizes(op.x)[-1]
+    columns, channels = sizes_of(op.value)[-1], sizes_of(op.x)[-1]
     rows = upper(dims.product(cpu.patch_grid(op, kernel.patch)))
     steps = ceil_div(channels, cpu.MULTIPLY_STEPS[kernel.multiply].depth)
     passes = ceil_div(steps, kernel.filter_steps or steps)
@@ -141,7 +139,7 @@ def _signal_winograd(kernel: cpu.Winograd1d, machine: Machine, tally: Tally) -> 
 @count_product.register
 def _planar(kernel: cpu.Planar, machine: Machine, tally: Tally) -> None:
     op = kernel.find(nn.Conv)
-    (images, height, width, outputs), (_, down, across, channels) = _sizes(op.value), _sizes(op.weight)
+    (images, height, width, outputs), (_, down, across, channels) = sizes_of(op.value), sizes_of(op.weight)
     vectors = images * height * cpu.round_up(machine.vectors(width), kernel.vectors)
     squares = op.strides[0] * machine.vectors(channels) * (channels > 1) + (outputs > 1)
     taps = vectors * down * across * channels * (outputs + 1)
@@ -151,7 +149,7 @@ def _planar(kernel: cpu.Planar, machine: Machine, tally: Tally) -> None:
 @count_product.register
 def _attention(kernel: cpu.Attention, machine: Machine, tally: Tally) -> None:
     op = kernel.find(nn.Attention)
-    (*batches, queries, width), (length, depth) = _sizes(op.value), _sizes(op.key)[-2:]
+    (*batches, queries, width), (length, depth) = sizes_of(op.value), sizes_of(op.key)[-2:]
     heads = math.prod(batches)
     cycles = sum(machine.best_tile("f32", queries, *sizes, False)[0] for sizes in ((depth, length), (length, width)))
     tally.add(op.source, attention=heads * cycles, softmax=heads * queries * machine.vectors(length))
@@ -161,7 +159,7 @@ def _attention(kernel: cpu.Attention, machine: Machine, tally: Tally) -> None:
 @count_product.register
 def _cache_attention(kernel: cpu.AttendCache, machine: Machine, tally: Tally) -> None:
     op = kernel.anchor
-    (batch, count, heads, _), length = _sizes(op.query), _sizes(op.keys)[2]
+    (batch, count, heads, _), length = sizes_of(op.query), sizes_of(op.keys)[2]
     seen = 1 - (count - 1) / (2 * length) if op.causal and count <= length else 1
     seen = min(seen, op.window / length) if op.window else seen
     step = "cache_row" if count * op.group_size <= kernel.few_queries else "cache_block"
@@ -199,21 +197,8 @@ def _multiply(
         cycles, _ = machine.best_tile(kernel.multiply, rows, steps, columns, False)
     tiles = products * ceil_div(rows, kernel.tile[0]) * ceil_div(columns, kernel.panel)
     tally.add(op.source, **{step: products * cycles}, tile=tiles)
-    tally.add(op.source, excess=products * cycles * _excess_share(kernel, op))
-
-
-def _excess_share(kernel: cpu.Tiled, op: nn.Conv | nn.MatMul) -> float:
-    """Returns the share of steps that are taken twice, because some of their weights do not fit the multiply."""
-    if kernel.multiply not in cpu.SPLITS_WEIGHTS or (matrix := cpu.centred_weights(op)) is None:
-        return 0
-    columns, depth = matrix[0].T[: _SAMPLED_VECTORS * kernel.lanes], cpu.MULTIPLY_STEPS[kernel.multiply].depth
-    columns = np.pad(columns, [(0, -len(columns) % kernel.lanes), (0, -columns.shape[1] % depth)])
-    is_excess = cpu.fitting_part(columns, kernel.multiply) != columns
-    return float(is_excess.reshape(len(columns) // kernel.lanes, kernel.lanes, -1, depth).any((1, 3)).mean())
-
-
-def _sizes(value: Value) -> list[int]:
-    return [dims.upper(size) for size in tensor(value).shape]
+    if kernel.multiply in cpu.SPLITS_WEIGHTS and (matrix := cpu.centred_weights(op)) is not None:
+        tally.add(op.source, excess=products * cycles * excess_share(matrix, kernel.multiply, machine))
 
 
 def _constant_bytes(value: Value) -> int:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from intarsia.dialects import cpu, dims, nn
 from intarsia.dialects.base import Op, Value, tensor
 from intarsia.dialects.kernel import computed
+from intarsia.lowering.vector.schedules import sizes_of
 from intarsia.passes.tally import Tally
 
 _WAY_BYTES = 4096
@@ -66,9 +67,9 @@ class _Walk:
 
     def written(self, result: Value) -> list[tuple[Value, _Pull]]:
         """Returns the values that the kernel's loops store."""
-        kernel, shape = self.kernel, _sizes(result)
+        kernel, shape = self.kernel, sizes_of(result)
         if isinstance(kernel, cpu.Map) and isinstance(concat := result.owner, nn.Concat):
-            return [(part, _in_runs(part, math.prod(_sizes(part)[concat.axis :]))) for part in concat.parts]
+            return [(part, _in_runs(part, math.prod(sizes_of(part)[concat.axis :]))) for part in concat.parts]
         if isinstance(kernel, cpu.Sweep):
             run = self._swept().run
             is_one_each = kernel.direction == "along" and isinstance(kernel.anchor, nn.Reduce | nn.ArgReduce)
@@ -81,16 +82,16 @@ class _Walk:
         """Notes that an op reads a value. The ops that read the same vectors share them."""
         if isinstance(value.owner, Op) and not isinstance(value.owner, nn.Constant):
             self.pulls[value] = max(self.pulls.get(value, pull), pull, key=lambda each: (each.is_scattered, each.rows))
-        elif math.prod(_sizes(value)) > 1 and pull.is_scattered:
+        elif math.prod(sizes_of(value)) > 1 and pull.is_scattered:
             self.tally.add(source, lane=pull.rows * pull.run)
-        elif math.prod(_sizes(value)) > 1:
+        elif math.prod(sizes_of(value)) > 1:
             self.tally.add(source, load=self.vectors(pull), partial_load=self.partials(pull) * (pull.run > 1))
 
     def visit(self, op: Op, pull: _Pull) -> None:
         if isinstance(op, _PRODUCTS):
             for value in op.operands:
                 if isinstance(value.owner, Op) and not isinstance(value.owner, nn.Constant):
-                    self.pull(value, _in_runs(value, _sizes(value)[-1]), op.source)
+                    self.pull(value, _in_runs(value, sizes_of(value)[-1]), op.source)
         elif isinstance(self.kernel, cpu.Sweep) and op is self.kernel.anchor:
             self._sweep(self.kernel)
         elif isinstance(op, nn.Elementwise):
@@ -106,9 +107,9 @@ class _Walk:
 
     def _broadcast(self, value: Value, op: Op, pull: _Pull) -> _Pull:
         """Returns how an operand is read. If it is the same for all lanes, a vector takes one element of it."""
-        shape = _sizes(op.value)
+        shape = sizes_of(op.value)
         covered = next((count for count in range(1, len(shape)) if math.prod(shape[-count:]) >= pull.run), len(shape))
-        own = _sizes(value)[-covered:]
+        own = sizes_of(value)[-covered:]
         if math.prod(own) == 1:
             return _Pull(pull.rows, 1)
         return (
@@ -116,7 +117,7 @@ class _Walk:
         )
 
     def _move(self, op: Op, pull: _Pull) -> None:
-        vectors, shape = self.vectors(pull), _sizes(op.value)
+        vectors, shape = self.vectors(pull), sizes_of(op.value)
         last = _last_axis(shape)
         # Lanes that run over the end of a row are neighbours in the operand only if the op keeps whole rows.
         moved = replace(pull, is_scattered=pull.is_scattered or (bool(shape) and pull.run > shape[last]))
@@ -125,10 +126,11 @@ class _Walk:
                 moved = pull
             case nn.Broadcast():
                 moved = self._broadcast(op.x, op, pull)
-            case nn.Transpose() if op.perm[last] != (read := _last_axis(_sizes(op.x))):
-                side = _sizes(op.x)[read]
+            case nn.Transpose() if op.perm[last] != (read := _last_axis(sizes_of(op.x))):
+                side = sizes_of(op.x)[read]
                 if isinstance(self.kernel, cpu.Map) and 2 * min(side, shape[last]) > self.kernel.lanes:
-                    strides = math.prod(_sizes(op.x)[op.perm[last] + 1 :]), math.prod(shape[op.perm.index(read) + 1 :])
+                    inner_axes = sizes_of(op.x)[op.perm[last] + 1 :], shape[op.perm.index(read) + 1 :]
+                    strides = map(math.prod, inner_axes)
                     is_aliased = any(stride * op.tensor.dtype.itemsize % _WAY_BYTES == 0 for stride in strides)
                     self.tally.add(op.source, shuffle=vectors, aliased_shuffle=vectors * is_aliased)
                     moved = _in_runs(op.x, side)
@@ -161,7 +163,7 @@ class _Walk:
     def _swept(self) -> _Pull:
         kernel = self.kernel
         assert isinstance(kernel, cpu.Sweep)
-        shape, x = _sizes(kernel.anchor.x), kernel.anchor.x
+        shape, x = sizes_of(kernel.anchor.x), kernel.anchor.x
         if kernel.direction == "along":
             return _in_runs(x, dims.upper(kernel.length))
         after = math.prod(shape[max(kernel.axes, default=-1) + 1 :])
@@ -191,11 +193,7 @@ class _Walk:
 
 def _in_runs(value: Value, run: int) -> _Pull:
     run = max(run, 1)
-    return _Pull(math.prod(_sizes(value)) / run, run)
-
-
-def _sizes(value: Value) -> list[int]:
-    return [dims.upper(size) for size in tensor(value).shape]
+    return _Pull(math.prod(sizes_of(value)) / run, run)
 
 
 def _last_axis(shape: list[int]) -> int:

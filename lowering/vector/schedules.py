@@ -48,8 +48,13 @@ def map_or_sweep(group: Sequence[Op], machine: Machine) -> Schedule:
     return Schedule(cpu.Map, elementwise_cycles(group, machine), {"merged": _merged_axes(group, machine)})
 
 
+def sizes_of(value: Value) -> list[int]:
+    """Returns a value's shape at the bounds of its sizes."""
+    return [dims.upper(size) for size in tensor(value).shape]
+
+
 def vectors_of(value: Value, machine: Machine) -> int:
-    *leading, last = (1, *map(dims.upper, tensor(value).shape))
+    *leading, last = (1, *sizes_of(value))
     return int(np.prod(leading)) * machine.vectors(last)
 
 

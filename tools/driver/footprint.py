@@ -47,9 +47,9 @@ class Footprint:
         for blob, name in self.blobs.items():
             code[name] += len(blob.data)
         growth = {  # Plans share a layer's weights.
-            cast(nn.Constant, kernel.find(nn.Conv).weight.owner).payload: winograd_growth(kernel)
+            cast(nn.Constant, kernel.find(nn.Conv).weight.owner).payload: added
             for kernel in module.walk()
-            if isinstance(kernel, cpu.Tiled) and winograd_growth(kernel)
+            if isinstance(kernel, cpu.Tiled) and (added := winograd_growth(kernel))
         }
         return Size(
             weight_bytes=dict(+self.weights),

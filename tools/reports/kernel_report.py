@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from intarsia.dialects import cpu, dims, nn
-from intarsia.dialects.base import Function, ops, tensor
+from intarsia.dialects.base import Function, tensor
 from intarsia.dialects.cpu.row_patches import PATCH
 from intarsia.dialects.kernel import Kernel
 from intarsia.tools.reports.report_format import ON_AMX, KernelReport
@@ -14,8 +14,7 @@ from intarsia.tools.reports.report_format import ON_AMX, KernelReport
 
 def kernel_reports(region: Function, positions: Mapping[str, int]) -> list[KernelReport]:
     """Reports a region's kernels. `positions` maps each layer's name to its index among the report's ops."""
-    kernels = (op.kernel if isinstance(op, cpu.Part) else op for op in ops(region.block))
-    return [_report(op, positions) for op in kernels if isinstance(op, Kernel)]
+    return [_report(kernel, positions) for kernel in cpu.launched(region.block)]
 
 
 def _winograd_factors(kernel: object) -> tuple[float, int]:
@@ -28,18 +27,15 @@ def _winograd_factors(kernel: object) -> tuple[float, int]:
     return ((kernel.patch + 2) ** 2 / 9, kernel.patch**2) if isinstance(kernel, cpu.Winograd) else (1, 1)
 
 
-def _is_along_one_axis(kernel: cpu.Tiled) -> bool:
-    return isinstance(kernel, cpu.Winograd1d) or (isinstance(kernel, cpu.Conv) and kernel.winograd)
-
-
 def winograd_growth(kernel: object) -> int:
     """Gives the bytes by which the filters that a kernel stores are larger than the model's."""
-    is_stored = isinstance(kernel, cpu.Winograd) and not kernel.filter_steps
-    if not isinstance(kernel, cpu.Tiled) or not (is_stored or _is_along_one_axis(kernel)):
+    spread, outputs = _winograd_factors(kernel)
+    transforms_itself = isinstance(kernel, cpu.Winograd) and kernel.filter_steps
+    if not isinstance(kernel, cpu.Tiled) or outputs == 1 or transforms_itself:
         return 0
     weight = tensor(kernel.find(nn.Conv).weight)
     stored = dims.upper(weight.size) * cpu.MULTIPLY_STEPS[kernel.multiply].activations.itemsize
-    return round(stored * _winograd_factors(kernel)[0]) - weight.max_bytes
+    return round(stored * spread) - weight.max_bytes
 
 
 def _report(kernel: Kernel, positions: Mapping[str, int]) -> KernelReport:

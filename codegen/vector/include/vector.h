@@ -158,7 +158,7 @@ INLINE vi vi_dot_bytes(vi sum, vi x, int is_signed, vi y) {
 #endif
 #ifdef pair_products
 #define vi_dot_u8_pairs(sum, x, y) vi_dot_i16(sum, pair_products(x, y), 1 + (v_shorts){0})
-#elif !defined vi_dot_u8_pairs
+#else
 #define vi_dot_u8_pairs vi_dot_u8_dot
 #endif
 #ifndef vi_dot_i8_dot
